@@ -1,0 +1,35 @@
+"""Kerf's C++ rules: the native ones, with its warnings and its public headers."""
+
+_COPTS = [
+    "-Wall",
+    "-Wextra",
+    "-Werror",
+    # Options structs are filled in part, by designated initializers.
+    "-Wno-missing-field-initializers",
+    "-fvisibility=hidden",
+    "-fvisibility-inlines-hidden",
+]
+
+def kerf_library(name, public_hdrs = [], copts = [], deps = [], **kwargs):
+    """A library whose `public_hdrs` are installed, and included as "kerf/<folder>/<file>"."""
+    if public_hdrs:
+        native.cc_library(
+            name = name + "_public",
+            hdrs = public_hdrs,
+            include_prefix = "kerf/" + native.package_name(),
+            visibility = ["//visibility:private"],
+        )
+        deps = deps + [":" + name + "_public"]
+    native.cc_library(name = name, copts = _COPTS + copts, deps = deps, linkstatic = True, **kwargs)
+
+def kerf_binary(name, copts = [], **kwargs):
+    native.cc_binary(name = name, copts = _COPTS + copts, **kwargs)
+
+def kerf_test(name, copts = [], deps = [], **kwargs):
+    """A GoogleTest binary. Tests are not optimised, which halves their compile time."""
+    native.cc_test(
+        name = name,
+        copts = _COPTS + ["-O0", "-U_FORTIFY_SOURCE"] + copts,
+        deps = deps + ["//third_party:gtest"],
+        **kwargs
+    )
