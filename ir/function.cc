@@ -1,0 +1,82 @@
+#include "ir/function.h"
+
+#include <fmt/format.h>
+
+#include "ir/ops/definition.h"
+#include "kerf/ir/error.h"
+
+namespace kerf::ir {
+namespace {
+
+std::string Describe(const Instruction& instruction) {
+  std::string operands;
+  for (const Value operand : instruction.operands) {
+    operands += (operands.empty() ? "" : ", ") + ToString(operand.type());
+  }
+  return fmt::format("{}({})", Name(instruction.op), operands);
+}
+
+}  // namespace
+
+const Instruction* Value::ProducedBy(Op op) const {
+  return producer() != nullptr && producer()->op == op ? producer() : nullptr;
+}
+
+Value Function::AddInput(Type type, std::string name) {
+  parameters_.push_back({Define(std::move(type), nullptr), std::move(name)});
+  return parameters_.back().value;
+}
+
+Value Function::AddVariable(Type type, std::string name) {
+  const Value value = AddInput(std::move(type), std::move(name));
+  parameters_.back().is_variable = true;
+  return value;
+}
+
+const Instruction& Function::Append(Op op, std::vector<Value> operands, Attributes attributes,
+                                    const std::vector<Type>& declared,
+                                    std::shared_ptr<const Function> body) {
+  for (const Value operand : operands) {
+    if (!operand || &operand.function() != this) {
+      throw Error(fmt::format("{} was given a value from another function", Name(op)));
+    }
+  }
+  Instruction instruction = {.op = op,
+                             .operands = std::move(operands),
+                             .attributes = std::move(attributes),
+                             .body = std::move(body),
+                             .scope = scope_,
+                             .position = static_cast<int>(instructions_.size())};
+  std::vector<Type> types;
+  try {
+    types = InferResultTypes(instruction, declared);
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}: {}", Describe(instruction), error.what()));
+  }
+  Instruction& appended = instructions_.emplace_back(std::move(instruction));
+  for (Type& type : types) appended.results.push_back(Define(std::move(type), &appended));
+  return appended;
+}
+
+Value Function::Define(Type type, const Instruction* producer) {
+  values_.push_back({std::move(type), this, producer, value_count()});
+  return Value(&values_.back());
+}
+
+std::vector<Type> TypesOf(const std::vector<Value>& values) {
+  std::vector<Type> types;
+  types.reserve(values.size());
+  for (const Value value : values) types.push_back(value.type());
+  return types;
+}
+
+std::optional<double> ConstantValue(Value value) {
+  if (const Instruction* broadcast = value.ProducedBy(Op::kBroadcast)) {
+    value = broadcast->operands[0];
+  }
+  const Instruction* constant = value.ProducedBy(Op::kConstant);
+  if (constant == nullptr || value.rank() != 0) return std::nullopt;
+  return constant->attributes.value->At(0);
+}
+
+}  // namespace kerf::ir

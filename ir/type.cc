@@ -1,0 +1,100 @@
+#include "ir/type.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "ir/element.h"
+
+namespace kerf::ir {
+
+int64_t Type::bytes() const {
+  Dims tile(shape.size(), 1);
+  for (const Layout::Block& block : layout.blocks) tile[block.axis] *= block.size;
+  Shape padded = shape;
+  for (int64_t axis = 0; axis < rank(); ++axis) {
+    padded[axis] = (shape[axis] + tile[axis] - 1) / tile[axis] * tile[axis];
+  }
+  return ElementCount(padded) * static_cast<int64_t>(ByteSize(dtype));
+}
+
+std::string_view Mnemonic(DType dtype) {
+  constexpr std::array<std::string_view, kDTypes.size()> kNames = {"f32", "f64", "i32",
+                                                                   "i64", "u8",  "bool"};
+  return kNames[static_cast<size_t>(dtype)];
+}
+
+std::string ToString(const Type& type) {
+  std::string text = std::string(Mnemonic(type.dtype)) + "[";
+  for (const int64_t size : type.shape) {
+    if (text.back() != '[') text += ',';
+    text += size == kNone ? "?" : std::to_string(size);
+  }
+  text += ']';
+  if (type.layout.row_major()) return text;
+  text += '{';
+  for (const int64_t axis : type.layout.order) text += static_cast<char>('a' + axis);
+  for (const Layout::Block& block : type.layout.blocks) {
+    text += std::to_string(block.size) + static_cast<char>('a' + block.axis);
+  }
+  return text + '}';
+}
+
+std::optional<Layout> ParseLayout(std::string_view text, int64_t rank) {
+  Layout layout;
+  const char* const end = text.data() + text.size();
+  for (const char* at = text.data(); at != end; ++at) {
+    int32_t size = 0;
+    const char* const letter = std::from_chars(at, end, size).ptr;
+    if (letter == end || *letter < 'a' || *letter >= 'a' + rank) return std::nullopt;
+    if (letter == at && layout.blocks.empty()) {
+      layout.order.push_back(*letter - 'a');
+    } else if (size > 0) {
+      layout.blocks.push_back({*letter - 'a', size});
+    } else {
+      return std::nullopt;
+    }
+    at = letter;
+  }
+  if (!std::ranges::is_permutation(layout.order, AxesBesides(rank))) return std::nullopt;
+  return layout;
+}
+
+Dims AxesBesides(int64_t rank, const Dims& excluded) {
+  Dims axes;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    if (!Contains(excluded, axis)) axes.push_back(axis);
+  }
+  return axes;
+}
+
+Dims Pick(const Dims& values, const Dims& positions) {
+  Dims picked;
+  for (const int64_t position : positions) picked.push_back(values[position]);
+  return picked;
+}
+
+Dims Join(Dims first, const Dims& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Dims InversePermutation(const Dims& permutation) {
+  Dims inverse(permutation.size());
+  for (int64_t i = 0; i < std::ssize(permutation); ++i) inverse[permutation[i]] = i;
+  return inverse;
+}
+
+Dims RowMajorStrides(const Shape& shape) {
+  Dims strides(shape.size(), 1);
+  for (int64_t axis = std::ssize(shape) - 1; axis > 0; --axis) {
+    strides[axis - 1] = strides[axis] * shape[axis];
+  }
+  return strides;
+}
+
+bool Contains(const Dims& dims, int64_t value) {
+  return std::ranges::find(dims, value) != dims.end();
+}
+
+}  // namespace kerf::ir

@@ -1,0 +1,64 @@
+// The type of an IR value: element type, shape and layout in memory.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kerf/ir/dtype.h"
+#include "kerf/ir/shape.h"
+
+namespace kerf::ir {
+
+// A list of axes, or a number for each of several axes.
+using Dims = std::vector<int64_t>;
+
+// Where a tensor's elements lie. The default is row-major. A layout never changes what a value
+// means, so the interpreter ignores it.
+//
+// In text, axes are letters: `dabc16c64d` stores axis 3 outermost, and within it tiles of 16 along
+// axis 2 by 64 along axis 3. A tiled axis is padded with zeros to whole tiles.
+struct Layout {
+  struct Block {
+    int64_t axis;
+    int64_t size;
+    bool operator==(const Block&) const = default;
+  };
+
+  Dims order;                 // Outermost first; empty when row-major.
+  std::vector<Block> blocks;  // Outermost first.
+
+  bool row_major() const { return order.empty(); }
+  bool operator==(const Layout&) const = default;
+};
+
+// Sizes may be kNone while a layer is traced for its output shapes. Passes see static shapes only.
+struct Type {
+  DType dtype = DType::kFloat32;
+  Shape shape;
+  Layout layout;
+
+  int64_t rank() const { return static_cast<int64_t>(shape.size()); }
+  int64_t size() const { return ElementCount(shape); }
+  int64_t bytes() const;  // With the layout's padding.
+  bool operator==(const Type&) const = default;
+};
+
+std::string_view Mnemonic(DType dtype);    // "f32"
+std::string ToString(const Type& type);    // "f32[?,28,28]", "f32[64,10]{ba16b}"
+std::optional<Layout> ParseLayout(std::string_view text, int64_t rank);
+
+// {0, 1, ..., rank - 1}, less `excluded`.
+Dims AxesBesides(int64_t rank, const Dims& excluded = {});
+
+// values[positions[0]], values[positions[1]], ...
+Dims Pick(const Dims& values, const Dims& positions);
+
+Dims Join(Dims first, const Dims& second);
+Dims InversePermutation(const Dims& permutation);
+Dims RowMajorStrides(const Shape& shape);
+bool Contains(const Dims& dims, int64_t value);
+
+}  // namespace kerf::ir

@@ -1,0 +1,56 @@
+// A compiled program, and the memory in which one caller runs it. Links without the compiler.
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "ir/type.h"
+#include "kerf/ir/array.h"
+#include "runtime/storage.h"
+
+namespace kerf::runtime {
+
+// Inputs and variables are each in the order of the function's parameters.
+struct Signature {
+  std::vector<ir::Type> inputs, variables, outputs;
+  std::vector<bool> updated;  // For each variable.
+};
+
+// One caller's arena, bound to its variables. Use one per thread.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+
+  // Each pointer is to a dense array of the signature's type, and no output overlaps anything
+  // else. Updates the variables in place. Allocates nothing, unless a variable has been written
+  // from outside and its weights must be prepared again.
+  virtual absl::Status Run(std::span<const void* const> inputs, std::span<void* const> outputs) = 0;
+};
+
+// Immutable, and safe to share between threads.
+class Executable : public std::enable_shared_from_this<Executable> {
+ public:
+  explicit Executable(Signature signature) : signature_(std::move(signature)) {}
+  virtual ~Executable() = default;
+
+  const Signature& signature() const { return signature_; }
+
+  // The runner keeps this executable and the variables alive.
+  absl::StatusOr<std::unique_ptr<Runner>> Bind(
+      std::vector<std::shared_ptr<Storage>> variables) const;
+
+  // For a single call: checks the inputs against the signature, and allocates the outputs.
+  absl::StatusOr<std::vector<Array>> Call(Runner& runner, std::span<const Array> inputs) const;
+
+ private:
+  virtual std::unique_ptr<Runner> NewRunner(
+      std::vector<std::shared_ptr<Storage>> variables) const = 0;
+
+  Signature signature_;
+};
+
+}  // namespace kerf::runtime

@@ -1,0 +1,44 @@
+// The memory behind a variable.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <utility>
+
+#include "kerf/ir/array.h"
+
+namespace kerf::runtime {
+
+// Every write takes a version that no other storage has had, so that what was prepared from the
+// contents (folded and packed weights) can be shared by version, and never goes stale.
+class Storage {
+ public:
+  // Shares `contents`, which nothing else may write to from now on.
+  explicit Storage(Array contents) : contents_(std::move(contents)) {}
+
+  const Array& contents() const { return contents_; }
+  uint64_t version() const { return version_; }
+
+  // For writing in place. Not while a program that uses this variable runs.
+  std::byte* Write() {
+    version_ = NextVersion();
+    return contents_.bytes();
+  }
+
+  // Takes other memory of the same shape and type, on the constructor's terms.
+  void Replace(Array contents) {
+    contents_ = std::move(contents);
+    version_ = NextVersion();
+  }
+
+ private:
+  static uint64_t NextVersion() {
+    static std::atomic<uint64_t> last = 0;
+    return last.fetch_add(1, std::memory_order_relaxed) + 1;
+  }
+
+  Array contents_;
+  uint64_t version_ = NextVersion();
+};
+
+}  // namespace kerf::runtime
