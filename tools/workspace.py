@@ -1,0 +1,37 @@
+"""Where the checkout, the toolchain and the cache are, and which files the project has."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+TOOLCHAIN = Path(os.environ["KERF_TOOLCHAIN"])
+CACHE = Path(os.environ["KERF_CACHE"])
+
+INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """Leaves out hidden entries, links (Bazel's outputs) and virtual environments."""
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith(".") or path.is_symlink():
+            continue
+        if path.is_file():
+            yield path
+        elif path.is_dir() and not (path / "pyvenv.cfg").exists():
+            yield from files_under(path)
+
+
+def with_headers(source: Path, root: Path = ROOT) -> set[Path]:
+    """The file, and every file of the project that it includes, directly or not."""
+    found, pending = {source}, [source]
+    while pending:
+        file = pending.pop()
+        for name in map(os.fsdecode, INCLUDE.findall(file.read_bytes())):
+            candidates = file.parent / name, root / name.removeprefix("kerf/")
+            header = next((path.resolve() for path in candidates if path.is_file()), None)
+            if header and header not in found:
+                found.add(header)
+                pending.append(header)
+    return found
