@@ -1,0 +1,126 @@
+#include "formats/file.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <system_error>
+
+namespace kerf::formats {
+namespace {
+
+[[noreturn]] void ThrowErrno(std::string_view verb, const std::string& path, int code = errno) {
+  throw Error(
+      fmt::format("Cannot {} \"{}\". {}.", verb, path, std::generic_category().message(code)));
+}
+
+class Descriptor {
+ public:
+  Descriptor(const std::string& path, int flags)
+      : descriptor_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() {
+    if (descriptor_ >= 0) close(descriptor_);
+  }
+
+  bool is_open() const { return descriptor_ >= 0; }
+  int get() const { return descriptor_; }
+
+  bool WriteAll(std::string_view content) const {
+    while (!content.empty()) {
+      const ssize_t count = write(descriptor_, content.data(), content.size());
+      if (count < 0 && errno != EINTR) return false;
+      if (count > 0) content.remove_prefix(count);
+    }
+    return true;
+  }
+
+ private:
+  int descriptor_;
+};
+
+Array ReadStream(const Descriptor& file, const std::string& path) {
+  const auto content = std::make_shared<std::string>();
+  char block[1 << 16];
+  while (const ssize_t count = read(file.get(), block, sizeof block)) {
+    if (count < 0 && errno != EINTR) ThrowErrno("read", path);
+    if (count > 0) content->append(block, count);
+  }
+  return Array::Borrow({std::ssize(*content)}, DType::kUInt8, content->data(), content);
+}
+
+// What is at an output path now.
+struct Destination {
+  // With symbolic links followed, so that the file is replaced and the link kept.
+  std::string path;
+  bool exists = false;
+  mode_t mode = 0;
+
+  // A pipe or a device is written to, never replaced.
+  bool is_stream() const { return exists && !S_ISREG(mode); }
+};
+
+Destination Inspect(const std::string& path) {
+  struct stat status{};
+  if (path.empty()) ThrowErrno("write", path, ENOENT);
+  if (stat(path.c_str(), &status) != 0) return {.path = path};
+  if (S_ISDIR(status.st_mode)) ThrowErrno("write", path, EISDIR);
+  if (access(path.c_str(), W_OK) != 0) ThrowErrno("write", path);
+  const std::unique_ptr<char, void (*)(void*)> real(realpath(path.c_str(), nullptr), std::free);
+  return {.path = real ? real.get() : path, .exists = true, .mode = status.st_mode};
+}
+
+std::string TemporaryBeside(const std::string& path) {
+  static std::atomic<int> count = 0;
+  return fmt::format("{}.kerf-{}-{}.tmp", path.substr(0, path.rfind('/') + 1), getpid(), count++);
+}
+
+}  // namespace
+
+Array ReadFile(const std::string& path) {
+  const Descriptor file(path, O_RDONLY);
+  struct stat status{};
+  if (!file.is_open() || fstat(file.get(), &status) != 0) ThrowErrno("read", path);
+  const size_t size = status.st_size;
+  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, file.get(), 0);
+  if (memory == MAP_FAILED) return ReadStream(file, path);
+  const std::shared_ptr<void> mapping(memory, [size](void* start) { munmap(start, size); });
+  return Array::Borrow({status.st_size}, DType::kUInt8, memory, mapping);
+}
+
+void ReplaceFile(const std::string& path, std::string_view content) {
+  const Destination destination = Inspect(path);
+  if (destination.is_stream()) {
+    const Descriptor stream(path, O_WRONLY);
+    if (!stream.is_open() || !stream.WriteAll(content)) ThrowErrno("write", path);
+    return;
+  }
+  const std::string temporary = TemporaryBeside(destination.path);
+  const Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
+  if (!file.is_open()) ThrowErrno("write", path);
+  if (destination.exists) fchmod(file.get(), destination.mode & ACCESSPERMS);
+  if (!file.WriteAll(content) || fsync(file.get()) != 0 ||
+      rename(temporary.c_str(), destination.path.c_str()) != 0) {
+    const int cause = errno;
+    unlink(temporary.c_str());
+    ThrowErrno("write", path, cause);
+  }
+}
+
+void CheckReplaceable(const std::string& path) {
+  const Destination destination = Inspect(path);
+  if (destination.is_stream()) return;
+  const std::string temporary = TemporaryBeside(destination.path);
+  const Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
+  if (!file.is_open()) ThrowErrno("write", path);
+  unlink(temporary.c_str());
+}
+
+}  // namespace kerf::formats

@@ -1,0 +1,36 @@
+// Whole files in and out of memory. A file's bytes are held as a uint8 Array.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "kerf/ir/array.h"
+#include "kerf/ir/error.h"
+
+namespace kerf::formats {
+
+// Maps the file where it can. Writes to the array never reach the file.
+Array ReadFile(const std::string& path);
+
+// Writes a file beside `path` and renames it, so that a failure leaves what was there before.
+void ReplaceFile(const std::string& path, std::string_view content);
+
+// Throws what ReplaceFile would if `path` cannot be written. It is for calling before long work.
+void CheckReplaceable(const std::string& path);
+
+inline std::string_view AsText(const Array& array) {
+  return {reinterpret_cast<const char*>(array.bytes()), array.byte_size()};
+}
+
+// Returns parse(the file's bytes), and puts the file's name before any error.
+template <typename Parser>
+auto ParseFile(const std::string& path, Parser parse) {
+  const Array bytes = ReadFile(path);
+  try {
+    return parse(bytes);
+  } catch (const Error& error) {
+    throw Error("Cannot read \"" + path + "\". " + error.what());
+  }
+}
+
+}  // namespace kerf::formats

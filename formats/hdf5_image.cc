@@ -1,0 +1,189 @@
+#include "formats/hdf5_image.h"
+
+#include <fmt/format.h>
+#include <hdf5.h>
+#include <hdf5_hl.h>
+
+#include <mutex>
+
+#include "kerf/ir/error.h"
+
+namespace kerf::formats {
+namespace {
+
+// Held during every use of the library, which may be built without locks, and which prints its
+// errors unless told not to. The host program's own choice is restored afterwards.
+class LibraryAccess {
+ public:
+  LibraryAccess() {
+    H5Eget_auto2(H5E_DEFAULT, &printer_, &printer_data_);
+    H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  }
+  LibraryAccess(const LibraryAccess&) = delete;
+  LibraryAccess& operator=(const LibraryAccess&) = delete;
+  ~LibraryAccess() { H5Eset_auto2(H5E_DEFAULT, printer_, printer_data_); }
+
+ private:
+  static inline std::mutex mutex_;
+  std::lock_guard<std::mutex> lock_{mutex_};
+  H5E_auto2_t printer_ = nullptr;
+  void* printer_data_ = nullptr;
+};
+
+// Every HDF5 function reports failure by a negative result.
+template <typename Result>
+Result Check(Result result) {
+  if (result < 0) throw Error("Its HDF5 data is truncated or damaged. Copy or download it again.");
+  return result;
+}
+
+// Owns an identifier of any kind.
+class Handle {
+ public:
+  explicit Handle(hid_t id) : id_(Check(id)) {}
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+  ~Handle() { H5Idec_ref(id_); }
+
+  hid_t operator*() const { return id_; }
+
+ private:
+  hid_t id_;
+};
+
+hid_t NativeType(DType dtype) {
+  switch (dtype) {
+    case DType::kFloat32:
+      return H5T_NATIVE_FLOAT;
+    case DType::kFloat64:
+      return H5T_NATIVE_DOUBLE;
+    case DType::kInt32:
+      return H5T_NATIVE_INT32;
+    case DType::kInt64:
+      return H5T_NATIVE_INT64;
+    case DType::kUInt8:
+    case DType::kBool:
+      break;
+  }
+  return H5T_NATIVE_UINT8;
+}
+
+// The smallest element type that holds every value of a stored type.
+DType WidenedType(hid_t type, const std::string& path) {
+  const size_t size = H5Tget_size(type);
+  const H5T_class_t kind = H5Tget_class(type);
+  if (kind == H5T_FLOAT && size <= 8) return size <= 4 ? DType::kFloat32 : DType::kFloat64;
+  if (kind == H5T_ENUM && size == 1) return DType::kUInt8;  // h5py's bool.
+  if (kind == H5T_INTEGER && size <= 8) {
+    const bool is_signed = H5Tget_sign(type) == H5T_SGN_2;
+    if (size == 1 && !is_signed) return DType::kUInt8;
+    return size < 4 || (size == 4 && is_signed) ? DType::kInt32 : DType::kInt64;
+  }
+  throw Error(fmt::format(
+      "The array \"{}\" has an element type that Kerf does not read, such as bfloat16 or text. "
+      "Save the model with float32 weights.",
+      path));
+}
+
+Shape ShapeOf(hid_t dataset) {
+  const Handle space(H5Dget_space(dataset));
+  std::vector<hsize_t> sizes(Check(H5Sget_simple_extent_ndims(*space)));
+  Check(H5Sget_simple_extent_dims(*space, sizes.data(), nullptr));
+  Shape shape(sizes.begin(), sizes.end());
+  for (const int64_t size : shape) Check(size);
+  return shape;
+}
+
+Array ReadDataset(hid_t dataset, const std::string& path, Array file) {
+  // Such a dataset would have the library open other files on this machine.
+  const Handle creation(H5Dget_create_plist(dataset));
+  if (H5Pget_layout(*creation) == H5D_VIRTUAL || H5Pget_external_count(*creation) != 0) {
+    throw Error(fmt::format("The array \"{}\" refers to data outside the file.", path));
+  }
+  const Handle type(H5Dget_type(dataset));
+  const DType dtype = WidenedType(*type, path);
+  const Shape shape = ShapeOf(dataset);
+
+  if (const haddr_t offset = H5Dget_offset(dataset); offset != HADDR_UNDEF) {
+    const bool fits =
+        offset <= file.byte_size() &&
+        std::cmp_less_equal(ElementCount(shape), (file.byte_size() - offset) / H5Tget_size(*type));
+    Check(fits ? 0 : -1);
+    if (H5Tequal(*type, NativeType(dtype)) > 0 && offset % ByteSize(dtype) == 0) {
+      return Array::Borrow(shape, dtype, file.bytes() + offset, std::make_shared<Array>(file));
+    }
+  }
+  Array array = Array::Uninitialized(shape, dtype);
+  Check(H5Dread(dataset, NativeType(dtype), H5S_ALL, H5S_ALL, H5P_DEFAULT, array.bytes()));
+  return array;
+}
+
+// Soft and external links are not followed.
+std::vector<std::string> ObjectPaths(hid_t file) {
+  std::vector<std::string> paths;
+  const auto collect = [](hid_t, const char* path, const H5L_info2_t* link, void* out) -> herr_t {
+    if (link->type == H5L_TYPE_HARD) static_cast<decltype(&paths)>(out)->emplace_back(path);
+    return 0;
+  };
+  Check(H5Lvisit2(file, H5_INDEX_NAME, H5_ITER_NATIVE, collect, &paths));
+  return paths;
+}
+
+}  // namespace
+
+bool IsHdf5(std::string_view bytes) { return bytes.starts_with("\x89HDF"); }
+
+Hdf5Reader::Hdf5Reader(Array bytes) : bytes_(std::move(bytes)) {
+  const LibraryAccess access;
+  file_ = Check(H5LTopen_file_image(bytes_.bytes(), bytes_.byte_size(),
+                                    H5LT_FILE_IMAGE_DONT_COPY | H5LT_FILE_IMAGE_DONT_RELEASE));
+}
+
+Hdf5Reader::~Hdf5Reader() {
+  const LibraryAccess access;
+  H5Fclose(file_);
+}
+
+bool Hdf5Reader::HasRootAttribute(const char* name) const {
+  const LibraryAccess access;
+  return Check(H5Aexists(file_, name)) > 0;
+}
+
+std::map<std::string, Array> Hdf5Reader::ReadDatasets() const {
+  const LibraryAccess access;
+  std::map<std::string, Array> datasets;
+  for (const std::string& path : ObjectPaths(file_)) {
+    const Handle object(H5Oopen(file_, path.c_str(), H5P_DEFAULT));
+    if (H5Iget_type(*object) == H5I_DATASET) datasets[path] = ReadDataset(*object, path, bytes_);
+  }
+  return datasets;
+}
+
+Array EncodeHdf5(const std::map<std::string, Array>& datasets) {
+  const LibraryAccess access;
+  constexpr size_t kGrowthStep = 1 << 20;
+  // Aligned arrays can be read in place.
+  constexpr hsize_t kAlignment = 64;
+  const Handle in_memory(H5Pcreate(H5P_FILE_ACCESS));
+  Check(H5Pset_fapl_core(*in_memory, kGrowthStep, /*backing_store=*/false));
+  Check(H5Pset_alignment(*in_memory, /*threshold=*/kAlignment, kAlignment));
+  const Handle with_groups(H5Pcreate(H5P_LINK_CREATE));
+  Check(H5Pset_create_intermediate_group(*with_groups, 1));
+
+  // The library looks for a file of this name first, and no file can be below /dev/null.
+  const Handle file(H5Fcreate("/dev/null/weights.h5", H5F_ACC_TRUNC, H5P_DEFAULT, *in_memory));
+  for (const auto& [path, array] : datasets) {
+    const std::vector<hsize_t> sizes(array.shape().begin(), array.shape().end());
+    const Handle space(H5Screate_simple(array.rank(), sizes.data(), nullptr));
+    const hid_t type = NativeType(array.dtype());
+    const Handle dataset(
+        H5Dcreate2(*file, path.c_str(), type, *space, *with_groups, H5P_DEFAULT, H5P_DEFAULT));
+    Check(H5Dwrite(*dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, array.bytes()));
+  }
+  Check(H5Fflush(*file, H5F_SCOPE_LOCAL));
+  Array bytes = Array::Uninitialized({Check(H5Fget_file_image(*file, nullptr, 0))}, DType::kUInt8);
+  Check(H5Fget_file_image(*file, bytes.bytes(), bytes.byte_size()));
+  return bytes;
+}
+
+}  // namespace kerf::formats

@@ -1,0 +1,138 @@
+// .npy is a magic string, a Python dict that describes the array, and the elements. .npz is a zip
+// archive of such files.
+#include <fmt/format.h>
+
+#include <charconv>
+
+#include "formats/file.h"
+#include "formats/stored_array.h"
+#include "formats/zip_archive.h"
+#include "kerf/formats/array_file.h"
+
+namespace kerf {
+namespace {
+
+using formats::AsText;
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr std::string_view kSuffix = ".npy";
+
+[[noreturn]] void ThrowBadHeader() { throw Error("Its .npy header is truncated or damaged."); }
+
+// The rest of the header from the value of `key` on.
+std::string_view ValueOf(std::string_view header, std::string_view key) {
+  const size_t colon = header.find(':', header.find(fmt::format("'{}'", key)));
+  const size_t value = header.find_first_not_of(": ", colon);
+  if (value == std::string_view::npos) ThrowBadHeader();
+  return header.substr(value);
+}
+
+int64_t ConsumeSize(std::string_view& text) {
+  int64_t size = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+  if (error != std::errc() || size < 0) ThrowBadHeader();
+  text.remove_prefix(end - text.data());
+  return size;
+}
+
+Shape ParseShape(std::string_view tuple) {
+  Shape shape;
+  while (true) {
+    // Python 2 wrote an L after each size.
+    tuple.remove_prefix(std::min(tuple.find_first_not_of("(, L"), tuple.size()));
+    if (tuple.starts_with(')')) return shape;
+    shape.push_back(ConsumeSize(tuple));
+  }
+}
+
+// {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
+formats::StoredLayout ParseHeader(std::string_view header) {
+  const std::string_view type = ValueOf(header, "descr");
+  if (type.size() < 4 || type[0] != '\'' || std::string_view("biuf").find(type[2]) > 3) {
+    throw Error(
+        "Its elements are not real numbers: they are text, Python objects, records or complex. "
+        "Convert them with astype(\"float32\") before saving.");
+  }
+  std::string_view size = type.substr(3);
+  return {.kind = type[2],
+          .element_size = static_cast<size_t>(ConsumeSize(size)),
+          .byte_order = type[1] == '>' ? std::endian::big : std::endian::little,
+          .shape = ParseShape(ValueOf(header, "shape")),
+          .column_major = ValueOf(header, "fortran_order").starts_with("True")};
+}
+
+Array DecodeNpy(const Array& bytes) {
+  const std::string_view text = AsText(bytes);
+  if (!text.starts_with(kMagic)) throw Error("It is not a .npy file, as numpy.save writes.");
+  constexpr size_t kLengthOffset = kMagic.size() + 2;
+  if (text.size() < kLengthOffset + 4) ThrowBadHeader();
+  const size_t start = kLengthOffset + (text[kMagic.size()] == 1 ? 2 : 4);
+  size_t length = 0;
+  for (size_t i = start; i-- > kLengthOffset;) length = length << 8 | static_cast<uint8_t>(text[i]);
+  if (start + length > text.size()) ThrowBadHeader();
+  return formats::DecodeElements(ParseHeader(text.substr(start, length)),
+                                 bytes.Rows(static_cast<int64_t>(start + length), bytes.size()));
+}
+
+std::string EncodeNpy(const Array& array) {
+  static_assert(std::endian::native == std::endian::little);
+  // numpy's letters are the initials of the types' names.
+  std::string header =
+      fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': {}, }}",
+                  ByteSize(array.dtype()) == 1 ? '|' : '<', DTypeName(array.dtype()).front(),
+                  ByteSize(array.dtype()), ShapeToString(array.shape()));
+  constexpr size_t kPrefixSize = kMagic.size() + 4;
+  constexpr size_t kAlignment = 64;
+  header.append(kAlignment - 1 - (kPrefixSize + header.size()) % kAlignment, ' ') += '\n';
+
+  std::string file(kMagic);
+  file += {1, 0, static_cast<char>(header.size() & 0xff), static_cast<char>(header.size() >> 8)};
+  file.append(header).append(AsText(array));
+  return file;
+}
+
+NamedArrays DecodeNpz(const Array& bytes) {
+  if (AsText(bytes).starts_with(kMagic)) {
+    throw Error("It is a .npy file of one array, not an .npz archive. Write it with numpy.savez.");
+  }
+  if (!formats::IsZip(AsText(bytes))) {
+    throw Error("It is not an .npz archive, as numpy.savez writes.");
+  }
+  const formats::ZipReader archive(bytes);
+  NamedArrays arrays;
+  for (const std::string& member : archive.Names()) {
+    if (!member.ends_with(kSuffix)) {
+      throw Error(fmt::format("It is not an .npz archive: \"{}\" is not an array.", member));
+    }
+    const std::string name = member.substr(0, member.size() - kSuffix.size());
+    const Array content = archive.Read(member);
+    try {
+      arrays[name] = DecodeNpy(content);
+    } catch (const Error& error) {
+      throw Error(fmt::format("The array \"{}\" is unreadable. {}", name, error.what()));
+    }
+  }
+  return arrays;
+}
+
+}  // namespace
+
+Array LoadNpy(const std::string& path) { return formats::ParseFile(path, DecodeNpy); }
+
+NamedArrays LoadNpz(const std::string& path) { return formats::ParseFile(path, DecodeNpz); }
+
+void SaveNpy(const std::string& path, const Array& array) {
+  formats::ReplaceFile(path, EncodeNpy(array));
+}
+
+void SaveNpz(const std::string& path, const NamedArrays& arrays) {
+  std::vector<std::string> contents;
+  contents.reserve(arrays.size());
+  std::vector<formats::ZipMember> members;
+  for (const auto& [name, array] : arrays) {
+    members.push_back({name + std::string(kSuffix), contents.emplace_back(EncodeNpy(array))});
+  }
+  formats::ReplaceFile(path, AsText(formats::EncodeZip(members)));
+}
+
+}  // namespace kerf

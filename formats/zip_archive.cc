@@ -1,0 +1,114 @@
+#include "formats/zip_archive.h"
+
+#include <fmt/format.h>
+#include <zip.h>
+
+#include <tuple>
+
+#include "kerf/ir/error.h"
+
+namespace kerf::formats {
+namespace {
+
+using namespace std::string_view_literals;
+
+using Source = std::unique_ptr<zip_source_t, decltype(&zip_source_free)>;
+
+// An archive of no members: its end record alone. libzip declines to write one.
+constexpr std::string_view kEmptyArchive = "PK\5\6\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"sv;
+
+Source BufferSource(const void* data, size_t size) {
+  return {zip_source_buffer_create(data, size, /*freep=*/0, nullptr), zip_source_free};
+}
+
+// The archive shares the source. Returns null on failure.
+zip* Open(const Source& source, int flags) {
+  zip* archive = zip_open_from_source(source.get(), flags, nullptr);
+  if (archive != nullptr) zip_source_keep(source.get());
+  return archive;
+}
+
+[[noreturn]] void ThrowDamaged(const std::string& name, std::string_view cause) {
+  throw Error(fmt::format("Its member \"{}\" is damaged ({}).", name, cause));
+}
+
+void CheckWritten(bool succeeded) {
+  if (!succeeded) throw Error("Out of memory while building a zip archive.");
+}
+
+Array ReadAll(const Source& source) {
+  zip_stat_t status;
+  CheckWritten(zip_source_stat(source.get(), &status) == 0 && zip_source_open(source.get()) == 0);
+  Array bytes = Array::Uninitialized({static_cast<int64_t>(status.size)}, DType::kUInt8);
+  CheckWritten(zip_source_read(source.get(), bytes.bytes(), status.size) == bytes.size());
+  return bytes;
+}
+
+}  // namespace
+
+bool IsZip(std::string_view bytes) { return bytes.starts_with("PK"); }
+
+ZipReader::ZipReader(Array bytes)
+    : bytes_(std::move(bytes)),
+      archive_(Open(BufferSource(bytes_.bytes(), bytes_.byte_size()), ZIP_RDONLY), zip_discard) {
+  if (!archive_) {
+    throw Error("It is a zip archive that is truncated or damaged. Copy or download it again.");
+  }
+}
+
+std::vector<std::string> ZipReader::Names() const {
+  std::vector<std::string> names;
+  for (int64_t i = 0; i < zip_get_num_entries(archive_.get(), 0); ++i) {
+    if (const char* name = zip_get_name(archive_.get(), i, 0)) names.emplace_back(name);
+  }
+  return names;
+}
+
+bool ZipReader::Has(const std::string& name) const {
+  return zip_name_locate(archive_.get(), name.c_str(), 0) >= 0;
+}
+
+Array ZipReader::Read(const std::string& name) const {
+  zip_stat_t status;
+  if (zip_stat(archive_.get(), name.c_str(), 0, &status) != 0) {
+    throw Error(fmt::format("The archive has no member \"{}\".", name));
+  }
+  const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> member(
+      zip_fopen_index(archive_.get(), status.index, 0), zip_fclose);
+  if (!member) ThrowDamaged(name, zip_strerror(archive_.get()));
+  constexpr uint64_t kBestDeflateRatio = 1032;
+  if (status.size / kBestDeflateRatio > bytes_.byte_size()) ThrowDamaged(name, "impossible size");
+
+  Array content = Array::Uninitialized({static_cast<int64_t>(status.size)}, DType::kUInt8);
+  // Each block is checksummed while it is in cache. libzip reports the result at the end.
+  constexpr int64_t kBlock = 256 << 10;
+  for (int64_t done = 0; done < content.size();) {
+    const int64_t count =
+        zip_fread(member.get(), content.bytes() + done, std::min(kBlock, content.size() - done));
+    if (count <= 0) ThrowDamaged(name, count < 0 ? zip_file_strerror(member.get()) : "too short");
+    done += count;
+  }
+  if (char extra = 0; const int64_t count = zip_fread(member.get(), &extra, 1)) {
+    ThrowDamaged(name, count < 0 ? zip_file_strerror(member.get()) : "too long");
+  }
+  return content;
+}
+
+Array EncodeZip(const std::vector<ZipMember>& members) {
+  if (members.empty()) return ReadAll(BufferSource(kEmptyArchive.data(), kEmptyArchive.size()));
+  const Source output = BufferSource(nullptr, 0);
+  std::unique_ptr<zip, decltype(&zip_discard)> archive(Open(output, ZIP_TRUNCATE), zip_discard);
+  CheckWritten(archive != nullptr);
+  for (const auto& [name, content] : members) {
+    const Source source = BufferSource(content.data(), content.size());
+    const int64_t index = zip_file_add(archive.get(), name.c_str(), source.get(), 0);
+    CheckWritten(index >= 0);
+    zip_source_keep(source.get());
+    CheckWritten(zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0) == 0);
+  }
+  CheckWritten(zip_close(archive.get()) == 0);
+  std::ignore = archive.release();  // Closing has freed it.
+  return ReadAll(output);
+}
+
+}  // namespace kerf::formats

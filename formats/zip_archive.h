@@ -1,0 +1,39 @@
+// Zip archives in memory, the container of both .keras and .npz.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kerf/ir/array.h"
+
+struct zip;
+
+namespace kerf::formats {
+
+bool IsZip(std::string_view bytes);
+
+class ZipReader {
+ public:
+  explicit ZipReader(Array bytes);
+
+  std::vector<std::string> Names() const;
+  bool Has(const std::string& name) const;
+  // Inflates a member if need be, and verifies its checksum.
+  Array Read(const std::string& name) const;
+
+ private:
+  Array bytes_;
+  std::unique_ptr<zip, void (*)(zip*)> archive_;
+};
+
+struct ZipMember {
+  std::string name;
+  std::string_view content;
+};
+
+// Members are stored uncompressed, as Keras and numpy store them.
+Array EncodeZip(const std::vector<ZipMember>& members);
+
+}  // namespace kerf::formats
