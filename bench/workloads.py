@@ -1,0 +1,121 @@
+"""The benchmark workloads as Keras 3 models.
+
+`workloads.py DIR [NAME...]` writes each as DIR/NAME.keras, with a batch of inputs and Keras's
+outputs for it in DIR/NAME.input.npz and DIR/NAME.expected.npz.
+"""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+VOCABULARY = 10_000
+CHECKED_BATCH = 2
+
+
+@dataclass(frozen=True)
+class Workload:
+    shape: tuple[int, ...]  # of one sample
+    classes: int
+    train_batch: int
+    body: Callable[[Any, Any], Any]  # (keras, input) -> features
+    tokens: bool = False
+
+    def model(self) -> Any:
+        import keras
+
+        keras.utils.set_random_seed(0)
+        x = keras.Input(self.shape, dtype="int32" if self.tokens else "float32")
+        model = keras.Model(x, keras.layers.Dense(self.classes)(self.body(keras, x)))
+        model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+        return model
+
+    def batch(self, size: int) -> tuple[np.ndarray, np.ndarray]:
+        rng, shape = np.random.default_rng(0), (size, *self.shape)
+        labels = rng.integers(0, self.classes, size, np.int32)
+        if self.tokens:
+            return rng.integers(1, VOCABULARY, shape, np.int32), labels
+        return rng.standard_normal(shape, np.float32), labels
+
+    def calibrated(self) -> Any:
+        """With batch norm's initial statistics the outputs vanish, and any answer would match."""
+        model = self.model()
+        momenta = {layer: layer.momentum for layer in model.layers if hasattr(layer, "momentum")}
+        for layer in momenta:
+            layer.momentum = 0.0
+        model(self.batch(self.train_batch)[0], training=True)
+        for layer, momentum in momenta.items():
+            layer.momentum = momentum
+        return model
+
+
+def mlp(width: int) -> Callable[[Any, Any], Any]:
+    def body(keras: Any, x: Any) -> Any:
+        for _ in range(2):
+            x = keras.layers.Dense(width, activation="relu")(x)
+        return x
+
+    return body
+
+
+def cnn(keras: Any, x: Any) -> Any:
+    for filters in (32, 64):
+        x = keras.layers.Conv2D(filters, 3, activation="relu")(x)
+        x = keras.layers.MaxPooling2D(2)(x)
+    return keras.layers.Flatten()(x)
+
+
+def lstm(keras: Any, x: Any) -> Any:
+    return keras.layers.LSTM(128)(keras.layers.Embedding(VOCABULARY, 64)(x))
+
+
+def encoder(keras: Any, x: Any) -> Any:
+    """The size of MiniLM-L6."""
+    layers = keras.layers
+    x = layers.Embedding(VOCABULARY, 384)(x)
+    for _ in range(6):
+        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(12, 32)(x, x))
+        hidden = layers.Dense(1536, activation="gelu")(x)
+        x = layers.LayerNormalization()(x + layers.Dense(384)(hidden))
+    return layers.GlobalAveragePooling1D()(x)
+
+
+def application(name: str) -> Callable[[Any, Any], Any]:
+    def body(keras: Any, x: Any) -> Any:
+        build = getattr(keras.applications, name)
+        return build(include_top=False, weights=None, input_tensor=x, pooling="avg").output
+
+    return body
+
+
+WORKLOADS = {
+    "tiny_mlp": Workload((16,), 4, 32, mlp(64)),
+    "mlp": Workload((784,), 10, 128, mlp(512)),
+    "cnn": Workload((28, 28, 1), 10, 128, cnn),
+    "lstm": Workload((100,), 2, 32, lstm, tokens=True),
+    "mobilenet_v2": Workload((224, 224, 3), 1000, 8, application("MobileNetV2")),
+    "resnet50": Workload((224, 224, 3), 1000, 8, application("ResNet50")),
+    "encoder": Workload((128,), 2, 8, encoder, tokens=True),
+}
+
+
+def write(name: str, folder: Path) -> None:
+    workload = WORKLOADS[name]
+    model = workload.calibrated()
+    x, _ = workload.batch(CHECKED_BATCH)
+    np.savez(folder / f"{name}.input.npz", x0=x)
+    np.savez(folder / f"{name}.expected.npz", y0=model.predict_on_batch(x))
+    # The model appears last and whole, so that its presence shows all three files to be complete.
+    partial = folder / f"{name}.partial.keras"
+    model.save(partial)
+    partial.replace(folder / f"{name}.keras")
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in sys.argv[2:] or WORKLOADS:
+        write(name, folder)
