@@ -1,6 +1,7 @@
 """install.py PINS PREFIX CACHE: installs conda-forge packages where no conda client is on PATH."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -9,9 +10,10 @@ import rattler
 
 async def install(pins: Path, prefix: Path, cache: Path) -> None:
     lines = map(str.strip, pins.read_text().splitlines())
+    pinned = [line.split("=") for line in lines if line and not line.startswith("#")]
     records = await rattler.solve(
         ["conda-forge"],
-        [line for line in lines if line and not line.startswith("#")],
+        [f"{name} =={version} {build}" for name, version, build in pinned],
         gateway=rattler.Gateway(cache_dir=cache / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
@@ -26,3 +28,5 @@ async def install(pins: Path, prefix: Path, cache: Path) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(*map(Path, sys.argv[1:])))
+    # Rattler's threads outlive the event loop, and can crash an interpreter that is shutting down.
+    os._exit(0)

@@ -79,7 +79,13 @@ LINTERS = (
     Linter(
         "mypy",
         is_python_source,
-        check=tool("mypy", "--strict", "--no-error-summary", f"--cache-dir={CACHE / 'mypy'}"),
+        check=tool(
+            "mypy",
+            "--strict",
+            "--no-warn-unused-configs",
+            "--no-error-summary",
+            f"--cache-dir={CACHE / 'mypy'}",
+        ),
     ),
     Linter("clang-tidy", is_cpp, check=clang_tidy.passes),
 )
