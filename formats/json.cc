@@ -28,6 +28,15 @@ constexpr NonFinite kNonFinite[] = {
     {"NaN", "0E7", std::numeric_limits<double>::quiet_NaN()},
 };
 
+bool HasWordAt(std::string_view text, size_t position, std::string_view word) {
+  constexpr std::string_view kSeparators = "[]{},: \t\r\n";
+  const auto is_boundary = [&](size_t i) {
+    return i >= text.size() || kSeparators.find(text[i]) != std::string_view::npos;
+  };
+  return text.substr(position).starts_with(word) && (position == 0 || is_boundary(position - 1)) &&
+         is_boundary(position + word.size());
+}
+
 std::string WithStandIns(std::string_view text) {
   std::string strict(text);
   bool in_string = false;
@@ -38,9 +47,7 @@ std::string WithStandIns(std::string_view text) {
       if (strict[i] == '\\') ++i;
     } else {
       for (const auto& [word, stand_in, value] : kNonFinite) {
-        if (std::string_view(strict).substr(i).starts_with(word)) {
-          strict.replace(i, word.size(), stand_in);
-        }
+        if (HasWordAt(text, i, word)) strict.replace(i, word.size(), stand_in);
       }
     }
   }

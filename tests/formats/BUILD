@@ -1,0 +1,29 @@
+load("//tools:rules.bzl", "kerf_library", "kerf_test")
+
+kerf_library(
+    name = "matchers",
+    testonly = True,
+    hdrs = ["matchers.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//ir:array",
+        "//third_party:gtest",
+    ],
+)
+
+kerf_test(
+    name = "formats_test",
+    srcs = [
+        "config_test.cc",
+        "files_test.cc",
+    ],
+    data = glob(["data/*"]),
+    deps = [
+        ":matchers",
+        "//formats:array_file",
+        "//formats:config",
+        "//formats:file",
+        "//formats:keras_file",
+        "//formats:zip_archive",
+    ],
+)

@@ -1,0 +1,46 @@
+"""Writes the files in this folder. Run it here, under Keras 3."""
+
+import gzip
+import struct
+from pathlib import Path
+
+import h5py
+import keras
+import numpy as np
+
+COUNT = np.arange(24).reshape(2, 3, 4)
+TYPES = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
+
+np.savez_compressed(
+    "layouts.npz",
+    **{
+        f"{order}{code}{layout}": COUNT.astype(order + code, order=layout)
+        for order in "<>"
+        for code in TYPES
+        for layout in "CF"
+    },
+)
+np.savez(
+    "corners.npz",
+    scalar=np.float32(2.5),
+    empty=np.zeros((0, 3), np.int32),
+    flags=np.array([True, False, True]),
+    halves=np.array([-2.5, 65504, 2.0**-24, np.inf], np.float16),
+)
+np.savez("text.npz", words=np.array(["a", "b"]))
+np.save("matrix.npy", np.array([[1, 2, 3], [4, 5, 6]], np.float32))
+
+idx = struct.pack(">4B3I", 0, 0, 0x0B, 3, *COUNT.shape) + (COUNT - 12).astype(">i2").tobytes()
+Path("shorts.idx.gz").write_bytes(gzip.compress(idx, mtime=0))
+
+model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
+model.set_weights([np.arange(6).reshape(3, 2), np.array([-1, 1])])
+model.compile("sgd", "mse")
+model.save("dense.keras")
+model.save("legacy.h5")
+
+with h5py.File("types.weights.h5", "w") as file:
+    file["half"] = COUNT.astype("f2")
+    file["big_endian"] = COUNT.astype(">f4")
+    file["short"] = COUNT.astype("i2")
+    file.create_dataset("compressed", data=COUNT.astype("f4"), compression="gzip")

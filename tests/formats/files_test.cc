@@ -1,0 +1,204 @@
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <csignal>
+#include <numeric>
+
+#include "formats/file.h"
+#include "formats/keras_file.h"
+#include "formats/zip_archive.h"
+#include "kerf/formats/array_file.h"
+#include "tests/formats/matchers.h"
+
+namespace kerf::formats {
+namespace {
+
+using ::testing::ElementsAre;
+
+// Files that numpy, h5py and Keras wrote: see data/write.py.
+std::string Fixture(const std::string& name) { return "tests/formats/data/" + name; }
+std::string Content(const std::string& path) { return std::string(AsText(ReadFile(path))); }
+
+std::string Scratch(const std::string& name, std::string_view content = "") {
+  const std::string path = testing::TempDir() + name;
+  ReplaceFile(path, content);
+  return path;
+}
+
+std::vector<double> Count(double first = 0) {
+  std::vector<double> values(24);
+  std::iota(values.begin(), values.end(), first);
+  return values;
+}
+
+TEST(Numpy, ReadsEveryTypeByteOrderAndLayout) {
+  const NamedArrays arrays = LoadNpz(Fixture("layouts.npz"));
+  ASSERT_EQ(arrays.size(), 44);
+  for (const auto& [name, array] : arrays) {
+    EXPECT_EQ(array.shape(), (Shape{2, 3, 4})) << name;
+    EXPECT_EQ(Values(array), Count()) << name;
+  }
+  EXPECT_EQ(arrays.at(">f2F").dtype(), DType::kFloat32);
+  EXPECT_EQ(arrays.at("<u4C").dtype(), DType::kInt64);
+}
+
+TEST(Numpy, ReadsAndWritesCornerCases) {
+  const std::string copy = Scratch("corners.npz");
+  SaveNpz(copy, LoadNpz(Fixture("corners.npz")));
+  NamedArrays arrays = LoadNpz(copy);
+  EXPECT_EQ(arrays["scalar"].shape(), Shape());
+  EXPECT_EQ(arrays["scalar"].At(0), 2.5);
+  EXPECT_EQ(arrays["empty"].shape(), (Shape{0, 3}));
+  EXPECT_THAT(arrays["flags"].ToVector<bool>(), ElementsAre(true, false, true));
+  EXPECT_THAT(Values(arrays["halves"]), ElementsAre(-2.5, 65504, 0x1p-24, INFINITY));
+  SaveNpz(copy, {});
+  EXPECT_TRUE(LoadNpz(copy).empty());
+}
+
+TEST(Numpy, WritesTheBytesThatNumpyWrites) {
+  const std::string path = Scratch("matrix.npy");
+  SaveNpy(path, Array({2, 3}, {1.0f, 2.0f, 3.0f, 4.0f, 5.0f, 6.0f}));
+  EXPECT_EQ(Content(path), Content(Fixture("matrix.npy")));
+}
+
+TEST(Numpy, SaysWhatAFileIsInstead) {
+  EXPECT_THAT([] { LoadNpz(Fixture("text.npz")); }, Refuses("text.npz", "\"words\"", "numbers"));
+  EXPECT_THAT([] { LoadNpz(Fixture("matrix.npy")); }, Refuses("one array"));
+  EXPECT_THAT([] { LoadNpz(Fixture("dense.keras")); }, Refuses("not an .npz"));
+  EXPECT_THAT([] { LoadNpy("absent.npy"); }, Refuses("absent.npy", "No such file"));
+  EXPECT_THAT([] { LoadNpy("tests"); }, Refuses("Is a directory"));
+}
+
+TEST(Idx, ReadsPlainAndGzippedFiles) {
+  const Array shorts = LoadIdx(Fixture("shorts.idx.gz"));
+  EXPECT_EQ(shorts.shape(), (Shape{2, 3, 4}));
+  EXPECT_EQ(Values(shorts), Count(-12));
+  const Array bytes = LoadIdx(Scratch("bytes.idx", {"\0\0\x08\1\0\0\0\2\x07\xff", 10}));
+  EXPECT_THAT(bytes.values<uint8_t>(), ElementsAre(7, 255));
+}
+
+TEST(KerasFile, ReadsWhatKerasWrote) {
+  const KerasFile file = ReadKerasFile(Fixture("dense.keras"));
+  EXPECT_EQ(file.config.Get<std::string>("class_name"), "Sequential");
+  EXPECT_EQ(file.metadata.Get<std::string>("keras_version"), "3.15.1");
+  const WeightMap weights = file.weights.value_or(WeightMap());
+  EXPECT_THAT(Values(weights.at("layers/dense/vars/0")), ElementsAre(0, 1, 2, 3, 4, 5));
+  EXPECT_THAT(Values(weights.at("layers/dense/vars/1")), ElementsAre(-1, 1));
+  EXPECT_EQ(weights.at("optimizer/vars/0").shape(), Shape());
+}
+
+TEST(KerasFile, ConvertsStoredTypes) {
+  const WeightMap weights = ReadWeightsFile(Fixture("types.weights.h5"));
+  ASSERT_EQ(weights.size(), 4);
+  for (const auto& [path, array] : weights) EXPECT_EQ(Values(array), Count()) << path;
+}
+
+TEST(KerasFile, ReadsBackWhatItWrote) {
+  const WeightMap weights = {{"a/b/0", Array({2}, {1.5f, 2.5f})},
+                             {"a/b/1", Array({}, {int64_t{7}})},
+                             {"c", Array::Zeros({0, 2})}};
+  const Config config = {{"class_name", "Sequential"}, {"config", Config::Object()}};
+  const std::string archive = Scratch("copy.keras");
+  const std::string bare = Scratch("copy.weights.h5");
+  WriteKerasFile(archive, {.config = config, .weights = weights});
+  WriteWeightsFile(bare, weights);
+  EXPECT_EQ(ReadKerasFile(archive).config, config);
+  for (const std::string& path : {archive, bare}) {
+    const WeightMap read = ReadWeightsFile(path);
+    for (const auto& [name, array] : weights) {
+      EXPECT_EQ(read.at(name).shape(), array.shape());
+      EXPECT_EQ(read.at(name).dtype(), array.dtype());
+      EXPECT_EQ(Values(read.at(name)), Values(array));
+    }
+  }
+}
+
+TEST(KerasFile, IsRecognisedByContent) {
+  const std::string json = Scratch("json.keras", R"( {"class_name": "Model", "config": {}})");
+  EXPECT_FALSE(ReadKerasFile(json).weights.has_value());
+  EXPECT_TRUE(ReadKerasFile(Scratch("zip.h5", Content(Fixture("dense.keras")))).weights);
+
+  const Array old =
+      EncodeZip({{"config.json", ""}, {"metadata.json", R"({"keras_version": "2.15"})"}});
+  const std::pair<std::string, const char*> refusals[] = {
+      {Fixture("legacy.h5"), "legacy HDF5 model"},
+      {Fixture("types.weights.h5"), "weights but no model"},
+      {Fixture("corners.npz"), "no config.json"},
+      {Scratch("old.keras", AsText(old)), "Keras 2.15"},
+      {Scratch("empty.keras"), "empty"},
+      {Scratch("other.json", "{}"), "not a Keras model"},
+      {Scratch("pointer.keras", "version https://git-lfs"), "Git LFS"},
+      {Scratch("lite.keras", "....TFL3"), "TensorFlow Lite"},
+  };
+  for (const auto& [path, phrase] : refusals) {
+    EXPECT_THAT([&] { ReadKerasFile(path); }, Refuses(path, phrase));
+  }
+}
+
+TEST(KerasFile, NoticesAFlippedBitInTheWeights) {
+  std::string content = Content(Fixture("dense.keras"));
+  content[content.find(AsText(Array({2}, {4.0f, 5.0f})))] ^= 1;
+  EXPECT_THAT([&] { ReadKerasFile(Scratch("flipped.keras", content)); },
+              Refuses("model.weights.h5", "damaged"));
+}
+
+TEST(Files, AreRefusedQuietlyWhereverTheyAreCut) {
+  const std::pair<const char*, void (*)(const std::string&)> readers[] = {
+      {"dense.keras", [](const std::string& path) { ReadKerasFile(path); }},
+      {"types.weights.h5", [](const std::string& path) { ReadWeightsFile(path); }},
+      {"corners.npz", [](const std::string& path) { LoadNpz(path); }},
+      {"matrix.npy", [](const std::string& path) { LoadNpy(path); }},
+      {"shorts.idx.gz", [](const std::string& path) { LoadIdx(path); }},
+  };
+  testing::internal::CaptureStderr();
+  for (const auto& [name, read] : readers) {
+    const std::string whole = Content(Fixture(name));
+    for (size_t size = 0; size < whole.size(); size += 1 + whole.size() / 50) {
+      const std::string path = Scratch(name, whole.substr(0, size));
+      EXPECT_THAT([&] { read(path); }, Refuses(path)) << size << " bytes";
+    }
+  }
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+}
+
+TEST(ReplaceFile, LeavesOnlyTheOldFileWhenAWriteFails) {
+  const std::string folder = testing::TempDir() + "full";
+  ASSERT_EQ(mkdir(folder.c_str(), 0700), 0);
+  const std::string path = Scratch("full/precious", "old");
+  rlimit usual{};
+  getrlimit(RLIMIT_FSIZE, &usual);
+  const rlimit tight = {.rlim_cur = 10, .rlim_max = usual.rlim_max};
+  const auto write = [&] {
+    std::signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &tight);
+    ReplaceFile(path, std::string(100, 'x'));
+  };
+  const bool refused = testing::Value(write, Refuses(path, "too large"));
+  setrlimit(RLIMIT_FSIZE, &usual);
+  EXPECT_TRUE(refused);
+  EXPECT_EQ(Content(path), "old");
+  unlink(path.c_str());
+  EXPECT_EQ(rmdir(folder.c_str()), 0) << "A temporary file is left.";
+}
+
+TEST(ReplaceFile, WritesThroughALinkAndKeepsTheMode) {
+  const std::string target = Scratch("target");
+  const std::string link = testing::TempDir() + "link";
+  ASSERT_EQ(chmod(target.c_str(), 0640), 0);
+  ASSERT_EQ(symlink(target.c_str(), link.c_str()), 0);
+  ReplaceFile(link, "new");
+  EXPECT_EQ(Content(target), "new");
+  struct stat status{};
+  stat(target.c_str(), &status);
+  EXPECT_EQ(status.st_mode & ACCESSPERMS, 0640);
+}
+
+TEST(CheckReplaceable, RefusesAheadOfTime) {
+  EXPECT_THAT([] { CheckReplaceable("no/such/file"); }, Refuses("no/such/file", "No such"));
+  EXPECT_THAT([] { CheckReplaceable(testing::TempDir()); }, Refuses("Is a directory"));
+}
+
+}  // namespace
+}  // namespace kerf::formats
