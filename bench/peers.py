@@ -22,8 +22,7 @@ def batch(args: argparse.Namespace) -> tuple[np.ndarray, np.ndarray]:
     return workload.batch(workload.train_batch if args.train else 1)
 
 
-def keras_model(args: argparse.Namespace, backend: str) -> Any:
-    os.environ["KERAS_BACKEND"] = backend
+def keras_model(args: argparse.Namespace) -> Any:
     model = WORKLOADS[args.workload].model()
     if args.train:
         model.optimizer.build(model.trainable_variables)
@@ -33,7 +32,7 @@ def keras_model(args: argparse.Namespace, backend: str) -> Any:
 def jax_step(args: argparse.Namespace) -> Step:
     import jax
 
-    model = keras_model(args, "jax")
+    model = keras_model(args)
     x, y = map(jax.numpy.asarray, batch(args))
     weights = [v.value for v in model.trainable_variables]
     fixed = [v.value for v in model.non_trainable_variables]
@@ -64,7 +63,7 @@ def jax_step(args: argparse.Namespace) -> Step:
 def tensorflow_step(args: argparse.Namespace) -> Step:
     import tensorflow as tf
 
-    model = keras_model(args, "tensorflow")
+    model = keras_model(args)
     x, y = map(tf.constant, batch(args))
     if args.train:
         return partial(tf.function(model.train_step).get_concrete_function((x, y)), (x, y))
@@ -76,7 +75,7 @@ def tflite_step(args: argparse.Namespace) -> Step:
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
     x, _ = batch(args)
-    traced = tf.function(keras_model(args, "tensorflow")).get_concrete_function(tf.constant(x))
+    traced = tf.function(keras_model(args)).get_concrete_function(tf.constant(x))
     frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
     flat = tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert()
     interpreter = tf.lite.Interpreter(model_content=flat, num_threads=args.threads)
@@ -163,6 +162,8 @@ def main() -> None:
     if args.train and args.peer in INFERENCE_ONLY:
         parser.error(f"{args.peer} does not train")
 
+    # Keras reads this when imported, which importing TensorFlow already does.
+    os.environ["KERAS_BACKEND"] = "jax" if args.peer == "jax" else "tensorflow"
     # XLA and TensorFlow size their pools from the affinity mask.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.threads])
     step = PEERS[args.peer](args)

@@ -16,7 +16,7 @@ def kerf_library(name, public_hdrs = [], copts = [], deps = [], **kwargs):
         native.cc_library(
             name = name + "_public",
             hdrs = public_hdrs,
-            include_prefix = "kerf/" + native.package_name(),
+            include_prefix = ("kerf/" + native.package_name()).rstrip("/"),
             visibility = ["//visibility:private"],
         )
         deps = deps + [":" + name + "_public"]
