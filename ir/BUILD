@@ -19,3 +19,34 @@ kerf_library(
     ],
     deps = ["//third_party:fmt"],
 )
+
+kerf_library(
+    name = "ir",
+    srcs = [
+        "builder.cc",
+        "function.cc",
+        "interpreter.cc",
+        "parser.cc",
+        "printer.cc",
+        "rewriter.cc",
+        "type.cc",
+        "verifier.cc",
+    ] + glob(["ops/*"]),
+    hdrs = [
+        "builder.h",
+        "function.h",
+        "interpreter.h",
+        "op.h",
+        "reduction.h",
+        "rewriter.h",
+        "target.h",
+        "text.h",
+        "type.h",
+        "verifier.h",
+    ],
+    deps = [
+        ":array",
+        "//third_party:absl",
+        "//third_party:fmt",
+    ],
+)

@@ -91,7 +91,7 @@ Array Array::AsType(DType dtype) const {
   return converted;
 }
 
-Array Array::Reshape(Shape shape) const {
+Array Array::Reshape(const Shape& shape) const {
   Array view = *this;
   view.shape_ = shape;
   if (const auto inferred = std::ranges::find(view.shape_, kNone); inferred != view.shape_.end()) {

@@ -87,7 +87,7 @@ class KERF_API Array {
   Array AsType(DType dtype) const;
 
   // Views of the same elements. One size given to Reshape may be -1, and is then inferred.
-  Array Reshape(Shape shape) const;
+  Array Reshape(const Shape& shape) const;
   Array Rows(std::int64_t begin, std::int64_t end) const;
 
  private:

@@ -58,7 +58,8 @@ Dims Sorted(Dims axes) {
 }  // namespace
 
 Value Constant(Function& function, Array value) {
-  return function.Append(Op::kConstant, {}, {.value = std::move(value)}).result();
+  const Attributes attributes = {.value = std::move(value)};
+  return function.Append(Op::kConstant, {}, attributes).result();
 }
 
 Value Scalar(Function& function, double value, DType dtype) {
@@ -74,7 +75,8 @@ Value Full(Function& function, const Type& type, double value) {
 Value ZerosLike(Value like) { return Full(like.function(), like.type(), 0); }
 
 Value Iota(Function& function, const Type& type, Dims axes) {
-  return function.Append(Op::kIota, {}, {.axes = std::move(axes)}, {type}).result();
+  const Attributes attributes = {.axes = std::move(axes)};
+  return function.Append(Op::kIota, {}, attributes, {type}).result();
 }
 
 Value Apply(Op op, std::vector<Value> operands) {
@@ -87,7 +89,8 @@ Value Apply(Op op, std::vector<Value> operands) {
 }
 
 Value Convert(Value x, DType dtype) {
-  return x.dtype() == dtype ? x : Append(Op::kConvert, {x}, {}, {{dtype, x.shape()}});
+  if (x.dtype() == dtype) return x;
+  return Append(Op::kConvert, {x}, {}, {{dtype, x.shape()}});
 }
 
 Value Select(Value condition, Value if_true, Value if_false) {
@@ -97,7 +100,8 @@ Value Select(Value condition, Value if_true, Value if_false) {
 Value Not(Value x) { return Equal(x, ScalarLike(x, 0)); }
 
 Value Reshape(Value x, Shape shape) {
-  return x.shape() == shape ? x : Append(Op::kReshape, {x}, {}, {{x.dtype(), std::move(shape)}});
+  if (x.shape() == shape) return x;
+  return Append(Op::kReshape, {x}, {}, {{x.dtype(), std::move(shape)}});
 }
 
 Value Broadcast(Value x, Shape shape, Dims axes) {
@@ -173,7 +177,8 @@ Value ScatterAdd(Value updates, Value indices, int64_t axis, Shape shape) {
 }
 
 Value Reduce(Op op, Value x, Dims axes) {
-  return axes.empty() ? x : Append(op, {x}, {.axes = Sorted(std::move(axes))});
+  if (axes.empty()) return x;
+  return Append(op, {x}, {.axes = Sorted(std::move(axes))});
 }
 
 Value Mean(Value x, const Dims& axes) {

@@ -92,8 +92,8 @@ Value Dot(Value lhs, Value rhs, DotAxes axes);
 // Convolution and pooling over [batch, spatial..., channels], with one to three spatial axes.
 // A channels-first layer transposes in and out, and propagate-layouts cancels those transposes.
 //
-// A kernel is [spatial..., in, out] or, with groups, [spatial..., in / groups, groups, out / groups].
-// Keras's depthwise kernel [h, w, c, m] is therefore reshaped to [h, w, 1, c, m].
+// A kernel is [spatial..., in, out] or, with groups, [spatial..., in / groups, groups, out /
+// groups]. Keras's depthwise kernel [h, w, c, m] is therefore reshaped to [h, w, 1, c, m].
 
 // One number per spatial axis, none negative. Empty means no stride, dilation or padding.
 struct Window {

@@ -158,6 +158,8 @@ inline bool IsReduction(Op op) { return op >= Op::kReduceSum && op <= Op::kReduc
 inline bool IsComposite(Op op) { return op >= Op::kSilu && op <= Op::kRandomUniform; }
 
 // Whether each element of the result depends on the operands' elements at its own index alone.
-inline bool IsPointwise(Op op) { return IsElementwise(op) || (op >= Op::kSilu && op <= Op::kGeluTanh); }
+inline bool IsPointwise(Op op) {
+  return IsElementwise(op) || (op >= Op::kSilu && op <= Op::kGeluTanh);
+}
 
 }  // namespace kerf::ir

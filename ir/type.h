@@ -46,8 +46,8 @@ struct Type {
   bool operator==(const Type&) const = default;
 };
 
-std::string_view Mnemonic(DType dtype);    // "f32"
-std::string ToString(const Type& type);    // "f32[?,28,28]", "f32[64,10]{ba16b}"
+std::string_view Mnemonic(DType dtype);  // "f32"
+std::string ToString(const Type& type);  // "f32[?,28,28]", "f32[64,10]{ba16b}"
 std::optional<Layout> ParseLayout(std::string_view text, int64_t rank);
 
 // {0, 1, ..., rank - 1}, less `excluded`.

@@ -27,6 +27,17 @@ absl::Status CheckTypes(std::string_view role, std::span<const Array> arrays,
 
 }  // namespace
 
+Signature SignatureOf(const ir::Function& function) {
+  std::vector<bool> updated(function.value_count());
+  for (const ir::Update& update : function.updates()) updated[update.variable.id()] = true;
+  Signature signature = {.outputs = ir::TypesOf(function.results())};
+  for (const auto& [value, name, is_variable] : function.parameters()) {
+    (is_variable ? signature.variables : signature.inputs).push_back(value.type());
+    if (is_variable) signature.updated.push_back(updated[value.id()]);
+  }
+  return signature;
+}
+
 absl::StatusOr<std::unique_ptr<Runner>> Executable::Bind(
     std::vector<std::shared_ptr<Storage>> variables) const {
   std::vector<Array> contents;

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "ir/type.h"
+#include "ir/function.h"
 #include "kerf/ir/array.h"
 #include "runtime/storage.h"
 
@@ -19,6 +19,8 @@ struct Signature {
   std::vector<ir::Type> inputs, variables, outputs;
   std::vector<bool> updated;  // For each variable.
 };
+
+Signature SignatureOf(const ir::Function& function);
 
 // One caller's arena, bound to its variables. Use one per thread.
 class Runner {

@@ -1,0 +1,78 @@
+#include "ir/interpreter.h"
+
+#include "ir/ops/definition.h"
+#include "ir/rewriter.h"
+
+namespace kerf::ir {
+namespace {
+
+Type Widened(Type type) {
+  if (type.dtype == DType::kFloat32) type.dtype = DType::kFloat64;
+  return type;
+}
+
+}  // namespace
+
+Outcome Interpret(const Function& function, const std::vector<Array>& arguments) {
+  const std::vector<Parameter>& parameters = function.parameters();
+  Require(arguments.size() == parameters.size(), "The program takes {} arguments, but got {}.",
+          parameters.size(), arguments.size());
+  Arrays arrays(function.value_count());
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const Value parameter = parameters[i].value;
+    const Type given = {arguments[i].dtype(), arguments[i].shape(), parameter.type().layout};
+    Require(given == parameter.type(), "The program's argument {} is {}, but got {}.", i,
+            ToString(parameter.type()), ToString(given));
+    arrays[parameter.id()] = arguments[i];
+  }
+
+  const Uses uses(function);
+  for (const Instruction& instruction : function.instructions()) {
+    Arrays operands;
+    for (const Value operand : instruction.operands) operands.push_back(arrays[operand.id()]);
+    const Arrays results = Evaluate(instruction, operands);
+    for (size_t i = 0; i < results.size(); ++i) arrays[instruction.results[i].id()] = results[i];
+    for (const Value operand : instruction.operands) {
+      if (!uses.escapes(operand) && uses.of(operand).back() == &instruction) {
+        arrays[operand.id()] = {};
+      }
+    }
+  }
+
+  Outcome outcome;
+  for (const Value result : function.results()) outcome.results.push_back(arrays[result.id()]);
+  for (const Update& update : function.updates()) {
+    outcome.updates.push_back(arrays[update.value.id()]);
+  }
+  return outcome;
+}
+
+std::vector<Array> Evaluate(const Instruction& instruction, const std::vector<Array>& operands) {
+  if (!IsComposite(instruction.op))
+    return Definition(instruction.op).evaluate(instruction, operands);
+  Function expansion;
+  const Value operand = expansion.AddInput(instruction.operands[0].type());
+  for (const Value result : Expand(instruction, operand)) expansion.AddResult(result);
+  return Interpret(expansion, operands).results;
+}
+
+std::unique_ptr<Function> InFloat64(const Function& function) {
+  Rewriter rewriter(function, Widened);
+  for (const Instruction& instruction : function.instructions()) {
+    Instruction widened = instruction;
+    if (std::optional<Array>& value = widened.attributes.value) {
+      value = value->AsType(Widened(instruction.result().type()).dtype);
+    }
+    if (widened.body) widened.body = InFloat64(*widened.body);
+    Types types = TypesOf(instruction.results);
+    for (Type& type : types) type = Widened(type);
+    rewriter.function().set_scope(instruction.scope);
+    rewriter.Replace(instruction, rewriter.function()
+                                      .Append(widened.op, rewriter[instruction.operands],
+                                              widened.attributes, types, widened.body)
+                                      .results);
+  }
+  return rewriter.Finish();
+}
+
+}  // namespace kerf::ir

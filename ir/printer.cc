@@ -1,0 +1,145 @@
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "ir/element.h"
+#include "ir/text.h"
+
+namespace kerf::ir {
+namespace {
+
+template <typename Range, typename Format>
+std::string CommaSeparated(const Range& range, Format format) {
+  std::string text;
+  for (const auto& element : range) text += (text.empty() ? "" : ", ") + format(element);
+  return text;
+}
+
+std::string Literal(const std::string& text) { return '"' + absl::Utf8SafeCEscape(text) + '"'; }
+std::string Literal(double number) { return fmt::to_string(number); }
+std::string Literal(int64_t number) { return fmt::to_string(number); }
+
+std::string Literal(const Dims& dims) {
+  std::string text;
+  for (const int64_t dim : dims) text += (text.empty() ? "" : ",") + Literal(dim);
+  return '[' + text + ']';
+}
+
+// fmt gives the shortest digits that read back to the same number.
+std::string Literal(const Array& array) {
+  const std::string elements = WithElementType(array.dtype(), [&]<typename T>(T) {
+    return CommaSeparated(array.values<T>(), [](T element) { return fmt::to_string(+element); });
+  });
+  return array.rank() == 0 ? elements : '[' + elements + ']';
+}
+
+class Printer {
+ public:
+  explicit Printer(PrintOptions options) : options_(options) {}
+
+  std::string Print(const Function& function) && {
+    text_ = "func ";
+    PrintBody(function, PrintParameters(function), "");
+    return std::move(text_) + '\n';
+  }
+
+ private:
+  using Names = std::vector<std::string>;  // By value id.
+
+  // A parameter is named by a user, so anything that the parser would not take is replaced.
+  std::string ParameterName(std::string name) {
+    std::ranges::replace_if(
+        name, [](char c) { return !absl::ascii_isalnum(c) && c != '/' && c != '.'; }, '_');
+    if (name.empty() || !options_.names) name = "arg";
+    if (!absl::ascii_isalpha(name[0]) && name[0] != '_') name.insert(0, "_");
+    std::string unique = name;
+    while (!repeats_.emplace(unique, 0).second) {
+      unique = fmt::format("{}.{}", name, ++repeats_[name]);
+    }
+    return '%' + unique;
+  }
+
+  Names PrintParameters(const Function& function) {
+    Names names(function.value_count());
+    text_ += '(' +
+             CommaSeparated(function.parameters(),
+                            [&](const Parameter& parameter) {
+                              const std::string& name = names[parameter.value.id()] =
+                                  ParameterName(parameter.name);
+                              return fmt::format("{}{}: {}", parameter.is_variable ? "var " : "",
+                                                 name, ToString(parameter.value.type()));
+                            }) +
+             ") ";
+    return names;
+  }
+
+  static std::string List(const std::vector<Value>& values, const Names& names) {
+    return CommaSeparated(values, [&](Value value) { return names[value.id()]; });
+  }
+
+  void PrintBody(const Function& function, Names names, const std::string& indent) {
+    const std::string inner = indent + "  ";
+    text_ += "{\n";
+    for (const Instruction& instruction : function.instructions()) {
+      PrintInstruction(instruction, names, inner);
+    }
+    for (const Update& update : function.updates()) {
+      text_ += fmt::format("{}update {} = {}\n", inner, names[update.variable.id()],
+                           names[update.value.id()]);
+    }
+    text_ += fmt::format("{}return{}{}\n{}}}", inner, function.results().empty() ? "" : " ",
+                         List(function.results(), names), indent);
+  }
+
+  void PrintInstruction(const Instruction& instruction, Names& names, const std::string& indent) {
+    for (const Value result : instruction.results) {
+      names[result.id()] = fmt::format("%{}", next_number_++);
+    }
+    text_ +=
+        fmt::format("{}{} = {}", indent, List(instruction.results, names), Name(instruction.op));
+    if (!instruction.operands.empty()) text_ += ' ' + List(instruction.operands, names);
+    if (instruction.attributes.value) text_ += ' ' + Literal(*instruction.attributes.value);
+
+    std::vector<std::string> attributes;
+    ForEachAttribute(instruction.attributes, [&]<typename T>(const char* name, const T& value) {
+      if (value != T{}) attributes.push_back(fmt::format("{}={}", name, Literal(value)));
+    });
+    if (!attributes.empty()) text_ += " {" + CommaSeparated(attributes, std::identity()) + '}';
+
+    text_ +=
+        " : " + CommaSeparated(instruction.results, [](Value v) { return ToString(v.type()); });
+    if (options_.names && !instruction.scope.empty()) text_ += " @" + Literal(instruction.scope);
+    if (instruction.body) {
+      text_ += ' ';
+      PrintBody(*instruction.body, BodyNames(instruction, names), indent);
+    }
+    text_ += '\n';
+  }
+
+  // A region's parameters go by its operands' names, so that it reads as if it were inline.
+  Names BodyNames(const Instruction& instruction, const Names& outer) {
+    const Function& body = *instruction.body;
+    if (instruction.op == Op::kCustomGradient) return PrintParameters(body);
+    Names names(body.value_count());
+    for (size_t i = 0; i < instruction.operands.size(); ++i) {
+      names[body.parameters()[i].value.id()] = outer[instruction.operands[i].id()];
+    }
+    return names;
+  }
+
+  PrintOptions options_;
+  std::string text_;
+  int next_number_ = 0;
+  std::unordered_map<std::string, int> repeats_;
+};
+
+}  // namespace
+
+std::string Print(const Function& function, PrintOptions options) {
+  return Printer(options).Print(function);
+}
+
+}  // namespace kerf::ir

@@ -1,0 +1,110 @@
+#include "ir/rewriter.h"
+
+#include <unordered_map>
+#include <utility>
+
+#include "ir/ops/definition.h"
+
+namespace kerf::ir {
+
+Uses::Uses(const Function& function)
+    : users_(function.value_count()), escapes_(function.value_count()) {
+  for (const Instruction& instruction : function.instructions()) {
+    for (const Value operand : instruction.operands) {
+      std::vector<const Instruction*>& users = users_[operand.id()];
+      if (users.empty() || users.back() != &instruction) users.push_back(&instruction);
+    }
+  }
+  for (const Value result : function.results()) escapes_[result.id()] = true;
+  for (const Update& update : function.updates()) escapes_[update.value.id()] = true;
+}
+
+Rewriter::Rewriter(const Function& source, Type (*retype)(Type))
+    : source_(source), mapped_(source.value_count()) {
+  for (const auto& [value, name, is_variable] : source.parameters()) {
+    const Type type = retype != nullptr ? retype(value.type()) : value.type();
+    Replace(value, is_variable ? target_->AddVariable(type, name) : target_->AddInput(type, name));
+  }
+}
+
+std::vector<Value> Rewriter::operator[](const std::vector<Value>& old) const {
+  std::vector<Value> values;
+  values.reserve(old.size());
+  for (const Value value : old) values.push_back((*this)[value]);
+  return values;
+}
+
+void Rewriter::Replace(const std::vector<Value>& old, const std::vector<Value>& replacements) {
+  for (size_t i = 0; i < old.size(); ++i) Replace(old[i], replacements.at(i));
+}
+
+void Rewriter::Keep(const Instruction& instruction) {
+  Replace(instruction, Clone(instruction, *target_, (*this)[instruction.operands]));
+}
+
+std::unique_ptr<Function> Rewriter::Finish() {
+  for (const Value result : source_.results()) target_->AddResult((*this)[result]);
+  for (const Update& update : source_.updates()) {
+    target_->AddUpdate((*this)[update.variable], (*this)[update.value]);
+  }
+  return std::move(target_);
+}
+
+std::vector<Value> Clone(const Instruction& instruction, Function& function,
+                         std::vector<Value> operands) {
+  function.set_scope(instruction.scope);
+  return function
+      .Append(instruction.op, std::move(operands), instruction.attributes,
+              TypesOf(instruction.results), instruction.body)
+      .results;
+}
+
+std::vector<Value> Inline(const Function& body, Function& function,
+                          const std::vector<Value>& arguments) {
+  std::vector<Value> mapped(body.value_count());
+  const auto map = [&](std::vector<Value> values) {
+    for (Value& value : values) value = mapped[value.id()];
+    return values;
+  };
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    mapped[body.parameters()[i].value.id()] = arguments[i];
+  }
+  for (const Instruction& instruction : body.instructions()) {
+    const std::vector<Value> clone = Clone(instruction, function, map(instruction.operands));
+    for (size_t i = 0; i < clone.size(); ++i) {
+      mapped[instruction.results[i].id()] = clone[i];
+    }
+  }
+  return map(body.results());
+}
+
+std::vector<Value> Expand(const Instruction& composite, Value operand) {
+  return Definition(composite.op).expand(composite, operand);
+}
+
+Outlined Outline(std::span<const Instruction* const> instructions,
+                 const std::vector<Value>& results) {
+  auto body = std::make_shared<Function>();
+  Outlined outlined = {.body = body};
+  std::unordered_map<int, Value> mapped;
+  const auto map = [&](Value value) {
+    Value& inside = mapped[value.id()];
+    if (!inside) {
+      inside = body->AddInput(value.type());
+      outlined.operands.push_back(value);
+    }
+    return inside;
+  };
+  for (const Instruction* instruction : instructions) {
+    std::vector<Value> operands = instruction->operands;
+    for (Value& operand : operands) operand = map(operand);
+    const std::vector<Value> clone = Clone(*instruction, *body, std::move(operands));
+    for (size_t i = 0; i < clone.size(); ++i) {
+      mapped[instruction->results[i].id()] = clone[i];
+    }
+  }
+  for (const Value result : results) body->AddResult(map(result));
+  return outlined;
+}
+
+}  // namespace kerf::ir

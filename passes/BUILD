@@ -1,0 +1,16 @@
+load("//tools:rules.bzl", "kerf_library")
+
+kerf_library(
+    name = "passes",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//runtime:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//ir",
+        "//third_party:absl",
+        "//third_party:fmt",
+    ],
+)

@@ -1,0 +1,74 @@
+#include "runtime/reference.h"
+
+#include <algorithm>
+#include <exception>
+#include <utility>
+
+#include "ir/interpreter.h"
+
+namespace kerf::runtime {
+namespace {
+
+class ReferenceRunner : public Runner {
+ public:
+  ReferenceRunner(std::shared_ptr<const ir::Function> function,
+                  std::vector<std::shared_ptr<Storage>> variables)
+      : function_(std::move(function)), variables_(std::move(variables)) {}
+
+  absl::Status Run(std::span<const void* const> inputs, std::span<void* const> outputs) override {
+    std::vector<Array> arguments;
+    std::vector<Storage*> storage(function_->value_count());
+    auto input = inputs.begin();
+    auto variable = variables_.begin();
+    for (const auto& [value, name, is_variable] : function_->parameters()) {
+      if (is_variable) storage[value.id()] = (variable++)->get();
+      arguments.push_back(
+          is_variable ? storage[value.id()]->contents()
+                      : Array::Borrow(value.shape(), value.dtype(), const_cast<void*>(*input++)));
+    }
+    ir::Outcome outcome;
+    try {
+      outcome = ir::Interpret(*function_, arguments);
+    } catch (const std::exception& error) {
+      return absl::UnknownError(error.what());
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Array& result = outcome.results[i];
+      std::copy_n(result.bytes(), result.byte_size(), static_cast<std::byte*>(outputs[i]));
+    }
+    // One variable's new value may be another's old one.
+    for (Array& update : outcome.updates) update = update.Clone();
+    for (size_t i = 0; i < outcome.updates.size(); ++i) {
+      const Array& update = outcome.updates[i];
+      std::copy_n(update.bytes(), update.byte_size(),
+                  storage[function_->updates()[i].variable.id()]->Write());
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  std::shared_ptr<const ir::Function> function_;
+  std::vector<std::shared_ptr<Storage>> variables_;
+};
+
+class Reference : public Executable {
+ public:
+  explicit Reference(std::unique_ptr<ir::Function> function)
+      : Executable(SignatureOf(*function)), function_(std::move(function)) {}
+
+ private:
+  std::unique_ptr<Runner> NewRunner(
+      std::vector<std::shared_ptr<Storage>> variables) const override {
+    return std::make_unique<ReferenceRunner>(function_, std::move(variables));
+  }
+
+  std::shared_ptr<const ir::Function> function_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Executable> ReferenceExecutable(std::unique_ptr<ir::Function> function) {
+  return std::make_shared<Reference>(std::move(function));
+}
+
+}  // namespace kerf::runtime
