@@ -5,6 +5,7 @@
 #include <hdf5_hl.h>
 
 #include <mutex>
+#include <optional>
 
 #include "kerf/ir/error.h"
 
@@ -118,6 +119,31 @@ Array ReadDataset(hid_t dataset, const std::string& path, Array file) {
   return array;
 }
 
+// h5py writes a string as a scalar of variable length.
+std::optional<std::string> ReadName(hid_t group) {
+  if (Check(H5Aexists(group, "name")) == 0) return std::nullopt;
+  const Handle attribute(H5Aopen(group, "name", H5P_DEFAULT));
+  const Handle type(H5Aget_type(*attribute));
+  const Handle space(H5Aget_space(*attribute));
+  if (H5Tis_variable_str(*type) <= 0 || H5Sget_simple_extent_type(*space) != H5S_SCALAR) {
+    return std::nullopt;
+  }
+  char* text = nullptr;
+  Check(H5Aread(*attribute, *type, static_cast<void*>(&text)));
+  const std::unique_ptr<char, decltype(&H5free_memory)> owner(text, H5free_memory);
+  return text != nullptr ? text : "";
+}
+
+void WriteName(hid_t group, const std::string& name) {
+  const Handle type(H5Tcopy(H5T_C_S1));
+  Check(H5Tset_size(*type, H5T_VARIABLE));
+  Check(H5Tset_cset(*type, H5T_CSET_UTF8));
+  const Handle space(H5Screate(H5S_SCALAR));
+  const Handle attribute(H5Acreate2(group, "name", *type, *space, H5P_DEFAULT, H5P_DEFAULT));
+  const char* text = name.c_str();
+  Check(H5Awrite(*attribute, *type, static_cast<const void*>(&text)));
+}
+
 // Soft and external links are not followed.
 std::vector<std::string> ObjectPaths(hid_t file) {
   std::vector<std::string> paths;
@@ -149,17 +175,21 @@ bool Hdf5Reader::HasRootAttribute(const char* name) const {
   return Check(H5Aexists(file_, name)) > 0;
 }
 
-std::map<std::string, Array> Hdf5Reader::ReadDatasets() const {
+Hdf5Tree Hdf5Reader::ReadTree() const {
   const LibraryAccess access;
-  std::map<std::string, Array> datasets;
+  Hdf5Tree tree;
   for (const std::string& path : ObjectPaths(file_)) {
     const Handle object(H5Oopen(file_, path.c_str(), H5P_DEFAULT));
-    if (H5Iget_type(*object) == H5I_DATASET) datasets[path] = ReadDataset(*object, path, bytes_);
+    if (H5Iget_type(*object) == H5I_DATASET) {
+      tree.datasets[path] = ReadDataset(*object, path, bytes_);
+    } else if (const std::optional<std::string> name = ReadName(*object)) {
+      tree.group_names[path] = *name;
+    }
   }
-  return datasets;
+  return tree;
 }
 
-Array EncodeHdf5(const std::map<std::string, Array>& datasets) {
+Array EncodeHdf5(const Hdf5Tree& tree) {
   const LibraryAccess access;
   constexpr size_t kGrowthStep = 1 << 20;
   // Aligned arrays can be read in place.
@@ -172,7 +202,12 @@ Array EncodeHdf5(const std::map<std::string, Array>& datasets) {
 
   // The library looks for a file of this name first, and no file can be below /dev/null.
   const Handle file(H5Fcreate("/dev/null/weights.h5", H5F_ACC_TRUNC, H5P_DEFAULT, *in_memory));
-  for (const auto& [path, array] : datasets) {
+  // A group sorts before those inside it, so none has been made on the way to another.
+  for (const auto& [path, name] : tree.group_names) {
+    WriteName(*Handle(H5Gcreate2(*file, path.c_str(), *with_groups, H5P_DEFAULT, H5P_DEFAULT)),
+              name);
+  }
+  for (const auto& [path, array] : tree.datasets) {
     const std::vector<hsize_t> sizes(array.shape().begin(), array.shape().end());
     const Handle space(H5Screate_simple(array.rank(), sizes.data(), nullptr));
     const hid_t type = NativeType(array.dtype());

@@ -11,6 +11,13 @@ namespace kerf::formats {
 
 bool IsHdf5(std::string_view bytes);
 
+// Both are by path.
+struct Hdf5Tree {
+  std::map<std::string, Array> datasets;
+  // The attribute "name" of each group that has one.
+  std::map<std::string, std::string> group_names;
+};
+
 class Hdf5Reader {
  public:
   explicit Hdf5Reader(Array bytes);
@@ -20,15 +27,14 @@ class Hdf5Reader {
 
   bool HasRootAttribute(const char* name) const;
 
-  // Every dataset by its path. One that is stored as Array would hold it is a view of the file's
-  // bytes, not a copy.
-  std::map<std::string, Array> ReadDatasets() const;
+  // A dataset that is stored as Array would hold it is a view of the file's bytes, not a copy.
+  Hdf5Tree ReadTree() const;
 
  private:
   Array bytes_;
   int64_t file_;
 };
 
-Array EncodeHdf5(const std::map<std::string, Array>& datasets);
+Array EncodeHdf5(const Hdf5Tree& tree);
 
 }  // namespace kerf::formats

@@ -15,6 +15,7 @@ namespace {
 constexpr char kConfigMember[] = "config.json";
 constexpr char kMetadataMember[] = "metadata.json";
 constexpr char kWeightsMember[] = "model.weights.h5";
+constexpr std::string_view kOwnVariables = "/vars";
 
 // The release whose dialect Kerf writes.
 constexpr char kKerasVersion[] = "3.15.1";
@@ -74,7 +75,21 @@ void RefuseOldVersion(const Config& holder) {
 WeightMap DecodeWeights(const Array& bytes) {
   const Hdf5Reader file(bytes);
   RefuseLegacy(file);
-  return file.ReadDatasets();
+  const Hdf5Tree tree = file.ReadTree();
+  WeightMap weights(tree.datasets.begin(), tree.datasets.end());
+  for (const auto& [path, name] : tree.group_names) {
+    if (!path.ends_with(kOwnVariables)) continue;
+    weights.layer_names[path.substr(0, path.size() - kOwnVariables.size())] = name;
+  }
+  return weights;
+}
+
+Array EncodeWeights(const WeightMap& weights) {
+  Hdf5Tree tree = {.datasets = weights};
+  for (const auto& [path, name] : weights.layer_names) {
+    if (!path.empty()) tree.group_names[path + std::string(kOwnVariables)] = name;
+  }
+  return EncodeHdf5(tree);
 }
 
 Config DecodeModelConfig(const Array& bytes) {
@@ -132,7 +147,7 @@ void WriteKerasFile(const std::string& path, const KerasFile& file) {
   const Array archive = EncodeZip({
       {kMetadataMember, metadata.ToJson()},
       {kConfigMember, file.config.ToJson()},
-      {kWeightsMember, AsText(EncodeHdf5(file.weights.value_or(WeightMap())))},
+      {kWeightsMember, AsText(EncodeWeights(file.weights.value_or(WeightMap())))},
   });
   ReplaceFile(path, AsText(archive));
 }
@@ -146,7 +161,7 @@ WeightMap ReadWeightsFile(const std::string& path) {
 }
 
 void WriteWeightsFile(const std::string& path, const WeightMap& weights) {
-  ReplaceFile(path, AsText(EncodeHdf5(weights)));
+  ReplaceFile(path, AsText(EncodeWeights(weights)));
 }
 
 }  // namespace kerf::formats

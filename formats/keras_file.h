@@ -12,7 +12,12 @@ namespace kerf::formats {
 
 // Arrays by their path in the HDF5 file, such as "layers/dense/vars/0" or "optimizer/vars/1".
 // Those that were read may be views of one buffer, aligned only to their element size.
-using WeightMap = std::map<std::string, Array>;
+struct WeightMap : std::map<std::string, Array> {
+  using map::map;
+
+  // From a layer's path, such as "layers/dense", to its name. Keras records them since 3.6.
+  std::map<std::string, std::string> layer_names;
+};
 
 struct KerasFile {
   // {"class_name": ..., "config": ..., "compile_config": ...}, in Keras 3's dialect.

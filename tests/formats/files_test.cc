@@ -87,6 +87,7 @@ TEST(KerasFile, ReadsWhatKerasWrote) {
   EXPECT_THAT(Values(weights.at("layers/dense/vars/0")), ElementsAre(0, 1, 2, 3, 4, 5));
   EXPECT_THAT(Values(weights.at("layers/dense/vars/1")), ElementsAre(-1, 1));
   EXPECT_EQ(weights.at("optimizer/vars/0").shape(), Shape());
+  EXPECT_EQ(weights.layer_names.at("layers/dense"), "dense");
 }
 
 TEST(KerasFile, ConvertsStoredTypes) {
@@ -96,9 +97,10 @@ TEST(KerasFile, ConvertsStoredTypes) {
 }
 
 TEST(KerasFile, ReadsBackWhatItWrote) {
-  const WeightMap weights = {{"a/b/0", Array({2}, {1.5f, 2.5f})},
-                             {"a/b/1", Array({}, {int64_t{7}})},
-                             {"c", Array::Zeros({0, 2})}};
+  WeightMap weights = {{"a/vars/0", Array({2}, {1.5f, 2.5f})},
+                       {"a/vars/1", Array({}, {int64_t{7}})},
+                       {"c", Array::Zeros({0, 2})}};
+  weights.layer_names = {{"a", "première"}, {"a/layers/b", "empty"}};
   const Config config = {{"class_name", "Sequential"}, {"config", Config::Object()}};
   const std::string archive = Scratch("copy.keras");
   const std::string bare = Scratch("copy.weights.h5");
@@ -107,6 +109,7 @@ TEST(KerasFile, ReadsBackWhatItWrote) {
   EXPECT_EQ(ReadKerasFile(archive).config, config);
   for (const std::string& path : {archive, bare}) {
     const WeightMap read = ReadWeightsFile(path);
+    EXPECT_EQ(read.layer_names, weights.layer_names);
     for (const auto& [name, array] : weights) {
       EXPECT_EQ(read.at(name).shape(), array.shape());
       EXPECT_EQ(read.at(name).dtype(), array.dtype());
