@@ -33,6 +33,7 @@ kerf_library(
         "verifier.cc",
     ] + glob(["ops/*"]),
     hdrs = [
+        "buffer.h",
         "builder.h",
         "function.h",
         "interpreter.h",

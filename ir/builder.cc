@@ -50,11 +50,6 @@ Attributes WindowAttributes(Value x, Window window, Dims size = {}) {
           .high = fill(std::move(window.high), 0)};
 }
 
-Dims Sorted(Dims axes) {
-  std::ranges::sort(axes);
-  return axes;
-}
-
 }  // namespace
 
 Value Constant(Function& function, Array value) {

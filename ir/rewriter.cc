@@ -47,7 +47,7 @@ std::unique_ptr<Function> Rewriter::Finish() {
   for (const Update& update : source_.updates()) {
     target_->AddUpdate((*this)[update.variable], (*this)[update.value]);
   }
-  return std::move(target_);
+  return Release();
 }
 
 std::vector<Value> Clone(const Instruction& instruction, Function& function,

@@ -50,6 +50,8 @@ class Rewriter {
 
   // Maps the source's results and updates, and hands the new function over.
   std::unique_ptr<Function> Finish();
+  // Hands it over with none. Values can still be mapped.
+  std::unique_ptr<Function> Release() { return std::move(target_); }
 
  private:
   const Function& source_;

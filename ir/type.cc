@@ -79,6 +79,11 @@ Dims Join(Dims first, const Dims& second) {
   return first;
 }
 
+Dims Sorted(Dims axes) {
+  std::ranges::sort(axes);
+  return axes;
+}
+
 Dims InversePermutation(const Dims& permutation) {
   Dims inverse(permutation.size());
   for (int64_t i = 0; i < std::ssize(permutation); ++i) inverse[permutation[i]] = i;

@@ -57,6 +57,7 @@ Dims AxesBesides(int64_t rank, const Dims& excluded = {});
 Dims Pick(const Dims& values, const Dims& positions);
 
 Dims Join(Dims first, const Dims& second);
+Dims Sorted(Dims axes);
 Dims InversePermutation(const Dims& permutation);
 Dims RowMajorStrides(const Shape& shape);
 bool Contains(const Dims& dims, int64_t value);

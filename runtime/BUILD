@@ -10,14 +10,31 @@ package(default_visibility = [
 ])
 
 kerf_library(
+    name = "external",
+    hdrs = ["external.h"],
+    visibility = ["//runtime:__subpackages__"],
+)
+
+# What runs a compiled program. It has no path to the compiler.
+kerf_library(
     name = "executable",
-    srcs = ["executable.cc"],
+    srcs = [
+        "executable.cc",
+        "native.cc",
+        "openmp.cc",
+    ],
     hdrs = [
         "executable.h",
+        "native.h",
+        "openmp.h",
         "storage.h",
     ],
+    copts = ["-fopenmp"],
+    linkopts = ["-lgomp"],
     public_hdrs = ["options.h"],
     deps = [
+        ":external",
+        "//codegen:abi",
         "//ir",
         "//third_party:absl",
         "//third_party:fmt",
@@ -34,6 +51,8 @@ kerf_library(
     hdrs = ["compile.h"],
     deps = [
         ":executable",
+        "//codegen",
         "//passes",
+        "//runtime/onednn",
     ],
 )

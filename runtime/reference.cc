@@ -71,4 +71,18 @@ std::shared_ptr<const Executable> ReferenceExecutable(std::unique_ptr<ir::Functi
   return std::make_shared<Reference>(std::move(function));
 }
 
+ExternalKernel InterpretedKernel(std::shared_ptr<const ir::Instruction> step) {
+  const ExternalCall call = [step = std::move(step)](void* const* arguments) {
+    std::vector<Array> operands;
+    operands.reserve(step->operands.size());
+    for (const ir::Value operand : step->operands) {
+      operands.push_back(Array::Borrow(operand.shape(), operand.dtype(), *arguments++));
+    }
+    for (const Array& result : ir::Evaluate(*step, operands)) {
+      std::copy_n(result.bytes(), result.byte_size(), static_cast<std::byte*>(*arguments++));
+    }
+  };
+  return [call] { return call; };
+}
+
 }  // namespace kerf::runtime

@@ -1,14 +1,19 @@
-// The reference backend: an Executable that is the interpreter.
+// The interpreter at run time: as the whole reference backend, or as one step of a compiled
+// program.
 #pragma once
 
 #include <memory>
 
 #include "ir/function.h"
 #include "runtime/executable.h"
+#include "runtime/external.h"
 
 namespace kerf::runtime {
 
 // The function must have been differentiated.
 std::shared_ptr<const Executable> ReferenceExecutable(std::unique_ptr<ir::Function> function);
+
+// For a host call, and for the rare op that no target takes, such as a convolution of doubles.
+ExternalKernel InterpretedKernel(std::shared_ptr<const ir::Instruction> step);
 
 }  // namespace kerf::runtime

@@ -1,0 +1,25 @@
+// The contract between generated code and whatever runs it. Generated code names no thread library
+// and no kernel library: it reaches both through the Context.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace kerf::codegen {
+
+struct Context {
+  using Task = void (*)(void* const* arguments, int64_t index);
+
+  // Runs task(arguments, i) for each i below `count`, in any order, and waits for them all.
+  void (*parallel)(Context* context, Task task, void* const* arguments, int64_t count);
+
+  // Runs the program's `index`th external step. The arguments are its operands, its results, then
+  // its scratch if it has any. A status other than zero ends the run.
+  int32_t (*call)(Context* context, int64_t index, void* const* arguments);
+};
+
+// `buffers` holds the function's parameters, its results, then the results of its `prepare` region.
+// Returns zero, or the status of the external step that failed.
+using Entry = int32_t (*)(Context* context, void* const* buffers, std::byte* arena);
+
+}  // namespace kerf::codegen

@@ -1,0 +1,24 @@
+// Elementwise ops as LLVM instructions, on scalars or on vectors of any width.
+#pragma once
+
+#include <llvm/IR/IRBuilder.h>
+
+#include <span>
+
+#include "ir/op.h"
+
+namespace kerf::codegen {
+
+using Builder = llvm::IRBuilder<>;
+
+// As a register holds it: a bool is an i1.
+llvm::Type* ScalarType(Builder& builder, DType dtype);
+
+// The operands have one width. `from` is the type of the last, and `to` that of the result.
+//
+// Nothing is contracted into an FMA or reassociated: a value that two kernels both compute must
+// come out the same in each, or the gradient of a maximum would not find where it was.
+llvm::Value* EmitElementwise(Builder& builder, ir::Op op, DType from, DType to,
+                             std::span<llvm::Value* const> operands);
+
+}  // namespace kerf::codegen

@@ -1,0 +1,16 @@
+// The machine that code is generated for.
+#pragma once
+
+#include <string>
+
+namespace kerf::codegen {
+
+struct Machine {
+  std::string triple, cpu, features;  // As LLVM spells them.
+  int vector_bytes;
+  int threads;
+};
+
+Machine HostMachine(int threads);
+
+}  // namespace kerf::codegen

@@ -1,0 +1,33 @@
+// From an LLVM module to an object file, and from an object file to code in this process.
+//
+// This goes through LLVM's C interface, whose headers compile in a fraction of the time.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "codegen/abi.h"
+#include "codegen/machine.h"
+
+struct LLVMOpaqueModule;
+struct LLVMOrcOpaqueLLJIT;
+
+namespace kerf::codegen {
+
+// All of these throw Error with LLVM's message if it refuses.
+
+std::string CompileModule(LLVMOpaqueModule* module, const Machine& machine);
+
+// An object file, linked into this process by ORC for as long as this lives.
+class LoadedObject {
+ public:
+  explicit LoadedObject(std::string_view object);
+
+  Entry Find(const std::string& symbol) const;
+
+ private:
+  std::shared_ptr<LLVMOrcOpaqueLLJIT> jit_;
+};
+
+}  // namespace kerf::codegen

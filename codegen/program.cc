@@ -1,0 +1,224 @@
+#include "codegen/program.h"
+
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/Module.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <unordered_map>
+
+#include "codegen/abi.h"
+#include "codegen/loop_emitter.h"
+#include "codegen/loop_target.h"
+#include "codegen/object.h"
+#include "ir/buffer.h"
+#include "ir/text.h"
+
+namespace kerf::codegen {
+namespace {
+
+using ir::Instruction;
+using ir::Op;
+
+// LLVM's time on a function grows faster than its length, so an entry is made of parts.
+constexpr size_t kStepsPerPart = 64;
+
+bool IsExternal(const Instruction& step) {
+  return IsStep(step) && step.op != Op::kCopy && step.attributes.kernel != kLoopKernel;
+}
+
+// Networks repeat themselves, so fusions that compute the same share their code.
+class Kernels {
+ public:
+  Kernels(const Machine& machine, llvm::Module& module) : machine_(machine), module_(module) {}
+
+  const std::vector<EmittedNest>& For(const ir::Function& body) {
+    std::vector<EmittedNest>& nests = by_text_[ir::Print(body, {.names = false})];
+    if (nests.empty()) {
+      const LoopKernel kernel = LowerToLoops(body);
+      for (const LoopNest& nest : kernel.nests) nests.push_back(EmitNest(nest, machine_, module_));
+    }
+    return nests;
+  }
+
+ private:
+  const Machine& machine_;
+  llvm::Module& module_;
+  std::unordered_map<std::string, std::vector<EmittedNest>> by_text_;
+};
+
+class EntryEmitter {
+ public:
+  EntryEmitter(const ir::Function& function, Kernels& kernels, llvm::Module& module)
+      : function_(function),
+        kernels_(kernels),
+        module_(module),
+        b_(module.getContext()),
+        places_(function.value_count()) {
+    PlaceBuffers();
+  }
+
+  void Emit(const std::string& symbol) && {
+    std::vector<const Instruction*> steps;
+    for (const Instruction& instruction : function_.instructions()) {
+      if (IsStep(instruction)) steps.push_back(&instruction);
+    }
+    std::vector<llvm::Function*> parts;
+    for (size_t first = 0; first < steps.size(); first += kStepsPerPart) {
+      parts.push_back(
+          EmitPart(std::span(steps).subspan(first, std::min(kStepsPerPart, steps.size() - first))));
+    }
+    Begin(symbol, llvm::Function::ExternalLinkage);
+    for (llvm::Function* part : parts)
+      ReturnUnlessZero(b_.CreateCall(part, {Context(), Buffers(), Arena()}));
+    b_.CreateRet(b_.getInt32(0));
+  }
+
+ private:
+  // Where a buffer is: in the code, among the entry's `buffers`, or in the arena.
+  struct Place {
+    llvm::Constant* global = nullptr;
+    int64_t slot = -1;
+    int64_t offset = 0;
+  };
+
+  void PlaceBuffers() {
+    int64_t slot = 0;
+    for (const ir::Parameter& parameter : function_.parameters())
+      places_[parameter.value.id()].slot = slot++;
+    for (const ir::Value result : function_.results()) places_[BufferOf(result).id()].slot = slot++;
+    for (const auto& [variable, value] : function_.updates()) {
+      places_[BufferOf(value).id()] = places_[variable.id()];
+    }
+    for (const Instruction& instruction : function_.instructions()) {
+      for (size_t i = 0; i < instruction.results.size(); ++i) {
+        Place& place = places_[instruction.results[i].id()];
+        if (instruction.op == Op::kPrepare) place.slot = slot++;
+        if (instruction.op == Op::kConstant) place.global = Global(*instruction.attributes.value);
+        if (IsStep(instruction)) place.offset = instruction.attributes.offsets.at(i);
+      }
+    }
+  }
+
+  llvm::Constant* Global(const Array& value) {
+    const llvm::StringRef bytes(reinterpret_cast<const char*>(value.bytes()), value.byte_size());
+    llvm::Constant* const data = llvm::ConstantDataArray::getString(b_.getContext(), bytes, false);
+    auto* const global = new llvm::GlobalVariable(module_, data->getType(), /*isConstant=*/true,
+                                                  llvm::GlobalValue::PrivateLinkage, data);
+    global->setAlignment(llvm::Align(ir::kBufferAlignment));
+    return global;
+  }
+
+  void Begin(const std::string& name, llvm::Function::LinkageTypes linkage) {
+    llvm::Type* const pointer = b_.getPtrTy();
+    auto* const type = llvm::FunctionType::get(b_.getInt32Ty(), {pointer, pointer, pointer}, false);
+    current_ = llvm::Function::Create(type, linkage, name, module_);
+    current_->addFnAttr(llvm::Attribute::NoUnwind);
+    // It only passes pointers along, so LLVM's quickest code generator will do.
+    current_->addFnAttr(llvm::Attribute::NoInline);
+    current_->addFnAttr(llvm::Attribute::OptimizeNone);
+    b_.SetInsertPoint(llvm::BasicBlock::Create(b_.getContext(), "", current_));
+  }
+
+  llvm::Value* Context() { return current_->getArg(0); }
+  llvm::Value* Buffers() { return current_->getArg(1); }
+  llvm::Value* Arena() { return current_->getArg(2); }
+
+  llvm::Value* AtByte(llvm::Value* base, int64_t offset) {
+    return b_.CreateConstGEP1_64(b_.getInt8Ty(), base, offset);
+  }
+
+  llvm::Value* Address(ir::Value value) {
+    const Place& place = places_[BufferOf(value).id()];
+    if (place.global != nullptr) return place.global;
+    if (place.slot < 0) return AtByte(Arena(), place.offset);
+    return b_.CreateLoad(b_.getPtrTy(),
+                         b_.CreateConstGEP1_64(b_.getPtrTy(), Buffers(), place.slot));
+  }
+
+  void ReturnUnlessZero(llvm::Value* status) {
+    auto* const failed = llvm::BasicBlock::Create(b_.getContext(), "", current_);
+    auto* const next = llvm::BasicBlock::Create(b_.getContext(), "", current_);
+    b_.CreateCondBr(b_.CreateIsNull(status), next, failed);
+    llvm::IRBuilder<>(failed).CreateRet(status);
+    b_.SetInsertPoint(next);
+  }
+
+  // Calls one of the Context's functions, which takes the Context first.
+  llvm::Value* CallBack(size_t member, llvm::Type* result, std::vector<llvm::Value*> arguments) {
+    arguments.insert(arguments.begin(), Context());
+    std::vector<llvm::Type*> types;
+    for (const llvm::Value* argument : arguments) types.push_back(argument->getType());
+    llvm::Value* const callee =
+        b_.CreateLoad(b_.getPtrTy(), AtByte(Context(), static_cast<int64_t>(member)));
+    return b_.CreateCall(llvm::FunctionType::get(result, types, false), callee, arguments);
+  }
+
+  llvm::Function* EmitPart(std::span<const Instruction* const> steps) {
+    Begin("steps", llvm::Function::InternalLinkage);
+    size_t most = 0;
+    for (const Instruction* step : steps)
+      most = std::max(most, step->operands.size() + step->results.size() + 1);
+    llvm::Value* const arguments = b_.CreateAlloca(llvm::ArrayType::get(b_.getPtrTy(), most));
+    for (const Instruction* step : steps) EmitStep(*step, arguments);
+    b_.CreateRet(b_.getInt32(0));
+    return current_;
+  }
+
+  void EmitStep(const Instruction& step, llvm::Value* arguments) {
+    if (step.op == Op::kCopy) {
+      llvm::Value* const to = Address(step.result());
+      b_.CreateMemCpy(to, {}, Address(step.operands[0]), {}, step.result().type().bytes());
+      return;
+    }
+    int64_t count = 0;
+    const auto pass = [&](llvm::Value* address) {
+      b_.CreateStore(address, b_.CreateConstGEP1_64(b_.getPtrTy(), arguments, count++));
+    };
+    for (const ir::Value operand : step.operands) pass(Address(operand));
+    for (const ir::Value result : step.results) pass(Address(result));
+    if (step.attributes.scratch > 0) pass(AtByte(Arena(), step.attributes.offsets.back()));
+
+    if (IsExternal(step)) {
+      return ReturnUnlessZero(CallBack(offsetof(codegen::Context, call), b_.getInt32Ty(),
+                                       {b_.getInt64(external_count_++), arguments}));
+    }
+    for (const auto& [task, task_count] : kernels_.For(*step.body)) {
+      if (task_count == 1) {
+        b_.CreateCall(task, {arguments, b_.getInt64(0)});
+      } else {
+        CallBack(offsetof(codegen::Context, parallel), b_.getVoidTy(),
+                 {task, arguments, b_.getInt64(task_count)});
+      }
+    }
+  }
+
+  const ir::Function& function_;
+  Kernels& kernels_;
+  llvm::Module& module_;
+  llvm::IRBuilder<> b_;
+  std::vector<Place> places_;  // By buffer id.
+  llvm::Function* current_ = nullptr;
+  int64_t external_count_ = 0;
+};
+
+}  // namespace
+
+std::string EmitObject(std::span<const EntryPoint> entries, const Machine& machine) {
+  llvm::LLVMContext context;
+  llvm::Module module("kerf", context);
+  Kernels kernels(machine, module);
+  for (const EntryPoint& entry : entries)
+    EntryEmitter(*entry.function, kernels, module).Emit(entry.symbol);
+  return CompileModule(llvm::wrap(&module), machine);
+}
+
+std::vector<const Instruction*> ExternalSteps(const ir::Function& function) {
+  std::vector<const Instruction*> steps;
+  for (const Instruction& instruction : function.instructions()) {
+    if (IsExternal(instruction)) steps.push_back(&instruction);
+  }
+  return steps;
+}
+
+}  // namespace kerf::codegen

@@ -1,0 +1,62 @@
+#include "passes/common_subexpressions.h"
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/rewriter.h"
+
+namespace kerf::passes {
+namespace {
+
+using ir::Value;
+
+// The bytes of all that decides an instruction's results.
+class Fingerprint {
+ public:
+  Fingerprint(const ir::Instruction& instruction, const std::vector<Value>& operands) {
+    Add(instruction.op);
+    Add(operands.size());
+    for (const Value operand : operands) Add(operand.id());
+    for (const Value result : instruction.results) {
+      Add(result.dtype());
+      Add(result.shape());
+      if (!result.type().layout.row_major()) Add(ToString(result.type()));
+    }
+    ir::ForEachAttribute(instruction.attributes,
+                         [&](const char*, const auto& field) { Add(field); });
+    if (const std::optional<Array>& value = instruction.attributes.value) {
+      bytes_.append(reinterpret_cast<const char*>(value->bytes()), value->byte_size());
+    }
+  }
+
+  std::string bytes() && { return std::move(bytes_); }
+
+ private:
+  template <typename T>
+  void Add(const T& field) {
+    if constexpr (std::is_scalar_v<T>) {
+      bytes_.append(reinterpret_cast<const char*>(&field), sizeof field);
+    } else {
+      Add(static_cast<uint32_t>(field.size()));
+      for (const auto element : field) Add(element);
+    }
+  }
+
+  std::string bytes_;
+};
+
+}  // namespace
+
+std::unique_ptr<ir::Function> MergeCommonSubexpressions(const ir::Function& function) {
+  std::unordered_map<std::string, std::vector<Value>> seen;
+  return ir::Rewrite(function, [&](const ir::Instruction& instruction,
+                                   const std::vector<Value>& operands, ir::Function& target) {
+    if (instruction.body || instruction.op == ir::Op::kHostCall) return std::vector<Value>();
+    std::vector<Value>& results = seen[Fingerprint(instruction, operands).bytes()];
+    if (results.empty()) results = ir::Clone(instruction, target, operands);
+    return results;
+  });
+}
+
+}  // namespace kerf::passes

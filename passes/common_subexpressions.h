@@ -1,0 +1,16 @@
+// Computes once what is computed twice. The first instruction's scope stands for both.
+//
+//   %0 = exp %x              %0 = exp %x
+//   %1 = exp %x         =>   %1 = add %0, %0
+//   %2 = add %0, %1
+#pragma once
+
+#include <memory>
+
+#include "ir/function.h"
+
+namespace kerf::passes {
+
+std::unique_ptr<ir::Function> MergeCommonSubexpressions(const ir::Function& function);
+
+}  // namespace kerf::passes

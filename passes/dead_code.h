@@ -1,0 +1,12 @@
+// Removes instructions on which no result or update depends.
+#pragma once
+
+#include <memory>
+
+#include "ir/function.h"
+
+namespace kerf::passes {
+
+std::unique_ptr<ir::Function> RemoveDeadCode(const ir::Function& function);
+
+}  // namespace kerf::passes

@@ -1,0 +1,153 @@
+#include "passes/fold_weights.h"
+
+#include <algorithm>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/builder.h"
+#include "ir/rewriter.h"
+#include "passes/dead_code.h"
+#include "passes/invariance.h"
+
+namespace kerf::passes {
+namespace {
+
+using ir::Dims;
+using ir::Instruction;
+using ir::Op;
+using ir::Value;
+
+// The axes of a kernel along which the channels of its input and of its result run.
+struct ChannelAxes {
+  Dims input, output;
+};
+
+std::optional<ChannelAxes> KernelChannels(const Instruction& contraction) {
+  const ir::Attributes& at = contraction.attributes;
+  if (contraction.op != Op::kDot && contraction.op != Op::kConv &&
+      contraction.op != Op::kConvInputGrad) {
+    return std::nullopt;
+  }
+  const int64_t rank = contraction.operands[0].rank();
+  const int64_t kernel_rank = contraction.operands[1].rank();
+  if (!IsFloat(contraction.result().dtype())) return std::nullopt;
+  if (contraction.op == Op::kDot) {
+    if (kernel_rank != 2 || !at.lhs_batch.empty() || at.lhs_contract != Dims{rank - 1}) {
+      return std::nullopt;
+    }
+    return ChannelAxes{at.rhs_contract, ir::AxesBesides(2, at.rhs_contract)};
+  }
+  const ChannelAxes axes = kernel_rank == rank
+                               ? ChannelAxes{{rank - 2}, {rank - 1}}
+                               : ChannelAxes{{rank - 1, rank - 2}, {rank - 1, rank}};
+  return contraction.op == Op::kConv ? axes : ChannelAxes{axes.output, axes.input};
+}
+
+// A scalar, or a vector of channels, spread over a kernel.
+Value OverKernel(Value factor, Value kernel, const Dims& axes) {
+  if (factor.rank() == 0) return factor;
+  const Value split = ir::Reshape(factor, ir::Pick(kernel.shape(), axes));
+  const Value ordered = std::ranges::is_sorted(axes) ? split : ir::Transpose(split, {1, 0});
+  return ir::Broadcast(ordered, kernel.shape(), ir::Sorted(axes));
+}
+
+class Folder {
+ public:
+  explicit Folder(const ir::Function& source)
+      : source_(source), uses_(source), invariant_(InvariantValues(source)), rewriter_(source) {}
+
+  std::unique_ptr<ir::Function> Fold() && {
+    for (const Instruction& instruction : source_.instructions()) {
+      rewriter_.function().set_scope(instruction.scope);
+      std::optional<Affine> affine = Begin(instruction);
+      if (!affine) affine = Extend(instruction);
+      if (!affine) {
+        rewriter_.Keep(instruction);
+        continue;
+      }
+      // Every link of a chain is emitted, and all but the last die.
+      const Value product =
+          ir::Clone(*affine->contraction, rewriter_.function(), {affine->input, affine->kernel})[0];
+      rewriter_.Replace(instruction.result(), affine->shift ? product + affine->shift : product);
+      if (uses_.only(instruction.result())) open_.emplace(instruction.result().id(), *affine);
+    }
+    return RemoveDeadCode(*rewriter_.Finish());
+  }
+
+ private:
+  // contraction(input, kernel) + shift
+  struct Affine {
+    const Instruction* contraction;
+    ChannelAxes channels;
+    Value input, kernel, shift;
+  };
+
+  // An arithmetic instruction as `x op factor`, where the factor is invariant and per channel.
+  struct Step {
+    Value x, factor;
+  };
+  std::optional<Step> AsStep(const Instruction& instruction) const {
+    const Op op = instruction.op;
+    if (op != Op::kAdd && op != Op::kSub && op != Op::kMul && op != Op::kDiv) return std::nullopt;
+    Step step = {instruction.operands[0], instruction.operands[1]};
+    const bool commutes = op == Op::kAdd || op == Op::kMul;
+    if (commutes && invariant_[step.x.id()]) std::swap(step.x, step.factor);
+    if (!invariant_[step.factor.id()] || step.x.rank() == 0) return std::nullopt;
+    const Instruction* broadcast = step.factor.ProducedBy(Op::kBroadcast);
+    if (broadcast && broadcast->attributes.axes == Dims{step.x.rank() - 1}) {
+      step.factor = broadcast->operands[0];
+    }
+    if (step.factor.rank() > 0 && step.factor.shape() != Shape{step.x.shape().back()}) {
+      return std::nullopt;
+    }
+    return step;
+  }
+
+  std::optional<Affine> Begin(const Instruction& instruction) {
+    const std::optional<ChannelAxes> channels = KernelChannels(instruction);
+    if (!channels || !invariant_[instruction.operands[1].id()]) return std::nullopt;
+    Value input = instruction.operands[0];
+    Value kernel = rewriter_[instruction.operands[1]];
+    while (uses_.only(input) && (input.ProducedBy(Op::kMul) || input.ProducedBy(Op::kDiv))) {
+      const std::optional<Step> step = AsStep(*input.producer());
+      if (!step || open_.contains(input.id())) break;
+      kernel = ir::Apply(input.producer()->op,
+                         {kernel, OverKernel(rewriter_[step->factor], kernel, channels->input)});
+      input = step->x;
+    }
+    return Affine{&instruction, *channels, rewriter_[input], kernel};
+  }
+
+  std::optional<Affine> Extend(const Instruction& instruction) {
+    const std::optional<Step> step = AsStep(instruction);
+    if (!step || !open_.contains(step->x.id())) return std::nullopt;
+    Affine affine = open_.at(step->x.id());
+    const Value factor = rewriter_[step->factor];
+    const Op op = instruction.op;
+    if (op == Op::kMul || op == Op::kDiv) {
+      affine.kernel =
+          ir::Apply(op, {affine.kernel, OverKernel(factor, affine.kernel, affine.channels.output)});
+    }
+    if (affine.shift) {
+      affine.shift = ir::Apply(op, {affine.shift, factor});
+    } else if (op == Op::kAdd || op == Op::kSub) {
+      affine.shift = op == Op::kAdd ? factor : -factor;
+    }
+    return affine;
+  }
+
+  const ir::Function& source_;
+  const ir::Uses uses_;
+  const std::vector<bool> invariant_;
+  ir::Rewriter rewriter_;
+  std::unordered_map<int, Affine> open_;  // By the id of a source value that has one reader.
+};
+
+}  // namespace
+
+std::unique_ptr<ir::Function> FoldWeights(const ir::Function& function) {
+  return Folder(function).Fold();
+}
+
+}  // namespace kerf::passes

@@ -1,0 +1,22 @@
+#include "passes/invariance.h"
+
+#include <algorithm>
+
+namespace kerf::passes {
+
+std::vector<bool> InvariantValues(const ir::Function& function) {
+  std::vector<bool> invariant(function.value_count());
+  for (const ir::Parameter& parameter : function.parameters()) {
+    invariant[parameter.value.id()] = parameter.is_variable;
+  }
+  for (const ir::Update& update : function.updates()) invariant[update.variable.id()] = false;
+  for (const ir::Instruction& instruction : function.instructions()) {
+    const bool holds =
+        instruction.op != ir::Op::kHostCall &&
+        std::ranges::all_of(instruction.operands, [&](ir::Value x) { return invariant[x.id()]; });
+    for (const ir::Value result : instruction.results) invariant[result.id()] = holds;
+  }
+  return invariant;
+}
+
+}  // namespace kerf::passes

@@ -1,0 +1,14 @@
+// Finds the values that are the same on every call: those made from constants, and from variables
+// that the function does not update.
+#pragma once
+
+#include <vector>
+
+#include "ir/function.h"
+
+namespace kerf::passes {
+
+// Indexed by value id.
+std::vector<bool> InvariantValues(const ir::Function& function);
+
+}  // namespace kerf::passes

@@ -1,0 +1,126 @@
+#include "passes/layouts.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "ir/builder.h"
+#include "ir/rewriter.h"
+#include "passes/dead_code.h"
+
+namespace kerf::passes {
+namespace {
+
+using ir::Dims;
+using ir::Instruction;
+using ir::Op;
+using ir::Value;
+using Values = std::vector<Value>;
+
+// The permutation that puts values sorted by `axes` back in the order of `axes`.
+Dims Ranks(const Dims& axes) {
+  Dims ranks;
+  for (const int64_t axis : axes) {
+    ranks.push_back(std::ranges::count_if(axes, [&](int64_t other) { return other < axis; }));
+  }
+  return ranks;
+}
+
+Value TransposeOnce(Value x, const Dims& permutation) {
+  const Instruction* inner = x.ProducedBy(Op::kTranspose);
+  if (inner == nullptr) return ir::Transpose(x, permutation);
+  return ir::Transpose(inner->operands[0], ir::Pick(inner->attributes.axes, permutation));
+}
+
+// What `x` is the transpose of by `permutation`, or null if finding that would move data.
+Value Untransposed(Value x, const Dims& permutation) {
+  if (x.rank() == 0) return x;
+  if (const Instruction* transpose = x.ProducedBy(Op::kTranspose)) {
+    return transpose->attributes.axes == permutation ? transpose->operands[0] : Value();
+  }
+  const Instruction* broadcast = x.ProducedBy(Op::kBroadcast);
+  if (broadcast == nullptr) return {};
+  const Dims axes = ir::Pick(permutation, broadcast->attributes.axes);
+  return ir::Broadcast(TransposeOnce(broadcast->operands[0], ir::InversePermutation(Ranks(axes))),
+                       ir::Pick(x.shape(), ir::InversePermutation(permutation)), ir::Sorted(axes));
+}
+
+// Whether the op's attributes are all that tie it to an order of axes.
+bool CommutesWithTranspose(Op op) {
+  return IsPointwise(op) || IsReduction(op) || op == Op::kSlice || op == Op::kPad ||
+         op == Op::kReverse || op == Op::kConcatenate || op == Op::kSoftmax ||
+         op == Op::kLogSoftmax || op == Op::kNormalize;
+}
+
+// f(transpose(x), ...) => transpose(f(x, ...))
+Values SinkTranspose(const Instruction& instruction, Values operands) {
+  const auto transposed =
+      std::ranges::find_if(operands, [](Value x) { return x.ProducedBy(Op::kTranspose); });
+  if (transposed == operands.end()) return {};
+  const Dims permutation = transposed->producer()->attributes.axes;
+  const Dims inverse = ir::InversePermutation(permutation);
+  for (Value& operand : operands) {
+    if (operand = Untransposed(operand, permutation); !operand) return {};
+  }
+
+  ir::Attributes at = instruction.attributes;
+  const Dims kept = ir::Pick(permutation, ir::AxesBesides(std::ssize(permutation), at.axes));
+  at.axes = ir::Sorted(ir::Pick(permutation, at.axes));
+  for (Dims* per_axis : {&at.start, &at.limit, &at.strides, &at.low, &at.high}) {
+    if (!per_axis->empty()) *per_axis = ir::Pick(*per_axis, inverse);
+  }
+  Values results = operands[0]
+                       .function()
+                       .Append(instruction.op, operands, at, ir::TypesOf(instruction.results))
+                       .results;
+  for (Value& result : results) {
+    const bool reduced = result.rank() < std::ssize(permutation);
+    result = ir::Transpose(result, reduced ? Ranks(kept) : permutation);
+  }
+  return results;
+}
+
+struct DotOperand {
+  Value value;
+  Dims batch, contract;
+
+  Dims free() const { return ir::AxesBesides(value.rank(), ir::Join(batch, contract)); }
+};
+
+bool IsMatrix(const Dims& batch, const Dims& free, const Dims& contract) {
+  return std::ranges::is_sorted(ir::Join(ir::Join(batch, free), contract)) ||
+         std::ranges::is_sorted(ir::Join(ir::Join(batch, contract), free));
+}
+
+DotOperand AsMatrix(DotOperand x) {
+  Dims free = x.free();
+  if (const Instruction* transpose = x.value.ProducedBy(Op::kTranspose)) {
+    const Dims& axes = transpose->attributes.axes;
+    free = ir::Pick(axes, free);
+    x = {transpose->operands[0], ir::Pick(axes, x.batch), ir::Pick(axes, x.contract)};
+  }
+  if (IsMatrix(x.batch, free, x.contract)) return x;
+  const Dims order = ir::Join(ir::Join(x.batch, free), x.contract);
+  const Dims moved = ir::InversePermutation(order);
+  return {ir::Transpose(x.value, order), ir::Pick(moved, x.batch), ir::Pick(moved, x.contract)};
+}
+
+Value DotOfMatrices(const ir::Attributes& at, const Values& operands) {
+  const DotOperand lhs = AsMatrix({operands[0], at.lhs_batch, at.lhs_contract});
+  const DotOperand rhs = AsMatrix({operands[1], at.rhs_batch, at.rhs_contract});
+  return ir::Dot(lhs.value, rhs.value, {lhs.contract, rhs.contract, lhs.batch, rhs.batch});
+}
+
+Values Propagate(const Instruction& instruction, const Values& in, ir::Function& /*target*/) {
+  if (instruction.op == Op::kDot) return {DotOfMatrices(instruction.attributes, in)};
+  if (CommutesWithTranspose(instruction.op)) return SinkTranspose(instruction, in);
+  if (instruction.op == Op::kTranspose) return {TransposeOnce(in[0], instruction.attributes.axes)};
+  return {};
+}
+
+}  // namespace
+
+std::unique_ptr<ir::Function> PropagateLayouts(const ir::Function& function) {
+  return RemoveDeadCode(*ir::Rewrite(function, Propagate));
+}
+
+}  // namespace kerf::passes

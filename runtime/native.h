@@ -1,0 +1,40 @@
+// An Executable of machine code. It links without the compiler.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "codegen/abi.h"
+#include "runtime/executable.h"
+#include "runtime/external.h"
+
+namespace kerf::runtime {
+
+struct Stage {
+  codegen::Entry entry = nullptr;
+  int64_t arena_bytes = 0;
+  std::vector<ExternalKernel> externals;
+};
+
+// The stage that folds and packs weights. Its entry is null if there is nothing to prepare.
+struct Preparation {
+  Stage stage;
+  std::vector<size_t> variables;  // Its parameters, as positions among the program's variables.
+  std::vector<ir::Type> results;
+  // Equal for programs that prepare the same results from the same variables, and so share them.
+  std::string transform;
+};
+
+struct NativeProgram {
+  Stage run;
+  Preparation prepare;
+  std::vector<bool> is_variable;  // For each parameter.
+  int threads = 1;
+  std::shared_ptr<const void> code;  // Keeps the entries alive.
+};
+
+std::shared_ptr<const Executable> NativeExecutable(Signature signature, NativeProgram program);
+
+}  // namespace kerf::runtime

@@ -1,0 +1,181 @@
+#include "runtime/onednn/target.h"
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "kerf/ir/error.h"
+#include "runtime/onednn/epilogue.h"
+#include "runtime/onednn/primitive.h"
+
+namespace kerf::runtime::onednn {
+
+// oneDNN can say what a description's layout is, but cannot make a description from any layout. So
+// each layout that it has chosen is remembered, for the reorders to and from it.
+class Target::Layouts {
+ public:
+  // Nothing if the layout has gaps that ir::Layout cannot express.
+  std::optional<ir::Layout> Record(const Binding& binding) {
+    if (binding.axes.empty()) return ir::Layout();
+    const dnnl::memory::desc memory =
+        binding.memory.permute_axes({binding.axes.begin(), binding.axes.end()});
+    if (memory.get_format_kind() != dnnl::memory::format_kind::blocked) return std::nullopt;
+    ir::Type type = {DType::kFloat32, binding.value.shape()};
+    if (memory == Dense(type.shape)) return ir::Layout();
+
+    const ir::Dims strides = memory.get_strides();
+    type.layout.order = ir::AxesBesides(type.rank());
+    std::ranges::stable_sort(type.layout.order, std::greater(),
+                             [&](int64_t axis) { return strides[axis]; });
+    for (int i = 0; i < memory.get_inner_nblks(); ++i) {
+      type.layout.blocks.push_back({memory.get_inner_idxs()[i], memory.get_inner_blks()[i]});
+    }
+    if (std::cmp_not_equal(type.bytes(), memory.get_size())) return std::nullopt;
+    by_type_[ToString(type)] = memory;
+    return type.layout;
+  }
+
+  Primitive Reorder(const ir::Instruction& reorder) const {
+    const auto describe = [&](ir::Value value) {
+      const ir::Type& type = value.type();
+      return type.layout.row_major() ? Dense(type.shape) : by_type_.at(ToString(type));
+    };
+    const Binding from = {DNNL_ARG_FROM, reorder.operands[0], describe(reorder.operands[0])};
+    const Binding to = {DNNL_ARG_TO, reorder.result(), describe(reorder.result())};
+    return {dnnl::reorder::primitive_desc(Engine(), from.memory, Engine(), to.memory,
+                                          SharableAttributes()),
+            {from, to}};
+  }
+
+ private:
+  std::map<std::string, dnnl::memory::desc> by_type_;
+};
+
+namespace {
+
+// Where a value of the body is among its step's arguments.
+size_t ArgumentPosition(const ir::Function& body, ir::Value value) {
+  const std::vector<ir::Parameter>& parameters = body.parameters();
+  if (value.producer() == nullptr) {
+    return std::ranges::find(parameters, value, &ir::Parameter::value) - parameters.begin();
+  }
+  // A result that the primitive lays out itself is returned through a reorder.
+  const auto result = std::ranges::find_if(body.results(), [&](ir::Value returned) {
+    return returned == value ||
+           (returned.ProducedBy(ir::Op::kReorder) && returned.producer()->operands[0] == value);
+  });
+  return parameters.size() + (result - body.results().begin());
+}
+
+int64_t ScratchBytes(const Primitive& primitive) {
+  return static_cast<int64_t>(primitive.description.scratchpad_desc().get_size());
+}
+
+std::string KernelName(const Primitive& primitive) {
+  return std::string(Target::kPrefix) + primitive.description.impl_info_str();
+}
+
+// A primitive with memory objects of its own. It goes through the C interface, which takes its
+// arguments without building a map.
+class Call {
+ public:
+  struct Argument {
+    int name;
+    size_t position;
+    dnnl::memory::desc memory;
+  };
+
+  Call(dnnl::primitive primitive, const std::vector<Argument>& arguments)
+      : primitive_(std::move(primitive)), stream_(Engine()) {
+    for (const Argument& argument : arguments) {
+      memories_.emplace_back(argument.memory, Engine(), nullptr);
+      positions_.push_back(argument.position);
+      arguments_.push_back({argument.name, memories_.back().get()});
+    }
+  }
+
+  void operator()(void* const* buffers) const {
+    for (size_t i = 0; i < memories_.size(); ++i)
+      memories_[i].set_data_handle(buffers[positions_[i]]);
+    dnnl::error::wrap_c_api(
+        dnnl_primitive_execute(primitive_.get(), stream_.get(), static_cast<int>(arguments_.size()),
+                               arguments_.data()),
+        "oneDNN could not execute a primitive");
+  }
+
+ private:
+  dnnl::primitive primitive_;
+  dnnl::stream stream_;
+  std::vector<dnnl::memory> memories_;
+  std::vector<size_t> positions_;
+  std::vector<dnnl_exec_arg_t> arguments_;
+};
+
+}  // namespace
+
+Target::Target() : layouts_(std::make_unique<Layouts>()) {}
+Target::~Target() = default;
+
+std::optional<ir::KernelOffer> Target::Offer(const ir::KernelRequest& request) {
+  const ir::Function& body = request.body;
+  const ir::Instruction& anchor = Anchor(body);
+  if (anchor.op == ir::Op::kReorder) {
+    return ir::KernelOffer{.kernel = std::string(kPrefix) + "reorder",
+                           .scratch_bytes = ScratchBytes(layouts_->Reorder(anchor))};
+  }
+
+  const auto offer = [&](bool pack_matrix) -> std::optional<ir::KernelOffer> {
+    const std::optional<Primitive> primitive = Describe(body, pack_matrix);
+    if (!primitive) return std::nullopt;
+    // An epilogue is not worth falling back to oneDNN's unoptimised code for.
+    const std::string kernel = KernelName(*primitive);
+    if (kernel.find("ref") != std::string::npos && !EpilogueOps(body).empty()) return std::nullopt;
+    const auto operand_count = std::ssize(body.parameters());
+    std::vector<ir::Layout> layouts(operand_count + body.results().size());
+    for (const Binding& binding : primitive->bindings) {
+      const std::optional<ir::Layout> layout = layouts_->Record(binding);
+      if (!layout) return std::nullopt;
+      if (layout->row_major()) continue;
+      // One buffer cannot be read in two layouts.
+      if (std::ranges::count(primitive->bindings, binding.value, &Binding::value) > 1)
+        return std::nullopt;
+      layouts[ArgumentPosition(body, binding.value)] = *layout;
+    }
+    if (pack_matrix && std::ranges::all_of(layouts, &ir::Layout::row_major)) return std::nullopt;
+    return ir::KernelOffer{.kernel = kernel,
+                           .operand_layouts = {layouts.begin(), layouts.begin() + operand_count},
+                           .result_layouts = {layouts.begin() + operand_count, layouts.end()},
+                           .scratch_bytes = ScratchBytes(*primitive)};
+  };
+  if (anchor.op == ir::Op::kDot && request.prepared[ArgumentPosition(body, anchor.operands[1])]) {
+    if (std::optional<ir::KernelOffer> packed = offer(true)) return packed;
+  }
+  return offer(false);
+}
+
+ExternalKernel Target::Instantiate(const ir::Instruction& fusion) {
+  const ir::Function& body = *fusion.body;
+  const ir::Instruction& anchor = Anchor(body);
+  const std::optional<Primitive> primitive =
+      anchor.op == ir::Op::kReorder
+          ? layouts_->Reorder(anchor)
+          : Describe(body, !anchor.operands.back().type().layout.row_major());
+  if (!primitive || ScratchBytes(*primitive) != fusion.attributes.scratch) {
+    throw Error("oneDNN no longer has the kernel that it offered for \"" + fusion.scope + '"');
+  }
+  std::vector<Call::Argument> arguments;
+  for (const Binding& binding : primitive->bindings) {
+    arguments.push_back({binding.argument, ArgumentPosition(body, binding.value), binding.memory});
+  }
+  if (fusion.attributes.scratch > 0) {
+    arguments.push_back({DNNL_ARG_SCRATCHPAD, fusion.operands.size() + fusion.results.size(),
+                         primitive->description.scratchpad_desc()});
+  }
+  return [compiled = dnnl::primitive(primitive->description.get()), arguments] {
+    return Call(compiled, arguments);
+  };
+}
+
+}  // namespace kerf::runtime::onednn

@@ -1,0 +1,432 @@
+#include "tests/runtime/random_program.h"
+
+#include <algorithm>
+#include <cmath>
+#include <initializer_list>
+#include <random>
+
+#include "ir/builder.h"
+#include "ir/element.h"
+#include "ir/interpreter.h"
+
+namespace kerf::runtime {
+namespace {
+
+using namespace ir;  // NOLINT(google-build-using-namespace): programs are formulas in its words.
+
+constexpr double kLargestValue = 64;
+constexpr int64_t kMostElements = 1 << 17;
+
+// The program is evaluated as it grows, so that it stays well-conditioned: values are bounded, and
+// an op that jumps (a comparison, a rounding) is given only values that no rounding has touched.
+// Arguments are multiples of 1/4, so sums and products are exact for a while, and ties are common.
+class Generator {
+ public:
+  explicit Generator(uint32_t seed) : random_(seed) {}
+
+  RandomProgram Generate() && {
+    Keep(Parameter({DType::kFloat32, AnyShape()}));
+    for (int64_t steps = Between(2, 12); steps > 0; --steps) Keep(Step());
+    function_->AddResult(pool_.back());
+    for (int64_t more = Between(0, 2); more > 0; --more) function_->AddResult(Any());
+    if (Chance(2)) AddGradients();
+    AddUpdates();
+    return {std::move(function_), std::move(arguments_)};
+  }
+
+ private:
+  struct Fact {
+    Array array;
+    bool exact = true;
+    bool smooth = true;  // Its gradient has no jump that rounding could move.
+  };
+
+  // Chance.
+
+  int64_t Between(int64_t low, int64_t high) { return low + random_() % (high - low + 1); }
+  bool Chance(int one_in) { return Between(1, one_in) == 1; }
+  template <typename T>
+  T OneOf(std::initializer_list<T> choices) {
+    return choices.begin()[Between(0, std::ssize(choices) - 1)];
+  }
+  int64_t Size() { return Chance(60) ? 0 : OneOf({1, 2, 3, 4, 5, 7, 8, 15, 16, 17, 33, 64, 70}); }
+
+  Shape AnyShape() {
+    if (Chance(12)) return OneOf<Shape>({{70000}, {2048, 48}, {3, 40000}, {32, 24, 24, 5}});
+    Shape shape(Between(0, 4));
+    do {
+      for (int64_t& size : shape) size = Size();
+    } while (ElementCount(shape) > 6000);
+    return shape;
+  }
+
+  Dims SomeAxes(int64_t rank) {
+    Dims axes = AxesBesides(rank);
+    std::erase_if(axes, [&](int64_t) { return Chance(2); });
+    return axes;
+  }
+
+  Dims Shuffled(Dims dims) {
+    for (int64_t i = std::ssize(dims) - 1; i > 0; --i) std::swap(dims[i], dims[Between(0, i)]);
+    return dims;
+  }
+
+  // Values.
+
+  Array Numbers(const Type& type) {
+    std::vector<double> numbers(type.size());
+    for (double& number : numbers) {
+      number = IsFloat(type.dtype) ? Between(-6, 6) / 4.0 : Between(-3, 9) * Between(0, 1);
+    }
+    return Array(type.shape, numbers).AsType(type.dtype);
+  }
+
+  Value Parameter(const Type& type, bool variable = false) {
+    const Value value =
+        variable || Chance(3) ? function_->AddVariable(type) : function_->AddInput(type);
+    arguments_.push_back(Numbers(type));
+    facts_.resize(function_->value_count());
+    facts_[value.id()].array = arguments_.back();
+    return value;
+  }
+
+  Value Weight(const Shape& shape, DType dtype) { return Parameter({dtype, shape}, !Chance(4)); }
+
+  static bool RoundsNothing(Op op) {
+    return !IsComposite(op) && !(op >= Op::kSqrt && op <= Op::kCos) && op != Op::kPow &&
+           op != Op::kDiv && op != Op::kAvgPool && op != Op::kAvgPoolGrad && op != Op::kReduceProd;
+  }
+
+  static bool HasKink(Op op) {
+    return op == Op::kAbs || op == Op::kRelu || op == Op::kMax || op == Op::kMin ||
+           op == Op::kReduceMax || op == Op::kReduceMin || op == Op::kMaxPool;
+  }
+
+  template <typename Predicate>
+  static bool All(const Array& array, Predicate holds) {
+    return std::ranges::all_of(array.ToVector<double>(), holds);
+  }
+
+  const Fact& About(Value value) {
+    facts_.resize(function_->value_count());
+    for (; evaluated_ < function_->instructions().size(); ++evaluated_) {
+      const Instruction& instruction = function_->instructions()[evaluated_];
+      std::vector<Array> operands;
+      bool exact = true;
+      bool smooth = instruction.op != Op::kHostCall;
+      for (const Value operand : instruction.operands) {
+        operands.push_back(facts_[operand.id()].array);
+        exact &= facts_[operand.id()].exact;
+        smooth &= facts_[operand.id()].smooth;
+      }
+      smooth &= exact || !HasKink(instruction.op);
+      const std::vector<Array> results = Evaluate(instruction, operands);
+      for (size_t i = 0; i < results.size(); ++i) {
+        const bool on_grid = exact && RoundsNothing(instruction.op) &&
+                             All(results[i], [](double x) { return std::fmod(x, 0x1p-8) == 0; });
+        facts_[instruction.results[i].id()] = {
+            results[i], on_grid || (exact && !IsFloat(results[i].dtype())), smooth};
+      }
+    }
+    return facts_[value.id()];
+  }
+
+  void Keep(Value value) {
+    if (!value || value.type().size() > kMostElements) return;
+    if (IsFloat(value.dtype()) &&
+        !All(About(value).array, [](double x) { return std::abs(x) <= kLargestValue; })) {
+      return;
+    }
+    pool_.push_back(value);
+  }
+
+  // Mostly the latest, so that programs are deep.
+  Value Any() { return Chance(3) ? pool_[Between(0, std::ssize(pool_) - 1)] : pool_.back(); }
+  Value Exact() {
+    const Value x = Any();
+    return About(x).exact ? x : Parameter(x.type());
+  }
+  Value Real(Value x) {
+    if (IsFloat(x.dtype())) return x;
+    const Value real = Convert(x, DType::kFloat32);
+    return Apply(Op::kMin, {Apply(Op::kMax, {real, ScalarLike(real, -8)}), ScalarLike(real, 8)});
+  }
+  Value Float() { return Real(Any()); }
+
+  // A second operand for `x`: an earlier value, or something that broadcasts to it.
+  Value Partner(Value x, bool exact) {
+    for (const int64_t i : Shuffled(AxesBesides(std::ssize(pool_)))) {
+      if (pool_[i].type() == x.type() && (!exact || About(pool_[i]).exact) && Chance(2))
+        return pool_[i];
+    }
+    if (Chance(4)) return ScalarLike(x, OneOf({0, 1, 2, 3, -1}));
+    if (Chance(8)) return Constant(*function_, Numbers(x.type()));
+    if (Chance(2) && x.rank() > 0) return Weight({x.shape().back()}, x.dtype());
+    const Dims axes = Chance(2) ? AxesBesides(x.rank()) : SomeAxes(x.rank());
+    return Broadcast(Parameter({x.dtype(), Pick(x.shape(), axes)}), x.shape(), axes);
+  }
+
+  Value Binary(Op op, Value x, bool exact) {
+    const Value y = Partner(x, exact);
+    return Chance(3) ? Apply(op, {y, x}) : Apply(op, {x, y});
+  }
+
+  // Steps, each of which returns a new value, or null.
+
+  Value Smooth() {
+    const Value x = Float();
+    if (Chance(4))
+      return Apply(OneOf({Op::kSqrt, Op::kRsqrt, Op::kLog, Op::kLog1p}), {x * x + 0.5});
+    if (Chance(8)) return Apply(Op::kPow, {Sigmoid(x) + 0.5, Tanh(Partner(x, false))});
+    if (Chance(8)) return Apply(Op::kPow, {x, ScalarLike(x, Between(1, 3))});
+    if (Chance(6)) return x / (Sigmoid(Partner(x, false)) + 0.5);
+    if (Chance(3)) return Apply(OneOf({Op::kExp, Op::kExpm1, Op::kSin, Op::kCos}), {x * 0.25});
+    return Apply(OneOf({Op::kNeg, Op::kAbs, Op::kTanh, Op::kSigmoid, Op::kErf, Op::kRelu, Op::kSilu,
+                        Op::kGelu, Op::kGeluTanh}),
+                 {x});
+  }
+
+  Value Arithmetic() {
+    return Binary(OneOf({Op::kAdd, Op::kAdd, Op::kSub, Op::kMul, Op::kMul, Op::kMax, Op::kMin}),
+                  Float(), false);
+  }
+
+  Value Jump() {
+    const Value x = Exact();
+    if (Chance(4)) return Convert(x, kDTypes[Between(0, kDTypes.size() - 1)]);
+    if (Chance(2) || x.dtype() == DType::kBool) {
+      const Value test =
+          Binary(OneOf({Op::kEqual, Op::kNotEqual, Op::kLess, Op::kLessEqual}), x, true);
+      if (Chance(3)) return Binary(OneOf({Op::kAnd, Op::kOr, Op::kXor, Op::kMax}), test, true);
+      return Select(test, Partner(x, false), x);
+    }
+    if (IsFloat(x.dtype()) && Chance(2)) {
+      if (Chance(4)) return Apply(Op::kRem, {x, ScalarLike(x, 0.75)});
+      return Apply(OneOf({Op::kSign, Op::kFloor, Op::kCeil, Op::kRound}), {x});
+    }
+    const Value n = Convert(x, OneOf({DType::kInt32, DType::kInt64, DType::kUInt8}));
+    if (Chance(4)) return Apply(OneOf({Op::kNeg, Op::kAbs, Op::kSign}), {n});
+    if (Chance(4) && n.dtype() != DType::kUInt8) return Binary(Op::kShiftRight, n, true);
+    return Binary(OneOf({Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kRem, Op::kMin, Op::kXor}), n,
+                  true);
+  }
+
+  Value Rearrange() {
+    const Value x = Any();
+    Shape shape = x.shape();
+    if (Chance(3)) return Transpose(x, Shuffled(AxesBesides(x.rank())));
+    if (Chance(4)) return Reverse(x, SomeAxes(x.rank()));
+    if (Chance(2) && x.rank() < 5) {
+      const int64_t axis = Between(0, x.rank());
+      shape.insert(shape.begin() + axis, Between(1, 3));
+      return Unreduce(x, shape, {axis});
+    }
+    return Reshape(x, Chance(2) ? Shuffled(shape) : Shape{x.type().size()});
+  }
+
+  Value Resize() {
+    const Value x = Any();
+    Dims low, high, limit, strides;
+    for (const int64_t size : x.shape()) {
+      low.push_back(Between(0, 2) * Between(0, 1));
+      high.push_back(Between(0, 2) * Between(0, 1));
+      limit.push_back(std::max<int64_t>(size - high.back(), std::min<int64_t>(size, 1)));
+      strides.push_back(OneOf({1, 1, 1, 2, 3}));
+    }
+    if (Chance(2))
+      return Pad(x, low, high, Chance(2) ? ScalarLike(x, 0) : Parameter({x.dtype(), {}}));
+    for (size_t i = 0; i < low.size(); ++i) low[i] = std::clamp<int64_t>(limit[i] - 1, 0, low[i]);
+    return Slice(x, low, limit, strides);
+  }
+
+  Value Assemble() {
+    const Value x = Any();
+    if (x.rank() == 0) return {};
+    const int64_t axis = Between(0, x.rank() - 1);
+    Type other = x.type();
+    other.shape[axis] = Between(0, 3);
+    if (Chance(2) || x.shape()[axis] == 0) {
+      return Concatenate({x, Parameter(other), Chance(2) ? x : Iota(*function_, other, {axis})},
+                         axis);
+    }
+    const DType index = OneOf({DType::kInt32, DType::kInt64});
+    if (Chance(2) || x.dtype() == DType::kBool) {
+      return Gather(x, Parameter({index, Shape(Between(0, x.rank() < 4 ? 2 : 1), Between(1, 5))}),
+                    axis);
+    }
+    other.shape[axis] = Between(1, 6);
+    return ScatterAdd(x, Parameter({index, {x.shape()[axis]}}), axis, other.shape);
+  }
+
+  Value Reduction() {
+    const Value x = Any();
+    const Dims axes = SomeAxes(x.rank());
+    if (axes.empty() || (x.type().size() == 0 && Chance(2))) return {};
+    if (Chance(6) && About(x).exact)
+      return ArgReduce(OneOf({Op::kReduceMax, Op::kReduceMin}), x, axes[0]);
+    if (Chance(3) || x.dtype() == DType::kBool)
+      return Reduce(OneOf({Op::kReduceMax, Op::kReduceMin}), x, axes);
+    if (!IsFloat(x.dtype())) return Reduce(OneOf({Op::kReduceSum, Op::kReduceProd}), x, axes);
+    const int64_t count = ElementCount(Pick(x.shape(), axes));
+    if (Chance(5) && count < 20) return Reduce(Op::kReduceProd, Tanh(x), axes);
+    if (Chance(3) && count > 0) return x - Unreduce(Mean(x, axes), x.shape(), axes);
+    return count > 20 ? Mean(x, axes) : Sum(x, axes);
+  }
+
+  Value Composite() {
+    const Value x = Float();
+    const Dims axes = SomeAxes(x.rank());
+    if (Chance(4)) return x * RandomUniform(Parameter({DType::kInt64, {2}}), x.type());
+    if (Chance(2)) return Chance(2) ? Softmax(x, axes) : LogSoftmax(x, axes);
+    const auto [y, mean, variance] = Normalize(x, axes, 0.25);
+    Keep(Chance(2) ? mean : variance);
+    return y;
+  }
+
+  // What follows a contraction in a network, and what folding and epilogues look for.
+  Value WithEpilogue(Value y) {
+    for (int64_t ops = Between(0, 4); ops > 0 && IsFloat(y.dtype()) && y.rank() > 0; --ops) {
+      if (Chance(3)) {
+        y = Apply(OneOf({Op::kRelu, Op::kRelu, Op::kTanh, Op::kSigmoid, Op::kSilu, Op::kGelu,
+                         Op::kGeluTanh}),
+                  {y});
+        if (Chance(3)) y = Apply(Op::kMin, {y, ScalarLike(y, 1.5)});
+      } else {
+        y = Binary(OneOf({Op::kAdd, Op::kAdd, Op::kMul, Op::kSub, Op::kMax}), y, false);
+      }
+    }
+    return y;
+  }
+
+  Value Product() {
+    Value x = Any();
+    if (x.dtype() == DType::kBool || x.type().size() > 6000) return {};
+    if (x.rank() > 0 && Chance(2)) {
+      if (Chance(3)) x = x * Partner(x, false);
+      return WithEpilogue(
+          Dot(x, Weight({x.shape().back(), Size()}, x.dtype()), {{x.rank() - 1}, {0}}));
+    }
+    const Dims paired = Shuffled(SomeAxes(x.rank()));
+    const auto split = Between(0, std::ssize(paired));
+    Shape shape = Pick(x.shape(), paired);
+    for (int64_t more = Between(0, x.rank() < 4 ? 2 : 1); more > 0; --more)
+      shape.push_back(Between(1, 5));
+    const Dims order = Shuffled(AxesBesides(std::ssize(shape)));
+    const Dims moved = InversePermutation(order);
+    return WithEpilogue(Dot(x, Weight(Pick(shape, order), x.dtype()),
+                            {{paired.begin() + split, paired.end()},
+                             {moved.begin() + split, moved.begin() + std::ssize(paired)},
+                             {paired.begin(), paired.begin() + split},
+                             {moved.begin(), moved.begin() + split}}));
+  }
+
+  Value Image() {
+    const Value x = Float();
+    if (x.rank() >= 3 && x.rank() <= 5 && x.type().size() > 0 && x.type().size() < 3000) return x;
+    Shape shape = {Between(1, 3)};
+    for (int64_t axes = OneOf({1, 2, 2, 2, 3}), i = 0; i < axes; ++i)
+      shape.push_back(Between(1, 14 / axes));
+    shape.push_back(OneOf({1, 3, 4, 16, 18, 32}));
+    return Parameter({DType::kFloat32, shape});
+  }
+
+  Value Windowed() {
+    Value x = Image();
+    const bool pools = Chance(3);
+    Window window;
+    Dims size, low = {0}, high = {0};
+    for (int64_t axis = 1; axis < x.rank() - 1; ++axis) {
+      const int64_t dilation = pools || !Chance(4) ? 1 : 2;
+      size.push_back(Between(1, std::min<int64_t>(3, (x.shape()[axis] - 1) / dilation + 1)));
+      window.strides.push_back(OneOf({1, 1, 2, 3}));
+      if (!pools) window.dilations.push_back(dilation);
+      window.low.push_back(Between(0, size.back() - 1) * Between(0, 1));
+      window.high.push_back(Between(0, size.back() - 1) * Between(0, 1));
+      low.push_back(Between(0, 1));
+      high.push_back(Between(0, 1));
+    }
+    if (Chance(3)) x = Chance(2) ? Apply(Op::kRelu, {x}) : x * Partner(x, false);
+    if (Chance(3)) x = Pad(x, Join(low, {0}), Join(high, {0}), ScalarLike(x, 0));
+    if (pools) {
+      if (Chance(2)) return AvgPool(x, size, window);
+      const Value y = MaxPool(x, size, window);
+      if (About(x).exact && Chance(3)) Keep(y.producer()->results[1]);
+      return y;
+    }
+    const int64_t channels = x.shape().back();
+    const int64_t groups = Chance(3) ? (channels % 2 == 0 && Chance(2) ? 2 : channels) : 1;
+    const Shape kernel = groups == 1 ? Join(size, {channels, OneOf({1, 5, 16, 20})})
+                                     : Join(size, {channels / groups, groups, OneOf({1, 1, 2})});
+    const Value y = Conv(x, Weight(kernel, x.dtype()) * 0.25, window);
+    if (Chance(8)) return ConvKernelGrad(x, Parameter(y.type()), window, kernel);
+    if (Chance(5))
+      return WithEpilogue(ConvInputGrad(y, Weight(kernel, x.dtype()), window, x.shape()));
+    return WithEpilogue(y);
+  }
+
+  Value Escape() {
+    const Value x = Float();
+    if (Chance(2)) return StopGradient(x);
+    const auto first = [](std::span<const Array> arrays) { return std::vector{arrays[0].Clone()}; };
+    const Value y = HostCall(*function_, "first", first, {x, Any()}, {x.type()})[0];
+    auto backward = std::make_shared<Function>();
+    const Value dy = backward->AddInput(x.type());
+    backward->AddInput(x.type());
+    backward->AddResult(dy * Tanh(backward->AddInput(x.type())));
+    const Value z = CustomGradient({y}, {x}, backward)[0];
+    About(z);
+    facts_[z.id()].smooth = facts_[x.id()].smooth;
+    return z;
+  }
+
+  Value Step() {
+    if (Chance(30)) return Escape();
+    using G = Generator;
+    return (this->*OneOf({&G::Smooth, &G::Arithmetic, &G::Arithmetic, &G::Jump, &G::Rearrange,
+                          &G::Resize, &G::Assemble, &G::Reduction, &G::Composite, &G::Product,
+                          &G::Windowed}))();
+  }
+
+  void AddGradients() {
+    const Value y = Any();
+    if (!IsFloat(y.dtype()) || !About(y).smooth) return;
+    std::vector<Value> xs;
+    for (const ir::Parameter& parameter : function_->parameters()) {
+      if (IsFloat(parameter.value.dtype()) && !Chance(4)) xs.push_back(parameter.value);
+    }
+    // Scaled so that the gradient of a broadcast, which sums over it, stays near 1.
+    const Value loss =
+        Sum(y * Parameter(y.type()), AxesBesides(y.rank())) / std::sqrt(y.type().size() + 1.0);
+    const std::vector<Value> gradients = Gradient(loss, xs);
+    for (size_t i = 0; i < xs.size(); ++i) {
+      function_->AddResult(gradients[i]);
+      pool_.push_back(xs[i] - gradients[i] * 0.5);
+    }
+  }
+
+  // Any value of a variable's type will do, so updates swap variables and alias results too.
+  void AddUpdates() {
+    if (Chance(2)) return;
+    for (const ir::Parameter& parameter : function_->parameters()) pool_.push_back(parameter.value);
+    for (const ir::Parameter& parameter : function_->parameters()) {
+      for (const int64_t i : Shuffled(AxesBesides(std::ssize(pool_)))) {
+        if (!parameter.is_variable || pool_[i].type() != parameter.value.type()) continue;
+        if (!Chance(4)) function_->AddUpdate(parameter.value, pool_[i]);
+        break;
+      }
+    }
+  }
+
+  std::mt19937 random_;
+  std::unique_ptr<Function> function_ = std::make_unique<Function>();
+  std::vector<Array> arguments_;
+  std::vector<Fact> facts_;  // By value id.
+  size_t evaluated_ = 0;     // How many instructions have their facts.
+  std::vector<Value> pool_;  // What later steps may use.
+};
+
+}  // namespace
+
+RandomProgram GenerateProgram(uint32_t seed) { return Generator(seed).Generate(); }
+
+}  // namespace kerf::runtime
