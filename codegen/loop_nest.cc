@@ -10,6 +10,8 @@ namespace {
 constexpr int64_t kBlockElements = 8192;
 // ...but has enough rows that the partial results are few beside what was read.
 constexpr int64_t kFewestBlockRows = 64;
+// Rounding errors grow with the number of additions into one lane.
+constexpr int64_t kMostBlockRows = 256;
 
 std::vector<Affine*> AffinesOf(LoopNest& nest) {
   std::vector<Affine*> affines;
@@ -35,12 +37,28 @@ int64_t BlockRows(const LoopNest& nest, int64_t position) {
   int64_t row = 1;
   for (size_t i = position + 1; i < nest.loops.size(); ++i) row *= nest.loops[i].extent;
   const int64_t extent = nest.loops[position].extent;
-  const int64_t wanted = std::max(kFewestBlockRows, kBlockElements / row);
+  const bool fills_lanes = position + 1 == std::ssize(nest.loops);
+  const int64_t wanted = fills_lanes
+                             ? kBlockElements
+                             : std::clamp(kBlockElements / row, kFewestBlockRows, kMostBlockRows);
   if (extent < 4 * wanted) return 0;
-  for (int64_t rows = wanted; rows >= wanted / 16; --rows) {
+  // A divisor spares the code for a last, shorter block.
+  for (int64_t rows = wanted; rows >= wanted / 4; --rows) {
     if (extent % rows == 0) return rows;
   }
-  return 0;
+  return wanted;
+}
+
+// The same nest over `count` blocks of `rows` iterations of one loop, from the iteration `first`.
+// The loop over blocks takes that loop's position.
+LoopNest Blocks(LoopNest nest, int64_t position, int64_t first, int64_t count, int64_t rows) {
+  nest.loops[position].extent = rows;
+  InsertLoop(nest, position, {count});
+  for (Affine* affine : AffinesOf(nest)) {
+    affine->loops[position] = affine->loops[position + 1] * rows;
+    affine->constant += affine->loops[position + 1] * first;
+  }
+  return nest;
 }
 
 }  // namespace
@@ -77,19 +95,27 @@ void AppendWithSplitReduction(LoopNest nest, int scratch_buffer, LoopKernel& ker
 
   int64_t outputs = 1;
   for (const Loop& loop : nest.loops) outputs *= loop.reduced ? 1 : loop.extent;
-  const int64_t blocks = std::exchange(nest.loops[position].extent, rows) / rows;
-  InsertLoop(nest, position, {blocks});
-  for (Affine* affine : AffinesOf(nest))
-    affine->loops[position] = affine->loops[position + 1] * rows;
+  const int64_t whole = nest.loops[position].extent / rows;
+  const int64_t rest = nest.loops[position].extent % rows;
+  const int64_t blocks = whole + (rest > 0 ? 1 : 0);
+  std::vector<LoopNest> parts = {Blocks(nest, position, 0, whole, rows)};
+  if (rest > 0) parts.push_back(Blocks(nest, position, whole * rows, 1, rest));
 
   LoopNest combine = {.loops = {{blocks, true}, {outputs}}};
-  for (Store& store : nest.stores) {
+  for (size_t i = 0; i < nest.stores.size(); ++i) {
+    const Store& store = nest.stores[i];
     if (!store.reduction) continue;
     const DType dtype = nest.expressions[store.value].dtype;
     const auto width = static_cast<int64_t>(ByteSize(dtype));
     const int64_t first = (kernel.scratch_bytes + width - 1) / width;
     const int64_t end = first + blocks * outputs;
     kernel.scratch_bytes = end * width;
+    for (size_t part = 0; part < parts.size(); ++part) {
+      Store& partial = parts[part].stores[i];
+      partial.buffer = scratch_buffer;
+      partial.offset.constant = first + (part == 0 ? 0 : whole * outputs);
+      partial.offset.loops[position] = outputs;
+    }
     combine.stores.push_back({store.buffer,
                               {.loops = {0, 1}, .constant = store.offset.constant},
                               static_cast<int>(combine.expressions.size()),
@@ -99,11 +125,8 @@ void AppendWithSplitReduction(LoopNest nest, int scratch_buffer, LoopKernel& ker
                                    .affine = {.loops = {outputs, 1}, .constant = first},
                                    .extent = end,
                                    .buffer = scratch_buffer});
-    store.buffer = scratch_buffer;
-    store.offset.constant = first;
-    store.offset.loops[position] = outputs;
   }
-  kernel.nests.push_back(std::move(nest));
+  kernel.nests.insert(kernel.nests.end(), parts.begin(), parts.end());
   CollapseLoops(combine);
   AppendWithSplitReduction(std::move(combine), scratch_buffer, kernel);
 }

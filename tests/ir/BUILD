@@ -1,7 +1,7 @@
 load("//tools:rules.bzl", "kerf_test")
 
 kerf_test(
-    name = "array_test",
-    srcs = ["array_test.cc"],
-    deps = ["//ir:array"],
+    name = "ir_test",
+    srcs = glob(["*.cc"]),
+    deps = ["//ir"],
 )

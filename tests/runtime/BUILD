@@ -12,3 +12,9 @@ kerf_test(
         "//runtime",
     ],
 )
+
+kerf_test(
+    name = "runtime_test",
+    srcs = ["runtime_test.cc"],
+    deps = ["//runtime"],
+)

@@ -52,7 +52,8 @@ class Generator {
   int64_t Size() { return Chance(60) ? 0 : OneOf({1, 2, 3, 4, 5, 7, 8, 15, 16, 17, 33, 64, 70}); }
 
   Shape AnyShape() {
-    if (Chance(12)) return OneOf<Shape>({{70000}, {2048, 48}, {3, 40000}, {32, 24, 24, 5}});
+    if (Chance(12))
+      return OneOf<Shape>({{70001}, {2048, 48}, {1009, 70}, {3, 40000}, {32, 24, 24, 5}});
     Shape shape(Between(0, 4));
     do {
       for (int64_t& size : shape) size = Size();

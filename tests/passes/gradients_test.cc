@@ -1,0 +1,219 @@
+// Every op's gradient against central differences, in f64.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <random>
+#include <set>
+
+#include "ir/builder.h"
+#include "ir/interpreter.h"
+#include "kerf/ir/error.h"
+#include "passes/differentiate.h"
+
+namespace kerf::passes {
+namespace {
+
+using namespace ir;  // NOLINT(google-build-using-namespace): the cases are formulas in its words.
+using In = const std::vector<Value>&;
+
+struct Case {
+  std::string name;
+  std::vector<Shape> shapes;
+  std::function<Value(In)> formula;
+};
+
+// The nth operand of a case is Noise(shape, n).
+Array Noise(const Shape& shape, uint32_t seed) {
+  std::mt19937 random(seed);
+  Array noise = Array::Zeros(shape, DType::kFloat64);
+  for (double& x : noise.values<double>()) x = random() * 0x1p-30 - 2;
+  return noise;
+}
+
+Value Indices(Value like) { return Constant(like.function(), Array({2, 2}, {2, 0, 2, 7})); }
+Value Positive(Value x) { return Abs(x) + 0.5; }
+Value SumAll(Value x) { return Sum(x, AxesBesides(x.rank())); }
+
+// Differentiating this differentiates the ops of the inner gradient.
+Value Slope(Value y, Value x) { return Gradient(SumAll(Tanh(y)), {x})[0]; }
+
+std::vector<Case> Cases() {
+  const Window strided = {.strides = {2, 1}, .dilations = {1, 2}, .low = {1, 0}, .high = {0, 2}};
+  const Window padded = {.strides = {2, 1}, .low = {1, 0}, .high = {1, 1}};
+  std::vector<Case> cases = {
+      {"pow", {{4}, {4}}, [](In x) { return Apply(Op::kPow, {Positive(x[0]), x[1]}); }},
+      {"pow_of_zero",
+       {{4}},
+       [](In x) { return Apply(Op::kPow, {ZerosLike(x[0]), Positive(x[0])}); }},
+      {"select", {{6}, {6}, {}}, [](In x) { return Select(Less(x[0], x[1]), x[1], x[2]); }},
+      {"max_of_itself", {{4}}, [](In x) { return Apply(Op::kMax, {x[0], x[0]}); }},
+      {"convert",
+       {{4}},
+       [](In x) { return x[0] * Convert(Convert(x[0] * 2, DType::kInt32), x[0].dtype()); }},
+      {"broadcast", {{3, 1}, {2, 1, 4}}, [](In x) { return x[0] * x[1]; }},
+      {"reshape", {{2, 3}}, [](In x) { return Reshape(x[0], {3, 2}); }},
+      {"transpose", {{2, 3, 4}}, [](In x) { return Transpose(x[0], {1, 2, 0}); }},
+      {"reverse", {{2, 3}}, [](In x) { return Reverse(x[0], {1}); }},
+      {"slice", {{5, 8}}, [](In x) { return Slice(x[0], {1, 2}, {5, 7}, {2, 3}); }},
+      {"pad", {{2, 3}, {}}, [](In x) { return Pad(x[0], {1, 0}, {2, 1}, x[1]); }},
+      {"concatenate", {{2, 1}, {2, 3}}, [](In x) { return Concatenate({x[0], x[1], x[0]}, 1); }},
+      {"gather", {{2, 4, 3}}, [](In x) { return Gather(x[0], Indices(x[0]), 1); }},
+      {"scatter_add", {{3, 2, 2}}, [](In x) { return ScatterAdd(x[0], Indices(x[0]), 1, {3, 4}); }},
+      {"product_with_zeros",
+       {{3, 3}},
+       [](In x) {  // Subtracts x's own values, so that its rows have no zero, one and two.
+         const Value mask =
+             Constant(x[0].function(), Array({3, 3}, {0., 0., 0., 1., 0., 0., 1., 1., 0.}));
+         return Reduce(Op::kReduceProd, x[0] - Constant(x[0].function(), Noise({3, 3}, 0)) * mask,
+                       {1});
+       }},
+      {"matmul", {{2, 3, 4}, {4, 5}}, [](In x) { return Dot(x[0], x[1], {{2}, {0}}); }},
+      {"dot",
+       {{2, 3, 4, 5}, {5, 6, 2, 3}},
+       [](In x) { return Dot(x[0], x[1], {{3, 0}, {0, 2}, {1}, {3}}); }},
+      {"outer_product", {{2}, {3}}, [](In x) { return Dot(x[0], x[1], {}); }},
+      {"conv", {{2, 5, 4, 2}, {3, 2, 2, 3}}, [=](In x) { return Conv(x[0], x[1], strided); }},
+      {"conv_grouped", {{1, 5, 4}, {2, 2, 2, 3}}, [](In x) { return Conv(x[0], x[1], {}); }},
+      {"conv_input_grad",
+       {{2, 2, 4, 3}, {3, 2, 2, 3}},
+       [=](In x) { return ConvInputGrad(x[0], x[1], strided, {2, 5, 4, 2}); }},
+      {"conv_kernel_grad",
+       {{2, 5, 4, 2}, {2, 2, 4, 3}},
+       [=](In x) { return ConvKernelGrad(x[0], x[1], strided, {3, 2, 2, 3}); }},
+      {"max_pool", {{2, 5, 4, 2}}, [=](In x) { return MaxPool(x[0], {3, 2}, padded); }},
+      {"avg_pool", {{2, 5, 4, 2}}, [=](In x) { return AvgPool(x[0], {3, 2}, padded); }},
+      {"max_pool_grad",
+       {{1, 5, 4, 2}},
+       [=](In x) { return Slope(MaxPool(x[0], {3, 2}, padded), x[0]); }},
+      {"avg_pool_grad",
+       {{1, 5, 4, 2}},
+       [=](In x) { return Slope(AvgPool(x[0], {3, 2}, padded), x[0]); }},
+      {"softmax", {{2, 3, 4}}, [](In x) { return Softmax(x[0], {0, 2}); }},
+      {"log_softmax", {{2, 3, 4}}, [](In x) { return LogSoftmax(x[0], {1}); }},
+      {"normalize", {{3, 2, 4}}, [](In x) { return Normalize(x[0], {0, 2}, 0.1).value; }},
+      {"moments",
+       {{3, 2, 4}},
+       [](In x) {
+         const Normalized moments = Normalize(x[0], {0, 2}, 0.1);
+         return moments.mean * moments.variance;
+       }},
+      {"unused_operand", {{2}, {3}}, [](In x) { return x[0]; }},
+  };
+
+  const auto add = [&](Op op, const std::vector<Shape>& shapes, std::function<Value(In)> formula) {
+    cases.push_back({std::string(Name(op)), shapes, std::move(formula)});
+  };
+  for (const Op op : {Op::kNeg, Op::kAbs, Op::kSign, Op::kFloor, Op::kCeil, Op::kRound, Op::kExp,
+                      Op::kExpm1, Op::kTanh, Op::kSigmoid, Op::kErf, Op::kSin, Op::kCos, Op::kRelu,
+                      Op::kSilu, Op::kGelu, Op::kGeluTanh, Op::kCopy}) {
+    add(op, {{8}}, [op](In x) { return Apply(op, x); });
+  }
+  for (const Op op : {Op::kSqrt, Op::kRsqrt, Op::kLog, Op::kLog1p}) {
+    add(op, {{8}}, [op](In x) { return Apply(op, {Positive(x[0])}); });
+  }
+  for (const Op op : {Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kRem, Op::kMax, Op::kMin}) {
+    add(op, {{8}, {8}, {}},
+        [op](In x) { return Apply(op, {x[0], x[1]}) + Apply(op, {x[2], x[1]}); });
+  }
+  for (const Op op : {Op::kReduceSum, Op::kReduceProd, Op::kReduceMax, Op::kReduceMin}) {
+    add(op, {{2, 3, 2}}, [op](In x) { return Reduce(op, x[0], {0, 2}); });
+  }
+  return cases;
+}
+
+// Returns a random weighting of the formula's elements, then its gradients.
+std::unique_ptr<Function> Trace(const Case& tested) {
+  auto function = std::make_unique<Function>();
+  std::vector<Value> xs;
+  for (const Shape& shape : tested.shapes)
+    xs.push_back(function->AddInput({DType::kFloat64, shape}));
+  const Value y = tested.formula(xs);
+  const Value loss = SumAll(y * Constant(*function, Noise(y.shape(), 99)));
+  function->AddResult(loss);
+  for (const Value gradient : Gradient(loss, xs)) function->AddResult(gradient);
+  return function;
+}
+
+class Gradients : public testing::TestWithParam<Case> {};
+
+TEST_P(Gradients, AgreeWithCentralDifferences) {
+  constexpr double kStep = 1e-6;
+  const auto function = Differentiate(*Trace(GetParam()));
+  std::vector<Array> xs;
+  for (const Shape& shape : GetParam().shapes) xs.push_back(Noise(shape, xs.size()));
+  const std::vector<Array> results = Interpret(*function, xs).results;
+  for (size_t operand = 0; operand < xs.size(); ++operand) {
+    for (int64_t i = 0; i < xs[operand].size(); ++i) {
+      const auto loss_at = [&](double offset) {
+        std::vector<Array> moved = xs;
+        moved[operand] = xs[operand].Clone();
+        moved[operand].data<double>()[i] += offset;
+        return Interpret(*function, moved).results[0].At(0);
+      };
+      const double slope = (loss_at(kStep) - loss_at(-kStep)) / (2 * kStep);
+      ASSERT_NEAR(results[operand + 1].At(i), slope, 1e-6 * (1 + std::abs(slope)))
+          << "operand " << operand << ", element " << i;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(EachOp, Gradients, testing::ValuesIn(Cases()),
+                         [](const auto& tested) { return tested.param.name; });
+
+TEST(GradientCases, CoverEveryOpThatTakesAndGivesFloats) {
+  std::set<Op> covered = {// No float comes in, or none goes out.
+                          Op::kAnd, Op::kOr, Op::kXor, Op::kShiftRight, Op::kEqual, Op::kNotEqual,
+                          Op::kLessEqual, Op::kIota, Op::kRandomUniform,
+                          // Made after differentiation.
+                          Op::kReorder, Op::kFusion, Op::kPrepare,
+                          // Their point is to depart from the differences. See below.
+                          Op::kStopGradient, Op::kCustomGradient, Op::kHostCall, Op::kGradient};
+  for (const Case& tested : Cases()) {
+    const auto traced = Trace(tested);
+    for (const Instruction& instruction : traced->instructions()) covered.insert(instruction.op);
+    // The backward ops of pooling appear only in a gradient, so they have second-order cases.
+    if (const std::optional<Op> op = ParseOp(tested.name)) covered.insert(*op);
+  }
+  for (int op = 0; op < kOpCount; ++op) {
+    EXPECT_TRUE(covered.contains(static_cast<Op>(op))) << Name(static_cast<Op>(op));
+  }
+}
+
+double SlopeAtThree(const std::function<Value(Value)>& formula) {
+  Function function;
+  const Value x = function.AddInput({DType::kFloat64});
+  function.AddResult(Gradient(formula(x), {x})[0]);
+  return Interpret(*Differentiate(function), {Array({}, {3.0})}).results[0].At(0);
+}
+
+Value OnHost(Value x) {
+  const auto same = [](std::span<const Array> arrays) { return std::vector{arrays[0]}; };
+  return HostCall(x.function(), "lookup", same, {x}, {x.type()})[0];
+}
+
+TEST(Differentiate, CrossesAChangeOfFloatType) {
+  EXPECT_EQ(SlopeAtThree([](Value x) { return Convert(x * x, DType::kFloat32); }), 6);
+}
+
+TEST(Differentiate, StopsWhereAsked) {
+  EXPECT_EQ(SlopeAtThree([](Value x) { return x * StopGradient(OnHost(x)); }), 3);
+}
+
+TEST(Differentiate, TakesACustomGradientInPlaceOfTheOps) {
+  auto backward = std::make_shared<Function>();
+  const Value dy = backward->AddInput({DType::kFloat64});
+  const Value y = backward->AddInput({DType::kFloat64});
+  backward->AddResult(dy * (y + backward->AddInput({DType::kFloat64})));
+  EXPECT_EQ(
+      SlopeAtThree([&](Value x) { return CustomGradient({OnHost(x * x)}, {x}, backward)[0] * 2; }),
+      2 * (9 + 3));
+}
+
+TEST(Differentiate, NamesAHostCallThatHasNoGradient) {
+  EXPECT_THAT([] { SlopeAtThree(OnHost); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("lookup")));
+}
+
+}  // namespace
+}  // namespace kerf::passes

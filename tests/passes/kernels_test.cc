@@ -1,0 +1,227 @@
+// The passes that turn tensor ops into an ordered list of kernels with places in memory.
+#include "passes/kernels.h"
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <array>
+
+#include "ir/rewriter.h"
+#include "passes/fuse_loops.h"
+#include "passes/hoist_weights.h"
+#include "passes/memory.h"
+#include "passes/pipeline.h"
+#include "passes/schedule.h"
+#include "tests/passes/pass_test.h"
+
+namespace kerf::passes {
+namespace {
+
+// Takes anything but tanh, and wants a prepared second operand of a dot transposed.
+class FakeTarget : public ir::Target {
+  std::optional<ir::KernelOffer> Offer(const ir::KernelRequest& request) override {
+    const auto& instructions = request.body.instructions();
+    if (std::ranges::count(instructions, ir::Op::kTanh, &ir::Instruction::op) > 0)
+      return std::nullopt;
+    ir::KernelOffer offer = {.kernel = "fake"};
+    if (instructions[0].op == ir::Op::kDot && request.prepared.back()) {
+      offer.operand_layouts.resize(request.prepared.size());
+      offer.operand_layouts[1] = {.order = {1, 0}};
+    }
+    return offer;
+  }
+};
+
+std::unique_ptr<ir::Function> Choose(const ir::Function& function) {
+  FakeTarget target;
+  return ChooseKernels(function, std::array<ir::Target*, 1>{&target});
+}
+
+std::unique_ptr<ir::Function> Fuse(const ir::Function& function) {
+  FakeTarget target;
+  return FuseLoops(function, target);
+}
+
+TEST(ChooseKernels, TakesTheLongestEpilogueOnOfferAndPacksWeights) {
+  ExpectRewrite(Choose, R"(func (%x: f32[8,2], var %w: f32[2,3], var %bias: f32[3]) {
+      %y = dot %x, %w {lhs_contract=[1], rhs_contract=[0]} : f32[8,3]
+      %b = broadcast %bias {axes=[1]} : f32[8,3]
+      %sum = add %y, %b : f32[8,3]
+      %out = tanh %sum : f32[8,3]
+      return %out })",
+                R"(func (%x: f32[8,2], var %w: f32[2,3], var %bias: f32[3]) {
+      %packed = fusion %w {kernel="fake"} : f32[2,3]{ba} {
+        %r = reorder %w : f32[2,3]{ba}
+        return %r }
+      %sum = fusion %x, %packed, %bias {kernel="fake"} : f32[8,3] {
+        %y = dot %x, %packed {lhs_contract=[1], rhs_contract=[0]} : f32[8,3]
+        %b = broadcast %bias {axes=[1]} : f32[8,3]
+        %s = add %y, %b : f32[8,3]
+        return %s }
+      %out = tanh %sum : f32[8,3]
+      return %out })");
+}
+
+TEST(ChooseKernels, EndsAnEpilogueAtAValueThatIsReadElsewhere) {
+  ExpectRewrite(Choose, R"(func (%x: f32[3]) {
+      %y = dot %x, %x : f32[3,3]
+      %out = relu %y : f32[3,3]
+      return %out, %y })",
+                R"(func (%x: f32[3]) {
+      %y = fusion %x {kernel="fake"} : f32[3,3] {
+        %d = dot %x, %x : f32[3,3]
+        return %d }
+      %out = relu %y : f32[3,3]
+      return %out, %y })");
+}
+
+TEST(HoistWeights, PreparesWhatNoCallChangesButStoresNoBroadcast) {
+  ExpectRewrite(HoistWeights, R"(func (%x: f32[2,3], var %w: f32[3], var %count: f32[]) {
+      %e = exp %w : f32[3]
+      %wide = broadcast %e {axes=[1]} : f32[2,3]
+      %y = mul %x, %wide : f32[2,3]
+      %next = exp %count : f32[]
+      update %count = %next
+      return %y })",
+                R"(func (%x: f32[2,3], var %w: f32[3], var %count: f32[]) {
+      %p = prepare %w : f32[3] {
+        %e = exp %w : f32[3]
+        return %e }
+      %wide = broadcast %p {axes=[1]} : f32[2,3]
+      %y = mul %x, %wide : f32[2,3]
+      %next = exp %count : f32[]
+      update %count = %next
+      return %y })");
+}
+
+TEST(FuseLoops, EndsALoopAtAReductionAndRecomputesWhatIsCheap) {
+  ExpectRewrite(Fuse, R"(func (%x: f32[2,3], %c: f32[]) {
+      %d = sub %x, %c : f32[2,3]
+      %square = mul %d, %d : f32[2,3]
+      %sum = reduce_sum %square {axes=[1]} : f32[2]
+      %scale = rsqrt %sum : f32[2]
+      %wide = broadcast %scale {axes=[0]} : f32[2,3]
+      %y = mul %d, %wide : f32[2,3]
+      return %y })",
+                R"(func (%x: f32[2,3], %c: f32[]) {
+      %sum = fusion %x, %c {kernel="fake"} : f32[2] {
+        %d = sub %x, %c : f32[2,3]
+        %square = mul %d, %d : f32[2,3]
+        %s = reduce_sum %square {axes=[1]} : f32[2]
+        return %s }
+      %scale = fusion %sum {kernel="fake"} : f32[2] {
+        %r = rsqrt %sum : f32[2]
+        return %r }
+      %y = fusion %x, %c, %scale {kernel="fake"} : f32[2,3] {
+        %d = sub %x, %c : f32[2,3]
+        %wide = broadcast %scale {axes=[0]} : f32[2,3]
+        %m = mul %d, %wide : f32[2,3]
+        return %m }
+      return %y })");
+}
+
+TEST(FuseLoops, MakesOneLoopOfAnUpdateAndAReductionThatShareAGradient) {
+  ExpectRewrite(Fuse, R"(func (%g: f32[4], var %m: f32[4], var %w: f32[4]) {
+      %m1 = add %m, %g : f32[4]
+      %total = reduce_sum %g {axes=[0]} : f32[]
+      %w1 = sub %w, %m1 : f32[4]
+      update %m = %m1
+      update %w = %w1
+      return %total })",
+                R"(func (%g: f32[4], var %m: f32[4], var %w: f32[4]) {
+      %m2, %t2, %w2 = fusion %m, %g, %w {kernel="fake"} : f32[4], f32[], f32[4] {
+        %m1 = add %m, %g : f32[4]
+        %total = reduce_sum %g {axes=[0]} : f32[]
+        %w1 = sub %w, %m1 : f32[4]
+        return %m1, %total, %w1 }
+      update %m = %m2
+      update %w = %w2
+      return %t2 })");
+}
+
+TEST(FuseLoops, StoresWhatIsReadAtTwoIndices) {
+  ExpectRewrite(Fuse, R"(func (%x: f32[3,3]) {
+      %e = exp %x : f32[3,3]
+      %t = transpose %e {axes=[1,0]} : f32[3,3]
+      %y = add %e, %t : f32[3,3]
+      return %y })",
+                R"(func (%x: f32[3,3]) {
+      %e = fusion %x {kernel="fake"} : f32[3,3] {
+        %i = exp %x : f32[3,3]
+        return %i }
+      %y = fusion %e {kernel="fake"} : f32[3,3] {
+        %t = transpose %e {axes=[1,0]} : f32[3,3]
+        %s = add %e, %t : f32[3,3]
+        return %s }
+      return %y })");
+}
+
+TEST(Schedule, UpdatesAWeightOnceItsGradientIsMadeAndItsLastReaderHasRun) {
+  ExpectRewrite(Schedule, R"(func (%x: f32[99], var %v: f32[99], var %w: f32[99]) {
+      %dv = exp %x : f32[99]
+      %back = mul %x, %v : f32[99]
+      %dw = add %x, %x : f32[99]
+      %v1 = sub %v, %dv : f32[99]
+      %w1 = sub %w, %dw : f32[99]
+      update %v = %v1
+      update %w = %w1
+      return %back })",
+                R"(func (%x: f32[99], var %v: f32[99], var %w: f32[99]) {
+      %dv = exp %x : f32[99]
+      %back = mul %x, %v : f32[99]
+      %v1 = sub %v, %dv : f32[99]
+      %dw = add %x, %x : f32[99]
+      %w1 = sub %w, %dw : f32[99]
+      update %v = %v1
+      update %w = %w1
+      return %back })");
+}
+
+TEST(PlanMemory, ReusesWhatIsDeadAndWorksInPlaceWhereTheKernelCan) {
+  ExpectRewrite(PlanMemory, R"(func (%x: f32[20]) {
+      %a = exp %x : f32[20]
+      %b = fusion %a {in_place=[0], scratch=8} : f32[20] { %n = neg %a : f32[20] return %n }
+      %view = reshape %b : f32[4,5]
+      %c = exp %view : f32[4,5]
+      %d = exp %c : f32[4,5]
+      %e = exp %d : f32[4,5]
+      return %e })",
+                R"(func (%x: f32[20]) {
+      %a = exp %x {offsets=[0]} : f32[20]
+      %b = fusion %a {in_place=[0], scratch=8, offsets=[0,128]} : f32[20] { %n = neg %a : f32[20] return %n }
+      %view = reshape %b : f32[4,5]
+      %c = exp %view {offsets=[128]} : f32[4,5]
+      %d = exp %c {offsets=[0]} : f32[4,5]
+      %e = exp %d {offsets=[-1]} : f32[4,5]
+      return %e })");
+}
+
+TEST(PlanMemory, SwapsVariablesThroughTheArena) {
+  ExpectRewrite(PlanMemory, R"(func (var %a: f32[4], var %b: f32[4]) {
+      update %a = %b
+      update %b = %a
+      return %a })",
+                R"(func (var %a: f32[4], var %b: f32[4]) {
+      %old_b = copy %b {offsets=[0]} : f32[4]
+      %old_a = copy %a {offsets=[64]} : f32[4]
+      %result = copy %a {offsets=[-1]} : f32[4]
+      %new_a = copy %old_b {offsets=[-1]} : f32[4]
+      %new_b = copy %old_a {offsets=[-1]} : f32[4]
+      update %a = %new_a
+      update %b = %new_b
+      return %result })");
+}
+
+TEST(RunPasses, NamesThePassThatBrokeTheProgram) {
+  const auto update_an_input = [](const ir::Function& source) {
+    auto broken = ir::Rewriter(source).Finish();
+    broken->AddUpdate(broken->parameters()[0].value, broken->parameters()[0].value);
+    return broken;
+  };
+  const std::vector<Pass> passes = {{"schedule", Schedule}, {"careless", update_an_input}};
+  EXPECT_THAT(RunPasses(**ir::Parse("func (%x: f32[]) { return %x }"), passes).status().message(),
+              testing::HasSubstr("careless broke"));
+}
+
+}  // namespace
+}  // namespace kerf::passes

@@ -1,0 +1,203 @@
+// What a compiled program promises beyond its answers.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <cmath>
+#include <cstdlib>
+#include <limits>
+#include <new>
+#include <stdexcept>
+#include <thread>
+
+#include "ir/builder.h"
+#include "ir/interpreter.h"
+#include "runtime/compile.h"
+
+namespace {
+std::atomic<int64_t> allocation_count = 0;
+}  // namespace
+
+void* operator new(size_t bytes) {
+  ++allocation_count;
+  if (void* memory = std::malloc(bytes)) return memory;
+  throw std::bad_alloc();
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
+
+namespace kerf::runtime {
+namespace {
+
+using ir::Op;
+using ir::Value;
+using testing::HasSubstr;
+using testing::Not;
+
+ir::Type Floats(Shape shape) { return {DType::kFloat32, std::move(shape)}; }
+
+std::shared_ptr<Storage> Filled(Shape shape, double value) {
+  return std::make_shared<Storage>(Array::Full(std::move(shape), value));
+}
+
+struct Bound {
+  Bound(const ir::Function& function, std::vector<std::shared_ptr<Storage>> variables = {},
+        RuntimeOptions options = {})
+      : executable(Compile(function, options).value()),
+        runner(executable->Bind(std::move(variables)).value()) {}
+
+  Array operator()(const Array& input) const {
+    return executable->Call(*runner, {&input, 1}).value()[0];
+  }
+
+  std::shared_ptr<const Executable> executable;
+  std::unique_ptr<Runner> runner;
+};
+
+// relu(x · 2w), whose weights are folded and packed ahead of the call.
+void ScaledDense(ir::Function& function) {
+  const Value x = function.AddInput(Floats({4, 64}));
+  const Value w = function.AddVariable(Floats({64, 80}));
+  function.AddResult(ir::Apply(Op::kRelu, {ir::Dot(x, w, {{1}, {0}}) * 2}));
+}
+
+TEST(Runtime, PreparesWeightsAgainAfterAnyWrite) {
+  ir::Function dense, halve;
+  ScaledDense(dense);
+  const Value w = halve.AddVariable(Floats({64, 80}));
+  halve.AddUpdate(w, w * 0.5);
+  const auto weights = Filled({64, 80}, 1);
+  const Bound run(dense, {weights});
+  const Array ones = Array::Full({4, 64}, 1);
+  EXPECT_EQ(run(ones).At(0), 128);
+  weights->Replace(Array::Full({64, 80}, 3));
+  EXPECT_EQ(run(ones).At(0), 384);
+  ASSERT_TRUE(Bound(halve, {weights}).runner->Run({}, {}).ok());
+  EXPECT_EQ(run(ones).At(0), 192);
+  EXPECT_EQ(Bound(dense, {Filled({64, 80}, 5)})(ones).At(0), 640);
+}
+
+TEST(Runtime, ThreadsShareAnExecutable) {
+  ir::Function dense;
+  ScaledDense(dense);
+  const auto executable = Compile(dense, {.threads = 1}).value();
+  const auto weights = Filled({64, 80}, 1);
+  std::vector<std::jthread> threads;
+  for (int value = 1; value <= 4; ++value) {
+    threads.emplace_back([&, value] {
+      const auto runner = executable->Bind({weights}).value();
+      const std::vector inputs = {Array::Full({4, 64}, value)};
+      for (int call = 0; call < 200; ++call) {
+        ASSERT_EQ(executable->Call(*runner, inputs).value()[0].At(call), 128 * value);
+      }
+    });
+  }
+}
+
+// oneDNN allocates as it executes, so this program is all generated code.
+TEST(Runtime, AWarmTrainingStepAllocatesNothing) {
+  ir::Function step;
+  const Value x = step.AddInput(Floats({512, 512}));
+  const Value w = step.AddVariable(Floats({512}));
+  const Value frozen = step.AddVariable(Floats({512}));
+  const Value loss = ir::Mean(ir::Tanh(x * w * ir::Exp(frozen)), {0, 1});
+  step.AddUpdate(w, w - ir::Gradient(loss, {w})[0]);
+  step.AddResult(loss);
+  const Bound run(step, {Filled({512}, 1), Filled({512}, 0)}, {.threads = 2});
+  const Array input = Array::Full({512, 512}, 0.5);
+  const double first = run(input).At(0);
+  float second = 0;
+  const int64_t before = allocation_count;
+  EXPECT_TRUE(
+      run.runner->Run(std::array<const void*, 1>{input.bytes()}, std::array<void*, 1>{&second})
+          .ok());
+  EXPECT_EQ(allocation_count, before);
+  EXPECT_LT(second, first);
+}
+
+TEST(Runtime, AResidualBlockIsOneOptimisedPrimitiveForEachConvolution) {
+  ir::Function block;
+  const Value x = block.AddInput(Floats({1, 14, 14, 64}));
+  const auto normalized_conv = [&](Value input) {
+    const Value y =
+        ir::Conv(input, block.AddVariable(Floats({3, 3, 64, 64})), {.low = {1, 1}, .high = {1, 1}});
+    return (y - block.AddVariable(Floats({64}))) *
+           ir::Rsqrt(block.AddVariable(Floats({64})) + 0.001);
+  };
+  const Value hidden = ir::Apply(Op::kRelu, {normalized_conv(x)});
+  block.AddResult(ir::Apply(Op::kRelu, {normalized_conv(hidden) + x}));
+  const std::string text = ProgramText(block, {}).value();
+  const std::string call = text.substr(text.find("\n  }\n"));  // What follows `prepare`.
+  EXPECT_THAT(call, testing::MatchesRegex("([^\"]*kernel=\"onednn [^\"]*\"){2}[^\"]*"));
+  EXPECT_THAT(call, Not(testing::ContainsRegex("ref|reorder|mul|sub")));
+}
+
+TEST(Runtime, AnExceptionOnTheHostFailsTheCallAndLeavesTheRunnerUsable) {
+  ir::Function function;
+  const Value x = function.AddInput(Floats({}));
+  const auto check = [](std::span<const Array> arrays) {
+    if (arrays[0].At(0) < 0) throw std::domain_error("negative");
+    return std::vector{arrays[0].At(0) == 0 ? Array() : arrays[0]};
+  };
+  function.AddResult(ir::HostCall(function, "check", check, {x}, {x.type()})[0] * 2);
+  for (const Backend backend : {Backend::kAuto, Backend::kReference}) {
+    const Bound run(function, {}, {backend});
+    const auto failure = [&](double value) {
+      return std::string(
+          run.executable->Call(*run.runner, std::array{Array::Full({}, value)}).status().message());
+    };
+    EXPECT_EQ(failure(-1), "negative");
+    EXPECT_EQ(failure(0), "\"check\" returned f32[0], but stated f32[].");
+    EXPECT_EQ(run(Array::Full({}, 4)).At(0), 8);
+  }
+}
+
+TEST(Runtime, RefusesWhatDoesNotFit) {
+  ir::Function dense, unknown;
+  ScaledDense(dense);
+  unknown.AddInput(Floats({kNone}));
+  const Bound run(dense, {Filled({64, 80}, 1)});
+  EXPECT_THAT(run.executable->Bind({Filled({64}, 1)}).status().message(), HasSubstr("got f32[64]"));
+  EXPECT_THAT(run.executable->Call(*run.runner, {}).status().message(), HasSubstr("takes 1 input"));
+  EXPECT_THAT(Compile(unknown, {}).status().message(), HasSubstr("known sizes"));
+  EXPECT_THAT(Compile(dense, {.threads = -1}).status().message(), HasSubstr("threads is -1"));
+  EXPECT_THAT(ProgramText(dense, {}, "inline").status().message(), HasSubstr("fuse-loops"));
+}
+
+TEST(GeneratedCode, LongSumsKeepTheirDigitsAtAnyThreadCount) {
+  for (const Shape& shape : {Shape{10'000'000}, Shape{9'999'991}, Shape{1'000'003, 3}}) {
+    ir::Function function;
+    function.AddResult(ir::Mean(function.AddInput(Floats(shape)), {0}));
+    const Array tenths = Array::Full(shape, 0.1);
+    const double mean = Bound(function, {}, {.threads = 1})(tenths).At(0);
+    EXPECT_NEAR(mean, 0.1, 1e-6) << ShapeToString(shape);
+    EXPECT_EQ(Bound(function, {}, {.threads = 3})(tenths).At(0), mean);
+  }
+}
+
+TEST(GeneratedCode, MathIsWithinFourUlpsOfLibmAndRightAtTheEdges) {
+  using Limits = std::numeric_limits<float>;
+  std::vector<float> xs = {
+      0, 1, Limits::infinity(), Limits::quiet_NaN(), Limits::max(), Limits::denorm_min()};
+  for (float x = 1e-30F; x < 1e30F; x *= x > 0.01F && x < 100 ? 1.0003F : 1.05F) xs.push_back(x);
+  for (const float x : std::vector(xs)) xs.push_back(-x);
+  const Array input({std::ssize(xs)}, xs);
+  for (const Op op : {Op::kExp, Op::kExpm1, Op::kLog, Op::kLog1p, Op::kTanh, Op::kSigmoid, Op::kErf,
+                      Op::kRsqrt, Op::kRelu, Op::kSign}) {
+    ir::Function function;
+    function.AddResult(ir::Apply(op, {function.AddInput(Floats(input.shape()))}));
+    const Array got = Bound(function)(input);
+    const Array want = ir::Interpret(function, {input}).results[0];
+    for (int64_t i = 0; i < input.size(); ++i) {
+      const double error = std::abs(got.At(i) - want.At(i));
+      const bool same =
+          got.At(i) == want.At(i) || (std::isnan(got.At(i)) && std::isnan(want.At(i)));
+      ASSERT_TRUE(same || (std::isfinite(error) &&
+                           error <= 4 * Limits::epsilon() * std::abs(want.At(i)) + Limits::min()))
+          << Name(op) << "(" << xs[i] << ") is " << got.At(i) << ", not " << want.At(i);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kerf::runtime
