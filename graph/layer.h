@@ -133,7 +133,8 @@ class KERF_API Layer : public Module {
   void AddUpdate(const Variable& variable, const Tensor& value);
 
   // What this layer and those inside it added. In a trace, that is in the latest outermost call.
-  // Elsewhere it is in the latest call on arrays or, as symbolic tensors, in every node.
+  // Elsewhere it is in every node, as symbolic tensors; but after a call on arrays, the losses
+  // are that call's.
   // The losses are scalars, and end with the regularizers' and others that depend on no input.
   std::vector<Tensor> losses() const;
   std::vector<AddedMetric> added_metrics() const;

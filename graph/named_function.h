@@ -6,6 +6,7 @@
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "kerf/formats/config.h"
 #include "kerf/graph/option_list.h"
@@ -32,6 +33,8 @@ class KERF_API NamedFunction {
   NamedFunction(const std::string& name) : NamedFunction(Config(name)) {}
   // Null, a name, or Keras's {"class_name": ..., "config": ...}.
   explicit NamedFunction(const Config& config);
+  NamedFunction(const std::string& class_name, const Config& options)
+      : NamedFunction(Config{{"class_name", class_name}, {"config", options}}) {}
   template <typename F>
     requires(!std::is_same_v<F, NamedFunction> && std::is_constructible_v<Function, F>)
   NamedFunction(F function) : function_(std::move(function)) {}
@@ -39,7 +42,8 @@ class KERF_API NamedFunction {
   // A function without options, which is saved as its name.
   static void Register(const std::string& name, Function function);
   // One with options. "glorot_uniform" also finds the class "GlorotUniform".
-  static void RegisterClass(const std::string& class_name, Factory factory);
+  static void RegisterClass(const std::string& class_name, Factory factory,
+                            const std::vector<std::string>& aliases = {});
 
   explicit operator bool() const { return function_ != nullptr; }
 
@@ -48,7 +52,8 @@ class KERF_API NamedFunction {
     return function_(operands...);
   }
 
-  // Throws Error if the function has no name.
+  bool has_name() const { return !config_.is_null(); }
+  // Throws Error for a function that has no name.
   Config GetConfig() const;
 
  private:

@@ -121,11 +121,9 @@ class KERF_API Network : public Layer {
   Tensors Call(const Tensors& inputs) override;
 
  private:
-  friend class Layer;
   friend class graph::Topology;
   const graph::Topology& topology() const;
-  // Has the graph compute a symbolic tensor too: as a metric if it has a name, or else as a loss.
-  void Attach(const AddedMetric& extra);
+  void Adopt(std::shared_ptr<const graph::Topology> topology);
 
   std::shared_ptr<const graph::Topology> topology_;
 };

@@ -9,10 +9,13 @@
 #include <vector>
 
 #include "kerf/formats/config.h"
+#include "kerf/graph/ref.h"
 #include "kerf/graph/tensor.h"
 #include "kerf/ir/api.h"
 
 namespace kerf {
+
+class Layer;
 
 //   void Describe(OptionList& options) override {
 //     options("units", units_)("activation", activation_);
@@ -38,6 +41,9 @@ class KERF_API OptionList {
     }
     return *this;
   }
+
+  // A layer that this one wraps.
+  OptionList& operator()(std::string_view key, Ref<Layer>& layer);
 
   // An option that is not implemented: a source may hold null or `neutral` and nothing else.
   OptionList& Only(std::string_view key, const Config& neutral);

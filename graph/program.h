@@ -30,6 +30,9 @@ TensorSpecs SpecsOf(const Tensors& tensors);
 std::string ProgramText(const TensorFunction& function, const TensorSpecs& inputs,
                         const RuntimeOptions& options, std::string_view after = "");
 
+// Traces and runs a function of constants and variables, for when there is no trace to add it to.
+Tensors RunAtOnce(const std::function<Tensors()>& function);
+
 // Bound to the variables that the function used. Threads may share it: each concurrent call takes
 // an arena of its own. Everything here throws Error.
 class Program {

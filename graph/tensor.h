@@ -65,7 +65,7 @@ class KERF_API Tensor {
 
   // The steps of a sequence that count, as booleans, or no tensor if they all do.
   Tensor mask() const;
-  // The same traced tensor with another mask, or with none.
+  // The same traced or concrete tensor with another mask, or with none.
   Tensor WithMask(Tensor mask) const;
 
   Tensor operator[](std::int64_t index) const;

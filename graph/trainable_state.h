@@ -20,6 +20,8 @@ class TrainableState {
   void With(const std::function<void()>& function) const;
 
  private:
+  void Restore() const;
+
   Layer* root_ = nullptr;
   bool root_trainable_ = true;
   std::vector<std::pair<Ref<Layer>, bool>> layers_;

@@ -11,6 +11,7 @@ formats::WeightMap ExportWeights(const Layer& root);
 
 // Copies the weights in, so that no initializer runs. Paths that belong to no layer, such as the
 // optimizer's, are passed over. Throws an Error that lists every misfit, and then changes nothing.
-void ImportWeights(const Layer& root, const formats::WeightMap& weights);
+void ImportWeights(const Layer& root, const formats::WeightMap& weights,
+                   const LoadWeightsOptions& options = {});
 
 }  // namespace kerf::graph

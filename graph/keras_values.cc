@@ -1,0 +1,142 @@
+#include "graph/keras_values.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "graph/tensor_impl.h"
+
+namespace kerf::graph {
+namespace {
+
+Config Tagged(std::string_view class_name, Config config) {
+  return {{"class_name", class_name}, {"config", std::move(config)}};
+}
+
+const Config& Untupled(const Config& config) {
+  return config["class_name"] == "__tuple__" ? config["config"]["value"] : config;
+}
+
+Index IndexFromConfig(const Config& config) {
+  if (config.is_null()) return kNewAxis;
+  if (config["class_name"] == "__ellipsis__") return kEllipsis;
+  if (config["class_name"] != "__slice__") return config.As<int64_t>();
+  const Config& slice = config["config"];
+  return Range{slice.Get<std::optional<int64_t>>("start"),
+               slice.Get<std::optional<int64_t>>("stop"), slice.Get<int64_t>("step", 1)};
+}
+
+// Keras writes an array as nested lists.
+Config NestedLists(const Array& array, int axis, int64_t& position) {
+  if (axis == array.rank()) {
+    const double value = array.At(position++);
+    if (array.dtype() == DType::kBool) return value != 0;
+    return IsFloat(array.dtype()) ? Config(value) : Config(static_cast<int64_t>(value));
+  }
+  Config::List items;
+  for (int64_t i = 0; i < array.shape()[axis]; ++i) {
+    items.push_back(NestedLists(array, axis + 1, position));
+  }
+  return items;
+}
+
+void ReadNestedLists(const Config& config, size_t axis, Shape& shape, std::vector<double>& values) {
+  if (!config.is_list()) {
+    values.push_back(config.is_bool() ? config.As<bool>() : config.As<double>());
+    return;
+  }
+  if (axis == shape.size()) shape.push_back(std::ssize(config.items()));
+  for (const Config& item : config.items()) ReadNestedLists(item, axis + 1, shape, values);
+}
+
+}  // namespace
+
+Config ShapeToConfig(const Shape& shape) {
+  Config::List sizes;
+  for (const int64_t size : shape) sizes.push_back(size == kNone ? Config() : Config(size));
+  return sizes;
+}
+
+Shape ShapeFromConfig(const Config& config) {
+  Shape shape;
+  for (const Config& size : Untupled(config).items()) {
+    shape.push_back(size.is_null() ? kNone : size.As<int64_t>());
+  }
+  return shape;
+}
+
+Config AxesToConfig(const Ints& axes) {
+  return axes.empty() ? Config() : (axes.size() == 1 ? axes[0] : Config(axes));
+}
+
+Ints AxesFromConfig(const Config& config) {
+  if (config.is_null()) return {};
+  return config.is_number() ? Ints(config.As<int64_t>()) : Ints(Untupled(config).As<Shape>());
+}
+
+std::vector<Index> IndicesFromConfig(const Config& config) {
+  const Config& key = Untupled(config);
+  if (!key.is_list()) return {IndexFromConfig(key)};
+  std::vector<Index> indices;
+  for (const Config& item : key.items()) indices.push_back(IndexFromConfig(item));
+  return indices;
+}
+
+Config IndicesToConfig(const std::vector<Index>& indices) {
+  Config::List items;
+  for (const Index& index : indices) {
+    if (const auto* range = std::get_if<Range>(&index)) {
+      items.push_back(Tagged(
+          "__slice__", {{"start", range->start}, {"stop", range->stop}, {"step", range->step}}));
+    } else if (const auto* position = std::get_if<int64_t>(&index)) {
+      items.emplace_back(*position);
+    } else {
+      items.push_back(std::holds_alternative<NewAxis>(index)
+                          ? Config()
+                          : Tagged("__ellipsis__", Config::Object()));
+    }
+  }
+  return items;
+}
+
+Config ConstantToLists(const Tensor& constant) {
+  int64_t position = 0;
+  return NestedLists(IsWeak(constant) ? As<Constant>(constant)->value : constant.ToArray(), 0,
+                     position);
+}
+
+Config ConstantToConfig(const Tensor& constant) {
+  Config value = ConstantToLists(constant);
+  if (IsWeak(constant)) return value;
+  return Tagged("__numpy__", {{"value", std::move(value)}, {"dtype", DTypeName(constant.dtype())}});
+}
+
+Tensor ConstantFromConfig(const Config& config) {
+  if (config.is_bool()) return config.As<bool>();
+  if (config.is_integer()) return config.As<int64_t>();
+  if (config.is_number()) return config.As<double>();
+  const bool tagged = config["class_name"] == "__numpy__" || config["class_name"] == "__tensor__";
+  const Config& lists = tagged ? config["config"]["value"] : config;
+  const Config* first = &lists;
+  while (first->is_list() && first->size() > 0) first = &first->items()[0];
+  if (!tagged && !first->is_number()) return {};
+  Shape shape;
+  std::vector<double> values;
+  ReadNestedLists(lists, 0, shape, values);
+  // Keras computes in 32 bits, whatever numpy made of a constant.
+  const bool whole = std::ranges::all_of(values, [](double x) { return x == std::trunc(x); });
+  const std::string name =
+      config["config"].Get("dtype", first->is_integer() && whole ? "int32" : "float32");
+  return Array(shape, values).AsType(name == "float64" ? DType::kFloat32 : DTypeFromName(name));
+}
+
+DType DTypeFromName(std::string_view name) {
+  if (const std::optional<DType> dtype = ParseDType(name)) return *dtype;
+  if (name.ends_with("float16")) return DType::kFloat32;  // Mixed and brain floats too.
+  throw Error(fmt::format(
+      "Kerf has no type \"{}\". It has float32, float64, int32, int64, uint8 and bool.", name));
+}
+
+}  // namespace kerf::graph

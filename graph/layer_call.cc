@@ -1,0 +1,539 @@
+// What happens when a layer is called, and what its calls add besides their outputs.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <iterator>
+#include <unordered_map>
+#include <utility>
+
+#include "graph/layer_state.h"
+#include "graph/topology.h"
+#include "kerf/graph/ops.h"
+
+namespace kerf {
+namespace graph {
+namespace {
+
+std::string ShapesToString(const Tensors& tensors) {
+  std::string text;
+  tensors.ForEach([&](const Tensor& tensor) {
+    text += (text.empty() ? "" : ", ") + ShapeToString(tensor.shape());
+  });
+  return text;
+}
+
+// Makes a layer's call the innermost one of a trace, until its own end.
+class FrameScope {
+ public:
+  FrameScope(Trace& trace, Layer& layer, std::optional<bool> training) : trace_(trace) {
+    if (trace.frames.empty()) {
+      // As in Keras, an outermost call forgets what the layer's earlier calls added.
+      std::erase_if(trace.effects, [&](const Effect& effect) {
+        return std::ranges::count(effect.callers, &layer) > 0;
+      });
+      trace.tracked.clear();
+    }
+    const bool inherited = !trace.frames.empty() && trace.frames.back().training;
+    trace.frames.push_back({&layer, training.value_or(inherited)});
+  }
+  FrameScope(const FrameScope&) = delete;
+  FrameScope& operator=(const FrameScope&) = delete;
+  ~FrameScope() { trace_.frames.pop_back(); }
+
+ private:
+  Trace& trace_;
+};
+
+// The call with a new input of `trace` in place of each symbolic tensor.
+Invocation WithPlaceholders(const Invocation& call, Trace& trace) {
+  return call.Map([&](const Tensor& tensor) {
+    if (As<Symbolic>(tensor) == nullptr) return tensor;
+    const Tensor input = trace.AddInput(tensor.impl().spec);
+    const Tensor mask = tensor.mask();
+    return mask ? input.WithMask(trace.AddInput(mask.impl().spec)) : input;
+  });
+}
+
+std::vector<bool> ValuesThatDependOnInputs(const ir::Function& function) {
+  std::vector<bool> depends(function.value_count());
+  for (const ir::Parameter& parameter : function.parameters()) {
+    depends[parameter.value.id()] = !parameter.is_variable;
+  }
+  for (const ir::Instruction& instruction : function.instructions()) {
+    const bool any = std::ranges::any_of(instruction.operands,
+                                         [&](ir::Value value) { return depends[value.id()]; });
+    for (const ir::Value result : instruction.results) depends[result.id()] = any;
+  }
+  return depends;
+}
+
+std::string Mismatch(const InputSpec& spec, const Tensor& input) {
+  const auto differ = [](int64_t a, int64_t b) { return a != b && a != kNone && b != kNone; };
+  const std::string got = "but got shape " + ShapeToString(input.shape());
+  const int rank = input.rank();
+  if (spec.dtype && *spec.dtype != input.dtype()) {
+    return fmt::format("{} values, but got {}", DTypeName(*spec.dtype), DTypeName(input.dtype()));
+  }
+  if (spec.ndim && rank != spec.ndim) {
+    return fmt::format("{} axes, the batch among them, {}", *spec.ndim, got);
+  }
+  if (rank < spec.min_ndim.value_or(rank)) {
+    return fmt::format("at least {} axes, the batch among them, {}", *spec.min_ndim, got);
+  }
+  if (rank > spec.max_ndim.value_or(rank)) {
+    return fmt::format("at most {} axes, the batch among them, {}", *spec.max_ndim, got);
+  }
+  if (spec.shape && !std::ranges::equal(*spec.shape, input.shape(), std::not_fn(differ))) {
+    return fmt::format("shape {}, {}", ShapeToString(*spec.shape), got);
+  }
+  for (const auto& [axis, size] : spec.axes) {
+    if (axis >= -rank && axis < rank && !differ(input.shape(axis), size)) continue;
+    if (axis != -1) return fmt::format("size {} on axis {}, {}", size, axis, got);
+    const bool flat_would_fit =
+        rank > 2 && ElementCount({input.shape().begin() + 1, input.shape().end()}) == size;
+    return fmt::format("{} features on its last axis, {}{}", size, got,
+                       flat_would_fit ? ". Add Flatten before it" : "");
+  }
+  return "";
+}
+
+// What, besides the shapes, the trace of a call on arrays depends on.
+std::string Variant(const Layer& layer, const CallOptions& options) {
+  std::string variant = options.arguments.values.is_null() ? "" : options.arguments.values.ToJson();
+  if (options.training.value_or(false)) {
+    variant += layer.trainable() ? 'T' : 'F';
+    for (const Ref<Module>& module : layer.submodules()) {
+      if (const auto inner = module.As<Layer>()) variant += inner->trainable() ? 'T' : 'F';
+    }
+  }
+  const auto describe = [&](const std::string& name, const Tensors& tensors) {
+    tensors.ForEach([&](const Tensor& tensor) { variant += name + (tensor ? '+' : '-'); });
+  };
+  describe("", options.mask);
+  for (const auto& [name, tensors] : options.arguments.tensors) describe(name, tensors);
+  return variant;
+}
+
+// Those of `effects` that can be reached from `inputs` or, if there are none, that need no input.
+std::vector<Effect> EffectsFor(std::vector<Effect> effects, const Tensors& inputs) {
+  std::vector<Tensor> values;
+  for (const Effect& effect : effects) {
+    if (As<Symbolic>(effect.value) == nullptr) {
+      throw Error("Only symbolic tensors can be followed back to their inputs.");
+    }
+    values.push_back(effect.value);
+  }
+  const std::vector<Tensor> starts = inputs.Flatten();
+  std::unordered_map<const Node*, bool> reached;
+  const auto is_reached = [&](const Tensor& tensor) {
+    return reached[As<Symbolic>(tensor)->node.get()] ||
+           std::ranges::any_of(starts, [&](const Tensor& start) { return start.Is(tensor); });
+  };
+  for (const auto& node : Ancestors(values, {})) {
+    reached[node.get()] = std::ranges::any_of(node->sources(), is_reached);
+  }
+  std::erase_if(effects, [&](const Effect& effect) {
+    return starts.empty() ? effect.depends_on_inputs
+                          : !effect.depends_on_inputs || !is_reached(effect.value);
+  });
+  return effects;
+}
+
+std::vector<Tensor> LossesAmong(const std::vector<Effect>& effects) {
+  std::vector<Tensor> losses;
+  for (const Effect& effect : effects) {
+    if (effect.kind == Effect::kLoss) losses.push_back(effect.value);
+  }
+  return losses;
+}
+
+std::vector<Update> UpdatesAmong(const std::vector<Effect>& effects) {
+  std::vector<Update> updates;
+  for (const Effect& effect : effects) {
+    if (effect.kind == Effect::kUpdate) updates.push_back({effect.variable, effect.value});
+  }
+  return updates;
+}
+
+Tensor Total(const Tensor& loss) { return loss.rank() == 0 ? loss : Sum(loss); }
+
+bool InsideCall() { return Tracing() && !Trace::Current()->frames.empty(); }
+
+}  // namespace
+
+Invocation Invocation::Map(const std::function<Tensor(const Tensor&)>& transform) const {
+  const auto unless_absent = [&](const Tensor& tensor) {
+    return tensor ? transform(tensor) : tensor;
+  };
+  Invocation mapped = {inputs.Map(transform), options};
+  mapped.options.mask = options.mask.Map(unless_absent);
+  for (auto& [name, tensors] : mapped.options.arguments.tensors) {
+    tensors = tensors.Map(unless_absent);
+  }
+  return mapped;
+}
+
+Tensors LayerState::CallSymbolic(const Invocation& call) {
+  const Invocation kept = call.Map([&](const Tensor& tensor) {
+    if (As<std::shared_ptr<VariableState>>(tensor) != nullptr) {
+      throw LayerError(layer_,
+                       "was given a Variable beside symbolic tensors, which no model could train. "
+                       "Make the variable a weight of a layer, and use it in that layer's Call.");
+    }
+    return tensor;
+  });
+  Nest<Node::Output> outputs;
+  {
+    Trace trace;
+    outputs = CallTraced(WithPlaceholders(kept, trace)).Map([](const Tensor& output) {
+      const Tensor mask = output.mask();
+      return Node::Output{output.impl().spec, mask ? std::optional(mask.shape()) : std::nullopt};
+    });
+  }
+  const auto node = std::make_shared<const Node>(layer_, kept.inputs, kept.options, outputs);
+  inbound_nodes.push_back(node);
+  for (const Ref<Layer>& source : node->inbound_layers()) {
+    auto& users = Of(*source).outbound_nodes;
+    if (users.empty() || users.back().lock() != node) users.push_back(node);
+  }
+  const std::lock_guard lock(mutex_);
+  latest_losses_.reset();
+  return node->output_tensors();
+}
+
+Tensors LayerState::CallTraced(const Invocation& call) {
+  Trace& trace = *Trace::Current();
+  const NameScope scope(layer_.name());
+  const FrameScope frame(trace, layer_, call.options.training);
+  Tensors outputs;
+  const auto failure = [&] { return "cannot be called on " + ShapesToString(call.inputs); };
+  BlameOn(layer_, failure, [&] {
+    CheckArguments(call.options.arguments);
+    const Invocation prepared = Prepare(call);
+    CheckInputs(prepared.inputs);
+    if (!built) Build(prepared);
+    outputs = layer_.Call(prepared.inputs, prepared.options.arguments).Map([&](const Tensor& y) {
+      return trace.Wrap(trace.ValueOf(y), y.mask());
+    });
+    if (options.activity_regularizer) {
+      outputs.ForEach([&](const Tensor& y) {
+        const int64_t batch = y.rank() == 0 ? 1 : std::max<int64_t>(y.shape(0), 1);
+        layer_.AddLoss(options.activity_regularizer(y) / batch);
+      });
+    }
+    outputs = WithMasks(outputs, prepared.inputs);
+  });
+  CheckTracked(trace);
+  if (first_output_shapes.empty()) {
+    first_output_shapes = outputs.Map([](const Tensor& y) { return y.shape(); });
+  }
+  // Not before the first Call, which builds the layers inside.
+  if (!options.weights.empty()) {
+    const TracePause pause;
+    layer_.SetWeights(std::exchange(options.weights, {}));
+  }
+  return outputs;
+}
+
+Arrays LayerState::CallOnArrays(const Arrays& inputs, const CallOptions& call_options) {
+  const TracePause pause;
+  std::vector<Array> others;
+  const Invocation keywords = Invocation{{}, call_options}.Map([&](const Tensor& tensor) {
+    if (!IsWeak(tensor)) others.push_back(tensor.ToArray());
+    return tensor;
+  });
+  const auto function = [&](const Tensors& traced) {
+    size_t next = 0;
+    Invocation call = keywords.Map(
+        [&](const Tensor& tensor) { return IsWeak(tensor) ? tensor : traced.at(1)[next++]; });
+    call.inputs = traced.at(0);
+    const Tensors outputs = CallTraced(call);
+    return Tensors{outputs, LossesAmong(Effects())};
+  };
+  const Arrays given = {inputs, others};
+  const Arrays results =
+      programs.Get(function, SpecsOf(given), runtime_options, Variant(layer_, call_options))
+          ->Call(given);
+  const std::lock_guard lock(mutex_);
+  latest_losses_ = results.at(1).Flatten();
+  return results.at(0);
+}
+
+void LayerState::CheckArguments(const Arguments& arguments) const {
+  const std::vector<std::string> known = layer_.argument_names();
+  for (const std::string& name : arguments.names()) {
+    if (!known.empty() && std::ranges::count(known, name) == 0) {
+      throw LayerError(layer_, fmt::format("takes no argument \"{}\".", name));
+    }
+  }
+}
+
+void LayerState::CheckInputs(const Tensors& inputs) const {
+  if (input_spec.empty()) return;
+  const std::vector<Tensor> flat = inputs.Flatten();
+  if (flat.size() != input_spec.size()) {
+    throw LayerError(layer_, fmt::format("expects {} input{}, but got {}.", input_spec.size(),
+                                         input_spec.size() == 1 ? "" : "s", flat.size()));
+  }
+  for (size_t i = 0; i < flat.size(); ++i) {
+    const std::string mismatch = Mismatch(input_spec[i], flat[i]);
+    if (mismatch.empty()) continue;
+    const std::string which = flat.size() == 1 ? "" : fmt::format(", in input {},", i);
+    throw LayerError(layer_, fmt::format("expects{} {}.", which, mismatch));
+  }
+}
+
+// Weights that no model knows of would silently be left out of training and of files.
+void LayerState::CheckTracked(Trace& trace) const {
+  if (trace.frames.size() < 2) return;
+  const Layer& caller = *trace.frames.end()[-2].layer;
+  if (Topology::Of(caller) != nullptr || trace.tracked.contains(&layer_)) return;
+  if (layer_.weights().empty()) return;
+  for (const Ref<Module>& module : trace.frames[0].layer->submodules()) {
+    trace.tracked.insert(module.get());
+  }
+  if (!trace.tracked.contains(&layer_)) {
+    throw LayerError(caller, fmt::format("calls \"{}\", which has weights but is not one of its "
+                                         "members. Keep it in a field, and pass that to Track.",
+                                         layer_.name()));
+  }
+}
+
+Invocation LayerState::Prepare(const Invocation& call) const {
+  const DType dtype = layer_.dtype();
+  Invocation prepared = call.Map([&](const Tensor& x) {
+    if (IsWeak(x)) return x;
+    const bool cast = autocast && IsFloat(x.dtype()) && IsFloat(dtype);
+    return Trace::Current()->Wrap(ValueOf(x, cast ? dtype : x.dtype()), x.mask());
+  });
+  const std::vector<Tensor> masks = prepared.options.mask.Flatten();
+  if (masks.size() > prepared.inputs.Flatten().size()) {
+    throw LayerError(layer_, "was given more masks than inputs.");
+  }
+  size_t next = 0;
+  prepared.inputs = prepared.inputs.Map([&](const Tensor& x) {
+    const Tensor mask = next < masks.size() ? masks[next++] : Tensor();
+    if (!mask) return x;
+    return x.WithMask(mask.dtype() == DType::kBool ? mask : mask > 0.5);
+  });
+  return prepared;
+}
+
+void LayerState::Build(const Invocation& call) {
+  {
+    const TracePause pause;
+    OptionList checks;
+    Describe(checks);
+    building = true;
+    layer_.Build(call.inputs.Map([](const Tensor& x) { return x.shape(); }),
+                 call.options.arguments);
+    building = false;
+    if (!options.trainable) layer_.set_trainable(false);
+  }
+  built = true;
+  build_specs = SpecsOf(call.inputs);
+  CheckInputs(call.inputs);
+}
+
+Tensors LayerState::WithMasks(const Tensors& outputs, const Tensors& inputs) {
+  const std::vector<Tensor> masks = layer_.ComputeMask(inputs).Flatten();
+  size_t next = 0;
+  return outputs.Map([&](const Tensor& y) {
+    const Tensor mask = next < masks.size() ? masks[next++] : Tensor();
+    return mask && !y.mask() ? y.WithMask(mask) : y;
+  });
+}
+
+std::vector<Effect> LayerState::EffectsOf(const Node& node) {
+  if (node.sources().empty()) return {};
+  Trace trace;
+  Invocation call = WithPlaceholders({node.input_tensors(), node.call_options()}, trace);
+  call.options.training = call.options.training.value_or(true);
+  Of(*node.outbound_layer()).CallTraced(call);
+  std::vector<ir::Value> values;
+  values.reserve(trace.effects.size());
+  for (const Effect& effect : trace.effects) values.push_back(trace.ValueOf(effect.value));
+  const std::vector<bool> depends = ValuesThatDependOnInputs(trace.function());
+  for (int index = 0; Effect& effect : trace.effects) {
+    effect.depends_on_inputs = depends[values[index].id()];
+    effect.value = MakeTensor(
+        {effect.value.impl().spec, Symbolic{node.shared_from_this(), Symbolic::kEffect, index++}});
+  }
+  return trace.effects;
+}
+
+std::vector<Effect> LayerState::Effects() const {
+  std::vector<Effect> effects;
+  if (const Trace* trace = Trace::Current()) {
+    std::ranges::copy_if(trace->effects, std::back_inserter(effects), [&](const Effect& effect) {
+      return std::ranges::count(effect.callers, &layer_) > 0;
+    });
+    return effects;
+  }
+  const Topology* topology = Topology::Of(layer_);
+  Nodes nodes = topology != nullptr ? topology->nodes() : Nodes();
+  std::ranges::copy(layer_.inbound_nodes(), std::back_inserter(nodes));
+  for (const auto& node : nodes) std::ranges::copy(EffectsOf(*node), std::back_inserter(effects));
+  if (topology != nullptr) std::ranges::copy(topology->attached(), std::back_inserter(effects));
+  return effects;
+}
+
+std::vector<Tensor> LayerState::InputIndependentLosses() const {
+  std::vector<std::function<Tensor()>> functions = loss_functions;
+  for (const Ref<Module>& module : layer_.submodules()) {
+    if (const auto inner = module.As<Layer>()) {
+      std::ranges::copy(Of(*inner).loss_functions, std::back_inserter(functions));
+    }
+  }
+  for (const Variable& weight : layer_.trainable_weights()) {
+    if (weight.regularizer()) functions.emplace_back([=] { return weight.regularizer()(weight); });
+  }
+  const auto compute = [&] {
+    std::vector<Tensor> losses;
+    losses.reserve(functions.size());
+    for (const auto& function : functions) losses.push_back(Total(function()));
+    return losses;
+  };
+  return Tracing() || functions.empty() ? compute() : RunAtOnce(compute).Flatten();
+}
+
+std::vector<Tensor> LayerState::InputDependentLosses() const {
+  if (const std::lock_guard lock(mutex_); latest_losses_ && !Tracing()) {
+    return {latest_losses_->begin(), latest_losses_->end()};
+  }
+  return LossesAmong(Effects());
+}
+
+void LayerState::AddEffect(Effect effect, std::string_view method) {
+  if (InsideCall()) {
+    if (As<Traced>(effect.value) == nullptr) effect.value = Wrap(ValueOf(effect.value));
+    Trace::Current()->AddEffect(std::move(effect));
+  } else if (Topology::Of(layer_) != nullptr && As<Symbolic>(effect.value) != nullptr) {
+    Topology::Attach(static_cast<Network&>(layer_), std::move(effect));
+  } else {
+    throw LayerError(
+        layer_, fmt::format("cannot take this tensor. Use {} inside Call, or on a model with a "
+                            "symbolic tensor.{}",
+                            method,
+                            effect.kind == Effect::kLoss
+                                ? " For a loss that depends on weights alone, pass a function."
+                                : ""));
+  }
+}
+
+}  // namespace graph
+
+using graph::Effect;
+
+Tensors Layer::Apply(const Tensors& inputs, const CallOptions& options) {
+  const graph::Invocation call = {inputs, options};
+  bool symbolic = false;
+  call.Map([&](const Tensor& tensor) {
+    if (!tensor) throw graph::LayerError(*this, "was given a Tensor that has no value.");
+    symbolic |= graph::As<graph::Symbolic>(tensor) != nullptr;
+    return tensor;
+  });
+  if (graph::Tracing()) return state_->CallTraced(call);
+  if (symbolic) return state_->CallSymbolic(call);
+  return Apply(inputs.Map([](const Tensor& x) { return x.ToArray(); }), options)
+      .Map([](const Array& y) { return Tensor(y); });
+}
+
+Arrays Layer::Apply(const Arrays& inputs, const CallOptions& options) {
+  if (graph::Tracing()) {
+    throw graph::LayerError(*this,
+                            "was called on arrays inside Call or Jit, where it would run only "
+                            "once. Wrap them in Tensor.");
+  }
+  return state_->CallOnArrays(inputs, options);
+}
+
+namespace {
+
+template <typename T>
+T OnlyOutput(const Layer& layer, const Nest<T>& outputs) {
+  const std::vector<T> flat = outputs.Flatten();
+  if (flat.size() != 1) {
+    throw graph::LayerError(
+        layer, fmt::format("has {} outputs. Call its Apply to get them all.", flat.size()));
+  }
+  return flat[0];
+}
+
+}  // namespace
+
+Tensor Layer::operator()(const Tensors& inputs, const CallOptions& options) {
+  return OnlyOutput(*this, Apply(inputs, options));
+}
+
+Array Layer::operator()(const Arrays& inputs, const CallOptions& options) {
+  return OnlyOutput(*this, Apply(inputs, options));
+}
+
+void Layer::BuildFor(const Shape& input_shape) { BuildFor(TensorSpec{input_shape, dtype()}); }
+
+void Layer::BuildFor(const TensorSpecs& inputs) {
+  graph::Trace trace;
+  state_->CallTraced({inputs.Map([&](const TensorSpec& spec) { return trace.AddInput(spec); })});
+}
+
+bool Layer::training() {
+  return graph::InsideCall() && graph::Trace::Current()->frames.back().training;
+}
+
+void Layer::AddLoss(const Tensor& loss) {
+  state_->AddEffect({Effect::kLoss, graph::Total(loss)}, "AddLoss");
+}
+
+void Layer::AddLoss(std::function<Tensor()> loss) {
+  if (graph::InsideCall()) {
+    AddLoss(loss());  // Call runs again for each new shape, and would add it again.
+  } else {
+    state_->loss_functions.push_back(std::move(loss));
+  }
+}
+
+void Layer::AddMetric(const Tensor& value, const std::string& name,
+                      AddedMetric::Aggregation aggregation) {
+  const auto kind = aggregation == AddedMetric::kMean ? Effect::kMeanMetric : Effect::kSumMetric;
+  state_->AddEffect({kind, value, name}, "AddMetric");
+}
+
+void Layer::AddUpdate(const Variable& variable, const Tensor& value) {
+  if (!graph::InsideCall()) {
+    throw graph::LayerError(*this, "can add an update only inside Call. Elsewhere, use Assign.");
+  }
+  variable.Assign(value);
+}
+
+std::vector<Tensor> Layer::losses() const {
+  std::vector<Tensor> losses = state_->InputDependentLosses();
+  std::ranges::copy(state_->InputIndependentLosses(), std::back_inserter(losses));
+  return losses;
+}
+
+std::vector<AddedMetric> Layer::added_metrics() const {
+  std::vector<AddedMetric> metrics;
+  for (const Effect& effect : state_->Effects()) {
+    if (effect.kind != Effect::kMeanMetric && effect.kind != Effect::kSumMetric) continue;
+    metrics.push_back(
+        {effect.name, effect.value,
+         effect.kind == Effect::kMeanMetric ? AddedMetric::kMean : AddedMetric::kSum});
+  }
+  return metrics;
+}
+
+std::vector<Update> Layer::updates() const { return graph::UpdatesAmong(state_->Effects()); }
+
+std::vector<Tensor> Layer::GetLossesFor(const Tensors& inputs) const {
+  std::vector<Tensor> losses = graph::LossesAmong(graph::EffectsFor(state_->Effects(), inputs));
+  if (inputs.empty())
+    std::ranges::copy(state_->InputIndependentLosses(), std::back_inserter(losses));
+  return losses;
+}
+
+std::vector<Update> Layer::GetUpdatesFor(const Tensors& inputs) const {
+  return graph::UpdatesAmong(graph::EffectsFor(state_->Effects(), inputs));
+}
+
+}  // namespace kerf

@@ -1,0 +1,321 @@
+// The ops of ops.h that move elements without changing them.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "graph/operation.h"
+#include "graph/trace.h"
+#include "ir/builder.h"
+#include "kerf/graph/ops.h"
+
+namespace kerf {
+namespace {
+
+using graph::AxesToConfig;
+using graph::Record;
+using graph::ResolveAxes;
+using graph::ResolveAxis;
+using graph::Tracing;
+using graph::ValueOf;
+using graph::Wrap;
+using ir::Dims;
+
+int64_t Times(int64_t size, int64_t factor) { return size == kNone ? kNone : size * factor; }
+
+// Fills in the size to infer, if it can be known. While sizes are unknown, one that was copied
+// from x's shape also reads as -1; it is told by its standing where x has an unknown size.
+Shape InferShape(const Shape& from, Shape to) {
+  Shape source = from;
+  Dims open;
+  for (size_t axis = 0; axis < to.size(); ++axis) {
+    if (to[axis] < 0) open.push_back(static_cast<int64_t>(axis));
+    to[axis] = std::max(to[axis], kNone);
+  }
+  Shape target = to;
+  while (open.size() > 1 && open[0] < std::ssize(from) && from[open[0]] == kNone) {
+    source[open[0]] = target[open[0]] = 1;
+    open.erase(open.begin());
+  }
+  const int64_t count = ElementCount(source);
+  if (count == kNone) return to;
+  if (open.size() == 1) {
+    target[open[0]] = 1;
+    const int64_t others = ElementCount(target);
+    to[open[0]] = target[open[0]] = others == 0 ? kNone : count / others;
+  }
+  if (ElementCount(target) == count) return to;
+  return {};
+}
+
+// x[range] on one axis, as a slice that may then be reversed.
+struct AxisSlice {
+  int64_t start, limit, stride;
+  bool reversed = false;
+};
+
+AxisSlice SliceOf(const Range& range, int64_t size) {
+  if (range.step == 0) throw Error("A Range cannot have a step of zero.");
+  const int64_t stride = std::abs(range.step);
+  if (size == kNone) {
+    const int64_t start = range.start.value_or(0);
+    const bool known = range.step > 0 && start >= 0 && range.stop >= start;
+    return {known ? start : 0, known ? *range.stop : kNone, stride};
+  }
+  const int64_t lowest = range.step > 0 ? 0 : -1;
+  const auto clamp = [&](std::optional<int64_t> bound, int64_t fallback) {
+    return bound ? std::clamp(*bound < 0 ? *bound + size : *bound, lowest, size + lowest)
+                 : fallback;
+  };
+  if (range.step > 0) {
+    const int64_t start = clamp(range.start, 0);
+    return {start, std::max(start, clamp(range.stop, size)), stride};
+  }
+  const int64_t first = clamp(range.start, size - 1);
+  const int64_t count = (first - clamp(range.stop, -1) + stride - 1) / stride;
+  if (count <= 0) return {0, 0, 1};
+  return {first - (count - 1) * stride, first + 1, stride, true};
+}
+
+AxisSlice SliceOf(int64_t position, int64_t size) {
+  if (size == kNone) return {0, 1, 1};
+  if (position < -size || position >= size) {
+    throw Error(fmt::format("The index {} is outside an axis of size {}.", position, size));
+  }
+  const int64_t start = position < 0 ? position + size : position;
+  return {start, start + 1, 1};
+}
+
+// The same indices, with a full range for each axis that the ellipsis or the end leaves out.
+std::vector<Index> SpellOut(std::vector<Index> indices, const Shape& shape) {
+  const auto is_ellipsis = [](const Index& index) {
+    return std::holds_alternative<Ellipsis>(index);
+  };
+  const int64_t consumed = std::ranges::count_if(indices, [](const Index& index) {
+    return std::holds_alternative<int64_t>(index) || std::holds_alternative<Range>(index);
+  });
+  if (consumed > std::ssize(shape) || std::ranges::count_if(indices, is_ellipsis) > 1) {
+    throw Error(fmt::format("There are too many indices for the shape {}.", ShapeToString(shape)));
+  }
+  auto rest = std::ranges::find_if(indices, is_ellipsis);
+  if (rest != indices.end()) rest = indices.erase(rest);
+  indices.insert(rest, std::ssize(shape) - consumed, kAll);
+  return indices;
+}
+
+ir::Value WrappedIndices(const Tensor& indices, int64_t size) {
+  if (IsFloat(indices.dtype())) throw Error("Indices must be integers. Cast them to int32.");
+  const Tensor wide = indices.dtype() == DType::kInt64 ? indices : Cast(indices, DType::kInt32);
+  return ValueOf(Where(wide < 0, wide + size, wide));
+}
+
+}  // namespace
+
+Tensor Reshape(const Tensor& x, const Shape& shape) {
+  const Shape inferred = InferShape(x.shape(), shape);
+  if (inferred.size() != shape.size() || (!Tracing() && std::ranges::count(inferred, kNone) > 1)) {
+    throw Error(fmt::format("A tensor of shape {} cannot be reshaped to {}.",
+                            ShapeToString(x.shape()), ShapeToString(shape)));
+  }
+  if (!Tracing()) return Record("Reshape", {x}, {{"newshape", inferred}});
+  return Wrap(ir::Reshape(ValueOf(x), inferred));
+}
+
+Tensor ExpandDims(const Tensor& x, int64_t axis) {
+  if (!Tracing()) return Record("ExpandDims", {x}, {{"axis", axis}});
+  Shape shape = x.shape();
+  shape.insert(shape.begin() + ResolveAxis(axis, x.rank() + 1), 1);
+  return Wrap(ir::Reshape(ValueOf(x), shape));
+}
+
+Tensor Squeeze(const Tensor& x, const Ints& axes) {
+  if (!Tracing()) return Record("Squeeze", {x}, {{"axis", AxesToConfig(axes)}});
+  Dims dropped = ResolveAxes(axes, x.rank());
+  if (axes.empty()) std::erase_if(dropped, [&](int64_t axis) { return x.shape(axis) != 1; });
+  for (const int64_t axis : dropped) {
+    if (x.shape(axis) != 1 && x.shape(axis) != kNone) {
+      throw Error(fmt::format("The axis {} of the shape {} cannot be squeezed: its size is not 1.",
+                              axis, ShapeToString(x.shape())));
+    }
+  }
+  return Wrap(ir::Reshape(ValueOf(x), ir::Pick(x.shape(), ir::AxesBesides(x.rank(), dropped))));
+}
+
+Tensor Transpose(const Tensor& x, const Ints& axes) {
+  if (!Tracing()) return Record("Transpose", {x}, {{"axes", axes.empty() ? Config() : axes}});
+  Dims permutation = ResolveAxes(axes, x.rank());
+  if (axes.empty()) std::ranges::reverse(permutation);
+  return Wrap(ir::Transpose(ValueOf(x), permutation));
+}
+
+Tensor MoveAxis(const Tensor& x, int64_t source, int64_t destination) {
+  const int64_t moved = ResolveAxis(source, x.rank());
+  Dims permutation = ir::AxesBesides(x.rank(), {moved});
+  permutation.insert(permutation.begin() + ResolveAxis(destination, x.rank()), moved);
+  return Transpose(x, permutation);
+}
+
+Tensor SwapAxes(const Tensor& x, int64_t first, int64_t second) {
+  Dims permutation = ir::AxesBesides(x.rank());
+  std::swap(permutation[ResolveAxis(first, x.rank())], permutation[ResolveAxis(second, x.rank())]);
+  return Transpose(x, permutation);
+}
+
+Tensor BroadcastTo(const Tensor& x, const Shape& shape) {
+  if (!Tracing()) return Record("BroadcastTo", {x}, {{"shape", shape}});
+  return Wrap(ir::BroadcastTo(ValueOf(x), shape));
+}
+
+Tensor Flip(const Tensor& x, const Ints& axes) {
+  if (!Tracing()) return Record("Flip", {x}, {{"axis", AxesToConfig(axes)}});
+  return Wrap(ir::Reverse(ValueOf(x), ResolveAxes(axes, x.rank())));
+}
+
+Tensor Repeat(const Tensor& x, int64_t times, int64_t axis) {
+  if (times < 0) throw Error(fmt::format("Nothing can be repeated {} times.", times));
+  if (!Tracing()) return Record("Repeat", {x}, {{"repeats", times}, {"axis", axis}});
+  const int64_t along = ResolveAxis(axis, x.rank());
+  Shape spread = x.shape();
+  spread.insert(spread.begin() + along + 1, times);
+  Shape merged = x.shape();
+  merged[along] = Times(merged[along], times);
+  return Wrap(ir::Reshape(ir::Unreduce(ValueOf(x), spread, {along + 1}), merged));
+}
+
+Tensor Tile(const Tensor& x, const Ints& times) {
+  if (!Tracing()) return Record("Tile", {x}, {{"repeats", times}});
+  const size_t rank = std::max<size_t>(x.rank(), times.size());
+  const Shape sizes = ir::Join(Dims(rank - x.rank(), 1), x.shape());
+  const Dims counts = ir::Join(Dims(rank - times.size(), 1), times);
+  Shape spread;
+  Shape merged;
+  Dims copies;
+  for (size_t axis = 0; axis < rank; ++axis) {
+    copies.push_back(std::ssize(spread));
+    spread.insert(spread.end(), {counts[axis], sizes[axis]});
+    merged.push_back(counts[axis] < 0 ? kNone : Times(sizes[axis], counts[axis]));
+  }
+  return Wrap(ir::Reshape(ir::Unreduce(ir::Reshape(ValueOf(x), sizes), spread, copies), merged));
+}
+
+Tensor Concatenate(const std::vector<Tensor>& parts, int64_t axis) {
+  if (parts.empty()) throw Error("There are no tensors to join.");
+  if (!Tracing()) return Record("Concatenate", std::vector<Tensors>{parts}, {{"axis", axis}});
+  const DType dtype = graph::ResultType(parts);
+  std::vector<ir::Value> values;
+  values.reserve(parts.size());
+  for (const Tensor& part : parts) values.push_back(ValueOf(part, dtype));
+  return Wrap(ir::Concatenate(std::move(values), ResolveAxis(axis, parts[0].rank())));
+}
+
+Tensor Stack(const std::vector<Tensor>& parts, int64_t axis) {
+  if (!Tracing()) return Record("Stack", std::vector<Tensors>{parts}, {{"axis", axis}});
+  std::vector<Tensor> expanded;
+  expanded.reserve(parts.size());
+  for (const Tensor& part : parts) expanded.push_back(ExpandDims(part, axis));
+  return Concatenate(expanded, axis);
+}
+
+std::vector<Tensor> Split(const Tensor& x, int64_t sections, int64_t axis) {
+  const int64_t size = x.shape(axis);
+  if (sections < 1 || (size != kNone && size % sections != 0)) {
+    throw Error(fmt::format("The axis {} of the shape {} does not split into {} equal parts.", axis,
+                            ShapeToString(x.shape()), sections));
+  }
+  if (!Tracing()) {
+    return graph::RecordAll("Split", {x}, {{"indices_or_sections", sections}, {"axis", axis}})
+        .Flatten();
+  }
+  if (size == kNone) return std::vector<Tensor>(sections, x);
+  Ints positions;
+  for (int64_t i = 1; i < sections; ++i) positions.push_back(i * size / sections);
+  return SplitAt(x, positions, axis);
+}
+
+std::vector<Tensor> SplitAt(const Tensor& x, const Ints& positions, int64_t axis) {
+  if (!Tracing()) {
+    return graph::RecordAll("Split", {x}, {{"indices_or_sections", positions}, {"axis", axis}})
+        .Flatten();
+  }
+  std::vector<Index> indices(ResolveAxis(axis, x.rank()) + 1, kAll);
+  std::vector<Tensor> parts;
+  for (size_t i = 0; i <= positions.size(); ++i) {
+    indices.back() = Range{i == 0 ? 0 : positions[i - 1],
+                           i < positions.size() ? std::optional(positions[i]) : std::nullopt};
+    parts.push_back(GetItem(x, indices));
+  }
+  return parts;
+}
+
+Tensor Pad(const Tensor& x, const PadWidths& widths, double value) {
+  Dims low;
+  Dims high;
+  Config::List pairs;
+  for (const auto& [before, after] : widths) {
+    low.push_back(before);
+    high.push_back(after);
+    pairs.emplace_back(Dims{before, after});
+  }
+  if (!Tracing()) return Record("Pad", {x}, {{"pad_width", pairs}}, {{"constant_values", value}});
+  const ir::Value operand = ValueOf(x);
+  return Wrap(ir::Pad(operand, low, high, ir::ScalarLike(operand, value)));
+}
+
+Tensor GetItem(const Tensor& x, const std::vector<Index>& indices) {
+  if (!Tracing()) return Record("GetItem", {x}, {}, {{"key", graph::IndicesToConfig(indices)}});
+  Dims start, limit, strides, reversed;
+  Dims kept;  // For each axis of the result, the axis of x or else kNone.
+  for (const Index& index : SpellOut(indices, x.shape())) {
+    const int64_t axis = std::ssize(start);
+    if (std::holds_alternative<NewAxis>(index)) {
+      kept.push_back(kNone);
+      continue;
+    }
+    const auto* range = std::get_if<Range>(&index);
+    const AxisSlice slice = range != nullptr ? SliceOf(*range, x.shape(axis))
+                                             : SliceOf(std::get<int64_t>(index), x.shape(axis));
+    start.push_back(slice.start);
+    limit.push_back(slice.limit);
+    strides.push_back(slice.stride);
+    if (slice.reversed) reversed.push_back(axis);
+    if (range != nullptr) kept.push_back(axis);
+  }
+  ir::Value value = ir::Slice(ValueOf(x), start, limit, strides);
+  if (!reversed.empty()) value = ir::Reverse(value, reversed);
+  Shape shape;
+  for (const int64_t axis : kept) shape.push_back(axis == kNone ? 1 : value.shape()[axis]);
+  return Wrap(ir::Reshape(value, shape));
+}
+
+Tensor Take(const Tensor& x, const Tensor& indices, int64_t axis) {
+  if (!Tracing()) return Record("Take", {x, indices}, {{"axis", axis}});
+  const ir::Value positions = WrappedIndices(indices, x.shape(axis));
+  return Wrap(ir::Gather(ValueOf(x), positions, ResolveAxis(axis, x.rank())));
+}
+
+Tensor TakeAlongAxis(const Tensor& x, const Tensor& indices, int64_t axis) {
+  if (!Tracing()) return Record("TakeAlongAxis", {x, indices}, {{"axis", axis}});
+  if (indices.rank() != x.rank()) {
+    throw Error(fmt::format("TakeAlongAxis needs indices of the rank of {}, but got shape {}.",
+                            ShapeToString(x.shape()), ShapeToString(indices.shape())));
+  }
+  // With the axis last, an element's flat position is its row's number times the size, plus its
+  // own.
+  const int64_t size = x.shape(axis);
+  const Tensor rows = MoveAxis(x, axis, -1);
+  Shape column = rows.shape();
+  column.back() = 1;
+  const Tensor row = Wrap(ir::Iota(graph::Trace::Current()->function(), {DType::kInt32, column},
+                                   ir::AxesBesides(x.rank())));
+  const Tensor within = Clip(Wrap(WrappedIndices(MoveAxis(indices, axis, -1), size)), 0, size - 1);
+  const ir::Value positions = ValueOf(row * size + within);
+  return MoveAxis(Wrap(ir::Gather(ValueOf(Reshape(rows, {-1})), positions, 0)), -1, axis);
+}
+
+Tensor OneHot(const Tensor& indices, int64_t classes, DType dtype) {
+  if (!Tracing()) {
+    return Record("OneHot", {indices}, {{"num_classes", classes}, {"dtype", DTypeName(dtype)}});
+  }
+  return Cast(Equal(ExpandDims(indices, -1), Arange(classes)), dtype);
+}
+
+}  // namespace kerf
