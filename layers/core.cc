@@ -1,0 +1,292 @@
+#include "kerf/layers/core.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "graph/keras_values.h"
+#include "kerf/layers/regularizers.h"
+#include "layers/builtin.h"
+
+namespace kerf::layers {
+namespace {
+
+class DenseLayer : public Builtin<DenseOptions> {
+ public:
+  explicit DenseLayer(const char* class_name, int64_t units = 0, const DenseOptions& options = {})
+      : Builtin(class_name, options), units_(units) {
+    set_input_spec({.min_ndim = 2});
+    set_supports_masking(true);
+  }
+
+ private:
+  void Describe(OptionList& options) override {
+    options("units", units_)("activation", options_.activation)("use_bias", options_.use_bias);
+    KERF_WEIGHT_KIND(kernel).Describe(options);
+    KERF_WEIGHT_KIND(bias).Describe(options);
+    options.Require(units_ > 0, "units must be positive");
+  }
+
+  void Build(const Shape& input) override {
+    kernel_ = AddWeight("kernel", {input.back(), units_}, KERF_WEIGHT_KIND(kernel));
+    if (options_.use_bias) bias_ = AddWeight("bias", {units_}, KERF_WEIGHT_KIND(bias));
+    set_input_spec({.min_ndim = 2, .axes = {{-1, input.back()}}});
+  }
+
+  Tensor Call(const Tensor& x) override {
+    const Tensor y = Matmul(x, kernel_);
+    return Activate(options_.activation, bias_ ? y + bias_ : y);
+  }
+
+  int64_t units_;
+  Variable kernel_, bias_;
+};
+
+// An EinsumDense's equation, with the letters of each part apart from any "..." before or after.
+struct Equation {
+  explicit Equation(const std::string& text) {
+    const size_t comma = text.find(',');
+    const size_t arrow = text.find("->");
+    if (comma >= arrow || arrow == std::string::npos) {
+      throw Error(fmt::format("The equation \"{}\" is not of the form \"ab,bc->ac\".", text));
+    }
+    input = text.substr(0, comma);
+    kernel = text.substr(comma + 1, arrow - comma - 1);
+    result = text.substr(arrow + 2);
+    elides_left = input.starts_with("...");
+    for (std::string* part : {&input, &result}) std::erase(*part, '.');
+  }
+
+  std::string input, kernel, result;
+  bool elides_left;
+};
+
+// Scales an initializer by the kernel's true fans, which its shape alone does not tell.
+Initializer WithFans(const Initializer& initializer, const Equation& equation) {
+  if (!initializer.has_name()) return initializer;
+  Config config = initializer.GetConfig();
+  if (!config["config"].Has("input_axes") || !config["config"]["input_axes"].is_null()) {
+    return initializer;
+  }
+  Shape inputs;
+  Shape outputs;
+  for (int64_t axis = 0; const char letter : equation.kernel) {
+    (equation.result.find(letter) == std::string::npos ? inputs : outputs).push_back(axis++);
+  }
+  config.Find("config")->Set("input_axes", inputs);
+  config.Find("config")->Set("output_axes", outputs);
+  return Initializer(config);
+}
+
+class EinsumDenseLayer : public Builtin<EinsumDenseOptions> {
+ public:
+  explicit EinsumDenseLayer(const char* class_name, std::string equation = "", Shape shape = {},
+                            const EinsumDenseOptions& options = {})
+      : Builtin(class_name, options), equation_(std::move(equation)), shape_(std::move(shape)) {}
+
+ private:
+  void Describe(OptionList& options) override {
+    std::optional<std::string> bias_axes;
+    if (!options_.bias_axes.empty()) bias_axes = options_.bias_axes;
+    options("equation", equation_)("activation", options_.activation)("bias_axes", bias_axes);
+    options_.bias_axes = bias_axes.value_or("");
+    DescribeShape(options, "output_shape", shape_);
+    KERF_WEIGHT_KIND(kernel).Describe(options);
+    KERF_WEIGHT_KIND(bias).Describe(options);
+  }
+
+  void Build(const Shape& input) override {
+    const Equation equation(equation_);
+    const int64_t elided = std::ssize(input) - std::ssize(equation.input);
+    // The batch axis is among the letters unless it is elided.
+    const size_t skipped = equation.elides_left && elided > 0 ? 0 : 1;
+    if (elided < 0 || shape_.size() + skipped != equation.result.size()) {
+      throw Error(fmt::format("They do not fit the equation \"{}\" with the output_shape {}.",
+                              equation_, ShapeToString(shape_)));
+    }
+    std::map<char, int64_t> sizes;
+    for (size_t i = skipped; i < equation.result.size(); ++i) {
+      sizes[equation.result[i]] = shape_[i - skipped];
+    }
+    for (size_t i = 0; i < equation.input.size(); ++i) {
+      sizes[equation.input[i]] = input[i + (equation.elides_left ? elided : 0)];
+    }
+    const auto size_of = [&](char letter) {
+      return sizes.contains(letter) ? sizes[letter] : kNone;
+    };
+
+    Shape kernel_shape;
+    for (const char letter : equation.kernel) kernel_shape.push_back(size_of(letter));
+    kernel_ = AddWeight("kernel", kernel_shape, WithFans(options_.kernel_initializer, equation),
+                        {options_.kernel_regularizer, options_.kernel_constraint});
+    set_input_spec({.ndim = input.size()});
+
+    if (options_.bias_axes.empty()) return;
+    if (options_.bias_axes.find_first_not_of(equation.result) != std::string::npos) {
+      throw Error("bias_axes has a letter that the result lacks.");
+    }
+    Shape bias_shape;
+    for (const char letter :
+         equation.result.substr(equation.result.find_first_of(options_.bias_axes))) {
+      bias_shape.push_back(options_.bias_axes.find(letter) == std::string::npos ? 1
+                                                                                : size_of(letter));
+    }
+    if (!equation.elides_left) bias_shape.insert(bias_shape.end(), elided, 1);
+    bias_ = AddWeight("bias", bias_shape, KERF_WEIGHT_KIND(bias));
+  }
+
+  Tensor Call(const Tensor& x) override {
+    const Tensor y = Einsum(equation_, {x, kernel_});
+    return Activate(options_.activation, bias_ ? y + bias_ : y);
+  }
+
+  std::string equation_;
+  Shape shape_;
+  Variable kernel_, bias_;
+};
+
+class EmbeddingLayer : public Builtin<EmbeddingOptions> {
+ public:
+  explicit EmbeddingLayer(const char* class_name, int64_t input_dim = 0, int64_t output_dim = 0,
+                          const EmbeddingOptions& options = {})
+      : Builtin(class_name, options), input_dim_(input_dim), output_dim_(output_dim) {
+    set_autocast(false);
+  }
+
+ private:
+  void Describe(OptionList& options) override {
+    options("input_dim", input_dim_)("output_dim", output_dim_)("mask_zero", options_.mask_zero);
+    KERF_WEIGHT_KIND(embeddings).Describe(options);
+    options.Ignore("input_length");
+    options.Require(input_dim_ > 0 && output_dim_ > 0, "input_dim and output_dim must be positive");
+    set_supports_masking(options_.mask_zero);
+  }
+
+  void Build(const Shape& /*input*/) override {
+    table_ = AddWeight("embeddings", {input_dim_, output_dim_}, KERF_WEIGHT_KIND(embeddings));
+  }
+
+  Tensor Call(const Tensor& ids) override {
+    return Take(table_, IsFloat(ids.dtype()) ? Cast(ids, DType::kInt32) : ids, 0);
+  }
+
+  Tensors ComputeMask(const Tensors& ids) override {
+    return options_.mask_zero ? NotEqual(ids.leaf(), 0) : Tensor();
+  }
+
+  int64_t input_dim_, output_dim_;
+  Variable table_;
+};
+
+class RescalingLayer : public NamedLayer {
+ public:
+  explicit RescalingLayer(const char* class_name, const Tensor& scale = 1.0,
+                          const Tensor& offset = 0.0, const LayerOptions& options = {})
+      : NamedLayer(class_name, options),
+        scale_(graph::ConstantToConfig(scale)),
+        offset_(graph::ConstantToConfig(offset)) {
+    set_supports_masking(true);
+  }
+
+ private:
+  void Describe(OptionList& options) override {
+    options("scale", scale_)("offset", offset_);
+    options.Require(graph::ConstantFromConfig(scale_) && graph::ConstantFromConfig(offset_),
+                    "scale and offset must be numbers or arrays");
+  }
+
+  Tensor Call(const Tensor& x) override {
+    return Cast(x, dtype()) * graph::ConstantFromConfig(scale_) +
+           graph::ConstantFromConfig(offset_);
+  }
+
+  Config scale_, offset_;
+};
+
+class MaskingLayer : public NamedLayer {
+ public:
+  explicit MaskingLayer(const char* class_name, double value = 0, const LayerOptions& options = {})
+      : NamedLayer(class_name, options), value_(value) {
+    set_supports_masking(true);
+  }
+
+ private:
+  void Describe(OptionList& options) override { options("mask_value", value_); }
+
+  Tensor Call(const Tensor& x) override {
+    const Tensor mask = Any(NotEqual(x, value_), -1);
+    return Where(ExpandDims(mask, -1), x, 0).WithMask(mask);
+  }
+
+  double value_;
+};
+
+class IdentityLayer : public NamedLayer {
+ public:
+  explicit IdentityLayer(const char* class_name, const LayerOptions& options = {})
+      : NamedLayer(class_name, options) {
+    set_supports_masking(true);
+  }
+
+ private:
+  Tensors Call(const Tensors& inputs) override { return inputs; }
+};
+
+class ActivityRegularizationLayer : public NamedLayer {
+ public:
+  explicit ActivityRegularizationLayer(const char* class_name, double l1 = 0, double l2 = 0,
+                                       const LayerOptions& options = {})
+      : NamedLayer(class_name, options), l1_(l1), l2_(l2) {
+    set_supports_masking(true);
+  }
+
+ private:
+  void Describe(OptionList& options) override { options("l1", l1_)("l2", l2_); }
+
+  Tensor Call(const Tensor& x) override {
+    AddLoss(regularizers::L1L2(l1_, l2_)(x) / std::max<int64_t>(x.shape(0), 1));
+    return x;
+  }
+
+  double l1_, l2_;
+};
+
+const bool kRegistered =
+    Register<DenseLayer>({"Dense"}) && Register<EinsumDenseLayer>({"EinsumDense"}) &&
+    Register<EmbeddingLayer>({"Embedding"}) && Register<RescalingLayer>({"Rescaling"}) &&
+    Register<MaskingLayer>({"Masking"}) && Register<IdentityLayer>({"Identity"}) &&
+    Register<ActivityRegularizationLayer>({"ActivityRegularization"});
+
+}  // namespace
+
+Ref<Layer> Dense(int64_t units, const DenseOptions& options) {
+  return Make<DenseLayer>("Dense", units, options);
+}
+
+Ref<Layer> EinsumDense(const std::string& equation, const Ints& output_shape,
+                       const EinsumDenseOptions& options) {
+  return Make<EinsumDenseLayer>("EinsumDense", equation, output_shape, options);
+}
+
+Ref<Layer> Embedding(int64_t input_dim, int64_t output_dim, const EmbeddingOptions& options) {
+  return Make<EmbeddingLayer>("Embedding", input_dim, output_dim, options);
+}
+
+Ref<Layer> Rescaling(const Tensor& scale, const Tensor& offset, const LayerOptions& options) {
+  return Make<RescalingLayer>("Rescaling", scale, offset, options);
+}
+
+Ref<Layer> Masking(double mask_value, const LayerOptions& options) {
+  return Make<MaskingLayer>("Masking", mask_value, options);
+}
+
+Ref<Layer> Identity(const LayerOptions& options) {
+  return Make<IdentityLayer>("Identity", options);
+}
+
+Ref<Layer> ActivityRegularization(double l1, double l2, const LayerOptions& options) {
+  return Make<ActivityRegularizationLayer>("ActivityRegularization", l1, l2, options);
+}
+
+}  // namespace kerf::layers

@@ -1,0 +1,265 @@
+#include "kerf/layers/normalization.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "graph/keras_values.h"
+#include "layers/builtin.h"
+
+namespace kerf::layers {
+namespace {
+
+Ints AxesBesides(int64_t excluded, int64_t first, int64_t rank) {
+  Ints axes;
+  for (int64_t axis = first; axis < rank; ++axis) {
+    if (axis != excluded) axes.push_back(axis);
+  }
+  return axes;
+}
+
+// A layer that ends by scaling by gamma and shifting by beta, along options_.axis.
+template <typename Options>
+class AffineLayer : public Builtin<Options> {
+ public:
+  explicit AffineLayer(const char* class_name, const Options& options = {})
+      : Builtin<Options>(class_name, options) {
+    this->set_supports_masking(true);
+  }
+
+ protected:
+  using Builtin<Options>::options_;
+
+  void Describe(OptionList& options) override {
+    options("axis", options_.axis)("epsilon", options_.epsilon);
+    options("center", options_.center)("scale", options_.scale);
+    KERF_WEIGHT_KIND(beta).Describe(options);
+    KERF_WEIGHT_KIND(gamma).Describe(options);
+  }
+
+  void Build(const Shape& input) override {
+    this->FixAxes(input, options_.axis);
+    const Shape shape = SizesAlong(input, options_.axis);
+    if (options_.scale) gamma_ = this->AddWeight("gamma", shape, KERF_WEIGHT_KIND(gamma));
+    if (options_.center) beta_ = this->AddWeight("beta", shape, KERF_WEIGHT_KIND(beta));
+  }
+
+  Tensor ScaleAndShift(Tensor x, const Tensor& scale, const Tensor& shift) const {
+    if (scale) x *= Along(scale, x, options_.axis);
+    return shift ? x + Along(shift, x, options_.axis) : x;
+  }
+
+  Variable gamma_, beta_;
+};
+
+class BatchNormalizationLayer : public AffineLayer<BatchNormalizationOptions> {
+ public:
+  using AffineLayer::AffineLayer;
+
+ private:
+  void Describe(OptionList& options) override {
+    AffineLayer::Describe(options);
+    options("momentum", options_.momentum);
+    options("moving_mean_initializer", options_.moving_mean_initializer);
+    options("moving_variance_initializer", options_.moving_variance_initializer);
+    options.Only("renorm", false).Ignore("renorm_momentum").Ignore("synchronized");
+  }
+
+  void Build(const Shape& input) override {
+    AffineLayer::Build(input);
+    const Shape shape = SizesAlong(input, options_.axis);
+    mean_ = AddWeight("moving_mean", shape, options_.moving_mean_initializer, {.trainable = false});
+    variance_ = AddWeight("moving_variance", shape, options_.moving_variance_initializer,
+                          {.trainable = false});
+  }
+
+  Tensor Call(const Tensor& x) override {
+    if (!training() || !trainable()) {
+      // Weights alone make the scale and the shift, so they fold into a convolution before.
+      Tensor scale = Rsqrt(variance_ + options_.epsilon);
+      if (gamma_) scale *= gamma_;
+      return ScaleAndShift(x, scale, beta_ ? beta_ - mean_ * scale : -mean_ * scale);
+    }
+    const Standardized batch = StandardizeBatch(x);
+    const double momentum = options_.momentum;
+    AddUpdate(mean_, mean_ * momentum + batch.mean * (1 - momentum));
+    AddUpdate(variance_, variance_ * momentum + batch.variance * (1 - momentum));
+    return ScaleAndShift(batch.value, gamma_, beta_);
+  }
+
+  Standardized StandardizeBatch(const Tensor& x) const {
+    const Ints axes = AxesBesides(SortedAxes(options_.axis, x.rank())[0], 0, x.rank());
+    if (!x.mask()) return Standardize(x, axes, options_.epsilon);
+    const Tensor counted = BroadcastTo(ExpandDims(x.mask(), -1), x.shape());
+    const auto average = [&](const Tensor& y) {
+      return Sum(Where(counted, y, 0), axes) / (Sum(counted, axes) + kEpsilon);
+    };
+    const Tensor mean = average(x);
+    const Tensor centered = x - Along(mean, x, options_.axis);
+    const Tensor variance = average(Square(centered));
+    return {ScaleAndShift(centered, Rsqrt(variance + options_.epsilon), {}), mean, variance};
+  }
+
+  Variable mean_, variance_;
+};
+
+class LayerNormalizationLayer : public AffineLayer<LayerNormalizationOptions> {
+ public:
+  using AffineLayer::AffineLayer;
+
+ private:
+  void Describe(OptionList& options) override {
+    AffineLayer::Describe(options);
+    options.Only("rms_scaling", false).Require(!options_.axis.empty(), "axis cannot be empty");
+  }
+
+  Tensor Call(const Tensor& x) override {
+    return ScaleAndShift(Standardize(x, options_.axis, options_.epsilon).value, gamma_, beta_);
+  }
+};
+
+class GroupNormalizationLayer : public AffineLayer<GroupNormalizationOptions> {
+ public:
+  using AffineLayer::AffineLayer;
+
+ private:
+  void Describe(OptionList& options) override {
+    AffineLayer::Describe(options);
+    options("groups", options_.groups);
+    options.Require(options_.groups > 0 || options_.groups == -1, "groups must be positive, or -1");
+  }
+
+  Tensor Call(const Tensor& x) override {
+    const int64_t axis = SortedAxes(options_.axis, x.rank())[0];
+    const int64_t channels = x.shape(axis);
+    const int64_t groups = options_.groups == -1 ? channels : options_.groups;
+    if (groups == 0 || channels % groups != 0) {
+      throw Error(fmt::format("{} channels do not split into {} groups.", channels, groups));
+    }
+    Shape grouped = x.shape();
+    grouped[axis] = channels / groups;
+    grouped.insert(grouped.begin() + axis, groups);
+    const Ints within = AxesBesides(axis, 1, x.rank() + 1);
+    const Tensor y = Standardize(Reshape(x, grouped), within, options_.epsilon).value;
+    return ScaleAndShift(Reshape(y, x.shape()), gamma_, beta_);
+  }
+};
+
+class RMSNormalizationLayer : public Builtin<RMSNormalizationOptions> {
+ public:
+  explicit RMSNormalizationLayer(const char* class_name,
+                                 const RMSNormalizationOptions& options = {})
+      : Builtin(class_name, options) {}
+
+ private:
+  void Describe(OptionList& options) override {
+    options("axis", options_.axis)("epsilon", options_.epsilon);
+  }
+
+  void Build(const Shape& input) override {
+    FixAxes(input, options_.axis);
+    scale_ = AddWeight("scale", SizesAlong(input, options_.axis), "ones");
+  }
+
+  Tensor Call(const Tensor& x) override {
+    const Tensor mean_square = Mean(Square(x), options_.axis, kKeepDims);
+    return x * Rsqrt(mean_square + options_.epsilon) * Along(scale_, x, options_.axis);
+  }
+
+  Variable scale_;
+};
+
+class UnitNormalizationLayer : public NamedLayer {
+ public:
+  explicit UnitNormalizationLayer(const char* class_name, Ints axes = -1,
+                                  const LayerOptions& options = {})
+      : NamedLayer(class_name, options), axes_(std::move(axes)) {
+    set_supports_masking(true);
+  }
+
+ private:
+  void Describe(OptionList& options) override { DescribeAxes(options, "axis", axes_); }
+  Tensor Call(const Tensor& x) override { return Normalize(x, axes_, 1e-12); }
+
+  Ints axes_;
+};
+
+class NormalizationLayer : public Builtin<NormalizationOptions> {
+ public:
+  explicit NormalizationLayer(const char* class_name, const NormalizationOptions& options = {})
+      : Builtin(class_name, options) {
+    set_supports_masking(true);
+  }
+
+ private:
+  void Describe(OptionList& options) override {
+    options("axis", options_.axis)("invert", options_.invert);
+    for (const auto& [key, statistic] :
+         {std::pair("mean", &options_.mean), {"variance", &options_.variance}}) {
+      Config config = *statistic ? graph::ConstantToLists(*statistic) : Config();
+      options(key, config);
+      *statistic = graph::ConstantFromConfig(config);
+    }
+    options.Require(!options_.mean == !options_.variance,
+                    "It takes both mean and variance, or neither");
+  }
+
+  void Build(const Shape& input) override {
+    FixAxes(input, options_.axis);
+    if (options_.mean) return;
+    const Shape shape = SizesAlong(input, options_.axis);
+    mean_ = AddWeight("mean", shape, "zeros", {.trainable = false});
+    variance_ = AddWeight("variance", shape, "ones", {.trainable = false});
+    AddWeight("count", {}, "zeros", {.dtype = DType::kInt64, .trainable = false});
+  }
+
+  Tensor Call(const Tensor& x) override {
+    const auto spread = [&](const Tensor& given, const Tensor& weight) {
+      const Shape shape = SizesAlong(x.shape(), options_.axis);
+      const Tensor statistic = given ? Cast(given, dtype()) : weight;
+      const bool whole = ElementCount(statistic.shape()) == ElementCount(shape);
+      return Along(whole ? Reshape(statistic, shape) : BroadcastTo(statistic, shape), x,
+                   options_.axis);
+    };
+    const Tensor mean = spread(options_.mean, mean_);
+    const Tensor deviation = Maximum(Sqrt(spread(options_.variance, variance_)), kEpsilon);
+    return options_.invert ? x * deviation + mean : (x - mean) * (1 / deviation);
+  }
+
+  Variable mean_, variance_;
+};
+
+const bool kRegistered = Register<BatchNormalizationLayer>({"BatchNormalization"}) &&
+                         Register<LayerNormalizationLayer>({"LayerNormalization"}) &&
+                         Register<GroupNormalizationLayer>({"GroupNormalization"}) &&
+                         Register<RMSNormalizationLayer>({"RMSNormalization"}) &&
+                         Register<NormalizationLayer>({"Normalization"}) &&
+                         Register<UnitNormalizationLayer>({"UnitNormalization"});
+
+}  // namespace
+
+Ref<Layer> BatchNormalization(const BatchNormalizationOptions& options) {
+  return Make<BatchNormalizationLayer>("BatchNormalization", options);
+}
+
+Ref<Layer> LayerNormalization(const LayerNormalizationOptions& options) {
+  return Make<LayerNormalizationLayer>("LayerNormalization", options);
+}
+
+Ref<Layer> GroupNormalization(const GroupNormalizationOptions& options) {
+  return Make<GroupNormalizationLayer>("GroupNormalization", options);
+}
+
+Ref<Layer> RMSNormalization(const RMSNormalizationOptions& options) {
+  return Make<RMSNormalizationLayer>("RMSNormalization", options);
+}
+
+Ref<Layer> Normalization(const NormalizationOptions& options) {
+  return Make<NormalizationLayer>("Normalization", options);
+}
+
+Ref<Layer> UnitNormalization(const Ints& axis, const LayerOptions& options) {
+  return Make<UnitNormalizationLayer>("UnitNormalization", axis, options);
+}
+
+}  // namespace kerf::layers

@@ -1,0 +1,37 @@
+// The maximum or the average over a moving window, or over all the spatial axes.
+#pragma once
+
+#include <string>
+
+#include "kerf/graph/layer.h"
+#include "kerf/ir/api.h"
+
+namespace kerf::layers {
+
+struct PoolingOptions {
+  Ints strides{};                 // By default, the pool's size.
+  std::string padding = "valid";  // Or "same".
+  std::string data_format = "channels_last";
+  KERF_LAYER_OPTIONS;
+};
+KERF_API Ref<Layer> MaxPooling1D(const Ints& pool_size = 2, const PoolingOptions& options = {});
+KERF_API Ref<Layer> MaxPooling2D(const Ints& pool_size = 2, const PoolingOptions& options = {});
+KERF_API Ref<Layer> MaxPooling3D(const Ints& pool_size = 2, const PoolingOptions& options = {});
+KERF_API Ref<Layer> AveragePooling1D(const Ints& pool_size = 2, const PoolingOptions& options = {});
+KERF_API Ref<Layer> AveragePooling2D(const Ints& pool_size = 2, const PoolingOptions& options = {});
+KERF_API Ref<Layer> AveragePooling3D(const Ints& pool_size = 2, const PoolingOptions& options = {});
+
+struct GlobalPoolingOptions {
+  std::string data_format = "channels_last";
+  bool keepdims = false;
+  KERF_LAYER_OPTIONS;
+};
+// Of these, GlobalAveragePooling1D leaves out masked steps.
+KERF_API Ref<Layer> GlobalMaxPooling1D(const GlobalPoolingOptions& options = {});
+KERF_API Ref<Layer> GlobalMaxPooling2D(const GlobalPoolingOptions& options = {});
+KERF_API Ref<Layer> GlobalMaxPooling3D(const GlobalPoolingOptions& options = {});
+KERF_API Ref<Layer> GlobalAveragePooling1D(const GlobalPoolingOptions& options = {});
+KERF_API Ref<Layer> GlobalAveragePooling2D(const GlobalPoolingOptions& options = {});
+KERF_API Ref<Layer> GlobalAveragePooling3D(const GlobalPoolingOptions& options = {});
+
+}  // namespace kerf::layers
