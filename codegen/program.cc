@@ -12,6 +12,7 @@
 #include "codegen/loop_target.h"
 #include "codegen/object.h"
 #include "ir/buffer.h"
+#include "ir/scan.h"
 #include "ir/text.h"
 
 namespace kerf::codegen {
@@ -24,7 +25,8 @@ using ir::Op;
 constexpr size_t kStepsPerPart = 64;
 
 bool IsExternal(const Instruction& step) {
-  return IsStep(step) && step.op != Op::kCopy && step.attributes.kernel != kLoopKernel;
+  return IsStep(step) && step.op != Op::kCopy && step.op != Op::kScan &&
+         step.attributes.kernel != kLoopKernel;
 }
 
 // Networks repeat themselves, so fusions that compute the same share their code.
@@ -49,16 +51,19 @@ class Kernels {
 
 class EntryEmitter {
  public:
-  EntryEmitter(const ir::Function& function, Kernels& kernels, llvm::Module& module)
+  // `external_count` numbers the external steps, those in the bodies of scans included.
+  EntryEmitter(const ir::Function& function, Kernels& kernels, llvm::Module& module,
+               int64_t& external_count)
       : function_(function),
         kernels_(kernels),
         module_(module),
+        external_count_(external_count),
         b_(module.getContext()),
         places_(function.value_count()) {
     PlaceBuffers();
   }
 
-  void Emit(const std::string& symbol) && {
+  llvm::Function* Emit(const std::string& symbol, llvm::Function::LinkageTypes linkage) && {
     std::vector<const Instruction*> steps;
     for (const Instruction& instruction : function_.instructions()) {
       if (IsStep(instruction)) steps.push_back(&instruction);
@@ -68,10 +73,11 @@ class EntryEmitter {
       parts.push_back(
           EmitPart(std::span(steps).subspan(first, std::min(kStepsPerPart, steps.size() - first))));
     }
-    Begin(symbol, llvm::Function::ExternalLinkage);
+    Begin(symbol, linkage);
     for (llvm::Function* part : parts)
       ReturnUnlessZero(b_.CreateCall(part, {Context(), Buffers(), Arena()}));
     b_.CreateRet(b_.getInt32(0));
+    return current_;
   }
 
  private:
@@ -165,16 +171,62 @@ class EntryEmitter {
     return current_;
   }
 
+  void Pass(llvm::Value* address, llvm::Value* arguments, size_t position) {
+    b_.CreateStore(address, b_.CreateConstGEP1_64(b_.getPtrTy(), arguments, position));
+  }
+
+  // The body is an entry of its own, and `buffers` its buffers. Carries go to the result and to
+  // scratch by turns, starting so that the last step's go to the result.
+  void EmitScan(const Instruction& scan, llvm::Value* buffers) {
+    const ir::Attributes& at = scan.attributes;
+    llvm::Function* const body = EntryEmitter(*scan.body, kernels_, module_, external_count_)
+                                     .Emit("scan", llvm::Function::InternalLinkage);
+    llvm::Value* const scratch = AtByte(Arena(), at.offsets.back());
+    const ir::Dims spares = ScanScratchOffsets(scan);
+    for (size_t i = 0; i < scan.operands.size(); ++i) Pass(Address(scan.operands[i]), buffers, i);
+
+    llvm::BasicBlock* const before = b_.GetInsertBlock();
+    auto* const loop = llvm::BasicBlock::Create(b_.getContext(), "", current_);
+    b_.CreateBr(loop);
+    b_.SetInsertPoint(loop);
+    llvm::Value* const last = b_.getInt64(at.length - 1);
+    llvm::PHINode* const remaining = b_.CreatePHI(b_.getInt64Ty(), 2);
+    remaining->addIncoming(last, before);
+    llvm::Value* const time = at.backwards != 0 ? remaining : b_.CreateSub(last, remaining);
+    const auto element = [&](ir::Value sequence) {
+      llvm::Value* const offset =
+          b_.CreateMul(time, b_.getInt64(sequence.type().bytes() / at.length));
+      return b_.CreateGEP(b_.getInt8Ty(), Address(sequence), offset);
+    };
+    for (size_t i = 0; i < scan.operands.size(); ++i) {
+      if (IsSequence(scan, i)) Pass(element(scan.operands[i]), buffers, i);
+    }
+    llvm::Value* const odd = b_.CreateTrunc(remaining, b_.getInt1Ty());
+    std::vector<llvm::Value*> written;
+    for (size_t i = 0; i < scan.results.size(); ++i) {
+      written.push_back(IsCarry(scan, i) ? b_.CreateSelect(odd, AtByte(scratch, spares[i]),
+                                                           Address(scan.results[i]))
+                                         : element(scan.results[i]));
+      Pass(written.back(), buffers, scan.operands.size() + i);
+    }
+    ReturnUnlessZero(b_.CreateCall(body, {Context(), buffers, scratch}));
+    for (size_t i = 0; IsCarry(scan, i); ++i) Pass(written[i], buffers, i);
+
+    remaining->addIncoming(b_.CreateSub(remaining, b_.getInt64(1)), b_.GetInsertBlock());
+    auto* const after = llvm::BasicBlock::Create(b_.getContext(), "", current_);
+    b_.CreateCondBr(b_.CreateIsNull(remaining), after, loop);
+    b_.SetInsertPoint(after);
+  }
+
   void EmitStep(const Instruction& step, llvm::Value* arguments) {
     if (step.op == Op::kCopy) {
       llvm::Value* const to = Address(step.result());
       b_.CreateMemCpy(to, {}, Address(step.operands[0]), {}, step.result().type().bytes());
       return;
     }
-    int64_t count = 0;
-    const auto pass = [&](llvm::Value* address) {
-      b_.CreateStore(address, b_.CreateConstGEP1_64(b_.getPtrTy(), arguments, count++));
-    };
+    if (step.op == Op::kScan) return EmitScan(step, arguments);
+    size_t count = 0;
+    const auto pass = [&](llvm::Value* address) { Pass(address, arguments, count++); };
     for (const ir::Value operand : step.operands) pass(Address(operand));
     for (const ir::Value result : step.results) pass(Address(result));
     if (step.attributes.scratch > 0) pass(AtByte(Arena(), step.attributes.offsets.back()));
@@ -196,10 +248,10 @@ class EntryEmitter {
   const ir::Function& function_;
   Kernels& kernels_;
   llvm::Module& module_;
+  int64_t& external_count_;
   llvm::IRBuilder<> b_;
   std::vector<Place> places_;  // By buffer id.
   llvm::Function* current_ = nullptr;
-  int64_t external_count_ = 0;
 };
 
 }  // namespace
@@ -208,8 +260,11 @@ std::string EmitObject(std::span<const EntryPoint> entries, const Machine& machi
   llvm::LLVMContext context;
   llvm::Module module("kerf", context);
   Kernels kernels(machine, module);
-  for (const EntryPoint& entry : entries)
-    EntryEmitter(*entry.function, kernels, module).Emit(entry.symbol);
+  for (const auto& [symbol, function] : entries) {
+    int64_t external_count = 0;
+    EntryEmitter(*function, kernels, module, external_count)
+        .Emit(symbol, llvm::Function::ExternalLinkage);
+  }
   return CompileModule(llvm::wrap(&module), machine);
 }
 
@@ -217,6 +272,8 @@ std::vector<const Instruction*> ExternalSteps(const ir::Function& function) {
   std::vector<const Instruction*> steps;
   for (const Instruction& instruction : function.instructions()) {
     if (IsExternal(instruction)) steps.push_back(&instruction);
+    if (instruction.op != Op::kScan) continue;
+    for (const Instruction* inner : ExternalSteps(*instruction.body)) steps.push_back(inner);
   }
   return steps;
 }

@@ -1,5 +1,7 @@
-// Which values of a fused program share memory.
+// Where the values of a fused program are in memory.
 #pragma once
+
+#include <algorithm>
 
 #include "ir/function.h"
 
@@ -25,6 +27,34 @@ inline bool IsStep(const Instruction& instruction) {
 
 inline bool IsWrittenByStep(Value buffer) {
   return buffer.producer() != nullptr && IsStep(*buffer.producer());
+}
+
+inline int64_t AlignedBytes(int64_t bytes) {
+  return (std::max<int64_t>(bytes, 1) + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
+}
+
+// How much memory the offsets of a planned function reach.
+inline int64_t ArenaBytes(const Function& planned) {
+  int64_t bytes = 0;
+  for (const Instruction& step : planned.instructions()) {
+    const Dims& offsets = step.attributes.offsets;
+    for (size_t i = 0; i < offsets.size(); ++i) {
+      const int64_t size =
+          i < step.results.size() ? step.results[i].type().bytes() : step.attributes.scratch;
+      if (offsets[i] != kOutsideArena) bytes = std::max(bytes, offsets[i] + size);
+    }
+  }
+  return bytes;
+}
+
+// A scan's scratch is its body's arena, then a second buffer for each carry: steps write to that
+// and to the result by turns. Returns where each of those begins, then where the last ends.
+inline Dims ScanScratchOffsets(const Instruction& scan) {
+  Dims offsets = {AlignedBytes(ArenaBytes(*scan.body))};
+  for (int64_t i = 0; i < scan.attributes.carries; ++i) {
+    offsets.push_back(offsets.back() + AlignedBytes(scan.results[i].type().bytes()));
+  }
+  return offsets;
 }
 
 }  // namespace kerf::ir

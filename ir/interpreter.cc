@@ -57,7 +57,7 @@ std::vector<Array> Evaluate(const Instruction& instruction, const std::vector<Ar
 }
 
 std::unique_ptr<Function> InFloat64(const Function& function) {
-  Rewriter rewriter(function, Widened);
+  Rewriter rewriter(function, function.parameters(), Widened);
   for (const Instruction& instruction : function.instructions()) {
     Instruction widened = instruction;
     if (std::optional<Array>& value = widened.attributes.value) {

@@ -99,6 +99,7 @@ enum class Op : uint8_t {
   kCustomGradient,
   kGradient,
   kHostCall,
+  kScan,
   kFusion,
   kPrepare,
 };
@@ -115,6 +116,7 @@ struct Attributes {
   Dims window, strides, dilations;
   Dims low, high;  // Padding.
   Dims lhs_batch, rhs_batch, lhs_contract, rhs_contract;
+  int64_t carries = 0, length = 0, backwards = 0;
   double epsilon = 0;
   std::optional<Array> value;
   std::string name;
@@ -142,6 +144,9 @@ void ForEachAttribute(MaybeConstAttributes& attributes, Visitor visit) {
   visit("rhs_batch", attributes.rhs_batch);
   visit("lhs_contract", attributes.lhs_contract);
   visit("rhs_contract", attributes.rhs_contract);
+  visit("carries", attributes.carries);
+  visit("length", attributes.length);
+  visit("backwards", attributes.backwards);
   visit("epsilon", attributes.epsilon);
   visit("name", attributes.name);
   visit("kernel", attributes.kernel);

@@ -119,10 +119,11 @@ class Printer {
     text_ += '\n';
   }
 
-  // A region's parameters go by its operands' names, so that it reads as if it were inline.
+  // A fusion's parameters go by its operands' names, so that it reads as if it were inline.
   Names BodyNames(const Instruction& instruction, const Names& outer) {
     const Function& body = *instruction.body;
-    if (instruction.op == Op::kCustomGradient) return PrintParameters(body);
+    if (instruction.op != Op::kFusion && instruction.op != Op::kPrepare)
+      return PrintParameters(body);
     Names names(body.value_count());
     for (size_t i = 0; i < instruction.operands.size(); ++i) {
       names[body.parameters()[i].value.id()] = outer[instruction.operands[i].id()];

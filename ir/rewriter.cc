@@ -19,9 +19,10 @@ Uses::Uses(const Function& function)
   for (const Update& update : function.updates()) escapes_[update.value.id()] = true;
 }
 
-Rewriter::Rewriter(const Function& source, Type (*retype)(Type))
+Rewriter::Rewriter(const Function& source, const std::vector<Parameter>& parameters,
+                   Type (*retype)(Type))
     : source_(source), mapped_(source.value_count()) {
-  for (const auto& [value, name, is_variable] : source.parameters()) {
+  for (const auto& [value, name, is_variable] : parameters) {
     const Type type = retype != nullptr ? retype(value.type()) : value.type();
     Replace(value, is_variable ? target_->AddVariable(type, name) : target_->AddInput(type, name));
   }

@@ -32,7 +32,10 @@ class Uses {
 // Starts a function with the source's parameters, and maps the source's values to its own.
 class Rewriter {
  public:
-  explicit Rewriter(const Function& source, Type (*retype)(Type) = nullptr);
+  explicit Rewriter(const Function& source) : Rewriter(source, source.parameters()) {}
+  // With some of them only, and perhaps with other types.
+  Rewriter(const Function& source, const std::vector<Parameter>& parameters,
+           Type (*retype)(Type) = nullptr);
 
   Function& function() { return *target_; }
 

@@ -20,7 +20,8 @@ constexpr int64_t kLargestFolded = 4096;
 // A broadcast or an iota costs nothing inside a loop, where a table would have to be read.
 bool WorthFolding(const ir::Instruction& instruction) {
   return !instruction.operands.empty() && instruction.op != Op::kBroadcast &&
-         instruction.op != Op::kHostCall && instruction.op != Op::kGradient &&
+         instruction.op != Op::kHostCall && instruction.op != Op::kScan &&
+         instruction.op != Op::kGradient &&
          std::ranges::all_of(instruction.results, [](Value result) {
            return result.type().size() <= kLargestFolded && result.type().layout.row_major();
          });

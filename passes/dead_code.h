@@ -1,4 +1,5 @@
-// Removes instructions on which no result or update depends.
+// Removes instructions on which no result or update depends, and likewise the carries, sequences
+// and invariants of a scan.
 #pragma once
 
 #include <memory>

@@ -5,6 +5,8 @@
 
 #include "ir/builder.h"
 #include "ir/rewriter.h"
+#include "ir/scan.h"
+#include "passes/dead_code.h"
 #include "passes/gradients.h"
 
 namespace kerf::passes {
@@ -15,6 +17,11 @@ using ir::Instruction;
 using ir::Op;
 using ir::Value;
 using Values = std::vector<Value>;
+
+// The gradient for each of `xs`, given one for each of `ys`. Null stands for zero in both.
+Values Backpropagate(const Values& ys, const Values& dys, const Values& xs);
+
+Value OrZeros(Value gradient, Value like) { return gradient ? gradient : ir::ZerosLike(like); }
 
 // Which values change when `xs` do. No gradient is built for the rest, such as frozen weights.
 std::vector<bool> Varying(const Function& function, const Values& xs) {
@@ -32,58 +39,145 @@ std::vector<bool> Varying(const Function& function, const Values& xs) {
 
 // A gradient for each operand; none for those that stand for the outputs.
 Values CustomGradients(const Instruction& custom, Values arguments) {
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    if (!arguments[i]) arguments[i] = ir::ZerosLike(custom.results[i]);
-  }
+  for (size_t i = 0; i < arguments.size(); ++i)
+    arguments[i] = OrZeros(arguments[i], custom.results[i]);
   arguments.insert(arguments.end(), custom.operands.begin(), custom.operands.end());
   Values gradients = ir::Inline(*custom.body, custom.result().function(), arguments);
   gradients.insert(gradients.begin(), custom.results.size(), Value());
   return gradients;
 }
 
-Values Backpropagate(Value y, const Values& xs) {
-  Function& function = y.function();
-  const std::vector<bool> varies = Varying(function, xs);
-  Values gradients(function.value_count());
-  const int end = y.producer() != nullptr ? y.producer()->position + 1 : 0;
-  gradients[y.id()] = ir::ScalarLike(y, 1);
+// A scan the other way, which redoes each step from the carries that it began with and sends the
+// gradients back through it. The gradients of carries and of invariants are its carries.
+//
+// The scan must be one from ExpandGradients, whose last results are those carries.
+Values ScanGradients(const Instruction& scan, const Values& dys, const std::vector<bool>& varies) {
+  const int64_t carries = scan.attributes.carries;
+  std::vector<size_t> wanted;
+  ir::ScanValues initial = {.sequences = {scan.results.end() - carries, scan.results.end()}};
+  for (size_t i = 0; i < scan.operands.size(); ++i) {
+    const Value operand = scan.operands[i];
+    if (IsSequence(scan, i)) initial.sequences.push_back(operand);
+    if (!(IsCarry(scan, i) ? IsFloat(operand.dtype()) : varies[operand.id()])) continue;
+    wanted.push_back(i);
+    if (!IsSequence(scan, i))
+      initial.carries.push_back(OrZeros(IsCarry(scan, i) ? dys[i] : Value(), operand));
+  }
+  for (size_t i = carries; i < dys.size(); ++i) {
+    if (dys[i]) initial.sequences.push_back(dys[i]);
+  }
 
-  for (int position = end - 1; position >= 0; --position) {
-    const Instruction& instruction = function.instructions()[position];
-    Values dys;
-    for (const Value result : instruction.results) dys.push_back(gradients[result.id()]);
-    if (std::ranges::count(dys, Value()) == std::ssize(dys)) continue;
-
-    function.set_scope(instruction.scope);
-    const bool is_custom = instruction.op == Op::kCustomGradient;
-    const Values custom = is_custom ? CustomGradients(instruction, dys) : Values();
-    for (size_t i = 0; i < instruction.operands.size(); ++i) {
-      const Value operand = instruction.operands[i];
-      if (!varies[operand.id()]) continue;
-      const Value share = is_custom ? custom[i] : OperandGradient(instruction, dys, i);
-      Value& total = gradients[operand.id()];
-      if (share) total = total ? total + share : share;
+  const auto step_back = [&](const ir::ScanValues& given) {
+    auto element = given.sequences.begin();
+    Values arguments;
+    for (size_t i = 0; i < scan.operands.size(); ++i) {
+      // A copy, so that the gradient stops here even if one invariant was made from another.
+      arguments.push_back(scan.body->parameters()[i].is_variable
+                              ? ir::Apply(Op::kCopy, {scan.operands[i]})
+                              : *element++);
     }
-  }
+    const Values results = ir::Inline(*scan.body, scan.result().function(), arguments);
+    Values seeds, xs;
+    auto carried = given.carries.begin();
+    for (size_t i = 0; i < results.size(); ++i) {
+      const bool seeded =
+          IsCarry(scan, i) ? IsFloat(results[i].dtype()) : static_cast<bool>(dys[i]);
+      seeds.push_back(!seeded ? Value() : (IsCarry(scan, i) ? *carried++ : *element++));
+    }
+    for (const size_t i : wanted) xs.push_back(arguments[i]);
+    const Values gradients = Backpropagate(results, seeds, xs);
+    ir::ScanValues next;
+    for (size_t k = 0; k < wanted.size(); ++k) {
+      Value gradient = OrZeros(gradients[k], xs[k]);
+      if (scan.body->parameters()[wanted[k]].is_variable) gradient = gradient + *carried++;
+      (IsSequence(scan, wanted[k]) ? next.sequences : next.carries).push_back(gradient);
+    }
+    // Its own record, for a gradient of this gradient.
+    next.sequences.insert(next.sequences.end(), given.carries.begin(), given.carries.end());
+    return next;
+  };
+  // A scan that reads no sequence still needs something to run along.
+  initial.sequences.push_back(
+      ir::Iota(scan.result().function(), {DType::kInt32, {scan.attributes.length}}, {0}));
+  const ir::ScanValues summed = ir::Scan(initial, step_back, !scan.attributes.backwards);
 
-  Values wanted;
-  for (const Value x : xs) {
-    wanted.push_back(gradients[x.id()] ? gradients[x.id()] : ir::ZerosLike(x));
+  Values gradients(scan.operands.size());
+  auto carry = summed.carries.begin();
+  auto sequence = summed.sequences.begin();
+  for (const size_t i : wanted) gradients[i] = IsSequence(scan, i) ? *sequence++ : *carry++;
+  return gradients;
+}
+
+Values OperandGradients(const Instruction& instruction, const Values& dys,
+                        const std::vector<bool>& varies) {
+  Values gradients(instruction.operands.size());
+  if (std::ranges::count(dys, Value()) == std::ssize(dys) ||
+      std::ranges::none_of(instruction.operands, [&](Value x) { return varies[x.id()]; })) {
+    return gradients;
   }
-  return wanted;
+  instruction.result().function().set_scope(instruction.scope);
+  if (instruction.op == Op::kCustomGradient) return CustomGradients(instruction, dys);
+  if (instruction.op == Op::kScan) return ScanGradients(instruction, dys, varies);
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    if (varies[instruction.operands[i].id()]) gradients[i] = OperandGradient(instruction, dys, i);
+  }
+  return gradients;
+}
+
+Values Backpropagate(const Values& ys, const Values& dys, const Values& xs) {
+  Function& function = ys[0].function();
+  const std::vector<bool> varies = Varying(function, xs);
+  const int64_t end = std::ssize(function.instructions());
+  Values totals(function.value_count());
+  const auto add = [&](const Values& values, const Values& shares) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      Value& total = totals[values[i].id()];
+      if (shares[i] && varies[values[i].id()]) total = total ? total + shares[i] : shares[i];
+    }
+  };
+  const auto read = [&](Values values) {
+    for (Value& value : values) value = totals[value.id()];
+    return values;
+  };
+  add(ys, dys);
+  for (int64_t position = end - 1; position >= 0; --position) {
+    const Instruction& instruction = function.instructions()[position];
+    add(instruction.operands, OperandGradients(instruction, read(instruction.results), varies));
+  }
+  return read(xs);
+}
+
+// It also has each scan record the carries that its steps begin with, in case a gradient follows.
+std::unique_ptr<Function> ExpandGradients(const Function& function) {
+  return ir::Rewrite(function, [](const Instruction& old, const Values& in, Function& target) {
+    if (old.op == Op::kScan) {
+      std::unique_ptr<Function> body = ExpandGradients(*old.body);
+      for (int64_t i = 0; i < old.attributes.carries; ++i)
+        body->AddResult(body->parameters()[i].value);
+      return target.Append(old.op, in, old.attributes, {}, std::move(body)).results;
+    }
+    if (old.op != Op::kGradient) return Values();
+    const Values xs(in.begin() + 1, in.end());
+    Values gradients = Backpropagate({in[0]}, {ir::ScalarLike(in[0], 1)}, xs);
+    std::ranges::transform(gradients, xs, gradients.begin(), OrZeros);
+    return gradients;
+  });
+}
+
+std::unique_ptr<Function> DropMarkers(const Function& function) {
+  return ir::Rewrite(function, [](const Instruction& old, const Values& in, Function& target) {
+    if (old.op == Op::kScan)
+      return target.Append(old.op, in, old.attributes, {}, DropMarkers(*old.body)).results;
+    const bool marker = old.op == Op::kStopGradient || old.op == Op::kCustomGradient;
+    return marker ? Values(in.begin(), in.begin() + std::ssize(old.results)) : Values();
+  });
 }
 
 }  // namespace
 
+// The markers outlast the first sweep, since a later gradient may cross them again.
 std::unique_ptr<Function> Differentiate(const Function& function) {
-  // The markers outlast the first sweep, since a later gradient may cross them again.
-  const auto expanded = ir::Rewrite(function, [](const Instruction& old, const Values& in, auto&) {
-    return old.op == Op::kGradient ? Backpropagate(in[0], {in.begin() + 1, in.end()}) : Values();
-  });
-  return ir::Rewrite(*expanded, [](const Instruction& old, const Values& in, auto&) {
-    const bool marker = old.op == Op::kStopGradient || old.op == Op::kCustomGradient;
-    return marker ? Values(in.begin(), in.begin() + std::ssize(old.results)) : Values();
-  });
+  return RemoveDeadCode(*DropMarkers(*ExpandGradients(*RemoveDeadCode(function))));
 }
 
 }  // namespace kerf::passes

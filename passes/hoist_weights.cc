@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/rewriter.h"
+#include "passes/dead_code.h"
 #include "passes/invariance.h"
 
 namespace kerf::passes {
@@ -19,9 +20,30 @@ bool IsFree(Op op) {
   return op == Op::kConstant || op == Op::kIota || op == Op::kBroadcast || op == Op::kReshape;
 }
 
-}  // namespace
+// What a scan's body would prepare is done before the scan, and handed in as further invariants.
+std::vector<Value> HoistOutOfScan(const Instruction& scan, std::vector<Value> operands,
+                                  ir::Function& outer) {
+  if (scan.op != Op::kScan) return {};
+  const std::unique_ptr<ir::Function> split = HoistWeights(*scan.body);
+  std::shared_ptr<const ir::Function> body =
+      ir::Rewrite(*split, [&](const Instruction& region, const auto& /*in*/, ir::Function& inner) {
+        std::vector<Value> values;
+        if (region.op != Op::kPrepare) return values;
+        const std::vector<ir::Parameter>& parameters = split->parameters();
+        for (const Value used : region.operands) {
+          values.push_back(operands[std::ranges::find(parameters, used, &ir::Parameter::value) -
+                                    parameters.begin()]);
+        }
+        values = ir::Inline(*region.body, outer, values);
+        operands.insert(operands.end(), values.begin(), values.end());
+        for (Value& value : values) value = inner.AddVariable(value.type());
+        return values;
+      });
+  outer.set_scope(scan.scope);
+  return outer.Append(scan.op, operands, scan.attributes, {}, std::move(body)).results;
+}
 
-std::unique_ptr<ir::Function> HoistWeights(const ir::Function& function) {
+std::unique_ptr<ir::Function> Split(const ir::Function& function) {
   const std::vector<bool> invariant = InvariantValues(function);
   const auto hoistable = [&](const Instruction& instruction) {
     return invariant[instruction.result().id()] && !IsFree(instruction.op);
@@ -65,6 +87,12 @@ std::unique_ptr<ir::Function> HoistWeights(const ir::Function& function) {
   }
   for (const Instruction* instruction : std::views::reverse(called)) rewriter.Keep(*instruction);
   return rewriter.Finish();
+}
+
+}  // namespace
+
+std::unique_ptr<ir::Function> HoistWeights(const ir::Function& function) {
+  return Split(*RemoveDeadCode(*ir::Rewrite(function, HoistOutOfScan)));
 }
 
 }  // namespace kerf::passes

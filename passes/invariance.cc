@@ -4,6 +4,15 @@
 
 namespace kerf::passes {
 
+namespace {
+
+bool CallsHost(const ir::Instruction& instruction) {
+  return instruction.op == ir::Op::kHostCall ||
+         (instruction.body && std::ranges::any_of(instruction.body->instructions(), CallsHost));
+}
+
+}  // namespace
+
 std::vector<bool> InvariantValues(const ir::Function& function) {
   std::vector<bool> invariant(function.value_count());
   for (const ir::Parameter& parameter : function.parameters()) {
@@ -12,7 +21,7 @@ std::vector<bool> InvariantValues(const ir::Function& function) {
   for (const ir::Update& update : function.updates()) invariant[update.variable.id()] = false;
   for (const ir::Instruction& instruction : function.instructions()) {
     const bool holds =
-        instruction.op != ir::Op::kHostCall &&
+        !CallsHost(instruction) &&
         std::ranges::all_of(instruction.operands, [&](ir::Value x) { return invariant[x.id()]; });
     for (const ir::Value result : instruction.results) invariant[result.id()] = holds;
   }

@@ -91,7 +91,7 @@ std::unique_ptr<ir::Function> InsertCopies(const ir::Function& source) {
 class Arena {
  public:
   int64_t Allocate(int64_t bytes) {
-    bytes = Aligned(bytes);
+    bytes = ir::AlignedBytes(bytes);
     const auto fit = by_size_.lower_bound({bytes, 0});
     if (fit == by_size_.end()) return std::exchange(top_, top_ + bytes);
     const auto [size, offset] = *fit;
@@ -101,7 +101,7 @@ class Arena {
   }
 
   void Free(int64_t offset, int64_t bytes) {
-    int64_t end = offset + Aligned(bytes);
+    int64_t end = offset + ir::AlignedBytes(bytes);
     if (gaps_.contains(end)) end += RemoveGap(end);
     if (const auto after = gaps_.lower_bound(offset); after != gaps_.begin()) {
       const auto [start, size] = *std::prev(after);
@@ -115,11 +115,6 @@ class Arena {
   }
 
  private:
-  static int64_t Aligned(int64_t bytes) {
-    return (std::max<int64_t>(bytes, 1) + ir::kBufferAlignment - 1) / ir::kBufferAlignment *
-           ir::kBufferAlignment;
-  }
-
   void AddGap(int64_t offset, int64_t size) {
     gaps_[offset] = size;
     by_size_.emplace(size, offset);
@@ -159,6 +154,7 @@ std::unique_ptr<ir::Function> AssignOffsets(const ir::Function& source) {
     };
     ir::Attributes attributes = step.attributes;
     attributes.offsets.clear();
+    if (step.op == ir::Op::kScan) attributes.scratch = ScanScratchOffsets(step).back();
     for (const Value result : step.results) {
       if (!outside[result.id()]) live.emplace(result.id(), place(result));
       attributes.offsets.push_back(outside[result.id()] ? ir::kOutsideArena : live[result.id()]);

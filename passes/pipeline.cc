@@ -20,38 +20,50 @@
 
 namespace kerf::passes {
 
+namespace {
+
+bool HasProgramAsBody(const ir::Instruction& instruction) {
+  return instruction.op == ir::Op::kScan || instruction.op == ir::Op::kPrepare;
+}
+
+// The same pass, on the bodies of scans and of `prepare` first.
+Transform Everywhere(Transform pass) {
+  return [pass = std::move(pass)](const ir::Function& function) {
+    if (std::ranges::none_of(function.instructions(), HasProgramAsBody)) return pass(function);
+    return pass(
+        *ir::Rewrite(function, [&](const ir::Instruction& region,
+                                   const std::vector<ir::Value>& operands, ir::Function& target) {
+          if (!HasProgramAsBody(region)) return std::vector<ir::Value>();
+          return target
+              .Append(region.op, operands, region.attributes, {}, Everywhere(pass)(*region.body))
+              .results;
+        }));
+  };
+}
+
+}  // namespace
+
 std::vector<Pass> Pipeline(const Targets& targets) {
+  const auto choose_kernels = [targets](const auto& f) {
+    return ChooseKernels(f, targets.kernels);
+  };
+  const auto expand = [](const auto& f) { return Simplify(*ExpandComposites(f)); };
+  const auto fuse_loops = [targets](const auto& f) { return FuseLoops(f, *targets.loops); };
   return {
       {"differentiate", Differentiate},
-      {"simplify", Simplify},
-      {"propagate-layouts", PropagateLayouts},
-      {"fold-weights", FoldWeights},
-      {"choose-kernels", [targets](const auto& f) { return ChooseKernels(f, targets.kernels); }},
-      {"expand-composites", [](const auto& f) { return Simplify(*ExpandComposites(f)); }},
+      {"simplify", Everywhere(Simplify)},
+      {"propagate-layouts", Everywhere(PropagateLayouts)},
+      {"fold-weights", Everywhere(FoldWeights)},
+      {"choose-kernels", Everywhere(choose_kernels)},
+      {"expand-composites", Everywhere(expand)},
       {"hoist-weights", HoistWeights},
-      {"fuse-loops", [targets](const auto& f) { return FuseLoops(f, *targets.loops); }},
-      {"schedule", Schedule},
-      {"plan-memory", PlanMemory},
+      {"fuse-loops", Everywhere(fuse_loops)},
+      {"schedule", Everywhere(Schedule)},
+      {"plan-memory", Everywhere(PlanMemory)},
   };
 }
 
 std::vector<Pass> ReferencePipeline() { return {{"differentiate", Differentiate}}; }
-
-namespace {
-
-using Values = std::vector<ir::Value>;
-
-std::unique_ptr<ir::Function> RunPass(const Pass& pass, const ir::Function& function) {
-  const auto is_prepare = [](const ir::Instruction& i) { return i.op == ir::Op::kPrepare; };
-  if (std::ranges::none_of(function.instructions(), is_prepare)) return pass.run(function);
-  return pass.run(*ir::Rewrite(
-      function, [&](const ir::Instruction& region, const Values& operands, ir::Function& target) {
-        if (!is_prepare(region)) return Values();
-        return target.Append(region.op, operands, {}, {}, pass.run(*region.body)).results;
-      }));
-}
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<ir::Function>> RunPasses(const ir::Function& function,
                                                         std::span<const Pass> passes) {
@@ -59,7 +71,7 @@ absl::StatusOr<std::unique_ptr<ir::Function>> RunPasses(const ir::Function& func
   std::unique_ptr<ir::Function> current;
   for (const Pass& pass : passes) {
     try {
-      current = RunPass(pass, current ? *current : function);
+      current = pass.run(current ? *current : function);
     } catch (const std::exception& error) {
       return absl::InvalidArgumentError(fmt::format("In the pass {}: {}", pass.name, error.what()));
     }

@@ -14,9 +14,11 @@
 
 namespace kerf::passes {
 
+using Transform = std::function<std::unique_ptr<ir::Function>(const ir::Function&)>;
+
 struct Pass {
   std::string_view name;
-  std::function<std::unique_ptr<ir::Function>(const ir::Function&)> run;
+  Transform run;
 };
 
 struct Targets {
@@ -30,8 +32,7 @@ std::vector<Pass> Pipeline(const Targets& targets);
 // All that the interpreter needs.
 std::vector<Pass> ReferencePipeline();
 
-// Runs at least one pass, on the function and on its `prepare` region. Verifies after each, and
-// names the pass that broke the IR.
+// Runs at least one pass. Verifies after each, and names the pass that broke the IR.
 absl::StatusOr<std::unique_ptr<ir::Function>> RunPasses(const ir::Function& function,
                                                         std::span<const Pass> passes);
 

@@ -111,6 +111,7 @@ Value CanonicalBroadcast(const Site& site) {
 
 Value Movement(const Site& site) {
   const Op op = site.op();
+  if (op == Op::kCopy) return site.in[0];
   const bool selects =
       op == Op::kReshape || op == Op::kSlice || op == Op::kTranspose || op == Op::kReverse;
   if (!selects && op != Op::kPad && op != Op::kConcatenate) return {};
@@ -179,13 +180,14 @@ Value SliceIntoWindow(const Site& site) {
 Values WithoutEmptyTensors(const Site& site, Function& function) {
   const Values& results = site.instruction.results;
   if (site.op() == Op::kConstant || site.op() == Op::kHostCall) return {};
-  if (std::ranges::all_of(results, IsEmpty)) {
-    Values empties;
-    for (const Value result : results) {
-      empties.push_back(Constant(function, Array::Zeros(result.shape(), result.dtype())));
+  if (std::ranges::all_of(results, IsEmpty) || (site.op() == Op::kScan && site.at().length == 0)) {
+    Values known(site.in.begin(), site.in.begin() + site.at().carries);
+    for (size_t i = known.size(); i < results.size(); ++i) {
+      known.push_back(Constant(function, Array::Zeros(results[i].shape(), results[i].dtype())));
     }
-    return empties;
+    return known;
   }
+  if (site.op() == Op::kScan) return {};
   if (std::ranges::none_of(site.in, IsEmpty)) return {};
   if (IsComposite(site.op())) return Expand(site.instruction, site.in[0]);
   if (site.op() == Op::kPad) return {BroadcastTo(site.in[1], site.shape())};

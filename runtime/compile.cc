@@ -41,19 +41,6 @@ absl::Status CheckCompilable(const ir::Function& function, const RuntimeOptions&
   return absl::OkStatus();
 }
 
-int64_t ArenaBytes(const ir::Function& planned) {
-  int64_t bytes = 0;
-  for (const ir::Instruction& step : planned.instructions()) {
-    const ir::Dims& offsets = step.attributes.offsets;
-    for (size_t i = 0; i < offsets.size(); ++i) {
-      const int64_t size =
-          i < step.results.size() ? step.results[i].type().bytes() : step.attributes.scratch;
-      if (offsets[i] != ir::kOutsideArena) bytes = std::max(bytes, offsets[i] + size);
-    }
-  }
-  return bytes;
-}
-
 class Compiler {
  public:
   explicit Compiler(const RuntimeOptions& options)

@@ -1,9 +1,11 @@
 // Ops that shape the program and compute nothing of their own: markers for differentiation, calls
-// to the host, and regions.
+// to the host, loops and regions.
+#include <algorithm>
 #include <array>
 
 #include "ir/interpreter.h"
 #include "ir/ops/definition.h"
+#include "ir/scan.h"
 
 namespace kerf::ir {
 namespace {
@@ -75,6 +77,59 @@ Arrays EvaluateHostCall(const Instruction& call, const Arrays& operands) {
   return results;
 }
 
+Types InferScan(const Instruction& scan, const Types& /*declared*/) {
+  const Attributes& at = scan.attributes;
+  const std::vector<Parameter>& parameters = scan.body->parameters();
+  Types elements = TypesOf(scan.operands);
+  Types results = TypesOf(scan.body->results());
+  Require(elements.size() == parameters.size() && !results.empty(),
+          "the body needs a parameter for each operand, and a result");
+  Require(at.length >= kNone && at.carries >= 0 &&
+              at.carries <= std::ranges::count(parameters, false, &Parameter::is_variable) &&
+              at.carries <= std::ssize(results),
+          "the body cannot have {} carries and run {} times", at.carries, at.length);
+  Require(std::ranges::is_sorted(parameters, {}, &Parameter::is_variable), "invariants come last");
+  for (size_t i = 0; i < elements.size(); ++i) {
+    if (!IsSequence(scan, i)) continue;
+    Shape& shape = elements[i].shape;
+    Require(!shape.empty() && elements[i].layout.row_major(), "a sequence needs a first axis");
+    Unify({shape[0]}, {at.length});
+    shape.erase(shape.begin());
+  }
+  RequireTypes(elements, ParameterTypes(*scan.body), "operand");
+  RequireTypes({results.begin(), results.begin() + at.carries},
+               {elements.begin(), elements.begin() + at.carries}, "carry");
+  for (size_t i = at.carries; i < results.size(); ++i)
+    results[i].shape = Join({at.length}, results[i].shape);
+  return results;
+}
+
+Arrays EvaluateScan(const Instruction& scan, const Arrays& operands) {
+  const Attributes& at = scan.attributes;
+  Arrays arguments = operands;
+  Arrays results(operands.begin(), operands.begin() + at.carries);
+  for (size_t i = at.carries; i < scan.results.size(); ++i) {
+    results.push_back(Array::Uninitialized(scan.results[i].shape(), scan.results[i].dtype()));
+  }
+  for (int64_t step = 0; step < at.length; ++step) {
+    const int64_t time = at.backwards != 0 ? at.length - 1 - step : step;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (!IsSequence(scan, i)) continue;
+      arguments[i] =
+          operands[i].Rows(time, time + 1).Reshape(scan.body->parameters()[i].value.shape());
+    }
+    const Arrays made = Interpret(*scan.body, arguments).results;
+    for (size_t i = 0; i < made.size(); ++i) {
+      if (IsCarry(scan, i)) {
+        arguments[i] = results[i] = made[i];
+      } else {
+        std::copy_n(made[i].bytes(), made[i].byte_size(), results[i].Rows(time, time + 1).bytes());
+      }
+    }
+  }
+  return results;
+}
+
 Types InferRegion(const Instruction& region, const Types& /*declared*/) {
   RequireTypes(TypesOf(region.operands), ParameterTypes(*region.body), "operand");
   Require(!region.body->results().empty(), "the body returns nothing");
@@ -93,6 +148,8 @@ constexpr auto kOps = std::to_array<OpDefinition>({
     {Op::kCustomGradient, "custom_gradient", kVariadic, "body", InferCustomGradient, PassThrough},
     {Op::kGradient, "gradient", kVariadic, "", InferGradient, EvaluateGradient},
     {Op::kHostCall, "host_call", kVariadic, "name", InferHostCall, EvaluateHostCall},
+    {Op::kScan, "scan", kVariadic, "body carries length backwards scratch", InferScan,
+     EvaluateScan},
     {Op::kFusion, "fusion", kVariadic, "body kernel in_place scratch", InferRegion, EvaluateRegion},
     {Op::kPrepare, "prepare", kVariadic, "body", InferRegion, EvaluateRegion},
 });

@@ -81,6 +81,10 @@ TEST(Interpreter, GivesEachOpItsMeaning) {
       {"%y = avg_pool %row {window=[2], strides=[2], low=[1], high=[1]} : f32[1,3,1]", {1, 3, 2}},
       {"%y = avg_pool_grad %dy {window=[2], strides=[2], low=[1], high=[0]} : f32[1,3,1]",
        {1, 1, 1}},
+      {"%last, %y = scan %two, %v, %two {carries=1, length=3, backwards=1} : f32[], f32[3]"
+       "(%sum: f32[], %e: f32[], var %k: f32[]) { %p = mul %e, %k : f32[] %s = add %sum, %p : "
+       "f32[] return %s, %s }",
+       {0, 5, 5}},
       {"%y = silu %two : f32[]", {2 / (1 + 1 / (e * e))}},
       {"%y = gelu %two : f32[]", {2 * 0.9772498681}},  // 2 Φ(2)
       {"%y = gelu_tanh %two : f32[]", {1.9545976941}},

@@ -20,8 +20,6 @@ TEST(Differentiate, BuildsOnlyWhatIsAskedForAndKeepsScopes) {
       %dw = gradient %loss, %w : f32[3] @"step"
       return %dw })",
                 R"(func (%x: f32[3], var %w: f32[3]) {
-      %y = dot %x, %w {lhs_contract=[0], rhs_contract=[0]} : f32[] @"dense"
-      %loss = sub %y, %y : f32[] @"loss"
       %one = constant 1 : f32[] @"step"
       %dy = neg %one : f32[] @"loss"
       %dw = dot %x, %dy : f32[3] @"dense"
@@ -39,6 +37,19 @@ TEST(DeadCode, KeepsWhatResultsAndUpdatesNeed) {
       %c = neg %x : f32[2]
       update %v = %c
       return %x })");
+}
+
+TEST(DeadCode, KeepsACarryThatOnlyTheNextStepReads) {
+  ExpectRewrite(RemoveDeadCode, R"(func (%x: f32[5], %s: f32[]) {
+      %a, %b, %c, %all = scan %s, %s, %s, %x, %s {carries=3, length=5} : f32[], f32[], f32[], f32[5]
+          (%p: f32[], %q: f32[], %r: f32[], %e: f32[], var %k: f32[]) {
+        %m = mul %r, %k : f32[]
+        return %q, %e, %m, %m }
+      return %a })",
+                R"(func (%x: f32[5], %s: f32[]) {
+      %a, %b = scan %s, %s, %x {carries=2, length=5} : f32[], f32[] (%p: f32[], %q: f32[], %e: f32[]) {
+        return %q, %e }
+      return %a })");
 }
 
 TEST(CommonSubexpressions, MergeOnlyWhereAllIsEqual) {

@@ -8,6 +8,7 @@
 
 #include "ir/builder.h"
 #include "ir/interpreter.h"
+#include "ir/scan.h"
 #include "kerf/ir/error.h"
 #include "passes/differentiate.h"
 
@@ -37,6 +38,19 @@ Value SumAll(Value x) { return Sum(x, AxesBesides(x.rank())); }
 
 // Differentiating this differentiates the ops of the inner gradient.
 Value Slope(Value y, Value x) { return Gradient(SumAll(Tanh(y)), {x})[0]; }
+
+// x[0] is the sequence, x[1] the first state and x[2] a weight, of which the cell sees two forms.
+Value Recurrent(In x, bool backwards) {
+  const Value squared = x[2] * x[2];
+  const auto cell = [&](const ScanValues& given) {
+    const Value count = given.carries[1] + 1;
+    const Value h = Tanh(given.carries[0] * squared + given.sequences[0] * x[2]);
+    return ScanValues{{h, count}, {h * Convert(count, h.dtype())}};
+  };
+  const ScanValues ends =
+      Scan({{x[1], Scalar(x[0].function(), 0, DType::kInt32)}, {x[0]}}, cell, backwards);
+  return ends.sequences[0] + ends.carries[0];
+}
 
 std::vector<Case> Cases() {
   const Window strided = {.strides = {2, 1}, .dilations = {1, 2}, .low = {1, 0}, .high = {0, 2}};
@@ -98,6 +112,9 @@ std::vector<Case> Cases() {
          const Normalized moments = Normalize(x[0], {0, 2}, 0.1);
          return moments.mean * moments.variance;
        }},
+      {"scan", {{4, 2}, {2}, {2}}, [](In x) { return Recurrent(x, false); }},
+      {"scan_backwards", {{4, 2}, {2}, {2}}, [](In x) { return Recurrent(x, true); }},
+      {"scan_twice", {{3, 2}, {2}, {2}}, [](In x) { return Slope(Recurrent(x, false), x[2]); }},
       {"unused_operand", {{2}, {3}}, [](In x) { return x[0]; }},
   };
 

@@ -94,6 +94,21 @@ TEST(HoistWeights, PreparesWhatNoCallChangesButStoresNoBroadcast) {
       return %y })");
 }
 
+TEST(HoistWeights, MovesWhatNoStepChangesOutOfAScan) {
+  ExpectRewrite(HoistWeights, R"(func (%x: f32[5], %s: f32[]) {
+      %y = scan %x, %s {length=5} : f32[5] (%e: f32[], var %k: f32[]) {
+        %f = exp %k : f32[]
+        %m = mul %e, %f : f32[]
+        return %m }
+      return %y })",
+                R"(func (%x: f32[5], %s: f32[]) {
+      %f = exp %s : f32[]
+      %y = scan %x, %f {length=5} : f32[5] (%e: f32[], var %arg: f32[]) {
+        %m = mul %e, %arg : f32[]
+        return %m }
+      return %y })");
+}
+
 TEST(FuseLoops, EndsALoopAtAReductionAndRecomputesWhatIsCheap) {
   ExpectRewrite(Fuse, R"(func (%x: f32[2,3], %c: f32[]) {
       %d = sub %x, %c : f32[2,3]

@@ -8,6 +8,7 @@
 #include "ir/builder.h"
 #include "ir/element.h"
 #include "ir/interpreter.h"
+#include "ir/scan.h"
 
 namespace kerf::runtime {
 namespace {
@@ -95,7 +96,8 @@ class Generator {
 
   static bool RoundsNothing(Op op) {
     return !IsComposite(op) && !(op >= Op::kSqrt && op <= Op::kCos) && op != Op::kPow &&
-           op != Op::kDiv && op != Op::kAvgPool && op != Op::kAvgPoolGrad && op != Op::kReduceProd;
+           op != Op::kDiv && op != Op::kAvgPool && op != Op::kAvgPoolGrad &&
+           op != Op::kReduceProd && op != Op::kScan;
   }
 
   static bool HasKink(Op op) {
@@ -380,7 +382,38 @@ class Generator {
     return z;
   }
 
+  // A masked recurrent cell with a second carry that lags the first, and perhaps a scan within.
+  Value Recurrence() {
+    Value x = Float();
+    if (x.rank() < 2 || x.type().size() > 3000)
+      x = Parameter({DType::kFloat32, {Size(), 2, Size()}});
+    const Type state = {x.dtype(), {x.shape().begin() + 1, x.shape().end()}};
+    const Value kernel = Weight({x.shape().back(), x.shape().back()}, x.dtype());
+    const Value bias = Weight({x.shape().back()}, x.dtype());
+    const auto cell = [&](const ScanValues& given) {
+      const Value h = given.carries[0];
+      const Value mixed = Dot(h, kernel * 0.03125, {{state.rank() - 1}, {0}}) + bias;
+      Value next = Tanh(mixed + given.sequences[0] + given.carries[1] * 0.25);
+      if (Chance(4)) {
+        const auto decay = [](const ScanValues& inner) {
+          const Value sum = (inner.carries[0] + inner.sequences[0]) * 0.5;
+          return ScanValues{{sum}, {sum}};
+        };
+        const Type row = {state.dtype, {state.shape.begin() + 1, state.shape.end()}};
+        next = Scan({{Full(*function_, row, 1)}, {next}}, decay, Chance(2)).sequences[0];
+      }
+      next = Select(given.sequences[1], next, h);
+      return ScanValues{{next, h}, {next, given.sequences[0]}};
+    };
+    const ScanValues ends = Scan({{Parameter(state), Full(*function_, state, 0)},
+                                  {x, Parameter({DType::kBool, {x.shape()[0]}})}},
+                                 cell, Chance(2));
+    Keep(Chance(2) ? ends.carries[1] : ends.sequences[1]);
+    return Chance(2) ? ends.carries[0] : ends.sequences[0];
+  }
+
   Value Step() {
+    if (Chance(20)) return Recurrence();
     if (Chance(30)) return Escape();
     using G = Generator;
     return (this->*OneOf({&G::Smooth, &G::Arithmetic, &G::Arithmetic, &G::Jump, &G::Rearrange,
