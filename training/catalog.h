@@ -1,0 +1,70 @@
+// The classes of one kind that a file can name, and the form in which Keras names them.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "kerf/formats/config.h"
+
+namespace kerf::training {
+
+// "mse", or {"class_name": "Huber", "config": {"delta": 2.0}}, taken apart.
+struct Identifier {
+  explicit Identifier(const Config& config);
+
+  std::string name;
+  Config options = Config::Object();
+  // Given by a name alone, as functions are.
+  bool is_bare = true;
+  // The file says that the class is its author's own, whatever its name.
+  bool is_custom = false;
+};
+
+// The inverse, for a class. It is Keras's own if `module` is given.
+Config Serialize(const std::string& class_name, Config options, const char* module);
+
+// Makes "mean_squared_error", "MeanSquaredError" and "mse" one key.
+std::string CatalogKey(const std::string& name);
+
+[[noreturn]] void ThrowUnknown(const std::string& kind, const std::string& name,
+                               const std::vector<std::string>& known);
+
+template <typename Factory>
+class Catalog {
+ public:
+  struct Entry {
+    std::string name;
+    Factory factory;
+    bool is_built_in = true;
+  };
+
+  Catalog(std::string kind, const std::vector<Entry>& built_in) : kind_(std::move(kind)) {
+    for (const Entry& entry : built_in) entries_[CatalogKey(entry.name)] = entry;
+  }
+
+  void Register(const std::string& name, Factory factory) {
+    const std::lock_guard lock(mutex_);
+    entries_[CatalogKey(name)] = {name, std::move(factory), false};
+  }
+
+  Entry Find(const Identifier& identifier) const {
+    const std::lock_guard lock(mutex_);
+    const auto found = entries_.find(CatalogKey(identifier.name));
+    if (found != entries_.end() && !(identifier.is_custom && found->second.is_built_in)) {
+      return found->second;
+    }
+    std::vector<std::string> known;
+    for (const auto& [key, entry] : entries_) known.push_back(entry.name);
+    ThrowUnknown(kind_, identifier.name, identifier.is_custom ? decltype(known)() : known);
+  }
+
+ private:
+  std::string kind_;
+  mutable std::mutex mutex_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace kerf::training

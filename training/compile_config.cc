@@ -1,0 +1,218 @@
+#include "training/compile_config.h"
+
+#include <fmt/format.h>
+
+#include "training/trainer.h"
+
+namespace kerf::training {
+namespace {
+
+std::string StatePath(size_t index) { return fmt::format("optimizer/vars/{}", index); }
+
+class UnknownOptimizer final : public Optimizer {
+ public:
+  UnknownOptimizer(Config identifier, std::string reason, const formats::WeightMap& weights)
+      : identifier(std::move(identifier)), reason_(std::move(reason)) {
+    for (const auto& [path, array] : weights) {
+      if (path.starts_with("optimizer/")) state[path] = array.Clone();
+    }
+  }
+
+  Config identifier;
+  formats::WeightMap state;
+
+ private:
+  void Update(const Variable& /*weight*/, const Tensor& /*gradient*/,
+              const Step& /*step*/) override {
+    throw Error(reason_);
+  }
+
+  std::string reason_;
+};
+
+class UnknownMetric final : public Metric {
+ public:
+  UnknownMetric(Config identifier, std::string reason)
+      : Metric("unknown"), identifier_(std::move(identifier)), reason_(std::move(reason)) {}
+
+ private:
+  Config Serialize() const override { return identifier_; }
+  Tensor Result() const override { throw Error(reason_); }
+  void Accumulate(const Tensor& /*y_true*/, const Tensor& /*y_pred*/,
+                  const Tensor& /*weight*/) override {
+    throw Error(reason_);
+  }
+
+  Config identifier_;
+  std::string reason_;
+};
+
+Loss UnknownLoss(const Config& identifier, const Error& reason) {
+  return {[reason](const Tensor&, const Tensor&) -> Tensor { throw reason; }, identifier};
+}
+
+// Keras wraps tuples and numpy's scalars.
+const Config& Unwrap(const Config& config) {
+  const bool is_wrapped =
+      config["class_name"] == "__tuple__" || config["class_name"] == "__numpy__";
+  return is_wrapped ? config["config"]["value"] : config;
+}
+
+bool IsMap(const Config& config) { return config.is_object() && !config.Has("class_name"); }
+bool IsNested(const Config& config) { return IsMap(config) || Unwrap(config).is_list(); }
+
+// In Keras's order, which sorts the keys of a map.
+void Flatten(const Config& nest, Config::List& leaves) {
+  if (!IsNested(nest)) return leaves.push_back(Unwrap(nest));
+  if (IsMap(nest)) {
+    for (const auto& [key, item] : ByName<Config>(nest.members().begin(), nest.members().end())) {
+      Flatten(item, leaves);
+    }
+  } else {
+    for (const Config& item : Unwrap(nest).items()) Flatten(item, leaves);
+  }
+}
+
+// Losses and their weights may nest as the outputs do, and are then taken in flattened order.
+Config FlatIfNested(const Config& config) {
+  if (!IsNested(config)) return config;
+  if (IsMap(config) && std::ranges::none_of(config.members(), IsNested, &Config::Member::second)) {
+    return config;
+  }
+  Config::List leaves;
+  Flatten(config, leaves);
+  return leaves;
+}
+
+template <typename T>
+PerOutput<T> ReadPerOutput(const Config& config, T (*read)(const Config&)) {
+  PerOutput<T> values;
+  if (IsMap(config)) {
+    for (const auto& [name, item] : config.members()) values.by_name[name] = read(item);
+  } else if (IsNested(config)) {
+    for (const Config& item : Unwrap(config).items()) values.in_order.push_back(read(item));
+  } else if (!config.is_null()) {
+    values.for_all = read(config);
+  }
+  return values;
+}
+
+template <typename T, typename Writer>
+Config WritePerOutput(const PerOutput<T>& values, Writer write) {
+  Config config = values.for_all ? write(*values.for_all) : Config();
+  for (const T& value : values.in_order) config.Append(write(value));
+  for (const auto& [name, value] : values.by_name) config.Set(name, write(value));
+  return config;
+}
+
+Loss ReadLoss(const Config& identifier) {
+  try {
+    return Loss(identifier);
+  } catch (const Error& reason) {
+    return UnknownLoss(identifier, reason);
+  }
+}
+
+double ReadLossWeight(const Config& weight) {
+  return weight.is_null() ? 1 : Unwrap(weight).As<double>();
+}
+
+MetricList ReadMetrics(const Config& config) {
+  Config::List identifiers;
+  if (!config.is_null()) Flatten(config, identifiers);
+  MetricList metrics;
+  for (const Config& identifier : identifiers) {
+    try {
+      metrics.emplace_back(GetMetric(identifier));
+    } catch (const Error& reason) {
+      metrics.emplace_back(Make<UnknownMetric>(identifier, reason.what()));
+    }
+  }
+  return metrics;
+}
+
+Config WriteMetrics(const PerOutput<MetricList>& metrics) {
+  return WritePerOutput(metrics, [&](const MetricList& list) {
+    if (list.size() == 1 && !metrics.for_all) return list[0]->Serialize();
+    Config identifiers = Config::List();
+    for (const Ref<Metric>& metric : list) identifiers.Append(metric->Serialize());
+    return identifiers;
+  });
+}
+
+Ref<Optimizer> ReadOptimizer(const Config& identifier, const formats::WeightMap& weights) {
+  if (identifier.is_null()) return nullptr;
+  try {
+    return GetOptimizer(identifier);
+  } catch (const Error& reason) {
+    return Make<UnknownOptimizer>(identifier, reason.what(), weights);
+  }
+}
+
+// Returns whether the optimizer has taken over all the state that there is.
+bool RestoreState(const formats::WeightMap& weights, const Model& model, Optimizer& optimizer) {
+  std::vector<Array> state;
+  while (weights.contains(StatePath(state.size())))
+    state.push_back(weights.at(StatePath(state.size())));
+  if (state.empty()) return true;
+  // One that never stepped has its counters and no slots.
+  if (state.size() > optimizer.variables().size()) optimizer.Build(model.trainable_weights());
+  const std::vector<Variable> variables = optimizer.variables();
+  const auto fits = [](const Array& array, const Variable& v) {
+    return array.shape() == v.shape();
+  };
+  if (!std::ranges::equal(state, variables, fits)) return false;
+  for (size_t i = 0; i < state.size(); ++i) variables[i].Assign(state[i]);
+  return true;
+}
+
+}  // namespace
+
+void WriteCompilation(const Model& model, formats::KerasFile& file) {
+  if (!model.compiled()) return;
+  const CompileOptions& options = model.compile_options();
+  formats::WeightMap& weights = file.weights ? *file.weights : file.weights.emplace();
+  Config optimizer;
+  if (const Ref<UnknownOptimizer> unknown = options.optimizer.As<UnknownOptimizer>()) {
+    optimizer = unknown->identifier;
+    weights.insert(unknown->state.begin(), unknown->state.end());
+  } else if (options.optimizer) {
+    optimizer = SerializeOptimizer(*options.optimizer);
+    for (size_t index = 0; const Variable& variable : options.optimizer->variables()) {
+      weights[StatePath(index++)] = variable.value();
+    }
+  }
+  file.config.Set(
+      "compile_config",
+      {{"optimizer", optimizer},
+       {"loss", WritePerOutput(options.loss, [](const Loss& loss) { return loss.GetConfig(); })},
+       {"loss_weights", WritePerOutput(options.loss_weights, [](double w) { return Config(w); })},
+       {"metrics", WriteMetrics(options.metrics)},
+       {"weighted_metrics", WriteMetrics(options.weighted_metrics)}});
+}
+
+void ReadCompilation(const formats::KerasFile& file, Model& model) {
+  const Config& config = file.config["compile_config"];
+  if (config.size() == 0) return;
+  const formats::WeightMap weights = file.weights.value_or(formats::WeightMap());
+  CompileOptions options = {
+      .optimizer = ReadOptimizer(config["optimizer"], weights),
+      .loss = ReadPerOutput(FlatIfNested(config["loss"]), ReadLoss),
+      .metrics = ReadPerOutput(config["metrics"], ReadMetrics),
+      .weighted_metrics = ReadPerOutput(config["weighted_metrics"], ReadMetrics)};
+  try {
+    options.loss_weights = ReadPerOutput(FlatIfNested(config["loss_weights"]), ReadLossWeight);
+  } catch (const Error& cause) {
+    options.loss =
+        UnknownLoss(config["loss"], Error(fmt::format("Bad loss_weights. {}", cause.what())));
+  }
+  model.Compile(options);
+  if (!options.optimizer || options.optimizer.As<UnknownOptimizer>()) return;
+  if (!RestoreState(weights, model, *options.optimizer)) {
+    Trainer::Of(model).warning =
+        "The file's optimizer state does not fit the model's trainable weights, so the optimizer "
+        "starts afresh.";
+  }
+}
+
+}  // namespace kerf::training

@@ -1,0 +1,309 @@
+#include "kerf/training/losses.h"
+
+#include <fmt/format.h>
+
+#include <numbers>
+
+#include "graph/logits.h"
+#include "kerf/graph/nn.h"
+#include "kerf/graph/ops.h"
+#include "kerf/graph/option_list.h"
+#include "training/alignment.h"
+#include "training/catalog.h"
+
+namespace kerf {
+namespace {
+
+using training::kEpsilon;
+using Function = Loss::Function;
+
+// Regression and margins. Throughout, `y` is the target and `p` the prediction.
+
+// The mean over the last axis of a loss for each element.
+Function MeanOf(const Function& elementwise) {
+  return [elementwise](const Tensor& y, const Tensor& p) {
+    training::CheckComparable(y, p);
+    return Mean(elementwise(y, p), -1);
+  };
+}
+
+template <Tensor (*kElementwise)(const Tensor&, const Tensor&)>
+Function Pointwise(OptionList& /*options*/) {
+  return MeanOf(kElementwise);
+}
+
+Tensor SquaredError(const Tensor& y, const Tensor& p) { return Square(y - p); }
+Tensor AbsoluteError(const Tensor& y, const Tensor& p) { return Abs(y - p); }
+Tensor PercentageError(const Tensor& y, const Tensor& p) {
+  return 100 * Abs((y - p) / Maximum(Abs(y), kEpsilon));
+}
+Tensor SquaredLogError(const Tensor& y, const Tensor& p) {
+  return Square(Log1p(Maximum(p, kEpsilon)) - Log1p(Maximum(y, kEpsilon)));
+}
+Tensor LogCosh(const Tensor& y, const Tensor& p) {
+  return p - y + Softplus(-2 * (p - y)) - std::numbers::ln2;
+}
+Tensor Poisson(const Tensor& y, const Tensor& p) { return p - y * Log(p + kEpsilon); }
+Tensor Hinge(const Tensor& y, const Tensor& p) {
+  const Tensor all_are_bits = All(LogicalOr(Equal(y, 0), Equal(y, 1)));
+  return Maximum(1 - Where(all_are_bits, 2 * y - 1, y) * p, 0);
+}
+Tensor SquaredHinge(const Tensor& y, const Tensor& p) { return Square(Hinge(y, p)); }
+
+Function Huber(OptionList& options) {
+  losses::HuberOptions o;
+  options("delta", o.delta);
+  return MeanOf([delta = o.delta](const Tensor& y, const Tensor& p) {
+    const Tensor error = Abs(p - y);
+    return Where(error <= delta, 0.5 * Square(p - y), delta * (error - 0.5 * delta));
+  });
+}
+
+Function CosineSimilarity(OptionList& options) {
+  losses::CosineSimilarityOptions o;
+  options("axis", o.axis);
+  return [axis = o.axis](const Tensor& y, const Tensor& p) {
+    training::CheckComparable(y, p);
+    return -Sum(Normalize(y, axis) * Normalize(p, axis), axis);
+  };
+}
+
+// Distributions over classes.
+
+void CheckOneForOne(const Tensor& y, const Tensor& p) {
+  if (y.shape() == p.shape()) return;
+  throw Error(fmt::format(
+      "The targets must have the predictions' shape {}, but have shape {}. For class numbers, use "
+      "\"sparse_categorical_crossentropy\".",
+      ShapeToString(p.shape()), ShapeToString(y.shape())));
+}
+
+Function CategoricalHinge(OptionList& /*options*/) {
+  return [](const Tensor& y, const Tensor& p) {
+    CheckOneForOne(y, p);
+    return Maximum(Max((1 - y) * p, -1) - Sum(y * p, -1) + 1, 0);
+  };
+}
+
+Function KLDivergence(OptionList& /*options*/) {
+  return [](const Tensor& y, const Tensor& p) {
+    CheckOneForOne(y, p);
+    const Tensor wanted = Clip(y, kEpsilon, 1);
+    return Sum(wanted * Log(wanted / Clip(p, kEpsilon, 1)), -1);
+  };
+}
+
+Tensor AwayFromCertainty(const Tensor& p) { return Clip(p, kEpsilon, 1 - kEpsilon); }
+
+Tensor Smooth(const Tensor& y, double smoothing, int64_t classes) {
+  return smoothing == 0 ? y : y * (1 - smoothing) + smoothing / static_cast<double>(classes);
+}
+
+Tensor LogProbabilities(const Tensor& p, bool from_logits, int64_t axis) {
+  if (const Tensor logits = from_logits ? p : graph::SoftmaxLogits(p, axis)) {
+    return LogSoftmax(logits, axis);
+  }
+  return Log(AwayFromCertainty(p / Sum(p, axis, kKeepDims)));
+}
+
+Tensor BitCrossentropy(const Tensor& y, const Tensor& p, bool from_logits) {
+  CheckOneForOne(y, p);
+  if (const Tensor logits = from_logits ? p : graph::SigmoidLogits(p)) {
+    return -(y * LogSigmoid(logits) + (1 - y) * LogSigmoid(-logits));
+  }
+  const Tensor clipped = AwayFromCertainty(p);
+  return -(y * Log(clipped) + (1 - y) * Log(1 - clipped));
+}
+
+template <typename Options>
+Options ReadCrossentropy(OptionList& options) {
+  Options o;
+  options("from_logits", o.from_logits)("label_smoothing", o.label_smoothing)("axis", o.axis);
+  return o;
+}
+
+Function BinaryCrossentropy(OptionList& options) {
+  return [o = ReadCrossentropy<losses::CrossentropyOptions>(options)](const Tensor& y,
+                                                                      const Tensor& p) {
+    return Mean(BitCrossentropy(Smooth(y, o.label_smoothing, 2), p, o.from_logits), o.axis);
+  };
+}
+
+Function CategoricalCrossentropy(OptionList& options) {
+  return [o = ReadCrossentropy<losses::CrossentropyOptions>(options)](const Tensor& y,
+                                                                      const Tensor& p) {
+    CheckOneForOne(y, p);
+    const Tensor wanted = Smooth(y, o.label_smoothing, y.shape(-1));
+    return -Sum(wanted * LogProbabilities(p, o.from_logits, o.axis), o.axis);
+  };
+}
+
+Function SparseCategoricalCrossentropy(OptionList& options) {
+  losses::SparseCrossentropyOptions o;
+  options("from_logits", o.from_logits)("ignore_class", o.ignore_class)("axis", o.axis);
+  return [o](const Tensor& y, const Tensor& p) {
+    const Tensor log_p = MoveAxis(LogProbabilities(p, o.from_logits, o.axis), o.axis, -1);
+    const Tensor labels =
+        training::ClassLabels(y.rank() == p.rank() ? MoveAxis(y, o.axis, -1) : y, log_p);
+    const Tensor is_label = Equal(ExpandDims(labels, -1), Arange(log_p.shape(-1)));
+    const Tensor loss = -Sum(Where(is_label, log_p, 0), -1);
+    return o.ignore_class ? loss.WithMask(NotEqual(labels, *o.ignore_class)) : loss;
+  };
+}
+
+Function BinaryFocalCrossentropy(OptionList& options) {
+  auto o = ReadCrossentropy<losses::BinaryFocalOptions>(options);
+  options("apply_class_balancing", o.apply_class_balancing)("alpha", o.alpha)("gamma", o.gamma);
+  return [o](const Tensor& target, const Tensor& prediction) {
+    const Tensor y = Smooth(target, o.label_smoothing, 2);
+    const Tensor p = o.from_logits ? Sigmoid(prediction) : prediction;
+    Tensor loss = BitCrossentropy(y, p, false);
+    loss *= Power(1 - (y * p + (1 - y) * (1 - p)), o.gamma);
+    if (o.apply_class_balancing) loss *= y * o.alpha + (1 - y) * (1 - o.alpha);
+    return Mean(loss, o.axis);
+  };
+}
+
+Function CategoricalFocalCrossentropy(OptionList& options) {
+  auto o = ReadCrossentropy<losses::CategoricalFocalOptions>(options);
+  options("alpha", o.alpha)("gamma", o.gamma);
+  return [o](const Tensor& target, const Tensor& prediction) {
+    CheckOneForOne(target, prediction);
+    const Tensor y = Smooth(target, o.label_smoothing, target.shape(-1));
+    const Tensor scores = o.from_logits ? Softmax(prediction, o.axis) : prediction;
+    const Tensor p = AwayFromCertainty(scores / Sum(scores, o.axis, kKeepDims));
+    return -Sum(o.alpha * Power(1 - p, o.gamma) * y * Log(p), o.axis);
+  };
+}
+
+auto& Losses() {
+  static training::Catalog<std::function<Function(OptionList&)>> catalog(
+      "loss", {
+                  {"BinaryCrossentropy", BinaryCrossentropy},
+                  {"BinaryFocalCrossentropy", BinaryFocalCrossentropy},
+                  {"CategoricalCrossentropy", CategoricalCrossentropy},
+                  {"CategoricalFocalCrossentropy", CategoricalFocalCrossentropy},
+                  {"CategoricalHinge", CategoricalHinge},
+                  {"CosineSimilarity", CosineSimilarity},
+                  {"Hinge", Pointwise<Hinge>},
+                  {"Huber", Huber},
+                  {"KLDivergence", KLDivergence},
+                  {"LogCosh", Pointwise<LogCosh>},
+                  {"MeanAbsoluteError", Pointwise<AbsoluteError>},
+                  {"MeanAbsolutePercentageError", Pointwise<PercentageError>},
+                  {"MeanSquaredError", Pointwise<SquaredError>},
+                  {"MeanSquaredLogarithmicError", Pointwise<SquaredLogError>},
+                  {"Poisson", Pointwise<Poisson>},
+                  {"SparseCategoricalCrossentropy", SparseCategoricalCrossentropy},
+                  {"SquaredHinge", Pointwise<SquaredHinge>},
+              });
+  return catalog;
+}
+
+template <typename Options>
+Loss Create(const char* class_name, const Options& options, Config config = {}) {
+  config.Set("reduction", options.reduction);
+  if constexpr (requires { options.from_logits; }) config.Set("from_logits", options.from_logits);
+  if constexpr (requires { options.axis; }) config.Set("axis", options.axis);
+  if constexpr (requires { options.label_smoothing; }) {
+    config.Set("label_smoothing", options.label_smoothing);
+  }
+  return Loss(Config{{"class_name", class_name}, {"config", std::move(config)}});
+}
+
+}  // namespace
+
+Loss::Loss(const Config& identifier) {
+  if (identifier.is_null()) return;
+  const training::Identifier parts(identifier);
+  const auto entry = Losses().Find(parts);
+  Config recorded;
+  try {
+    OptionList options(&parts.options, &recorded);
+    if (parts.options.Has("reduction") && parts.options["reduction"].is_null()) reduction_ = "none";
+    options("reduction", reduction_);
+    options.Require(reduction_ == "sum_over_batch_size" || reduction_ == "mean" ||
+                        reduction_ == "mean_with_sample_weight" || reduction_ == "sum" ||
+                        reduction_ == "none",
+                    "reduction must be \"sum_over_batch_size\", \"mean\", "
+                    "\"mean_with_sample_weight\", \"sum\" or \"none\"");
+    function_ = entry.factory(options);
+    options.Ignore("name").Ignore("dtype").RefuseOthers();
+  } catch (const Error& cause) {
+    throw Error(fmt::format("Loss \"{}\": {}", parts.name, cause.what()));
+  }
+  config_ =
+      entry.is_built_in ? training::Serialize(entry.name, recorded, "keras.losses") : identifier;
+}
+
+void Loss::Register(const std::string& name, Function function) {
+  Losses().Register(name, [function = std::move(function)](OptionList&) { return function; });
+}
+
+Tensor Loss::PerSample(const Tensor& y_true, const Tensor& y_pred) const {
+  if (!function_) throw Error("An empty Loss was called.");
+  const auto [y, p] = std::apply(training::MatchRanks, training::AsFloats(y_true, y_pred));
+  return function_(y, p);
+}
+
+Tensor Loss::operator()(const Tensor& y_true, const Tensor& y_pred,
+                        const Tensor& sample_weight) const {
+  const Tensor values = PerSample(y_true, y_pred);
+  const Tensor mask = training::CombineWeights(y_pred.mask(), values.mask());
+  const Tensor combined = training::CombineWeights(mask, sample_weight);
+  if (values.rank() == 0) return combined ? values * Mean(Cast(combined, values.dtype())) : values;
+
+  const Tensor weight = combined ? training::Spread(combined, values) : Tensor();
+  Tensor weighted = weight ? values * weight : values;
+  if (reduction_ == "none") return weighted;
+  if (reduction_ == "sum") return Sum(weighted);
+  if (reduction_ == "mean_with_sample_weight" && weight) {
+    return DivideNoNan(Sum(weighted), Sum(weight));
+  }
+  return mask ? DivideNoNan(Sum(weighted), Sum(training::Spread(mask, values))) : Mean(weighted);
+}
+
+namespace losses {
+
+Loss MeanSquaredError(const LossOptions& options) { return Create("MeanSquaredError", options); }
+Loss MeanAbsoluteError(const LossOptions& options) { return Create("MeanAbsoluteError", options); }
+Loss MeanAbsolutePercentageError(const LossOptions& options) {
+  return Create("MeanAbsolutePercentageError", options);
+}
+Loss MeanSquaredLogarithmicError(const LossOptions& options) {
+  return Create("MeanSquaredLogarithmicError", options);
+}
+Loss LogCosh(const LossOptions& options) { return Create("LogCosh", options); }
+Loss Poisson(const LossOptions& options) { return Create("Poisson", options); }
+Loss KLDivergence(const LossOptions& options) { return Create("KLDivergence", options); }
+Loss Hinge(const LossOptions& options) { return Create("Hinge", options); }
+Loss SquaredHinge(const LossOptions& options) { return Create("SquaredHinge", options); }
+Loss CategoricalHinge(const LossOptions& options) { return Create("CategoricalHinge", options); }
+Loss Huber(const HuberOptions& options) {
+  return Create("Huber", options, {{"delta", options.delta}});
+}
+Loss CosineSimilarity(const CosineSimilarityOptions& options) {
+  return Create("CosineSimilarity", options);
+}
+Loss BinaryCrossentropy(const CrossentropyOptions& options) {
+  return Create("BinaryCrossentropy", options);
+}
+Loss CategoricalCrossentropy(const CrossentropyOptions& options) {
+  return Create("CategoricalCrossentropy", options);
+}
+Loss SparseCategoricalCrossentropy(const SparseCrossentropyOptions& options) {
+  return Create("SparseCategoricalCrossentropy", options, {{"ignore_class", options.ignore_class}});
+}
+Loss BinaryFocalCrossentropy(const BinaryFocalOptions& options) {
+  return Create("BinaryFocalCrossentropy", options,
+                {{"apply_class_balancing", options.apply_class_balancing},
+                 {"alpha", options.alpha},
+                 {"gamma", options.gamma}});
+}
+Loss CategoricalFocalCrossentropy(const CategoricalFocalOptions& options) {
+  return Create("CategoricalFocalCrossentropy", options,
+                {{"alpha", options.alpha}, {"gamma", options.gamma}});
+}
+
+}  // namespace losses
+}  // namespace kerf
