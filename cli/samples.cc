@@ -1,0 +1,182 @@
+#include "cli/samples.h"
+
+#include <fmt/format.h>
+
+#include <charconv>
+#include <ranges>
+
+#include "cli/open_model.h"
+#include "kerf/formats/array_file.h"
+
+namespace kerf::cli {
+namespace {
+
+// What one array may be called. The first is its letter and number.
+using Names = std::vector<std::string>;
+
+std::vector<Names> InputNames(const Model& model) {
+  std::vector<Names> names;
+  for (const std::string& name : model.input_names()) {
+    names.push_back({fmt::format("x{}", names.size()), name});
+  }
+  if (const Tensors input = model.input(); input.is_map() && input.size() == names.size()) {
+    for (size_t i = 0; i < names.size(); ++i) names[i].push_back(input.keys()[i]);
+  }
+  return names;
+}
+
+class DataFile {
+ public:
+  explicit DataFile(const std::string& path) : path_(path), arrays_(LoadNpz(path)) {}
+
+  const NamedArrays::value_type* Find(const Names& names) const {
+    for (const std::string& name : names) {
+      if (const auto found = arrays_.find(name); found != arrays_.end()) return &*found;
+    }
+    return nullptr;
+  }
+
+  // `sample` is the shape that the array must have after its first axis, as far as it is known.
+  Array Take(const Names& names, std::string_view role, const std::optional<Shape>& sample = {}) {
+    const auto* found = Find(names);
+    if (found == nullptr) ThrowAbsent(names, role);
+    const auto& [name, array] = *found;
+    const Shape& shape = array.shape();
+    if (shape.empty() || shape[0] == 0) {
+      Throw(name, fmt::format("has no samples: its shape is {}", ShapeToString(shape)));
+    }
+    if (first_ == nullptr) first_ = found;
+    if (const int64_t count = first_->second.shape()[0]; shape[0] != count) {
+      Throw(name, fmt::format("has {} samples, but \"{}\" has {}", shape[0], first_->first, count));
+    }
+    if (sample && !Fits(shape, *sample)) {
+      Throw(name, fmt::format("has shape {}, but the model's input \"{}\" takes {}",
+                              ShapeToString(shape), names[1], ShapeToString(*sample)));
+    }
+    return array;
+  }
+
+ private:
+  // As in Keras, a last axis of size 1 may be left out or added.
+  static bool Fits(Shape given, Shape wanted) {
+    if (given.size() == wanted.size() + 1 && given.back() == 1) given.pop_back();
+    if (wanted.size() == given.size() + 1 && wanted.back() == 1) wanted.pop_back();
+    return std::ranges::equal(given | std::views::drop(1), wanted | std::views::drop(1),
+                              [](int64_t a, int64_t b) { return a == b || b == kNone; });
+  }
+
+  [[noreturn]] void Throw(const std::string& name, std::string_view fault) const {
+    throw Error(fmt::format("The array \"{}\" in \"{}\" {}.", name, path_, fault));
+  }
+
+  [[noreturn]] void ThrowAbsent(const Names& names, std::string_view role) const {
+    std::string present;
+    for (const auto& [name, array] : arrays_)
+      present += (present.empty() ? "\"" : ", \"") + name + '"';
+    throw Error(fmt::format("\"{}\" has no array \"{}\"{} for {}. It holds {}.", path_, names[0],
+                            names.size() > 1 ? " or \"" + names[1] + '"' : "", role,
+                            present.empty() ? "none" : present));
+  }
+
+  std::string path_;
+  NamedArrays arrays_;
+  const NamedArrays::value_type* first_ = nullptr;
+};
+
+void ReadTargets(DataFile& file, const Model& model, Samples& samples) {
+  const std::vector<training::Output> outputs = OutputsOf(model);
+  const auto has_only_metrics = [](const training::Output& output) {
+    return !output.loss && !(output.metrics.empty() && output.weighted_metrics.empty());
+  };
+  const bool needs_all = std::ranges::any_of(outputs, has_only_metrics);
+  bool is_weighted = false;
+  for (size_t i = 0; i < outputs.size(); ++i)
+    is_weighted |= file.Find({fmt::format("w{}", i)}) != nullptr;
+
+  std::vector<Array> targets;
+  std::vector<Array> weights;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].loss && !needs_all) continue;
+    targets.push_back(file.Take({fmt::format("y{}", i), outputs[i].name}, "the targets"));
+    if (is_weighted) weights.push_back(file.Take({fmt::format("w{}", i)}, "the sample weights"));
+  }
+  samples.y = targets;
+  samples.sample_weight = weights;
+}
+
+// "None,28,28,1"
+Shape ParseShape(std::string_view text) {
+  Shape shape;
+  for (const auto piece : text | std::views::split(',')) {
+    const std::string_view word(piece.begin(), piece.end());
+    int64_t& size = shape.emplace_back(kNone);
+    if (word == "None") continue;
+    if (std::from_chars(word.begin(), word.end(), size).ptr != word.end() || size < 1) {
+      throw Error(fmt::format("--shape has \"{}\" where a positive size or None should be.", word));
+    }
+  }
+  return shape;
+}
+
+std::vector<TensorSpec> FlaggedInputs(const Flags& flags, const Model& model) {
+  const std::vector<Names> names = InputNames(model);
+  std::vector<TensorSpec> specs;
+  for (const Tensor& input : model.inputs()) specs.push_back({input.shape(), input.dtype()});
+  for (const std::string& flag : flags.shapes) {
+    const size_t equals = flag.rfind('=');
+    const auto input = std::ranges::find_if(names, [&](const Names& some) {
+      return std::ranges::count(some, flag.substr(0, equals)) > 0;
+    });
+    if (equals == std::string::npos || input == names.end()) {
+      throw Error(fmt::format(
+          "--shape \"{}\" does not start with an input's name and \"=\", as x0=None,28,28 does.",
+          flag));
+    }
+    specs[input - names.begin()].shape = ParseShape(std::string_view(flag).substr(equals + 1));
+  }
+  for (size_t i = 0; i < specs.size(); ++i) {
+    Shape& shape = specs[i].shape;
+    if (!shape.empty()) shape[0] = flags.batch.value_or(shape[0] == kNone ? 1 : shape[0]);
+    if (ElementCount(shape) == kNone) {
+      throw Error(
+          fmt::format("The input \"{}\" has free axes in {}. Give their sizes with --shape {}=....",
+                      names[i][1], ShapeToString(shape), names[i][0]));
+    }
+  }
+  return specs;
+}
+
+}  // namespace
+
+Samples ReadSamples(const std::string& path, const Model& model, bool with_targets) {
+  DataFile file(path);
+  const std::vector<Tensor> declared = model.inputs();
+  std::vector<Array> inputs;
+  for (const Names& names : InputNames(model)) {
+    inputs.push_back(file.Take(names, "the model's input", declared[inputs.size()].shape()));
+  }
+  Samples samples = {.x = model.input().Unflatten(inputs)};
+  if (with_targets) ReadTargets(file, model, samples);
+  return samples;
+}
+
+TensorSpecs FlaggedBatch(const Flags& flags, Model& model) {
+  const TensorSpecs x = model.input().Unflatten(FlaggedInputs(flags, model));
+  std::vector<TensorSpec> y;
+  if (flags.train) {
+    const Tensors predictions = model.Apply(x.Map([](const TensorSpec& spec) {
+      return Input(Shape(spec.shape.begin() + 1, spec.shape.end()),
+                   {.batch_size = spec.shape.at(0), .dtype = spec.dtype});
+    }));
+    const std::vector<training::Output> outputs = OutputsOf(model);
+    for (const Tensor& prediction : predictions.Flatten()) {
+      const std::optional<training::Classes>& classes = outputs[y.size()].classes;
+      TensorSpec& target =
+          y.emplace_back(prediction.shape(), classes ? DType::kInt32 : DType::kFloat32);
+      if (classes) target.shape.erase(target.shape.begin() + classes->axis);
+    }
+  }
+  return {x, y, TensorSpecs()};
+}
+
+}  // namespace kerf::cli
