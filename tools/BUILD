@@ -1,0 +1,4 @@
+exports_files([
+    "bundle.sh",
+    "exports.map",
+])
