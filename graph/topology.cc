@@ -208,18 +208,23 @@ void Topology::Order() {
   });
 
   std::unordered_map<const Node*, size_t> node_depths;
+  Nodes in_order_met;
+  const auto depth_of = [&](const std::shared_ptr<const Node>& node) -> size_t& {
+    const auto [entry, is_new] = node_depths.try_emplace(node.get(), 0);
+    if (is_new) in_order_met.push_back(node);
+    return entry->second;
+  };
   std::unordered_map<const Layer*, size_t> layer_depths;
   for (const auto& node : std::views::reverse(nodes_)) {
     if (IsInput(*node) && !declared.contains(node.get())) ThrowDisconnected(*node);
     size_t& depth = layer_depths[node->outbound_layer().get()];
-    depth = std::max(depth, node_depths[node.get()]);
+    depth = depth_of(node) = std::max(depth, depth_of(node));
     if (depth >= nodes_by_depth_.size()) nodes_by_depth_.resize(depth + 1);
-    nodes_by_depth_[depth].push_back(node);
     for (const Tensor& source : node->sources()) {
-      size_t& source_depth = node_depths[NodeOf(source).get()];
-      source_depth = std::max(source_depth, depth + 1);
+      depth_of(NodeOf(source)) = std::max(depth_of(NodeOf(source)), depth + 1);
     }
   }
+  for (const auto& node : in_order_met) nodes_by_depth_[node_depths[node.get()]].push_back(node);
 
   layers_by_depth_.resize(nodes_by_depth_.size());
   for (const auto& node : nodes_) {

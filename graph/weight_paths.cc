@@ -98,6 +98,22 @@ std::string Misfit(const std::vector<Variable>& own, const std::vector<Array>& s
   return "";
 }
 
+// Weights for a layer that the model lacks mean that the file is another model's.
+void RefuseLeftovers(const std::vector<Group>& groups, const formats::WeightMap& weights) {
+  std::unordered_set<std::string_view> known;
+  for (const Group& group : groups) known.insert(group.path);
+  for (const auto& [path, array] : weights) {
+    const std::string group = path.substr(0, path.rfind("vars/"));
+    if (group.starts_with("layers/") && group.find('/', 7) + 1 == group.size() &&
+        !known.contains(group)) {
+      throw Error(
+          fmt::format("There are weights for more layers than the model has, such as \"{}\". To "
+                      "load a part, use by_name or skip_mismatch.",
+                      path));
+    }
+  }
+}
+
 size_t CommonSuffix(const std::vector<std::string>& a, const std::vector<std::string>& b) {
   return std::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend()).first - a.rbegin();
 }
@@ -186,6 +202,8 @@ void ImportWeights(const Layer& root, const formats::WeightMap& weights,
       misfits += fmt::format(" \"{}\" ({}) {}.", module->name(), module->class_name(), misfit);
     }
   }
+  if (misfit_count == 0 && !options.by_name && !options.skip_mismatch)
+    RefuseLeftovers(groups, weights);
   if (misfit_count > 0 && !options.skip_mismatch) {
     throw Error(fmt::format("The weights do not fit {} of the model's layers.{}{}", misfit_count,
                             misfits, misfit_count > kMostToList ? " And so on." : ""));

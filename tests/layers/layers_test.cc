@@ -1,0 +1,212 @@
+// What the conformance cases cannot show: the C++ constructors, randomness, and bad options.
+#include "kerf/layers/layers.h"
+
+#include <cmath>
+
+#include "kerf/graph/network.h"
+#include "kerf/graph/ops.h"
+#include "kerf/graph/random.h"
+#include "tests/graph/expectations.h"
+
+namespace kerf::test {
+namespace {
+
+namespace L = layers;
+
+double Number(const Tensor& scalar) { return scalar.ToArray().At(0); }
+
+struct LayerCase {
+  Ref<Layer> layer;
+  Shape input, output;
+  int64_t params = 0;
+};
+
+// The shapes and counts are Keras 3.15's.
+std::vector<LayerCase> LayerCases() {
+  const std::string first = "channels_first";
+  // clang-format off
+  return {
+    {L::Dense(3, {.use_bias = false}), {5, 2}, {5, 3}, 6},
+    {L::EinsumDense("abc,cde->abde", {kNone, 2, 4}, {.bias_axes = "d"}), {5, 3}, {5, 2, 4}, 26},
+    {L::Embedding(7, 2), {3}, {3, 2}, 14},
+    {L::Rescaling(Floats({2}, {2, 3}), -1), {2}, {2}},
+    {L::Masking(), {3, 2}, {3, 2}},
+    {L::Conv1D(4, 2, {.padding = "causal", .dilation_rate = 2, .groups = 2}), {5, 2}, {5, 4}, 12},
+    {L::Conv2D(2, {3, 1}, {.strides = 2, .padding = "same", .data_format = first}), {3, 5, 4}, {2, 3, 2}, 20},
+    {L::Conv3D(1, 2), {3, 3, 3, 1}, {2, 2, 2, 1}, 9},
+    {L::Conv2DTranspose(2, 3, {.strides = 2, .padding = "same", .output_padding = {0, 1}}), {3, 3, 1}, {5, 6, 2}, 20},
+    {L::DepthwiseConv2D(2, {.depth_multiplier = 3}), {3, 3, 2}, {2, 2, 6}, 30},
+    {L::SeparableConv1D(4, 3), {5, 2}, {3, 4}, 18},
+    {L::MaxPooling2D(), {5, 4, 1}, {2, 2, 1}},
+    {L::AveragePooling1D(3, {.strides = 1, .padding = "same"}), {4, 2}, {4, 2}},
+    {L::GlobalMaxPooling3D({.data_format = first, .keepdims = true}), {3, 2, 2, 2}, {3, 1, 1, 1}},
+    {L::Flatten({.data_format = first}), {2, 3, 2}, {12}},
+    {L::Reshape({-1, 2}), {6}, {3, 2}},
+    {L::Permute({2, 1}), {2, 3}, {3, 2}},
+    {L::RepeatVector(3), {2}, {3, 2}},
+    {L::ZeroPadding1D({1, 2}), {2, 1}, {5, 1}},
+    {L::ZeroPadding2D({1, 2}), {2, 2, 1}, {4, 6, 1}},
+    {L::Cropping2D({{1, 0}, {1, 2}}), {3, 4, 1}, {2, 1, 1}},
+    {L::UpSampling1D(3), {2, 1}, {6, 1}},
+    {L::UpSampling2D({2, 3}, {.interpolation = "bilinear"}), {2, 2, 1}, {4, 6, 1}},
+    {L::ReLU({.max_value = 0.5, .negative_slope = 0.1}), {4}, {4}},
+    {L::ELU(2), {4}, {4}},
+    {L::PReLU({.alpha_initializer = "uniform", .shared_axes = 1}), {3, 2}, {3, 2}, 2},
+    {L::Softmax({1, 2}), {3, 2}, {3, 2}},
+    {L::SpatialDropout2D(0.5), {2, 2, 3}, {2, 2, 3}},
+    {L::BatchNormalization({.axis = 1, .center = false}), {3, 2}, {3, 2}, 9},
+    {L::LayerNormalization({.axis = {1, 2}}), {3, 2}, {3, 2}, 12},
+    {L::GroupNormalization({.groups = 2}), {3, 4}, {3, 4}, 8},
+    {L::RMSNormalization(), {4}, {4}, 4},
+    {L::Normalization({.mean = Floats({2}, {1, 2}), .variance = 4.0}), {2}, {2}},
+  };
+  // clang-format on
+}
+
+TEST(Layers, HaveKerasShapesAndComeBackFromTheirConfigs) {
+  for (const LayerCase& test : LayerCases()) {
+    SCOPED_TRACE(test.layer->name());
+    const Tensor input = Input(test.input);
+    Network network(input, test.layer(input));
+    const Shape output = network.output_shape().leaf();
+    EXPECT_EQ(Shape(output.begin() + 1, output.end()), test.output);
+    EXPECT_EQ(network.CountParams(), test.params);
+
+    const Ref<Network> clone = network.Clone();
+    EXPECT_EQ(clone->GetConfig(), network.GetConfig());
+    clone->SetWeights(network.GetWeights());
+    clone->set_runtime_options({.backend = Backend::kReference});
+    Shape batch = input.shape();
+    batch[0] = 2;
+    EXPECT_TRUE(Near(network(Noise(batch)), clone(Noise(batch))));
+  }
+}
+
+TEST(Layers, RefuseBadOptionsAndInputsByName) {
+  EXPECT_REFUSED(L::Dense(0, {.name = "d"}),
+                 "\"d\" (Dense) cannot be made. units must be positive");
+  EXPECT_REFUSED(L::Conv2D(1, {3, 3, 3}), "kernel_size needs one positive number, or 2");
+  EXPECT_REFUSED(L::Conv2D(1, 3, {.padding = "causal"}), "padding must be");
+  EXPECT_REFUSED(L::Conv2D(1, 3, {.activation = "rleu"}), "no activation \"rleu\"");
+  EXPECT_REFUSED(L::Permute({0, 1}), "dims must hold");
+  EXPECT_REFUSED(L::Dropout(1.5), "between 0 and 1");
+  EXPECT_REFUSED(L::ZeroPadding2D(-1), "none negative");
+  EXPECT_REFUSED(L::UpSampling2D(2, {.interpolation = "bicubic"}), "interpolation");
+  EXPECT_REFUSED(L::Conv2D(1, 3)(Input({28, 28})), "expects 4 axes");
+  EXPECT_REFUSED(L::Conv2D(1, 3)(Input({2, 2, 1})), "cannot be called on (None, 2, 2, 1)");
+  EXPECT_REFUSED(L::Reshape({4})(Input({6})), "(6,) cannot be reshaped to (4,)");
+  EXPECT_REFUSED(L::Cropping1D(2)(Input({4, 1})), "Nothing would be left");
+  EXPECT_REFUSED(L::Add()({Input({2}), Input({3})}), "cannot be broadcast");
+  EXPECT_REFUSED(L::MultiHeadAttention(1, 1)(Input({2, 2})), "needs a value");
+}
+
+TEST(Dropout, DropsAtItsRateInTrainingOnly) {
+  const Array ones = Array::Full({100, 100}, 1);
+  const Ref<Layer> dropout = L::Dropout(0.2, {.seed = 1});
+  EXPECT_TRUE(Near(dropout(ones), ones));
+  const Array dropped = dropout(ones, {.training = true});
+  EXPECT_NEAR(Number(Mean(Equal(dropped, 0))), 0.2, 0.02);
+  EXPECT_EQ(Number(Max(dropped)), 1.25);
+  EXPECT_FALSE(Near(dropout(ones, {.training = true}), dropped));
+  EXPECT_TRUE(Near(L::Dropout(0.2, {.seed = 1})(ones, {.training = true}), dropped));
+  EXPECT_TRUE(dropout->weights().empty());
+  EXPECT_EQ(dropout->variables().size(), 1);
+}
+
+TEST(Dropout, SharesDrawsAlongAxes) {
+  const Array ones = Array::Full({4, 5, 6}, 1);
+  for (const Ref<Layer>& layer : {L::Dropout(0.5, {.noise_shape = {kNone, 1, kNone}, .seed = 1}),
+                                  L::SpatialDropout1D(0.5, {.seed = 1})}) {
+    const Tensor dropped = layer(ones, {.training = true});
+    EXPECT_EQ(Number(Max(Var(dropped, 1))), 0);
+    EXPECT_GT(Number(Max(Var(dropped, 2))), 0);
+  }
+}
+
+TEST(Dropout, ItsNoisyKinHaveTheirMoments) {
+  SetRandomSeed(1);
+  const Array normal = RandomNormal({100, 100}).ToArray();
+  const Array ones = Array::Full({100, 100}, 1);
+  const std::tuple<Ref<Layer>, Array, double, double> kCases[] = {
+      {L::AlphaDropout(0.3), normal, 0, 1},
+      {L::GaussianNoise(0.5), ones, 1, 0.5},
+      {L::GaussianDropout(0.2), ones, 1, 0.5}};
+  for (const auto& [layer, input, mean, stddev] : kCases) {
+    const Tensor output = layer(input, {.training = true});
+    EXPECT_FALSE(Near(output, input));
+    EXPECT_NEAR(Number(Mean(output)), mean, 0.04) << layer->name();
+    EXPECT_NEAR(Number(Std(output)), stddev, 0.04) << layer->name();
+  }
+}
+
+TEST(BatchNormalization, LeavesMaskedStepsOutOfItsStatistics) {
+  const Ref<Layer> norm = L::BatchNormalization({.momentum = 0, .epsilon = 0});
+  const Tensor mask = Array({1, 3}, {true, true, false});
+  EXPECT_TRUE(
+      Near(norm(Floats({1, 3, 1}, {1, 5, 101}), {.training = true, .mask = mask}), {-1, 1, 49}));
+  EXPECT_TRUE(Near(norm->weights()[3], Floats({1}, {4})));
+}
+
+TEST(Initializers, HaveTheirMomentsAndBounds) {
+  struct Case {
+    Initializer initializer;
+    double mean, stddev, bound;
+  };
+  constexpr double kIn = 2 * 40;
+  constexpr double kOut = 2 * 120;
+  const double cut = 2 / 0.8796;
+  const Case kCases[] = {
+      {"glorot_uniform", 0, std::sqrt(2 / (kIn + kOut)), std::sqrt(3)},
+      {"glorot_normal", 0, std::sqrt(2 / (kIn + kOut)), cut},
+      {"he_uniform", 0, std::sqrt(2 / kIn), std::sqrt(3)},
+      {initializers::HeNormal(), 0, std::sqrt(2 / kIn), cut},
+      {"lecun_normal", 0, std::sqrt(1 / kIn), cut},
+      {initializers::VarianceScaling({3, "fan_out", "untruncated_normal"}), 0, std::sqrt(3 / kOut),
+       6},
+      {initializers::RandomUniform(1, 2), 1.5, std::sqrt(1 / 12.), std::sqrt(3)},
+      {initializers::RandomNormal(1, 2), 1, 2, 6},
+      {initializers::TruncatedNormal(0, 1), 0, 0.8796, cut},
+  };
+  for (const auto& [initializer, mean, stddev, bound] : kCases) {
+    SCOPED_TRACE(initializer.GetConfig().ToJson());
+    const Tensor z = (initializer(Shape{2, 40, 120}, DType::kFloat32, 1) - Tensor(mean)) / stddev;
+    EXPECT_NEAR(Number(Mean(z)), 0, 0.04);
+    EXPECT_NEAR(Number(Std(z)), 1, 0.03);
+    EXPECT_LE(Number(Max(Abs(z))), bound + 1e-5);
+  }
+}
+
+TEST(Initializers, FollowTheirOwnSeedOrElseTheProcesss) {
+  const auto draw = [](const Initializer& initializer) {
+    return Variable("v", {3}, {.initializer = initializer}).value();
+  };
+  EXPECT_TRUE(Near(draw(initializers::HeNormal(7)), draw(initializers::HeNormal(7))));
+  SetRandomSeed(1);
+  const Array first = draw("he_normal");
+  EXPECT_FALSE(Near(draw("he_normal"), first));
+  SetRandomSeed(1);
+  EXPECT_TRUE(Near(draw("he_normal"), first));
+}
+
+TEST(Initializers, MakeOrthogonalAndIdentityMatrices) {
+  const Variable wide("wide", {2, 5}, {.initializer = initializers::Orthogonal(2)});
+  const Variable tall("tall", {5, 2}, {.initializer = "orthogonal"});
+  const Variable eye("eye", {2, 2}, {.initializer = initializers::Identity(4)});
+  EXPECT_TRUE(Near(eye, {4, 0, 0, 4}));
+  EXPECT_TRUE(Near(Matmul(wide, Transpose(wide)), eye.value()));
+  EXPECT_TRUE(Near(Matmul(Transpose(tall), tall), {1, 0, 0, 1}));
+}
+
+TEST(Regularizers, AndConstraintsGiveKerasValues) {
+  const Tensor w = Floats({2, 3}, {1, -2, 3, -4, 5, -6.5});
+  EXPECT_TRUE(Near(regularizers::L1L2(0.1, 0.01)(w), Floats({}, {3.1225})));
+  EXPECT_TRUE(Near(regularizers::Orthogonal(1)(w), Floats({}, {0.9812703})));
+  EXPECT_TRUE(Near(constraints::MaxNorm(5)(w), {1, -1.856953, 2.095291, -4, 4.642384, -4.539797}));
+  EXPECT_TRUE(Near(constraints::MinMaxNorm(4, 5, 0.5, 1)(w),
+                   {1.034522, -2.069045, 3.103567, -3.095993, 3.869992, -5.030989}));
+  EXPECT_TRUE(Near(Constraint("unit_norm")(w),
+                   {0.2425356, -0.3713907, 0.4190581, -0.9701425, 0.9284767, -0.9079593}));
+}
+
+}  // namespace
+}  // namespace kerf::test
