@@ -1,0 +1,155 @@
+// Losses and metrics. The expected numbers are Keras 3.15's, unless a formula stands there.
+#include <cmath>
+
+#include "kerf/graph/gradient.h"
+#include "kerf/graph/jit.h"
+#include "kerf/graph/nn.h"
+#include "kerf/graph/ops.h"
+#include "kerf/training/losses.h"
+#include "kerf/training/metrics.h"
+#include "tests/formats/matchers.h"
+
+namespace kerf {
+namespace {
+
+Array Targets() { return Array({2, 3}, {0.0f, 1.0f, 0.0f, 1.0f, 0.0f, 0.0f}); }
+Array Labels() { return Array({2}, {1, 0}); }
+Array Predictions() { return Array({2, 3}, {0.2f, 0.5f, 0.3f, 0.1f, 0.3f, 0.6f}); }
+Array Weights() { return Array({2}, {0.5f, 2.0f}); }
+
+TEST(Losses, GiveKerassValues) {
+  const std::pair<Loss, std::vector<double>> cases[] = {
+      {"mse", {0.4516667}},
+      {losses::MeanSquaredError({.reduction = "sum"}), {0.9033334}},
+      {losses::MeanAbsoluteError({.reduction = "mean_with_sample_weight"}), {0.5466667}},
+      {losses::MeanAbsoluteError({.reduction = "none"}), {0.1666667, 1.2}},
+      {losses::Huber({.delta = 0.4}), {0.1770833}},
+      {losses::CosineSimilarity(), {-0.3502187}},
+      {losses::LogCosh(), {0.2067958}},
+      {losses::Poisson(), {1.241957}},
+      {losses::KLDivergence(), {2.475868}},
+      {losses::Hinge(), {1.516667}},
+      {losses::SquaredHinge(), {1.968333}},
+      {losses::CategoricalHinge(), {1.7}},
+      {losses::MeanSquaredLogarithmicError(), {0.2311189}},
+      {losses::BinaryCrossentropy({.label_smoothing = 0.1}), {1.277981}},
+      {"categorical_crossentropy", {2.475872}},
+      {losses::CategoricalCrossentropy({.from_logits = true}), {1.588244}},
+      {losses::BinaryFocalCrossentropy({.gamma = 1.5, .from_logits = true}), {0.4410101}},
+      {losses::CategoricalFocalCrossentropy({.alpha = 0.5}), {0.9542078}},
+  };
+  for (const auto& [loss, expected] : cases) {
+    const Tensor value = Loss(loss.GetConfig())(Targets(), Predictions(), Weights());
+    EXPECT_THAT(Values(value.ToArray()), AreNear(expected)) << loss.GetConfig().ToJson();
+  }
+}
+
+TEST(Losses, LeaveOutAnIgnoredClass) {
+  const Loss loss = losses::SparseCategoricalCrossentropy({.ignore_class = 0});
+  EXPECT_NEAR(loss(Labels(), Predictions(), Weights()).ToArray().At(0), 0.3465736, 1e-6);
+}
+
+TEST(Losses, TakeClassesAlongAnyAxis) {
+  const Loss loss = losses::SparseCategoricalCrossentropy({.axis = 0});
+  EXPECT_NEAR(loss(Labels(), Transpose(Predictions())).ToArray().At(0),
+              -(std::log(0.5) + std::log(0.1)) / 2, 1e-6);
+}
+
+TEST(Losses, AverageOverTheStepsThatAreNotMasked) {
+  const auto masked_error = Jit(
+      [](const Tensor& p) { return Loss("mae")(ZerosLike(p), p.WithMask(Squeeze(p, -1) < 100)); });
+  EXPECT_EQ(masked_error(Array({1, 3, 1}, {1.0f, 3.0f, 500.0f})).At(0), 2);
+}
+
+// Computed from the probabilities, these losses would be clipped to 16, with no gradient.
+TEST(Losses, WorkFromTheLogitsOfASaturatedActivation) {
+  const Array logits({1, 2}, {100.0f, -100.0f});
+  const Array wrong({1, 2}, {0.0f, 1.0f});
+  const struct {
+    std::function<Tensor(const Tensor&)> loss;
+    double value;
+    std::vector<double> gradient;
+  } cases[] = {
+      {[&](const Tensor& z) { return Loss("categorical_crossentropy")(wrong, Softmax(z)); },
+       200,
+       {1, -1}},
+      {[](const Tensor& z) {
+         return Loss("sparse_categorical_crossentropy")(Ones({1}), Softmax(z));
+       },
+       200,
+       {1, -1}},
+      {[&](const Tensor& z) { return Loss("bce")(wrong, Sigmoid(z)); }, 100, {0.5, -0.5}},
+      {[&](const Tensor& z) { return Loss("bce")(wrong, Sigmoid(ExpandDims(z, -1))); },
+       100,
+       {0.5, -0.5}},
+  };
+  for (const auto& [loss, value, gradient] : cases) {
+    const auto result = Jit(ValueAndGrad(loss))(logits);
+    EXPECT_NEAR(result.first.At(0), value, 1e-4);
+    EXPECT_THAT(Values(result.second), AreNear(gradient));
+  }
+}
+
+TEST(Losses, RefuseWhatDoesNotFit) {
+  EXPECT_THAT([] { Loss("dice"); }, Refuses("loss \"dice\"", "MeanSquaredError"));
+  EXPECT_THAT([] { losses::Hinge({.reduction = "max"}); }, Refuses("reduction"));
+  EXPECT_THAT([] { Loss("mse")(Ones({3}), Ones({3, 3})); }, Refuses("(3,)", "(3, 3)"));
+  EXPECT_THAT([] { Loss("mse")(Targets(), Targets(), Ones({3})); }, Refuses("Sample weights"));
+  EXPECT_THAT([] { Loss("categorical_crossentropy")(Labels(), Predictions()); },
+              Refuses("sparse_categorical_crossentropy"));
+  EXPECT_THAT([] { Loss("sparse_categorical_crossentropy")(Targets(), Predictions()); },
+              Refuses("one-hot"));
+}
+
+TEST(Metrics, GiveKerassValuesOverTwoBatches) {
+  const std::pair<Ref<Metric>, double> cases[] = {
+      {metrics::BinaryAccuracy({.threshold = 0.25}), 0.2857143},
+      {metrics::TopKCategoricalAccuracy({.k = 2}), 0.4285714},
+      {metrics::Precision({.thresholds = 0.25}), 0.2142857},
+      {metrics::Recall({.thresholds = 0.25}), 0.4285714},
+      {metrics::Precision({.thresholds = 0.25, .class_id = 1}), 0.4285714},
+      {metrics::AUC(), 0.2346939},
+      {metrics::AUC({.num_thresholds = 10, .curve = "PR"}), 0.2207065},
+      {GetMetric("accuracy"), 0.1428571},
+      {GetMetric("categorical_accuracy"), 0.1428571},
+      {GetMetric("root_mean_squared_error"), 0.5830952},
+      {GetMetric("cosine_similarity"), 0.3265038},
+      {GetMetric("log_cosh_error"), 0.1564926},
+      {GetMetric("mae"), 0.5238096},
+      {GetMetric("categorical_crossentropy"), 1.758776},
+  };
+  for (const auto& [original, expected] : cases) {
+    const Ref<Metric> metric = GetMetric(original->Serialize());
+    EXPECT_EQ(metric->name(), original->name());
+    metric->Update(Targets(), Targets());
+    metric->Reset();
+    metric->Update(Targets(), Predictions(), Weights());
+    metric->Update(Targets().Rows(0, 1), Predictions().Rows(1, 2));
+    EXPECT_NEAR(metric->Result().ToArray().At(0), expected, 1e-6) << metric->name();
+  }
+}
+
+TEST(Metrics, AccuracyGoesByTheShapes) {
+  const std::pair<Array, Array> half_right[] = {
+      {Labels(), Predictions()},
+      {Labels().Reshape({2, 1}), Predictions()},
+      {Targets(), Predictions()},
+      {Labels(), Array({2, 1}, {0.9f, 0.8f})},
+  };
+  for (const auto& [y, p] : half_right) {
+    const Ref<Metric> accuracy = GetMetric("accuracy");
+    accuracy->Update(y, p);
+    EXPECT_EQ(accuracy->Result().ToArray().At(0), 0.5) << ShapeToString(y.shape());
+  }
+}
+
+TEST(Metrics, RefuseOptionsThatAreNotImplemented) {
+  EXPECT_THAT([] { GetMetric("f1_score"); }, Refuses("metric \"f1_score\""));
+  EXPECT_THAT([] { GetMetric({{"class_name", "AUC"}, {"config", {{"multi_label", true}}}}); },
+              Refuses("AUC", "multi_label"));
+  EXPECT_THAT([] { GetMetric({{"class_name", "Recall"}, {"config", {{"top_k", 2}}}}); },
+              Refuses("Recall", "top_k"));
+}
+
+}  // namespace
+}  // namespace kerf
