@@ -1,41 +1,41 @@
 load("//tools:distribution.bzl", "kerf_distribution")
-load("//tools:rules.bzl", "kerf_library")
-
-PUBLIC_LIBRARIES = [
-    "//formats:array_file",
-    "//formats:config",
-    "//graph",
-    "//ir:array",
-    "//layers",
-    "//training",
-    "//training:losses_and_metrics",
-    "//training:optimizers",
-]
+load("//tools:rules.bzl", "kerf_binary", "kerf_library")
 
 # Kerf for programs that Bazel builds, linked statically.
 kerf_library(
     name = "kerf",
     public_hdrs = ["kerf.h"],
     visibility = ["//visibility:public"],
-    deps = PUBLIC_LIBRARIES,
+    deps = [
+        "//formats:array_file",
+        "//layers",
+        "//training",
+    ],
 )
 
-cc_shared_library(
-    name = "unbundled",
-    additional_linker_inputs = ["//tools:exports.map"],
-    user_link_flags = [
-        "-Wl,--version-script=$(location //tools:exports.map)",
+# This one runs only beside the toolchain. `:dist` has the copy to ship.
+kerf_binary(
+    name = "libkerf.so",
+    linkopts = [
+        # Nothing in the library calls most of its API, so the linker must be told to keep it.
+        "-Wl,--undefined-glob=_ZN4kerf*",
+        "-Wl,--undefined-glob=_ZNK4kerf*",
+        "-Wl,--version-script=$(location //tools:exports.lds)",
         "-Wl,--no-undefined",
         "-Wl,--gc-sections",
         "-Wl,--strip-all",
     ],
-    deps = PUBLIC_LIBRARIES,
+    linkshared = True,
+    deps = [
+        ":kerf",
+        "//tools:exports.lds",
+    ],
 )
 
 # Kerf for any other program: bazel-bin/dist, with include/kerf and lib/libkerf.so.
 kerf_distribution(
     name = "dist",
     api = ":kerf",
-    library = ":unbundled",
+    library = ":libkerf.so",
     visibility = ["//tests:__subpackages__"],
 )

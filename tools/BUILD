@@ -1,4 +1,4 @@
 exports_files([
     "bundle.sh",
-    "exports.map",
+    "exports.lds",
 ])
