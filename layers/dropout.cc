@@ -67,6 +67,13 @@ class SpatialDropoutLayer : public NoisyLayer<SpatialDropoutOptions> {
  public:
   using NoisyLayer::NoisyLayer;
 
+  // Keras's constructor refuses this key, alone among the layers.
+  Config GetConfig() const override {
+    Config config = NoisyLayer::GetConfig();
+    config.Take("trainable");
+    return config;
+  }
+
  private:
   void Describe(OptionList& options) override {
     DescribeRate(options);

@@ -202,6 +202,8 @@ class NormalizationLayer : public Builtin<NormalizationOptions> {
     }
     options.Require(!options_.mean == !options_.variance,
                     "It takes both mean and variance, or neither");
+    options.Require(!options_.mean || options_.mean.shape() == options_.variance.shape(),
+                    "mean and variance must have the same shape");
   }
 
   void Build(const Shape& input) override {

@@ -33,3 +33,12 @@ def kerf_test(name, copts = [], deps = [], **kwargs):
         deps = deps + ["//third_party:gtest"],
         **kwargs
     )
+
+def kerf_example(name):
+    """A program of one file that checks its own result, and so is also a test."""
+    native.cc_test(
+        name = name,
+        srcs = [name + ".cc"],
+        copts = _COPTS + ["-O0", "-U_FORTIFY_SOURCE"],
+        deps = ["//:kerf"],
+    )

@@ -256,7 +256,7 @@ TEST(Network, BuildsSavesLoadsRunsAndDropsAChainOfTenThousandLayers) {
   }
   const formats::KerasFile file = formats::ReadKerasFile(path);
   const Ref<Network> chain = DeserializeLayer(file.config).As<Network>();
-  chain->LoadWeights(path);
+  graph::ImportWeights(*chain, *file.weights);
   EXPECT_EQ(chain->CountParams(), 2 * kLength);
   EXPECT_TRUE(Near(chain(Floats({1, 1}, {0.5})), Floats({1, 1}, {kLength + 0.5})));
 }

@@ -58,7 +58,7 @@ std::vector<LayerCase> LayerCases() {
     {L::LayerNormalization({.axis = {1, 2}}), {3, 2}, {3, 2}, 12},
     {L::GroupNormalization({.groups = 2}), {3, 4}, {3, 4}, 8},
     {L::RMSNormalization(), {4}, {4}, 4},
-    {L::Normalization({.mean = Floats({2}, {1, 2}), .variance = 4.0}), {2}, {2}},
+    {L::Normalization({.mean = Floats({2}, {1, 2}), .variance = Floats({2}, {4, 9})}), {2}, {2}},
   };
   // clang-format on
 }

@@ -1,0 +1,3 @@
+load("//tools:rules.bzl", "kerf_example")
+
+kerf_example(name = "transfer_learning")
