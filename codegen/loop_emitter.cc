@@ -36,6 +36,8 @@ class NestEmitter {
       : nest_(nest),
         last_(nest.loops.back()),
         varies_(VariesAcrossLanes(nest)),
+        sum_(std::ranges::find(nest.expressions, Expression::kSumOfProducts, &Expression::kind) -
+             nest.expressions.begin()),
         b_(module.getContext()),
         counters_(nest.loops.size()) {
     Plan(machine);
@@ -62,18 +64,23 @@ class NestEmitter {
   // A vector of accumulators for each store that reduces, and null for each other.
   using Accumulators = std::vector<llvm::AllocaInst*>;
 
+  bool IsTile() const { return sum_ < nest_.expressions.size(); }
+  // How many loops are left when those that become registers are taken off the end.
+  int64_t OuterLoops() const { return std::ssize(nest_.loops) - (IsTile() ? 2 : 1); }
+
   void Plan(const Machine& machine) {
-    int64_t work = std::ssize(nest_.expressions) + std::ssize(nest_.stores);
+    int64_t work = IsTile() ? 1 : std::ssize(nest_.expressions) + std::ssize(nest_.stores);
     bool reduces = false;
     for (const Loop& loop : nest_.loops) {
       work *= loop.extent;
       reduces |= loop.reduced;
-      if (!loop.reduced && &loop != &last_) items_ *= loop.extent;
+      if (!loop.reduced && &loop - nest_.loops.data() < OuterLoops()) items_ *= loop.extent;
     }
     const int native = machine.vector_bytes / static_cast<int>(sizeof(float));
     lanes_ = reduces ? native * kMostAccumulators : native;
     while (lanes_ > native && (last_.extent < lanes_ || last_.extent % lanes_ >= native))
       lanes_ /= 2;
+    if (IsTile()) lanes_ = static_cast<int>(last_.extent);
     vectors_ = last_.extent / lanes_;
     tail_ = static_cast<int>(last_.extent % lanes_);
 
@@ -153,12 +160,13 @@ class NestEmitter {
   void EmitItem(Value* item) {
     Value* const strip = strips_ > 1 ? b_.CreateUDiv(item, Int(items_)) : Int(0);
     if (strips_ > 1) item = b_.CreateURem(item, Int(items_));
-    for (int64_t i = std::ssize(nest_.loops) - 2, left = items_; i >= 0; --i) {
+    for (int64_t i = OuterLoops() - 1, left = items_; i >= 0; --i) {
       const auto [extent, reduced] = nest_.loops[i];
       if (reduced) continue;
       counters_[i] = (left /= extent) == 1 ? item : b_.CreateURem(item, Int(extent));
       item = b_.CreateUDiv(item, Int(extent));
     }
+    if (IsTile()) return EmitTile();
     if (last_.reduced) return EmitReductionAcrossLanes();
     ForVectors(strip, [&](int width) {
       const Accumulators accumulators = NewAccumulators(width);
@@ -166,6 +174,39 @@ class NestEmitter {
       for (size_t i = 0; i < accumulators.size(); ++i) {
         if (accumulators[i]) Write(nest_.stores[i], Read(accumulators[i]), width);
       }
+    });
+  }
+
+  // Each row's sums are one wide vector, which LLVM splits into registers. Every row loads the same
+  // vector of the right operand, and common subexpression elimination leaves one load.
+  void EmitTile() {
+    const Expression& product = nest_.expressions[sum_];
+    const auto for_rows = [&](const std::function<void(int64_t)>& body) {
+      for (int64_t row = 0; row < nest_.loops[OuterLoops()].extent; ++row) {
+        counters_[OuterLoops()] = Int(row);
+        body(row);
+      }
+    };
+    counters_.back() = Int(0);
+    Accumulators sums;
+    for_rows([&](int64_t) {
+      sums.push_back(NewAccumulator(ir::Op::kReduceSum, product.dtype, lanes_));
+    });
+    ForReduced(0, [&] {
+      for_rows([&](int64_t row) {
+        values_.clear();
+        EvaluateUpTo(sum_, lanes_);
+        Value* const sum = Read(sums[row]);
+        b_.CreateStore(b_.CreateIntrinsic(llvm::Intrinsic::fmuladd, {sum->getType()},
+                                          {Widen(values_[product.operands[0]], lanes_),
+                                           Widen(values_[product.operands[1]], lanes_), sum}),
+                       sums[row]);
+      });
+    });
+    for_rows([&](int64_t row) {
+      values_.assign(sum_ + 1, Read(sums[row]));
+      EvaluateUpTo(nest_.expressions.size(), lanes_);
+      Write(nest_.stores[0], Widen(values_[nest_.stores[0].value], lanes_), lanes_);
     });
   }
 
@@ -189,16 +230,19 @@ class NestEmitter {
 
   // Reductions.
 
-  Accumulators NewAccumulators(int width) {
+  llvm::AllocaInst* NewAccumulator(ir::Op reduction, DType dtype, int width) {
     llvm::BasicBlock& entry = function_->getEntryBlock();
-    Accumulators accumulators(nest_.stores.size());
-    for (size_t i = 0; i < accumulators.size(); ++i) {
-      const Store& store = nest_.stores[i];
-      if (!store.reduction) continue;
-      Value* const identity =
-          Widen(Constant(ir::ReductionIdentity(*store.reduction, TypeOf(store))), width);
-      accumulators[i] = Builder(&entry, entry.begin()).CreateAlloca(identity->getType());
-      b_.CreateStore(identity, accumulators[i]);
+    Value* const identity = Widen(Constant(ir::ReductionIdentity(reduction, dtype)), width);
+    llvm::AllocaInst* const slot = Builder(&entry, entry.begin()).CreateAlloca(identity->getType());
+    b_.CreateStore(identity, slot);
+    return slot;
+  }
+
+  Accumulators NewAccumulators(int width) {
+    Accumulators accumulators;
+    for (const Store& store : nest_.stores) {
+      accumulators.push_back(
+          store.reduction ? NewAccumulator(*store.reduction, TypeOf(store), width) : nullptr);
     }
     return accumulators;
   }
@@ -287,17 +331,22 @@ class NestEmitter {
       case Expression::kLoad:
         return Load(expression, operands.empty() ? nullptr : operands[0], width);
       case Expression::kApply:
+      case Expression::kSumOfProducts:  // EmitTile makes its value.
         break;
     }
     const DType from = nest_.expressions[expression.operands.back()].dtype;
     return EmitElementwise(b_, expression.op, from, expression.dtype, operands);
   }
 
+  void EvaluateUpTo(size_t end, int width) {
+    for (size_t i = values_.size(); i < end; ++i) {
+      values_.push_back(Evaluate(nest_.expressions[i], varies_[i] ? width : 1));
+    }
+  }
+
   void EmitIteration(int width, const Accumulators& accumulators) {
     values_.clear();
-    for (const Expression& expression : nest_.expressions) {
-      values_.push_back(Evaluate(expression, varies_[values_.size()] ? width : 1));
-    }
+    EvaluateUpTo(nest_.expressions.size(), width);
     for (size_t i = 0; i < nest_.stores.size(); ++i) {
       const Store& store = nest_.stores[i];
       Value* value = Widen(values_[store.value], width);
@@ -370,6 +419,7 @@ class NestEmitter {
   const LoopNest& nest_;
   const Loop& last_;
   const std::vector<bool> varies_;
+  const size_t sum_;  // The number of the kSumOfProducts, or past the last expression.
 
   int lanes_ = 0;
   int64_t vectors_ = 0;  // Whole ones, in the last loop.

@@ -29,6 +29,9 @@ struct Expression {
     kClamp,     // operands[0], as an i64 within [0, extent)
     kLoad,      // buffer[affine], of `extent` elements. Unspecified where operands[0] is false.
     kApply,     // op(operands...)
+    // Of two operands, over the reduced loops. A nest with one is a tile: its last two loops are
+    // unrolled into registers, and the expressions that follow are evaluated on the complete sum.
+    kSumOfProducts,
   };
 
   Kind kind;
@@ -67,9 +70,6 @@ struct LoopKernel {
   std::vector<LoopNest> nests;  // To be run in order.
   int64_t scratch_bytes = 0;
 };
-
-// The body must be one that fuse-loops made.
-LoopKernel LowerToLoops(const ir::Function& body);
 
 // Drops loops of one iteration, and makes one loop of neighbours that run through memory as one.
 void CollapseLoops(LoopNest& nest);

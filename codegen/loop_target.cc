@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "codegen/loop_nest.h"
+#include "codegen/lowering.h"
 
 namespace kerf::codegen {
 namespace {

@@ -8,6 +8,7 @@ namespace kerf::codegen {
 struct Machine {
   std::string triple, cpu, features;  // As LLVM spells them.
   int vector_bytes;
+  int vector_registers;
   int threads;
 };
 

@@ -62,6 +62,7 @@ Machine HostMachine(int threads) {
     return (host.features + ',').find('+' + feature + ',') != std::string::npos;
   };
   host.vector_bytes = has("avx512f") ? 64 : (has("avx") ? 32 : 16);
+  host.vector_registers = has("avx512f") || has("neon") ? 32 : 16;
   return host;
 }
 

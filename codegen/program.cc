@@ -8,8 +8,9 @@
 #include <unordered_map>
 
 #include "codegen/abi.h"
+#include "codegen/gemm.h"
 #include "codegen/loop_emitter.h"
-#include "codegen/loop_target.h"
+#include "codegen/lowering.h"
 #include "codegen/object.h"
 #include "ir/buffer.h"
 #include "ir/scan.h"
@@ -26,7 +27,7 @@ constexpr size_t kStepsPerPart = 64;
 
 bool IsExternal(const Instruction& step) {
   return IsStep(step) && step.op != Op::kCopy && step.op != Op::kScan &&
-         step.attributes.kernel != kLoopKernel;
+         !step.attributes.kernel.starts_with("llvm ");
 }
 
 // Networks repeat themselves, so fusions that compute the same share their code.
@@ -34,10 +35,14 @@ class Kernels {
  public:
   Kernels(const Machine& machine, llvm::Module& module) : machine_(machine), module_(module) {}
 
-  const std::vector<EmittedNest>& For(const ir::Function& body) {
+  const std::vector<EmittedNest>& For(const Instruction& fusion) {
+    const ir::Function& body = *fusion.body;
     std::vector<EmittedNest>& nests = by_text_[ir::Print(body, {.names = false})];
     if (nests.empty()) {
-      const LoopKernel kernel = LowerToLoops(body);
+      const std::string& name = fusion.attributes.kernel;
+      const LoopKernel kernel = name == kGemmKernel   ? LowerGemm(body, machine_)
+                                : name == kPackKernel ? LowerPack(body)
+                                                      : LowerToLoops(body);
       for (const LoopNest& nest : kernel.nests) nests.push_back(EmitNest(nest, machine_, module_));
     }
     return nests;
@@ -235,7 +240,7 @@ class EntryEmitter {
       return ReturnUnlessZero(CallBack(offsetof(codegen::Context, call), b_.getInt32Ty(),
                                        {b_.getInt64(external_count_++), arguments}));
     }
-    for (const auto& [task, task_count] : kernels_.For(*step.body)) {
+    for (const auto& [task, task_count] : kernels_.For(step)) {
       if (task_count == 1) {
         b_.CreateCall(task, {arguments, b_.getInt64(0)});
       } else {

@@ -18,7 +18,7 @@ namespace {
 constexpr int kDeepestNesting = 32;
 
 struct SyntaxError {
-  const char* where;
+  std::string_view token;
   std::string message;
 };
 
@@ -39,7 +39,7 @@ class Parser {
   using Tokens = std::vector<std::string_view>;
 
   [[noreturn]] static void Fail(std::string_view token, std::string message) {
-    throw SyntaxError{token.data(), std::move(message)};
+    throw SyntaxError{token, std::move(message)};
   }
 
   // A token is a word (a name or a number), a string, or any other single character.
@@ -274,7 +274,7 @@ class Parser {
 };
 
 std::string Locate(std::string_view text, const SyntaxError& error) {
-  const std::string_view before = text.substr(0, error.where - text.data());
+  const std::string_view before = text.substr(0, error.token.begin() - text.begin());
   const size_t line_start = before.rfind('\n') + 1;
   const size_t column = before.size() - line_start;
   return fmt::format("line {}, column {}: {}\n{}\n{}^", std::ranges::count(before, '\n') + 1,

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -80,14 +81,8 @@ class Chooser {
     std::vector<Value> results;
     ir::Outlined outlined;
     ir::KernelOffer offer;
+    ir::Target* target;
   };
-
-  std::optional<ir::KernelOffer> Ask(const ir::KernelRequest& request) const {
-    for (ir::Target* target : targets_) {
-      if (std::optional<ir::KernelOffer> offer = target->Offer(request)) return offer;
-    }
-    return std::nullopt;
-  }
 
   // A variable's update is left to a loop, which can write it in place.
   Instructions LongestChain(const Instruction& anchor) const {
@@ -125,30 +120,31 @@ class Chooser {
     for (Instructions chain = LongestChain(anchor); !chain.empty(); chain.pop_back()) {
       std::vector<Value> results = chain.back()->results;
       while (results.size() > 1 && !uses_.any(results.back())) results.pop_back();
-      ir::Outlined outlined = ir::Outline(WithCheapOperands(chain), results);
+      const ir::Outlined outlined = ir::Outline(WithCheapOperands(chain), results);
       ir::KernelRequest request = {*outlined.body};
-      for (const Value operand : outlined.operands) {
+      for (const Value operand : outlined.operands)
         request.prepared.push_back(invariant_[operand.id()]);
-      }
-      if (std::optional<ir::KernelOffer> offer = Ask(request)) {
+      for (ir::Target* target : targets_) {
+        const std::optional<ir::KernelOffer> offer = target->Offer(request);
+        if (!offer) continue;
         for (const Instruction* instruction : chain) claimed_[instruction->position] = true;
-        kernels_[chain.back()->position] = {&anchor, results, std::move(outlined),
-                                            std::move(*offer)};
+        kernels_[chain.back()->position] = {&anchor, results, outlined, *offer, target};
         return;
       }
     }
   }
 
-  // A reorder is a kernel too. Each is made once, however many kernels want it.
-  Value InLayout(Value x, const ir::Layout& layout) {
+  // A reorder is a kernel too, of the target that wants it. It is made once for all its kernels.
+  Value InLayout(Value x, const ir::Layout& layout, ir::Target& target) {
     if (x.type().layout == layout) return x;
-    Value& reordered = reorders_[{x.id(), ToString(ir::Type{x.dtype(), x.shape(), layout})}];
+    Value& reordered =
+        reorders_[{&target, x.id(), ToString(ir::Type{x.dtype(), x.shape(), layout})}];
     if (reordered) return reordered;
     auto body = std::make_shared<ir::Function>();
     body->set_scope(x.function().scope());
     body->AddResult(Reorder(body->AddInput(x.type()), layout));
-    const std::optional<ir::KernelOffer> offer = Ask({*body, {false}});
-    if (!offer) throw Error("no target can make the layout that it asked for");
+    const std::optional<ir::KernelOffer> offer = target.Offer({*body, {false}});
+    if (!offer) throw Error("a target cannot make the layout that it asked for");
     return reordered = AppendKernel(x.function(), *offer, {x}, body)[0];
   }
 
@@ -158,10 +154,11 @@ class Chooser {
     const auto body = InLayouts(*kernel.outlined.body, kernel.offer);
     std::vector<Value> operands = rewriter_[kernel.outlined.operands];
     for (size_t i = 0; i < operands.size(); ++i) {
-      operands[i] = InLayout(operands[i], body->parameters()[i].value.type().layout);
+      operands[i] =
+          InLayout(operands[i], body->parameters()[i].value.type().layout, *kernel.target);
     }
     std::vector<Value> results = AppendKernel(function, kernel.offer, operands, body);
-    for (Value& result : results) result = InLayout(result, {});
+    for (Value& result : results) result = InLayout(result, {}, *kernel.target);
     rewriter_.Replace(kernel.results, results);
   }
 
@@ -172,7 +169,7 @@ class Chooser {
   std::vector<bool> claimed_;           // By position.
   std::vector<bool> updates_variable_;  // By value id.
   std::map<int, Kernel> kernels_;       // By the position of the last op.
-  std::map<std::pair<int, std::string>, Value> reorders_;
+  std::map<std::tuple<ir::Target*, int, std::string>, Value> reorders_;
   ir::Rewriter rewriter_;
 };
 

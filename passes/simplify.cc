@@ -1,6 +1,7 @@
 #include "passes/simplify.h"
 
 #include <algorithm>
+#include <tuple>
 #include <vector>
 
 #include "ir/builder.h"
@@ -176,6 +177,38 @@ Value SliceIntoWindow(const Site& site) {
                        {at.strides, at.dilations, at.low, at.high}, site.shape());
 }
 
+// A ReLU's gradient passes where the maximum that was taken of it is positive, so it is applied to
+// the pooled gradient, which is the smaller by a window:
+//
+//   select(0 < y, max_pool_grad(dy, taps), 0) => max_pool_grad(select(0 < max_pool(y), dy, 0),
+//   taps)
+//
+// A sum over the image, as for a bias, has the same terms on either side of max_pool_grad too.
+Value BeforeUnpooling(const Site& site) {
+  if (site.op() == Op::kReduceSum) {
+    const Instruction* unpool = site.in[0].ProducedBy(Op::kMaxPoolGrad);
+    const Dims spatial = AxesBesides(site.in[0].rank(), {0, site.in[0].rank() - 1});
+    if (!unpool || !std::ranges::includes(site.at().axes, spatial)) return {};
+    return Sum(unpool->operands[0], site.at().axes);
+  }
+  if (site.op() != Op::kSelect || !Is(site.in[2], 0)) return {};
+  const Instruction* test = site.in[0].ProducedBy(Op::kLess);
+  const Instruction* unpool = site.in[1].ProducedBy(Op::kMaxPoolGrad);
+  if (!test || !unpool || !Is(test->operands[0], 0) ||
+      !site.uses.only(site.instruction.operands[1]))
+    return {};
+  const Value dy = unpool->operands[0];
+  const Value taps = unpool->operands[1];
+  const Instruction* pool = taps.ProducedBy(Op::kMaxPool);
+  const auto window = [](const Attributes& at) { return std::tie(at.window, at.strides, at.low); };
+  if (!pool || pool->operands[0] != test->operands[1] ||
+      window(pool->attributes) != window(unpool->attributes))
+    return {};
+  const Value passed =
+      Select(Less(ScalarLike(pool->result(), 0), pool->result()), dy, ScalarLike(dy, 0));
+  return Clone(*unpool, dy.function(), {passed, taps})[0];
+}
+
 // Removing empty tensors here spares every kernel the case.
 Values WithoutEmptyTensors(const Site& site, Function& function) {
   const Values& results = site.instruction.results;
@@ -208,7 +241,7 @@ std::unique_ptr<Function> ApplyRules(const Function& function, bool& changed) {
     const Site site = {instruction, in, uses};
     Values results = WithoutEmptyTensors(site, target);
     for (const auto rule : {Arithmetic, ComputeBeforeBroadcasting, CanonicalBroadcast, Movement,
-                            PaddingIntoWindow, SliceIntoWindow}) {
+                            PaddingIntoWindow, SliceIntoWindow, BeforeUnpooling}) {
       if (!results.empty()) break;
       if (const Value simpler = rule(site)) {
         results = instruction.results.size() == 1 ? Values{simpler} : simpler.producer()->results;

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "codegen/gemm.h"
 #include "codegen/loop_target.h"
 #include "codegen/object.h"
 #include "codegen/program.h"
@@ -46,8 +47,9 @@ class Compiler {
   explicit Compiler(const RuntimeOptions& options)
       : threads_(options.threads > 0 ? options.threads : AvailableCores()),
         openmp_(threads_),
-        passes_(options.backend == Backend::kReference ? passes::ReferencePipeline()
-                                                       : passes::Pipeline({{&onednn_}, &loops_})) {}
+        machine_(codegen::HostMachine(threads_)),
+        gemm_(machine_),
+        passes_(PassesFor(options.backend)) {}
 
   const std::vector<passes::Pass>& passes() const { return passes_; }
 
@@ -57,8 +59,8 @@ class Compiler {
         std::ranges::find(planned->instructions(), ir::Op::kPrepare, &ir::Instruction::op);
     const bool prepares = prepare != planned->instructions().end();
     if (prepares) entries.push_back({"kerf_prepare", prepare->body.get()});
-    const auto object = std::make_shared<codegen::LoadedObject>(
-        codegen::EmitObject(entries, codegen::HostMachine(threads_)));
+    const auto object =
+        std::make_shared<codegen::LoadedObject>(codegen::EmitObject(entries, machine_));
 
     NativeProgram program = {.run = MakeStage(planned, object->Find(entries[0].symbol)),
                              .threads = threads_,
@@ -80,6 +82,12 @@ class Compiler {
   }
 
  private:
+  std::vector<passes::Pass> PassesFor(Backend backend) {
+    if (backend == Backend::kReference) return passes::ReferencePipeline();
+    if (backend == Backend::kOneDnn) return passes::Pipeline({{&onednn_}, &loops_});
+    return passes::Pipeline({{&gemm_, &onednn_}, &loops_});
+  }
+
   Stage MakeStage(const std::shared_ptr<const ir::Function>& planned, codegen::Entry entry) {
     Stage stage = {entry, ArenaBytes(*planned)};
     for (const ir::Instruction* step : codegen::ExternalSteps(*planned)) {
@@ -92,6 +100,8 @@ class Compiler {
 
   const int threads_;
   const OpenMpThreads openmp_;
+  const codegen::Machine machine_;
+  codegen::GemmTarget gemm_;
   onednn::Target onednn_;
   codegen::LoopTarget loops_;
   const std::vector<passes::Pass> passes_;

@@ -72,7 +72,7 @@ std::shared_ptr<const Executable> ReferenceExecutable(std::unique_ptr<ir::Functi
 }
 
 ExternalKernel InterpretedKernel(std::shared_ptr<const ir::Instruction> step) {
-  const ExternalCall call = [step = std::move(step)](void* const* arguments) {
+  ExternalCall call = [step = std::move(step)](void* const* arguments) {
     std::vector<Array> operands;
     operands.reserve(step->operands.size());
     for (const ir::Value operand : step->operands) {
@@ -82,7 +82,7 @@ ExternalKernel InterpretedKernel(std::shared_ptr<const ir::Instruction> step) {
       std::copy_n(result.bytes(), result.byte_size(), static_cast<std::byte*>(*arguments++));
     }
   };
-  return [call] { return call; };
+  return [call = std::move(call)] { return call; };
 }
 
 }  // namespace kerf::runtime

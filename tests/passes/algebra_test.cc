@@ -139,6 +139,24 @@ TEST(Simplify, LeavesZeroPaddingThatCouldWinAMaximum) {
       return %y })");
 }
 
+TEST(Simplify, MasksAndSumsAGradientBeforeUnpoolingIt) {
+  const std::string pool = R"(func (%y: f32[1,4,2], %dy: f32[1,2,2]) {
+      %p, %taps = max_pool %y {window=[2], strides=[2], low=[0], high=[0]} : f32[1,2,2], u8[1,2,2]
+      %zero = constant 0 : f32[] )";
+  ExpectRewrite(Simplify, pool + R"(
+      %wide = max_pool_grad %dy, %taps {window=[2], strides=[2], low=[0], high=[0]} : f32[1,4,2]
+      %positive = less %zero, %y : bool[1,4,2]
+      %dx = select %positive, %wide, %zero : f32[1,4,2]
+      %db = reduce_sum %dx {axes=[0,1]} : f32[2]
+      return %dx, %db })",
+                pool + R"(
+      %positive = less %zero, %p : bool[1,2,2]
+      %passed = select %positive, %dy, %zero : f32[1,2,2]
+      %dx = max_pool_grad %passed, %taps {window=[2], strides=[2], low=[0], high=[0]} : f32[1,4,2]
+      %db = reduce_sum %passed {axes=[0,1]} : f32[2]
+      return %dx, %db })");
+}
+
 TEST(Simplify, RemovesEmptyTensors) {
   ExpectRewrite(Simplify, R"(func (%x: f32[2,0], %w: f32[0,3]) {
       %y = dot %x, %w {lhs_contract=[1], rhs_contract=[0]} : f32[2,3]

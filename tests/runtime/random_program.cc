@@ -95,7 +95,7 @@ class Generator {
   Value Weight(const Shape& shape, DType dtype) { return Parameter({dtype, shape}, !Chance(4)); }
 
   static bool RoundsNothing(Op op) {
-    return !IsComposite(op) && !(op >= Op::kSqrt && op <= Op::kCos) && op != Op::kPow &&
+    return !IsComposite(op) && (op < Op::kSqrt || op > Op::kCos) && op != Op::kPow &&
            op != Op::kDiv && op != Op::kAvgPool && op != Op::kAvgPoolGrad &&
            op != Op::kReduceProd && op != Op::kScan;
   }
@@ -307,7 +307,8 @@ class Generator {
     if (x.rank() > 0 && Chance(2)) {
       if (Chance(3)) x = x * Partner(x, false);
       return WithEpilogue(
-          Dot(x, Weight({x.shape().back(), Size()}, x.dtype()), {{x.rank() - 1}, {0}}));
+          Dot(x, Weight({x.shape().back(), Chance(4) ? Between(120, 300) : Size()}, x.dtype()),
+              {{x.rank() - 1}, {0}}));
     }
     const Dims paired = Shuffled(SomeAxes(x.rank()));
     const auto split = Between(0, std::ssize(paired));
@@ -352,6 +353,7 @@ class Generator {
     if (Chance(3)) x = Pad(x, Join(low, {0}), Join(high, {0}), ScalarLike(x, 0));
     if (pools) {
       if (Chance(2)) return AvgPool(x, size, window);
+      if (Chance(3)) x = Apply(Op::kRelu, {x + Weight({x.shape().back()}, x.dtype())});
       const Value y = MaxPool(x, size, window);
       if (About(x).exact && Chance(3)) Keep(y.producer()->results[1]);
       return y;

@@ -46,7 +46,7 @@ testing::AssertionResult Agree(const Array& got, const Array& want) {
   return testing::AssertionSuccess();
 }
 
-void ExpectCompiledMatchesInterpreter(const RandomProgram& program, int threads) {
+void ExpectCompiledMatchesInterpreter(const RandomProgram& program, const RuntimeOptions& options) {
   const ir::Function& function = *program.function;
   std::vector<Array> widened, inputs;
   std::vector<std::shared_ptr<Storage>> variables, by_id(function.value_count());
@@ -61,7 +61,7 @@ void ExpectCompiledMatchesInterpreter(const RandomProgram& program, int threads)
   }
   const ir::Outcome want = ir::Interpret(*ir::InFloat64(*passes::Differentiate(function)), widened);
 
-  const auto executable = Compile(function, {.threads = threads});
+  const auto executable = Compile(function, options);
   ASSERT_TRUE(executable.ok()) << executable.status();
   const auto got = (*executable)->Call(*(*executable)->Bind(variables).value(), inputs);
   ASSERT_TRUE(got.ok()) << got.status();
@@ -85,12 +85,13 @@ TEST(RandomPrograms, CompileToWhatTheInterpreterComputes) {
   const auto [first, count] = ChosenSeeds();
   for (uint32_t seed = first; seed < first + count; ++seed) {
     const RandomProgram program = GenerateProgram(seed);
-    const int threads = 1 + static_cast<int>(seed % 3);
-    ExpectCompiledMatchesInterpreter(program, threads);
+    const RuntimeOptions options = {seed % 2 == 0 ? Backend::kAuto : Backend::kOneDnn,
+                                    1 + static_cast<int>(seed % 3)};
+    ExpectCompiledMatchesInterpreter(program, options);
     ASSERT_FALSE(HasFailure()) << "Seed " << seed << ":\n"
                                << ProgramText(*program.function, {}, "simplify").value_or("")
                                << "became\n"
-                               << ProgramText(*program.function, {.threads = threads}).value_or("");
+                               << ProgramText(*program.function, options).value_or("");
   }
 }
 
