@@ -15,25 +15,32 @@ kerf_library(
     visibility = ["//runtime:__subpackages__"],
 )
 
+kerf_library(
+    name = "openmp",
+    srcs = ["openmp.cc"],
+    hdrs = ["openmp.h"],
+    copts = ["-fopenmp"],
+    linkopts = ["-lgomp"],
+    visibility = ["//runtime:__subpackages__"],
+    deps = ["//codegen:abi"],
+)
+
 # What runs a compiled program. It has no path to the compiler.
 kerf_library(
     name = "executable",
     srcs = [
         "executable.cc",
         "native.cc",
-        "openmp.cc",
     ],
     hdrs = [
         "executable.h",
         "native.h",
-        "openmp.h",
         "storage.h",
     ],
-    copts = ["-fopenmp"],
-    linkopts = ["-lgomp"],
     public_hdrs = ["options.h"],
     deps = [
         ":external",
+        ":openmp",
         "//codegen:abi",
         "//ir",
         "//third_party:absl",

@@ -46,9 +46,9 @@ class Compiler {
  public:
   explicit Compiler(const RuntimeOptions& options)
       : threads_(options.threads > 0 ? options.threads : AvailableCores()),
-        openmp_(threads_),
         machine_(codegen::HostMachine(threads_)),
         gemm_(machine_),
+        onednn_(threads_),
         passes_(PassesFor(options.backend)) {}
 
   const std::vector<passes::Pass>& passes() const { return passes_; }
@@ -99,7 +99,6 @@ class Compiler {
   }
 
   const int threads_;
-  const OpenMpThreads openmp_;
   const codegen::Machine machine_;
   codegen::GemmTarget gemm_;
   onednn::Target onednn_;

@@ -17,6 +17,7 @@ kerf_library(
     deps = [
         "//ir",
         "//runtime:external",
+        "//runtime:openmp",
         "//third_party:onednn",
     ],
 )

@@ -1,6 +1,7 @@
 #include "runtime/onednn/target.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <string>
 #include <utility>
@@ -9,6 +10,7 @@
 #include "kerf/ir/error.h"
 #include "runtime/onednn/epilogue.h"
 #include "runtime/onednn/primitive.h"
+#include "runtime/openmp.h"
 
 namespace kerf::runtime::onednn {
 
@@ -69,6 +71,26 @@ size_t ArgumentPosition(const ir::Function& body, ir::Value value) {
   return parameters.size() + (result - body.results().begin());
 }
 
+// oneDNN would open a parallel region for the smallest primitive. Below these sizes one core takes
+// about 10 µs, of which a second would save little, and on a busy machine lose a time slice.
+constexpr int64_t kLeastParallelProducts = 500'000;
+constexpr int64_t kLeastParallelElements = 32'768;
+
+bool IsWorthThreads(const ir::Instruction& anchor) {
+  std::vector<ir::Value> values = anchor.operands;
+  values.push_back(anchor.result());
+  if (std::ranges::any_of(values,
+                          [](ir::Value x) { return x.type().size() >= kLeastParallelElements; })) {
+    return true;
+  }
+  if (anchor.op < ir::Op::kDot || anchor.op > ir::Op::kConvKernelGrad) return false;
+  // A matrix product multiplies √(mk · kn · mn) times. A convolution reuses its input, and so does
+  // a few times more, which is near enough.
+  double sizes = 1;
+  for (const ir::Value value : values) sizes *= static_cast<double>(value.type().size());
+  return std::sqrt(sizes) >= kLeastParallelProducts;
+}
+
 int64_t ScratchBytes(const Primitive& primitive) {
   return static_cast<int64_t>(primitive.description.scratchpad_desc().get_size());
 }
@@ -87,8 +109,8 @@ class Call {
     dnnl::memory::desc memory;
   };
 
-  Call(dnnl::primitive primitive, const std::vector<Argument>& arguments)
-      : primitive_(std::move(primitive)), stream_(Engine()) {
+  Call(dnnl::primitive primitive, int threads, const std::vector<Argument>& arguments)
+      : primitive_(std::move(primitive)), threads_(threads), stream_(Engine()) {
     for (const Argument& argument : arguments) {
       memories_.emplace_back(argument.memory, Engine(), nullptr);
       positions_.push_back(argument.position);
@@ -97,6 +119,7 @@ class Call {
   }
 
   void operator()(void* const* buffers) const {
+    const OpenMpThreads threads(threads_);
     for (size_t i = 0; i < memories_.size(); ++i)
       memories_[i].set_data_handle(buffers[positions_[i]]);
     dnnl::error::wrap_c_api(
@@ -107,6 +130,7 @@ class Call {
 
  private:
   dnnl::primitive primitive_;
+  int threads_;
   dnnl::stream stream_;
   std::vector<dnnl::memory> memories_;
   std::vector<size_t> positions_;
@@ -115,12 +139,17 @@ class Call {
 
 }  // namespace
 
-Target::Target() : layouts_(std::make_unique<Layouts>()) {}
+Target::Target(int threads) : threads_(threads), layouts_(std::make_unique<Layouts>()) {}
 Target::~Target() = default;
+
+int Target::ThreadsFor(const ir::Instruction& anchor) const {
+  return IsWorthThreads(anchor) ? threads_ : 1;
+}
 
 std::optional<ir::KernelOffer> Target::Offer(const ir::KernelRequest& request) {
   const ir::Function& body = request.body;
   const ir::Instruction& anchor = Anchor(body);
+  const OpenMpThreads threads(ThreadsFor(anchor));
   if (anchor.op == ir::Op::kReorder) {
     return ir::KernelOffer{.kernel = std::string(kPrefix) + "reorder",
                            .scratch_bytes = ScratchBytes(layouts_->Reorder(anchor))};
@@ -158,6 +187,8 @@ std::optional<ir::KernelOffer> Target::Offer(const ir::KernelRequest& request) {
 ExternalKernel Target::Instantiate(const ir::Instruction& fusion) {
   const ir::Function& body = *fusion.body;
   const ir::Instruction& anchor = Anchor(body);
+  const int count = ThreadsFor(anchor);
+  const OpenMpThreads threads(count);
   const std::optional<Primitive> primitive =
       anchor.op == ir::Op::kReorder
           ? layouts_->Reorder(anchor)
@@ -173,8 +204,8 @@ ExternalKernel Target::Instantiate(const ir::Instruction& fusion) {
     arguments.push_back({DNNL_ARG_SCRATCHPAD, fusion.operands.size() + fusion.results.size(),
                          primitive->description.scratchpad_desc()});
   }
-  return [compiled = dnnl::primitive(primitive->description.get()), arguments] {
-    return Call(compiled, arguments);
+  return [compiled = dnnl::primitive(primitive->description.get()), count, arguments] {
+    return Call(compiled, count, arguments);
   };
 }
 

@@ -10,13 +10,11 @@
 
 namespace kerf::runtime::onednn {
 
-// oneDNN fits a primitive to the number of threads, so keep one OpenMpThreads alive from the first
-// offer to the last instantiation, and one of the same count around each call.
 class Target : public ir::Target {
  public:
   static constexpr std::string_view kPrefix = "onednn ";
 
-  Target();
+  explicit Target(int threads);
   ~Target() override;
 
   std::optional<ir::KernelOffer> Offer(const ir::KernelRequest& request) override;
@@ -26,6 +24,11 @@ class Target : public ir::Target {
 
  private:
   class Layouts;
+
+  // oneDNN fits a primitive to its threads, so it is described, made and run with the same count.
+  int ThreadsFor(const ir::Instruction& anchor) const;
+
+  int threads_;
   std::unique_ptr<Layouts> layouts_;
 };
 
