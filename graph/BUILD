@@ -10,6 +10,7 @@ kerf_library(
         "keras_values.cc",
         "layer.cc",
         "layer_call.cc",
+        "layer_effects.cc",
         "layer_state.h",
         "module.cc",
         "named_function.cc",

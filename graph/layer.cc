@@ -1,4 +1,4 @@
-// A layer's options, weights and nodes. Its calls are in layer_call.cc.
+// A layer's options, weights and nodes. See also layer_call.cc and layer_effects.cc.
 #include "kerf/graph/layer.h"
 
 #include <fmt/format.h>

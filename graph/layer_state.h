@@ -41,6 +41,8 @@ struct Invocation {
 
   // The same call with other tensors. It visits the inputs, then the mask, then the arguments.
   Invocation Map(const std::function<Tensor(const Tensor&)>& transform) const;
+  // The same call with a new input of `trace` in place of each symbolic tensor.
+  Invocation WithPlaceholders(Trace& trace) const;
 };
 
 class LayerState {

@@ -255,7 +255,7 @@ void Network::Configure(const Config& config) {
   }
   // In this order each layer keeps the flag that the file gives it, whatever the model's.
   Layer::Configure(own);
-  const graph::SharingScope scope(Config{{"class_name", "Functional"}});
+  const graph::SharingScope scope(config);
   Adopt(graph::ReadGraph(config));
 }
 

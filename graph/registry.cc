@@ -56,13 +56,15 @@ LayerFactory FindFactory(const Config& serialized) {
 // The names of the layers of each unknown class, at any depth of nesting.
 using UnknownLayers = std::map<std::string, std::vector<std::string>>;
 
+// Takes a serialized layer, or a model's own config.
 void FindUnknown(const Config& serialized, UnknownLayers& unknown) {
-  if (FindFactory(serialized) == nullptr) {
+  const bool is_layer = serialized.Has("class_name");
+  if (is_layer && FindFactory(serialized) == nullptr) {
     const std::string prefix = IsOperation(serialized) ? "the op " : "";
     unknown[prefix + serialized.Get<std::string>("class_name")].push_back(
         serialized["config"].Get("name", "?"));
   }
-  const Config& layers = serialized["config"]["layers"];
+  const Config& layers = (is_layer ? serialized["config"] : serialized)["layers"];
   if (!layers.is_list()) return;
   for (const Config& layer : layers.items()) {
     if (layer.Has("class_name")) FindUnknown(layer, unknown);
@@ -185,14 +187,19 @@ std::vector<std::string> RegisteredLayers() {
 
 Config SerializeLayer(const Layer& layer) {
   const graph::SharingScope scope(layer);
+  const graph::Topology* topology = graph::Topology::Of(layer);
+  if (topology != nullptr && !topology->attached().empty() && layer.class_name() == "Sequential") {
+    throw graph::LayerError(layer,
+                            "has added losses or metrics, which a Sequential's config cannot hold. "
+                            "Add them inside a layer, or use a Model.");
+  }
   const Config module = ModuleOf(layer);
   const bool is_public = module == "keras" || module == "keras.layers";
   Config serialized = {{"module", module}, {"class_name", layer.class_name()}};
   serialized.Set("config", layer.GetConfig());
   serialized.Set("registered_name", is_public ? Config() : Config(layer.class_name()));
   // Any other layer is built when the model round it calls it.
-  if (scope.is_outermost() && graph::Topology::Of(layer) == nullptr &&
-      !layer.build_specs().empty()) {
+  if (scope.is_outermost() && topology == nullptr && !layer.build_specs().empty()) {
     serialized.Set("build_config", BuildConfig(layer.build_specs()));
   }
   if (const auto id = outermost_scope->ids.find(&layer); id != outermost_scope->ids.end()) {

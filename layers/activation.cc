@@ -8,12 +8,16 @@
 namespace kerf::layers {
 namespace {
 
-// The projection onto the simplex. An element is in the support if those that are at least as large
-// exceed it by less than 1 in all, which takes a comparison of all pairs but no sorting.
+// Compares all pairs in place of sorting. An element is in the support if the larger ones exceed it
+// by less than 1 in all. Keras's threshold sums the support's running totals, where the paper's
+// sums its elements; the former is the sum of the larger of each pair, and it is what models learnt
+// with.
 Tensor Sparsemax(const Tensor& x) {
-  const Tensor excess = Sum(Relu(ExpandDims(x, -2) - ExpandDims(x, -1)), -1);
-  const Tensor supported = excess < 1;
-  return Relu(x - (Sum(Where(supported, x, 0), -1, kKeepDims) - 1) / Sum(supported, -1, kKeepDims));
+  const Tensor larger = Maximum(ExpandDims(x, -1), ExpandDims(x, -2));
+  const Tensor supported = Sum(larger - ExpandDims(x, -1), -1) < 1;
+  const Tensor per_element = Sum(Where(ExpandDims(supported, -2), larger, 0), -1) + x;
+  const Tensor totals = Sum(Where(supported, per_element, 0), -1, kKeepDims) / 2;
+  return Relu(x - (totals - 1) / Sum(supported, -1, kKeepDims));
 }
 
 bool RegisterActivations() {

@@ -39,6 +39,7 @@ struct EmbeddingOptions {
   bool mask_zero = false;
   KERF_LAYER_OPTIONS;
 };
+// An id outside the table is clamped into it, as by Take.
 KERF_API Ref<Layer> Embedding(std::int64_t input_dim, std::int64_t output_dim,
                               const EmbeddingOptions& options = {});
 

@@ -40,5 +40,6 @@ def kerf_example(name):
         name = name,
         srcs = [name + ".cc"],
         copts = _COPTS + ["-O0", "-U_FORTIFY_SOURCE"],
+        tags = ["cpu:2"],  # It trains on several threads.
         deps = ["//:kerf"],
     )
