@@ -58,10 +58,13 @@ void Run(const std::string& path) {
   });
   model.Summary();
 
-  model.Compile({.optimizer = kerf::optimizers::Adam({.learning_rate = 0.002}),
+  constexpr int kEpochs = 20;
+  constexpr int kBatchSize = 32;
+  const double steps = kEpochs * static_cast<double>(train.digits.size()) / kBatchSize;
+  model.Compile({.optimizer = kerf::optimizers::Adam({kerf::schedules::CosineDecay(0.008, steps)}),
                  .loss = "sparse_categorical_crossentropy",
                  .metrics = {"accuracy"}});
-  model.Fit(train.images(), train.labels(), {.epochs = 20});
+  model.Fit(train.images(), train.labels(), {.epochs = kEpochs, .batch_size = kBatchSize});
   std::printf("Test accuracy: %.2f%% on %zu held-out digits\n",
               100 * model.Evaluate(test.images(), test.labels()).at("accuracy"),
               test.digits.size());
