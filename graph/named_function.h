@@ -61,20 +61,20 @@ class KERF_API NamedFunction {
   Config config_;
 };
 
-struct InitializerKind {
+struct KERF_API InitializerKind {
   // The result must depend on these three alone, since it is not computed until it is needed.
   using Signature = Array(const Shape& shape, DType dtype, std::uint64_t seed);
   static constexpr const char* kName = "initializer";
 };
-struct RegularizerKind {
+struct KERF_API RegularizerKind {
   using Signature = Tensor(const Tensor&);  // The penalty, a scalar.
   static constexpr const char* kName = "regularizer";
 };
-struct ConstraintKind {
+struct KERF_API ConstraintKind {
   using Signature = Tensor(const Tensor&);  // What a weight becomes after each update.
   static constexpr const char* kName = "constraint";
 };
-struct ActivationKind {
+struct KERF_API ActivationKind {
   using Signature = Tensor(const Tensor&);
   static constexpr const char* kName = "activation";
 };

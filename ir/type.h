@@ -19,7 +19,7 @@ using Dims = std::vector<int64_t>;
 // means, so the interpreter ignores it.
 //
 // In text, axes are letters: `dabc16c64d` stores axis 3 outermost, and within it tiles of 16 along
-// axis 2 by 64 along axis 3. A tiled axis is padded with zeros to whole tiles.
+// axis 2 by 64 along axis 3. A tiled axis is padded to whole tiles, with what its kernel needs.
 struct Layout {
   struct Block {
     int64_t axis;
