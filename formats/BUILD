@@ -37,28 +37,55 @@ kerf_library(
 )
 
 kerf_library(
+    name = "snake_case",
+    srcs = ["snake_case.cc"],
+    hdrs = ["snake_case.h"],
+    deps = ["//third_party:absl"],
+)
+
+kerf_library(
     name = "zip_archive",
     srcs = ["zip_archive.cc"],
     hdrs = ["zip_archive.h"],
     visibility = ["//tests:__subpackages__"],
     deps = [
+        ":file",
         "//ir:array",
         "//third_party:fmt",
         "//third_party:zip",
+        "//third_party:zlib",
     ],
 )
 
 kerf_library(
-    name = "keras_file",
+    name = "stored_array",
+    srcs = ["stored_array.cc"],
+    hdrs = ["stored_array.h"],
+    visibility = ["//visibility:private"],
+    deps = [
+        "//ir:array",
+        "//third_party:fmt",
+    ],
+)
+
+kerf_library(
+    name = "stored_weights",
     srcs = [
         "hdf5_image.cc",
-        "hdf5_image.h",
-        "keras_file.cc",
+        "pickled_arrays.cc",
+        "pickled_arrays.h",
+        "stored_weights.cc",
     ],
-    hdrs = ["keras_file.h"],
+    hdrs = [
+        "hdf5_image.h",
+        "stored_weights.h",
+        "weight_map.h",
+    ],
+    visibility = ["//tests:__subpackages__"],
     deps = [
         ":config",
         ":file",
+        ":stored_array",
         ":zip_archive",
         "//ir:array",
         "//third_party:fmt",
@@ -67,16 +94,55 @@ kerf_library(
 )
 
 kerf_library(
+    name = "upgrade",
+    srcs = glob(["upgrade/*.cc"]),
+    hdrs = glob(["upgrade/*.h"]),
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        ":config",
+        ":file",
+        ":snake_case",
+        ":stored_weights",
+        "//ir:array",
+        "//third_party:absl",
+        "//third_party:fmt",
+    ],
+)
+
+kerf_library(
+    name = "keras_file",
+    srcs = [
+        "cut.cc",
+        "foreign_files.cc",
+        "foreign_files.h",
+        "keras_file.cc",
+    ],
+    hdrs = [
+        "cut.h",
+        "keras_file.h",
+    ],
+    deps = [
+        ":config",
+        ":file",
+        ":stored_weights",
+        ":upgrade",
+        ":zip_archive",
+        "//ir:array",
+        "//third_party:absl",
+        "//third_party:fmt",
+    ],
+)
+
+kerf_library(
     name = "array_file",
     srcs = [
         "idx.cc",
         "numpy.cc",
-        "stored_array.cc",
-        "stored_array.h",
     ],
     public_hdrs = ["array_file.h"],
     deps = [
         ":file",
+        ":stored_array",
         ":zip_archive",
         "//ir:array",
         "//third_party:fmt",

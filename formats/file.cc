@@ -10,6 +10,8 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <map>
+#include <mutex>
 #include <system_error>
 
 namespace kerf::formats {
@@ -45,6 +47,27 @@ class Descriptor {
  private:
   int descriptor_;
 };
+
+// The files that are mapped now: their sizes by their addresses.
+struct Mappings {
+  static Mappings& Get() {
+    static auto* const mappings = new Mappings();  // A static array may outlive any other static.
+    return *mappings;
+  }
+
+  std::mutex mutex;
+  std::map<std::byte*, size_t, std::greater<>> sizes;
+};
+
+std::shared_ptr<void> Own(std::byte* memory, size_t size) {
+  const std::lock_guard lock(Mappings::Get().mutex);
+  Mappings::Get().sizes[memory] = size;
+  return {memory, [size](std::byte* start) {
+            const std::lock_guard lock(Mappings::Get().mutex);
+            Mappings::Get().sizes.erase(start);
+            munmap(start, size);
+          }};
+}
 
 Array ReadStream(const Descriptor& file, const std::string& path) {
   const auto content = std::make_shared<std::string>();
@@ -84,6 +107,8 @@ std::string TemporaryBeside(const std::string& path) {
 
 }  // namespace
 
+bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
 Array ReadFile(const std::string& path) {
   const Descriptor file(path, O_RDONLY);
   struct stat status{};
@@ -91,8 +116,18 @@ Array ReadFile(const std::string& path) {
   const size_t size = status.st_size;
   void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, file.get(), 0);
   if (memory == MAP_FAILED) return ReadStream(file, path);
-  const std::shared_ptr<void> mapping(memory, [size](void* start) { munmap(start, size); });
-  return Array::Borrow({status.st_size}, DType::kUInt8, memory, mapping);
+  return Array::Borrow({status.st_size}, DType::kUInt8, memory,
+                       Own(static_cast<std::byte*>(memory), size));
+}
+
+void Evict(const Array& part) {
+  Mappings& mappings = Mappings::Get();
+  const std::lock_guard lock(mappings.mutex);
+  const auto found = mappings.sizes.lower_bound(part.bytes());
+  if (found == mappings.sizes.end() || part.bytes() >= found->first + found->second) return;
+  const size_t offset = part.bytes() - found->first;
+  const size_t into_page = offset % getpagesize();
+  madvise(found->first + offset - into_page, part.byte_size() + into_page, MADV_DONTNEED);
 }
 
 void ReplaceFile(const std::string& path, std::string_view content) {

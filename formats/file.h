@@ -9,8 +9,14 @@
 
 namespace kerf::formats {
 
+bool Exists(const std::string& path);
+
 // Maps the file where it can. Writes to the array never reach the file.
 Array ReadFile(const std::string& path);
+
+// Lets the system take back the memory of a part of a mapped file, which has been read and has not
+// been written to. It is read again if it is used again. Any other array is left alone.
+void Evict(const Array& part);
 
 // Writes a file beside `path` and renames it, so that a failure leaves what was there before.
 void ReplaceFile(const std::string& path, std::string_view content);

@@ -4,9 +4,10 @@
 #include <hdf5.h>
 #include <hdf5_hl.h>
 
+#include <bit>
 #include <mutex>
-#include <optional>
 
+#include "formats/file.h"
 #include "kerf/ir/error.h"
 
 namespace kerf::formats {
@@ -80,10 +81,10 @@ DType WidenedType(hid_t type, const std::string& path) {
     if (size == 1 && !is_signed) return DType::kUInt8;
     return size < 4 || (size == 4 && is_signed) ? DType::kInt32 : DType::kInt64;
   }
-  throw Error(fmt::format(
-      "The array \"{}\" has an element type that Kerf does not read, such as bfloat16 or text. "
-      "Save the model with float32 weights.",
-      path));
+  throw Error(
+      fmt::format("The array \"{}\" has an element type that Kerf does not read, such as text. "
+                  "Save the model with float32 weights.",
+                  path));
 }
 
 Shape ShapeOf(hid_t dataset) {
@@ -95,52 +96,83 @@ Shape ShapeOf(hid_t dataset) {
   return shape;
 }
 
-Array ReadDataset(hid_t dataset, const std::string& path, Array file) {
+// Keras stores bfloat16, the upper half of a float32, as two opaque bytes.
+Array ReadBrainFloats(hid_t dataset, hid_t type) {
+  Array array = Array::Uninitialized(ShapeOf(dataset));
+  std::vector<uint16_t> halves(array.size());
+  Check(H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, halves.data()));
+  std::ranges::transform(halves, array.data<float>(),
+                         [](uint32_t half) { return std::bit_cast<float>(half << 16); });
+  return array;
+}
+
+Array ReadDataset(hid_t dataset, const std::string& path, const Array& file) {
   // Such a dataset would have the library open other files on this machine.
   const Handle creation(H5Dget_create_plist(dataset));
   if (H5Pget_layout(*creation) == H5D_VIRTUAL || H5Pget_external_count(*creation) != 0) {
     throw Error(fmt::format("The array \"{}\" refers to data outside the file.", path));
   }
   const Handle type(H5Dget_type(dataset));
-  const DType dtype = WidenedType(*type, path);
   const Shape shape = ShapeOf(dataset);
-
-  if (const haddr_t offset = H5Dget_offset(dataset); offset != HADDR_UNDEF) {
-    const bool fits =
-        offset <= file.byte_size() &&
-        std::cmp_less_equal(ElementCount(shape), (file.byte_size() - offset) / H5Tget_size(*type));
-    Check(fits ? 0 : -1);
-    if (H5Tequal(*type, NativeType(dtype)) > 0 && offset % ByteSize(dtype) == 0) {
-      return Array::Borrow(shape, dtype, file.bytes() + offset, std::make_shared<Array>(file));
-    }
+  // A damaged shape must not lead to a huge allocation.
+  if (H5Pget_layout(*creation) == H5D_CONTIGUOUS) {
+    const size_t most = file.byte_size() / std::max<size_t>(H5Tget_size(*type), 1);
+    Check(std::cmp_less_equal(ElementCount(shape), most) ? 0 : -1);
   }
-  Array array = Array::Uninitialized(shape, dtype);
-  Check(H5Dread(dataset, NativeType(dtype), H5S_ALL, H5S_ALL, H5P_DEFAULT, array.bytes()));
+  if (H5Tget_class(*type) == H5T_OPAQUE && H5Tget_size(*type) == 2) {
+    return ReadBrainFloats(dataset, *type);
+  }
+  Array array = Array::Uninitialized(shape, WidenedType(*type, path));
+  Check(H5Dread(dataset, NativeType(array.dtype()), H5S_ALL, H5S_ALL, H5P_DEFAULT, array.bytes()));
   return array;
 }
 
-// h5py writes a string as a scalar of variable length.
-std::optional<std::string> ReadName(hid_t group) {
-  if (Check(H5Aexists(group, "name")) == 0) return std::nullopt;
-  const Handle attribute(H5Aopen(group, "name", H5P_DEFAULT));
-  const Handle type(H5Aget_type(*attribute));
-  const Handle space(H5Aget_space(*attribute));
-  if (H5Tis_variable_str(*type) <= 0 || H5Sget_simple_extent_type(*space) != H5S_SCALAR) {
-    return std::nullopt;
+std::vector<std::string> ReadTexts(hid_t attribute) {
+  const Handle type(H5Aget_type(attribute));
+  if (H5Tget_class(*type) != H5T_STRING) return {};
+  const size_t count = Check(H5Sget_simple_extent_npoints(*Handle(H5Aget_space(attribute))));
+  Check(count <= H5Aget_storage_size(attribute) ? 0 : -1);
+  std::vector<std::string> texts;
+  if (count == 0) return texts;
+  if (H5Tis_variable_str(*type) > 0) {
+    std::vector<char*> pointers(count);
+    Check(H5Aread(attribute, *type, static_cast<void*>(pointers.data())));
+    for (char* text : pointers) {
+      texts.emplace_back(text != nullptr ? text : "");
+      H5free_memory(text);
+    }
+    return texts;
   }
-  char* text = nullptr;
-  Check(H5Aread(*attribute, *type, static_cast<void*>(&text)));
-  const std::unique_ptr<char, decltype(&H5free_memory)> owner(text, H5free_memory);
-  return text != nullptr ? text : "";
+  const size_t width = H5Tget_size(*type);
+  std::string padded(count * width, '\0');
+  Check(H5Aread(attribute, *type, padded.data()));
+  for (size_t i = 0; i < count; ++i) {
+    const std::string_view text = std::string_view(padded).substr(i * width, width);
+    texts.emplace_back(text.substr(0, text.find('\0')));
+  }
+  return texts;
 }
 
-void WriteName(hid_t group, const std::string& name) {
+void ReadAttributes(hid_t group, const std::string& path, Hdf5Tree& tree) {
+  std::vector<std::string> names;
+  const auto collect = [](hid_t, const char* name, const H5A_info_t*, void* out) -> herr_t {
+    static_cast<decltype(&names)>(out)->emplace_back(name);
+    return 0;
+  };
+  Check(H5Aiterate2(group, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect, &names));
+  for (const std::string& name : names) {
+    tree.texts[path][name] = ReadTexts(*Handle(H5Aopen(group, name.c_str(), H5P_DEFAULT)));
+  }
+}
+
+// As h5py writes a string: a scalar of variable length.
+void WriteText(hid_t group, const std::string& name, const std::string& value) {
   const Handle type(H5Tcopy(H5T_C_S1));
   Check(H5Tset_size(*type, H5T_VARIABLE));
   Check(H5Tset_cset(*type, H5T_CSET_UTF8));
   const Handle space(H5Screate(H5S_SCALAR));
-  const Handle attribute(H5Acreate2(group, "name", *type, *space, H5P_DEFAULT, H5P_DEFAULT));
-  const char* text = name.c_str();
+  const Handle attribute(H5Acreate2(group, name.c_str(), *type, *space, H5P_DEFAULT, H5P_DEFAULT));
+  const char* text = value.c_str();
   Check(H5Awrite(*attribute, *type, static_cast<const void*>(&text)));
 }
 
@@ -159,31 +191,33 @@ std::vector<std::string> ObjectPaths(hid_t file) {
 
 bool IsHdf5(std::string_view bytes) { return bytes.starts_with("\x89HDF"); }
 
-Hdf5Reader::Hdf5Reader(Array bytes) : bytes_(std::move(bytes)) {
-  const LibraryAccess access;
-  file_ = Check(H5LTopen_file_image(bytes_.bytes(), bytes_.byte_size(),
-                                    H5LT_FILE_IMAGE_DONT_COPY | H5LT_FILE_IMAGE_DONT_RELEASE));
+const std::vector<std::string>* Hdf5Tree::FindTexts(const std::string& group,
+                                                    const std::string& name) const {
+  const auto attributes = texts.find(group);
+  if (attributes == texts.end()) return nullptr;
+  const auto found = attributes->second.find(name);
+  return found == attributes->second.end() ? nullptr : &found->second;
 }
 
-Hdf5Reader::~Hdf5Reader() {
-  const LibraryAccess access;
-  H5Fclose(file_);
+std::string Hdf5Tree::Text(const std::string& group, const std::string& name) const {
+  const std::vector<std::string>* found = FindTexts(group, name);
+  return found != nullptr && found->size() == 1 ? found->front() : "";
 }
 
-bool Hdf5Reader::HasRootAttribute(const char* name) const {
+Hdf5Tree DecodeHdf5(Array bytes) {
+  constexpr size_t kWorthEvicting = 256 << 10;
   const LibraryAccess access;
-  return Check(H5Aexists(file_, name)) > 0;
-}
-
-Hdf5Tree Hdf5Reader::ReadTree() const {
-  const LibraryAccess access;
+  const Handle file(H5LTopen_file_image(bytes.bytes(), bytes.byte_size(),
+                                        H5LT_FILE_IMAGE_DONT_COPY | H5LT_FILE_IMAGE_DONT_RELEASE));
   Hdf5Tree tree;
-  for (const std::string& path : ObjectPaths(file_)) {
-    const Handle object(H5Oopen(file_, path.c_str(), H5P_DEFAULT));
+  ReadAttributes(*Handle(H5Gopen2(*file, "/", H5P_DEFAULT)), "", tree);
+  for (const std::string& path : ObjectPaths(*file)) {
+    const Handle object(H5Oopen(*file, path.c_str(), H5P_DEFAULT));
     if (H5Iget_type(*object) == H5I_DATASET) {
-      tree.datasets[path] = ReadDataset(*object, path, bytes_);
-    } else if (const std::optional<std::string> name = ReadName(*object)) {
-      tree.group_names[path] = *name;
+      tree.datasets[path] = ReadDataset(*object, path, bytes);
+      if (tree.datasets[path].byte_size() > kWorthEvicting) Evict(bytes);
+    } else {
+      ReadAttributes(*object, path, tree);
     }
   }
   return tree;
@@ -192,20 +226,17 @@ Hdf5Tree Hdf5Reader::ReadTree() const {
 Array EncodeHdf5(const Hdf5Tree& tree) {
   const LibraryAccess access;
   constexpr size_t kGrowthStep = 1 << 20;
-  // Aligned arrays can be read in place.
-  constexpr hsize_t kAlignment = 64;
   const Handle in_memory(H5Pcreate(H5P_FILE_ACCESS));
   Check(H5Pset_fapl_core(*in_memory, kGrowthStep, /*backing_store=*/false));
-  Check(H5Pset_alignment(*in_memory, /*threshold=*/kAlignment, kAlignment));
   const Handle with_groups(H5Pcreate(H5P_LINK_CREATE));
   Check(H5Pset_create_intermediate_group(*with_groups, 1));
 
   // The library looks for a file of this name first, and no file can be below /dev/null.
   const Handle file(H5Fcreate("/dev/null/weights.h5", H5F_ACC_TRUNC, H5P_DEFAULT, *in_memory));
   // A group sorts before those inside it, so none has been made on the way to another.
-  for (const auto& [path, name] : tree.group_names) {
-    WriteName(*Handle(H5Gcreate2(*file, path.c_str(), *with_groups, H5P_DEFAULT, H5P_DEFAULT)),
-              name);
+  for (const auto& [path, attributes] : tree.texts) {
+    const Handle group(H5Gcreate2(*file, path.c_str(), *with_groups, H5P_DEFAULT, H5P_DEFAULT));
+    for (const auto& [name, texts] : attributes) WriteText(*group, name, texts.at(0));
   }
   for (const auto& [path, array] : tree.datasets) {
     const std::vector<hsize_t> sizes(array.shape().begin(), array.shape().end());

@@ -1,9 +1,10 @@
-// HDF5 files in memory, as trees of numeric arrays.
+// HDF5 files in memory, as trees of numeric arrays and text attributes.
 #pragma once
 
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "kerf/ir/array.h"
 
@@ -11,30 +12,21 @@ namespace kerf::formats {
 
 bool IsHdf5(std::string_view bytes);
 
-// Both are by path.
+// By path. That of the root is "".
 struct Hdf5Tree {
-  std::map<std::string, Array> datasets;
-  // The attribute "name" of each group that has one.
-  std::map<std::string, std::string> group_names;
+  std::map<std::string, Array> datasets{};
+  // The attributes of each group, by name. One that is not text is an empty list.
+  std::map<std::string, std::map<std::string, std::vector<std::string>>> texts{};
+
+  const std::vector<std::string>* FindTexts(const std::string& group,
+                                            const std::string& name) const;
+  // An attribute that is one string, or else "".
+  std::string Text(const std::string& group, const std::string& name) const;
 };
 
-class Hdf5Reader {
- public:
-  explicit Hdf5Reader(Array bytes);
-  Hdf5Reader(const Hdf5Reader&) = delete;
-  Hdf5Reader& operator=(const Hdf5Reader&) = delete;
-  ~Hdf5Reader();
-
-  bool HasRootAttribute(const char* name) const;
-
-  // A dataset that is stored as Array would hold it is a view of the file's bytes, not a copy.
-  Hdf5Tree ReadTree() const;
-
- private:
-  Array bytes_;
-  int64_t file_;
-};
-
+// A mapped file does not stay in memory beside the datasets that have been copied out of it.
+Hdf5Tree DecodeHdf5(Array bytes);
+// Each attribute must be one string.
 Array EncodeHdf5(const Hdf5Tree& tree);
 
 }  // namespace kerf::formats

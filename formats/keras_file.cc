@@ -1,12 +1,17 @@
 #include "formats/keras_file.h"
 
 #include <fmt/format.h>
-#include <sys/stat.h>
 
 #include <ctime>
 
 #include "formats/file.h"
-#include "formats/hdf5_image.h"
+#include "formats/foreign_files.h"
+#include "formats/stored_weights.h"
+#include "formats/upgrade/compilation.h"
+#include "formats/upgrade/layer_tree.h"
+#include "formats/upgrade/model.h"
+#include "formats/upgrade/resources.h"
+#include "formats/upgrade/weights.h"
 #include "formats/zip_archive.h"
 
 namespace kerf::formats {
@@ -15,104 +20,158 @@ namespace {
 constexpr char kConfigMember[] = "config.json";
 constexpr char kMetadataMember[] = "metadata.json";
 constexpr char kWeightsMember[] = "model.weights.h5";
-constexpr std::string_view kOwnVariables = "/vars";
+constexpr char kNpzMember[] = "model.weights.npz";
 
 // The release whose dialect Kerf writes.
 constexpr char kKerasVersion[] = "3.15.1";
 
-constexpr char kResaveRemedy[] =
-    "Load it in Keras 3, and save it with model.save(\"model.keras\").";
+// All that a file of any kind holds, as it is stored.
+struct Contents {
+  Config config{};
+  Config metadata{};
+  std::string keras_version{};
+  bool is_hdf5_model = false;
+  std::optional<StoredWeights> weights{};
+  MemberReader read_member{};
+};
 
 bool IsJson(std::string_view bytes) {
+  if (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
   const size_t start = bytes.find_first_not_of(" \t\r\n");
   return start != std::string_view::npos && bytes[start] == '{';
 }
 
-[[noreturn]] void RefuseUnknown(std::string_view bytes, std::string_view wanted) {
-  if (bytes.empty()) throw Error("The file is empty.");
-  if (bytes.starts_with("version https://git-lfs")) {
-    throw Error("It is a Git LFS pointer, not the file itself. Fetch it with \"git lfs pull\".");
-  }
-  if (bytes.size() > 4 && bytes.substr(4).starts_with("TFL3")) {
-    throw Error("It is a TensorFlow Lite model. Use the Keras model that it was converted from.");
-  }
-  throw Error(fmt::format("It is not {}.", wanted));
-}
-
-void RefuseFolder(const std::string& path) {
-  struct stat status{};
-  if (stat((path + "/saved_model.pb").c_str(), &status) == 0) {
-    throw Error(fmt::format(
-        "Cannot read \"{}\". It is a TensorFlow SavedModel. Use the Keras model that it was "
-        "exported from, saved with model.save(\"model.keras\").",
-        path));
-  }
-}
-
-void RefuseLegacy(const Hdf5Reader& file) {
-  if (file.HasRootAttribute("model_config")) {
-    throw Error(
-        fmt::format("It is a legacy HDF5 model, which Kerf does not read yet. {}", kResaveRemedy));
-  }
-  if (file.HasRootAttribute("layer_names") || file.HasRootAttribute("layer_names0")) {
-    throw Error(
-        "It holds legacy HDF5 weights, which Kerf does not read yet. Load them in Keras 3, and "
-        "save them with model.save_weights(\"model.weights.h5\").");
-  }
-}
-
-// Keras 2 gives a layer of the same name another meaning here and there, so its files cannot be
-// read as if they were Keras 3's.
-void RefuseOldVersion(const Config& holder) {
-  const std::string version = holder.Get("keras_version", kKerasVersion);
-  if (version.starts_with("1.") || version.starts_with("2.")) {
-    throw Error(
-        fmt::format("It was written by Keras {}, and Kerf reads only Keras 3's files yet. {}",
-                    version, kResaveRemedy));
-  }
-}
-
-WeightMap DecodeWeights(const Array& bytes) {
-  const Hdf5Reader file(bytes);
-  RefuseLegacy(file);
-  const Hdf5Tree tree = file.ReadTree();
-  WeightMap weights(tree.datasets.begin(), tree.datasets.end());
-  for (const auto& [path, name] : tree.group_names) {
-    if (!path.ends_with(kOwnVariables)) continue;
-    weights.layer_names[path.substr(0, path.size() - kOwnVariables.size())] = name;
-  }
-  return weights;
-}
-
-Array EncodeWeights(const WeightMap& weights) {
-  Hdf5Tree tree = {.datasets = weights};
-  for (const auto& [path, name] : weights.layer_names) {
-    if (!path.empty()) tree.group_names[path + std::string(kOwnVariables)] = name;
-  }
-  return EncodeHdf5(tree);
-}
-
-Config DecodeModelConfig(const Array& bytes) {
-  Config config = Config::FromJson(AsText(bytes));
+Config CheckedModel(Config config) {
   if (!config["class_name"].is_string() || !config.Has("config")) {
     throw Error("Its JSON is not a Keras model, which has the keys \"class_name\" and \"config\".");
   }
-  RefuseOldVersion(config);
   return config;
 }
 
-KerasFile DecodeArchive(const Array& bytes) {
-  const ZipReader archive(bytes);
-  if (!archive.Has(kConfigMember)) {
-    throw Error("It is a zip archive, but not a .keras one: it has no config.json.");
+Contents DecodeMembers(const MemberReader& read, std::string_view container) {
+  const std::optional<Array> config = read(kConfigMember);
+  if (!config) {
+    throw Error(fmt::format("It is a {}, but not a .keras one: it has no config.json.", container));
   }
-  KerasFile file;
-  if (archive.Has(kMetadataMember)) {
-    file.metadata = Config::FromJson(AsText(archive.Read(kMetadataMember)));
-    RefuseOldVersion(file.metadata);
+  Contents contents = {.config = CheckedModel(Config::FromJson(AsText(*config))),
+                       .read_member = read};
+  if (const auto metadata = read(kMetadataMember)) {
+    contents.metadata = Config::FromJson(AsText(*metadata));
+    contents.keras_version = contents.metadata.Get("keras_version", "");
   }
-  file.config = DecodeModelConfig(archive.Read(kConfigMember));
-  file.weights = DecodeWeights(archive.Read(kWeightsMember));
+  if (const auto hdf5 = read(kWeightsMember)) {
+    contents.weights = DecodeWeights(DecodeHdf5(*hdf5));
+  } else if (const auto npz = read(kNpzMember)) {
+    contents.weights = DecodeNpzWeights(*npz);
+  } else {
+    throw Error(fmt::format("It has no member \"{}\".", kWeightsMember));
+  }
+  contents.weights->keras_version = contents.keras_version;
+  return contents;
+}
+
+Contents DecodeArchive(const Array& bytes) {
+  const auto archive = std::make_shared<ZipReader>(bytes);
+  if (!archive->Has(kConfigMember)) RefuseForeignArchive(archive->Names());
+  const auto read = [archive](const std::string& name) {
+    return archive->Has(name) ? std::optional(archive->View(name)) : std::nullopt;
+  };
+  return DecodeMembers(read, "zip archive");
+}
+
+Contents DecodeFolder(const std::string& path) {
+  const auto read = [path](const std::string& name) {
+    const std::string member = path + '/' + name;
+    return Exists(member) ? std::optional(ReadFile(member)) : std::nullopt;
+  };
+  return DecodeMembers(read, "folder");
+}
+
+Contents DecodeHdf5File(const Array& bytes) {
+  const Hdf5Tree tree = DecodeHdf5(bytes);
+  Contents contents = {.keras_version = tree.Text("", "keras_version"),
+                       .weights = DecodeWeights(tree)};
+  if (const std::string model = tree.Text("", "model_config"); !model.empty()) {
+    contents.is_hdf5_model = true;
+    contents.config = CheckedModel(Config::FromJson(model));
+    if (const std::string training = tree.Text("", "training_config"); !training.empty()) {
+      contents.config.Set("compile_config", Config::FromJson(training));
+    }
+  }
+  return contents;
+}
+
+Contents DecodeJson(const std::string& path, const Array& bytes) {
+  Config json = Config::FromJson(AsText(bytes));
+  if (json.Has("weight_map")) {
+    return {.weights = ReadShards(json, path.substr(0, path.rfind('/') + 1))};
+  }
+  Contents contents = {.keras_version = json.Get("keras_version", "")};
+  DropKeys(json, "keras_version backend");
+  contents.config = CheckedModel(std::move(json));
+  return contents;
+}
+
+template <typename Function>
+auto Blaming(const std::string& path, const std::string& weights, Function function) {
+  try {
+    return function();
+  } catch (const Error& cause) {
+    throw Error(fmt::format("Cannot read \"{}\"{}. {}", path,
+                            weights.empty() ? "" : " with \"" + weights + '"', cause.what()));
+  }
+}
+
+Contents ReadContents(const std::string& path, std::string_view wanted) {
+  if (!Exists(path + '/' + kConfigMember)) Blaming(path, "", [&] { RefuseForeignPath(path); });
+  if (Exists(path + "/.")) return Blaming(path, "", [&] { return DecodeFolder(path); });
+  return ParseFile(path, [&](const Array& bytes) {
+    if (IsZip(AsText(bytes))) return DecodeArchive(bytes);
+    if (IsHdf5(AsText(bytes))) return DecodeHdf5File(bytes);
+    if (IsJson(AsText(bytes))) return DecodeJson(path, bytes);
+    RefuseForeignFile(path, AsText(bytes));
+    throw Error(fmt::format("It is not {}: neither a .keras archive, HDF5 nor JSON.", wanted));
+  });
+}
+
+Contents ReadWeightsContents(const std::string& path) {
+  Contents contents = ReadContents(path, "a file of weights");
+  if (contents.weights) return contents;
+  throw Error(fmt::format("Cannot read \"{}\". It is a JSON config, which has no weights.", path));
+}
+
+KerasFile Upgrade(Contents contents, const ReadOptions& options) {
+  KerasFile file = {.config = std::move(contents.config), .metadata = std::move(contents.metadata)};
+  const bool is_old = MajorVersion(file.config, contents.keras_version) < 3;
+  if (is_old) {
+    UpgradeModel(file.config, file.warnings);
+  } else if (contents.is_hdf5_model) {
+    RestoreModules(file.config);
+  }
+  if (is_old || contents.is_hdf5_model) {
+    if (!options.training) file.config.Take("compile_config");
+    try {
+      UpgradeCompileConfig(file.config, file.warnings);
+    } catch (const Error& cause) {
+      file.warnings.push_back(fmt::format("The compile options are left out. {}", cause.what()));
+    }
+  }
+  if (!contents.weights) return file;
+
+  const StoredWeights& stored = *contents.weights;
+  if (!NeedsArranging(stored, is_old)) {
+    file.weights = stored.by_path;
+  } else {
+    const ArrangedWeights arranged = ArrangeWeights(file.config, stored, /*by_name=*/false);
+    file.weights = arranged.weights;
+    if (options.weights.empty()) {
+      UpgradeOptimizerState(file.config, stored, arranged, *file.weights, file.warnings);
+    }
+  }
+  const LayerTree tree = DescribeLayers(file.config);
+  file.weights->groups = GroupsByName(tree);
+  Dequantize(tree, *file.weights, file.warnings);
+  InlineVocabularies(tree, *file.weights, contents.read_member);
   return file;
 }
 
@@ -125,38 +184,42 @@ std::string Now() {
 
 }  // namespace
 
-KerasFile ReadKerasFile(const std::string& path) {
-  RefuseFolder(path);
-  return ParseFile(path, [](const Array& bytes) -> KerasFile {
-    if (IsZip(AsText(bytes))) return DecodeArchive(bytes);
-    if (IsJson(AsText(bytes))) return {.config = DecodeModelConfig(bytes)};
-    if (IsHdf5(AsText(bytes))) {
-      RefuseLegacy(Hdf5Reader(bytes));
-      throw Error(
-          "It holds weights but no model. Open the model's JSON config, and give this file as its "
-          "weights.");
-    }
-    RefuseUnknown(AsText(bytes), "a Keras model: neither a .keras archive nor a JSON config");
-  });
+KerasFile ReadKerasFile(const std::string& path, const ReadOptions& options) {
+  Contents contents = ReadContents(path, "a Keras model");
+  if (contents.config.is_null()) {
+    throw Error(fmt::format(
+        "Cannot read \"{}\". It holds weights but no model. Open the model's JSON config, and give "
+        "this file as its weights.",
+        path));
+  }
+  if (!options.weights.empty()) contents.weights = ReadWeightsContents(options.weights).weights;
+  return Blaming(path, options.weights, [&] { return Upgrade(std::move(contents), options); });
 }
 
 void WriteKerasFile(const std::string& path, const KerasFile& file) {
   Config metadata = file.metadata;
   metadata.Set("keras_version", kKerasVersion);
   metadata.Set("date_saved", Now());
+  Config config = file.config;
+  WeightMap weights = file.weights.value_or(WeightMap());
+  AddIdfWeights(DescribeLayers(config), weights);
   const Array archive = EncodeZip({
       {kMetadataMember, metadata.ToJson()},
-      {kConfigMember, file.config.ToJson()},
-      {kWeightsMember, AsText(EncodeWeights(file.weights.value_or(WeightMap())))},
+      {kConfigMember, config.ToJson()},
+      {kWeightsMember, AsText(EncodeWeights(weights))},
   });
   ReplaceFile(path, AsText(archive));
 }
 
-WeightMap ReadWeightsFile(const std::string& path) {
-  return ParseFile(path, [](const Array& bytes) {
-    if (IsHdf5(AsText(bytes))) return DecodeWeights(bytes);
-    if (IsZip(AsText(bytes))) return DecodeWeights(ZipReader(bytes).Read(kWeightsMember));
-    RefuseUnknown(AsText(bytes), "a file of weights: neither .weights.h5 nor a .keras archive");
+std::vector<std::string> LostInKeras(const Config& config) { return FindLostMeanings(config); }
+
+WeightMap ReadWeightsFile(const std::string& path, const WeightsTarget& target) {
+  const StoredWeights stored = ReadWeightsContents(path).weights.value_or(StoredWeights());
+  if (!NeedsArranging(stored, /*is_model_old=*/false)) return stored.by_path;
+  return Blaming(path, "", [&] {
+    if (!target.config) throw Error("Its weights are in an old layout, which needs their model.");
+    Config model = target.config();
+    return ArrangeWeights(model, stored, target.by_name).weights;
   });
 }
 

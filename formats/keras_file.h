@@ -1,42 +1,53 @@
-// Keras's model and weight files, to plain data and back.
+// Keras's model and weight files, to plain data and back. Whichever version of Keras wrote a file,
+// what is read from it is in the dialect of Keras 3.
 #pragma once
 
-#include <map>
+#include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "formats/weight_map.h"
 #include "kerf/formats/config.h"
-#include "kerf/ir/array.h"
 
 namespace kerf::formats {
 
-// Arrays by their path in the HDF5 file, such as "layers/dense/vars/0" or "optimizer/vars/1".
-// Those that were read may be views of one buffer, aligned only to their element size.
-struct WeightMap : std::map<std::string, Array> {
-  using map::map;
-
-  // From a layer's path, such as "layers/dense", to its name. Keras records them since 3.6.
-  std::map<std::string, std::string> layer_names;
-};
-
 struct KerasFile {
-  // {"class_name": ..., "config": ..., "compile_config": ...}, in Keras 3's dialect.
+  // {"class_name": ..., "config": ..., "compile_config": ...}.
   Config config;
   // Null if the file has none. Writing fills in "keras_version" and "date_saved".
   Config metadata;
   // Absent if the file is a JSON config.
   std::optional<WeightMap> weights;
+  // Where the upgrade has changed the model's meaning.
+  std::vector<std::string> warnings;
+};
+
+struct ReadOptions {
+  // A file whose weights are used in place of any in the model's own.
+  std::string weights{};
+  // Whether to upgrade an old file's compile options and optimizer state, or to leave them out.
+  bool training = true;
 };
 
 // All of these throw an Error that names the file. A file is recognised by its content, and is
 // replaced only once its successor is complete.
 
-// Reads a .keras archive or a JSON config.
-KerasFile ReadKerasFile(const std::string& path);
+// Reads a .keras archive or folder, a legacy HDF5 model or a JSON config.
+KerasFile ReadKerasFile(const std::string& path, const ReadOptions& options = {});
 void WriteKerasFile(const std::string& path, const KerasFile& file);
 
-// Reads a .weights.h5 file, or the weights in a .keras archive.
-WeightMap ReadWeightsFile(const std::string& path);
+// What Keras 3 would ignore or refuse in a file with this config, in a sentence each.
+std::vector<std::string> LostInKeras(const Config& config);
+
+// The model that weights are for. Old files are arranged to fit it, and others need no config.
+struct WeightsTarget {
+  std::function<Config()> config{};
+  bool by_name = false;
+};
+
+// Reads a .weights.h5 file, an index of shards, legacy weights, or the weights of a whole model.
+WeightMap ReadWeightsFile(const std::string& path, const WeightsTarget& target = {});
 void WriteWeightsFile(const std::string& path, const WeightMap& weights);
 
 }  // namespace kerf::formats

@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 #include <zip.h>
+#include <zlib.h>
 
 #include <tuple>
 
+#include "formats/file.h"
 #include "kerf/ir/error.h"
 
 namespace kerf::formats {
@@ -13,6 +15,7 @@ namespace {
 using namespace std::string_view_literals;
 
 using Source = std::unique_ptr<zip_source_t, decltype(&zip_source_free)>;
+using OpenMember = std::unique_ptr<zip_file_t, decltype(&zip_fclose)>;
 
 // An archive of no members: its end record alone. libzip declines to write one.
 constexpr std::string_view kEmptyArchive = "PK\5\6\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"sv;
@@ -44,13 +47,25 @@ Array ReadAll(const Source& source) {
   return bytes;
 }
 
+uint32_t Checksum(const Array& bytes) {
+  constexpr int64_t kBlock = 4 << 20;
+  uLong sum = 0;
+  for (int64_t start = 0; start < bytes.size(); start += kBlock) {
+    const Array block = bytes.Rows(start, std::min(start + kBlock, bytes.size()));
+    sum = crc32_z(sum, block.data<uint8_t>(), block.byte_size());
+    Evict(block);
+  }
+  return sum;
+}
+
 }  // namespace
 
 bool IsZip(std::string_view bytes) { return bytes.starts_with("PK"); }
 
 ZipReader::ZipReader(Array bytes)
     : bytes_(std::move(bytes)),
-      archive_(Open(BufferSource(bytes_.bytes(), bytes_.byte_size()), ZIP_RDONLY), zip_discard) {
+      source_(BufferSource(bytes_.bytes(), bytes_.byte_size())),
+      archive_(Open(source_, ZIP_RDONLY), zip_discard) {
   if (!archive_) {
     throw Error("It is a zip archive that is truncated or damaged. Copy or download it again.");
   }
@@ -73,8 +88,7 @@ Array ZipReader::Read(const std::string& name) const {
   if (zip_stat(archive_.get(), name.c_str(), 0, &status) != 0) {
     throw Error(fmt::format("The archive has no member \"{}\".", name));
   }
-  const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> member(
-      zip_fopen_index(archive_.get(), status.index, 0), zip_fclose);
+  const OpenMember member(zip_fopen_index(archive_.get(), status.index, 0), zip_fclose);
   if (!member) ThrowDamaged(name, zip_strerror(archive_.get()));
   constexpr uint64_t kBestDeflateRatio = 1032;
   if (status.size / kBestDeflateRatio > bytes_.byte_size()) ThrowDamaged(name, "impossible size");
@@ -92,6 +106,22 @@ Array ZipReader::Read(const std::string& name) const {
     ThrowDamaged(name, count < 0 ? zip_file_strerror(member.get()) : "too long");
   }
   return content;
+}
+
+// libzip does not say where a member starts, but reading its first byte leaves the source there.
+// The checksum confirms the place. Whatever is amiss, Read will name.
+Array ZipReader::View(const std::string& name) const {
+  zip_stat_t status;
+  if (zip_stat(archive_.get(), name.c_str(), 0, &status) != 0) return Read(name);
+  const OpenMember member(zip_fopen_index(archive_.get(), status.index, 0), zip_fclose);
+  char first = 0;
+  if (status.comp_method != ZIP_CM_STORE || !member || zip_fread(member.get(), &first, 1) != 1) {
+    return Read(name);
+  }
+  const int64_t start = zip_source_tell(source_.get()) - 1;
+  if (start < 0 || std::cmp_greater(status.size, bytes_.size() - start)) return Read(name);
+  const Array view = bytes_.Rows(start, start + static_cast<int64_t>(status.size));
+  return Checksum(view) == status.crc ? view : Read(name);
 }
 
 Array EncodeZip(const std::vector<ZipMember>& members) {

@@ -9,6 +9,7 @@
 #include "kerf/ir/array.h"
 
 struct zip;
+struct zip_source;
 
 namespace kerf::formats {
 
@@ -22,9 +23,12 @@ class ZipReader {
   bool Has(const std::string& name) const;
   // Inflates a member if need be, and verifies its checksum.
   Array Read(const std::string& name) const;
+  // The same, but one that is not compressed is a view of the archive, with no alignment.
+  Array View(const std::string& name) const;
 
  private:
   Array bytes_;
+  std::unique_ptr<zip_source, void (*)(zip_source*)> source_;
   std::unique_ptr<zip, void (*)(zip*)> archive_;
 };
 

@@ -70,6 +70,7 @@ kerf_library(
     deps = [
         "//formats:config",
         "//formats:keras_file",
+        "//formats:snake_case",
         "//ir",
         "//runtime",
         "//third_party:fmt",

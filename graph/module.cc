@@ -55,20 +55,6 @@ const void* Identity(const Member& member) {
 
 namespace graph {
 
-std::string SnakeCase(std::string_view class_name) {
-  const auto lower = [&](size_t i) {
-    return i < class_name.size() && std::islower(static_cast<unsigned char>(class_name[i])) != 0;
-  };
-  std::string snake;
-  for (size_t i = 0; i < class_name.size(); ++i) {
-    const auto letter = static_cast<unsigned char>(class_name[i]);
-    if (std::isalnum(letter) == 0 && letter != '_') continue;
-    if (i > 0 && std::isupper(letter) != 0 && (lower(i + 1) || lower(i - 1))) snake += '_';
-    snake += static_cast<char>(std::tolower(letter));
-  }
-  return snake;
-}
-
 std::string Numbered(const std::string& name, int number) {
   return number == 0 ? name : fmt::format("{}_{}", name, number);
 }

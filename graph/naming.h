@@ -2,13 +2,13 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 #include <typeinfo>
+
+#include "formats/snake_case.h"
 
 namespace kerf::graph {
 
-// "Conv2DTranspose" gives "conv2d_transpose", and "LeakyReLU" gives "leaky_re_lu".
-std::string SnakeCase(std::string_view class_name);
+using formats::SnakeCase;
 
 // "dense" for 0, and then "dense_1" and so on.
 std::string Numbered(const std::string& name, int number);

@@ -280,15 +280,7 @@ void Network::SaveWeights(const std::string& path) const {
 }
 
 void Network::LoadWeights(const std::string& path, const LoadWeightsOptions& options) {
-  if (!built()) {
-    throw LayerError(*this, "must be built before it loads weights. Call it, or use BuildFor.");
-  }
-  const formats::WeightMap weights = formats::ReadWeightsFile(path);
-  try {
-    graph::ImportWeights(*this, weights, options);
-  } catch (const Error& error) {
-    throw Error(fmt::format("Cannot load \"{}\". {}", path, error.what()));
-  }
+  graph::LoadWeights(*this, path, options);
 }
 
 }  // namespace kerf

@@ -108,9 +108,9 @@ class KERF_API Network : public Layer {
   // Writes a .keras file, which LoadModel opens.
   virtual void Save(const std::string& path) const;
   // Writes a .weights.h5 file.
-  void SaveWeights(const std::string& path) const;
-  // Reads a .weights.h5 or .keras file. After an Error, no weight has changed.
-  void LoadWeights(const std::string& path, const LoadWeightsOptions& options = {});
+  virtual void SaveWeights(const std::string& path) const;
+  // Reads the weights of any Keras file. After an Error, no weight has changed.
+  virtual void LoadWeights(const std::string& path, const LoadWeightsOptions& options = {});
 
  protected:
   // Makes the network a graph, or another graph than it was.

@@ -123,6 +123,32 @@ Tensors CallNormalize(Given& x) {
   return Normalize(x[0], x.Get<Ints>("axis", -1), x.number("epsilon", 1e-7));
 }
 
+Tensors CallUnstack(Given& x) {
+  x.options().Ignore("num");
+  const Tensor stacked = MoveAxis(x[0], x.integer("axis"), 0);
+  x.options().Require(stacked.shape()[0] != kNone, "the axis must have a known size");
+  std::vector<Tensor> slices;
+  for (int64_t i = 0; i < stacked.shape()[0]; ++i) slices.push_back(GetItem(stacked, {i}));
+  return slices;
+}
+
+// Trades each square block of an image's pixels for channels, or the reverse.
+template <bool kToSpace>
+Tensors MoveBlocks(Given& x) {
+  x.options().Only("data_format", "channels_last");
+  const int64_t block = x.integer("block_size");
+  x.options().Require(x[0].rank() == 4 && block > 0, "it takes images and a positive block_size");
+  const auto times = [](int64_t size, int64_t n) { return size == kNone ? kNone : size * n; };
+  const auto over = [](int64_t size, int64_t n) { return size == kNone ? kNone : size / n; };
+  const Shape& in = x[0].shape();
+  const Shape split =
+      kToSpace ? Shape{in[0], in[1], in[2], block, block, over(in[3], block * block)}
+               : Shape{in[0], over(in[1], block), block, over(in[2], block), block, in[3]};
+  const Shape joined = kToSpace ? Shape{in[0], times(in[1], block), times(in[2], block), split[5]}
+                                : Shape{in[0], split[1], split[3], times(in[3], block * block)};
+  return Reshape(SwapAxes(Reshape(x[0], split), 2, 3), joined);
+}
+
 constexpr size_t kAny = std::numeric_limits<size_t>::max();
 
 }  // namespace
@@ -219,6 +245,9 @@ constexpr OperationRow kRows[] = {
   {"numpy", "Concatenate",   1, KERF_CALL(Concatenate(x.all(), x.integer("axis")))},
   {"numpy", "Stack",         1, KERF_CALL(Stack(x.all(), x.integer("axis")))},
   {"numpy", "Split",         1, CallSplit},
+  {"core",  "Unstack",       1, CallUnstack},
+  {"nn",    "DepthToSpace",  1, MoveBlocks<true>},
+  {"nn",    "SpaceToDepth",  1, MoveBlocks<false>},
   {"numpy", "Pad",           1, CallPad, "constant_values"},
   {"numpy", "GetItem",       1, KERF_CALL(GetItem(x[0], IndicesFromConfig(x.Get<Config>("key")))), "key"},
   {"numpy", "Take",          2, KERF_CALL(Take(x.flat_unless_axis(), x[1], x.axis().value_or(0)))},

@@ -120,6 +120,16 @@ void VariableState::Store(const Array& value) {
   }
 }
 
+void VariableState::Adopt(const Array& value) {
+  std::unique_lock lock(mutex_);
+  if (storage_ == nullptr) {
+    storage_ = std::make_shared<runtime::Storage>(value);
+  } else {
+    lock.unlock();
+    Store(value);
+  }
+}
+
 VariableState& StateOf(const Variable& variable) {
   return *std::get<std::shared_ptr<VariableState>>(variable.impl().source);
 }

@@ -54,6 +54,8 @@ class VariableState {
   std::shared_ptr<runtime::Storage> storage();
   // Copies an array of the right shape and type.
   void Store(const Array& value);
+  // The same, but takes over the array's memory if there is no value yet.
+  void Adopt(const Array& value);
 
  private:
   std::mutex mutex_;

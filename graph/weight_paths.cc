@@ -9,6 +9,7 @@
 
 #include "graph/layer_state.h"
 #include "graph/naming.h"
+#include "kerf/graph/registry.h"
 
 namespace kerf::graph {
 namespace {
@@ -41,9 +42,17 @@ std::vector<Member> Children(const Module& module) {
   return children;
 }
 
+// Versions of Keras differ in which attributes are private, such as MultiHeadAttention's.
+std::string AttributeGroup(const formats::WeightMap& stored, const std::string& owner,
+                           const std::string& name) {
+  const std::string group = owner + name + '/';
+  const std::string other = owner + (name.starts_with('_') ? name.substr(1) : '_' + name) + '/';
+  return !stored.HasGroup(group) && stored.HasGroup(other) ? other : group;
+}
+
 // A member's group has its name. In a list or a map it has that of its class, numbered, and a
 // shared layer uses up a number even where it is not stored.
-void FindGroups(const Module& module, const std::string& path,
+void FindGroups(const Module& module, const std::string& path, const formats::WeightMap& stored,
                 std::unordered_set<const Module*>& seen, std::vector<Group>& groups) {
   if (!seen.insert(&module).second) return;
   groups.push_back({&module, path});
@@ -53,21 +62,28 @@ void FindGroups(const Module& module, const std::string& path,
     return Numbered(name, counts[name]++) + '/';
   };
   for (const Member& child : Children(module)) {
-    std::string group = path + child.path[0] + '/';
+    std::string group = AttributeGroup(stored, path, child.path[0]);
     for (size_t level = 1; level + 1 < child.path.size(); ++level) {
       std::string& container = containers[group + child.path[level]];
       if (container.empty()) container = numbered(group + "container");
       group = container;
     }
-    if (child.path.size() > 1) group = numbered(group + SnakeCase(child.module->class_name()));
-    FindGroups(*child.module, group, seen, groups);
+    if (child.path.size() > 1) {
+      // A class may be registered as "Package>Class".
+      const std::string class_name = child.module->class_name();
+      group = numbered(group + SnakeCase(class_name.substr(class_name.rfind('>') + 1)));
+      // An input that a cut has made has the name of the layer that it replaces.
+      const auto known = stored.groups.find({path, child.module->name()});
+      if (known != stored.groups.end() && !child.module.As<InputLayer>()) group = known->second;
+    }
+    FindGroups(*child.module, group, stored, seen, groups);
   }
 }
 
-std::vector<Group> GroupsOf(const Layer& root) {
+std::vector<Group> GroupsOf(const Layer& root, const formats::WeightMap& stored) {
   std::unordered_set<const Module*> seen;
   std::vector<Group> groups;
-  FindGroups(root, "", seen, groups);
+  FindGroups(root, "", stored, seen, groups);
   return groups;
 }
 
@@ -173,7 +189,7 @@ void MatchByName(std::vector<Group>& groups, const formats::WeightMap& weights) 
 
 formats::WeightMap ExportWeights(const Layer& root) {
   const TracePause pause;
-  const std::vector<Group> groups = GroupsOf(root);
+  const std::vector<Group> groups = GroupsOf(root, {});
   formats::WeightMap weights;
   weights.layer_names = NamesOf(groups);
   for (const auto& [module, path] : groups) {
@@ -187,8 +203,13 @@ formats::WeightMap ExportWeights(const Layer& root) {
 void ImportWeights(const Layer& root, const formats::WeightMap& weights,
                    const LoadWeightsOptions& options) {
   constexpr int kMostToList = 10;
-  std::vector<Group> groups = GroupsOf(root);
-  if (options.by_name) MatchByName(groups, weights);
+  std::vector<Group> groups = GroupsOf(root, weights);
+  if (weights.is_matched_by_name) {
+    std::erase_if(groups,
+                  [&](const Group& group) { return StoredIn(weights, group.path).empty(); });
+  } else if (options.by_name) {
+    MatchByName(groups, weights);
+  }
 
   std::vector<std::pair<Variable, Array>> assignments;
   std::string misfits;
@@ -202,15 +223,31 @@ void ImportWeights(const Layer& root, const formats::WeightMap& weights,
       misfits += fmt::format(" \"{}\" ({}) {}.", module->name(), module->class_name(), misfit);
     }
   }
-  if (misfit_count == 0 && !options.by_name && !options.skip_mismatch)
+  if (misfit_count == 0 && !options.by_name && !options.skip_mismatch && !weights.has_spares) {
     RefuseLeftovers(groups, weights);
+  }
   if (misfit_count > 0 && !options.skip_mismatch) {
     throw Error(fmt::format("The weights do not fit {} of the model's layers.{}{}", misfit_count,
                             misfits, misfit_count > kMostToList ? " And so on." : ""));
   }
   for (const auto& [weight, value] : assignments) {
-    StateOf(weight).Store(value.AsType(weight.dtype()));
+    StateOf(weight).Adopt(value.AsType(weight.dtype()));
   }
+}
+
+formats::WeightMap LoadWeights(const Layer& root, const std::string& path,
+                               const LoadWeightsOptions& options) {
+  if (!root.built()) {
+    throw LayerError(root, "must be built before it loads weights. Call it, or use BuildFor.");
+  }
+  formats::WeightMap weights = formats::ReadWeightsFile(
+      path, {.config = [&] { return SerializeLayer(root); }, .by_name = options.by_name});
+  try {
+    ImportWeights(root, weights, options);
+  } catch (const Error& error) {
+    throw Error(fmt::format("Cannot load \"{}\". {}", path, error.what()));
+  }
+  return weights;
 }
 
 }  // namespace kerf::graph

@@ -9,9 +9,14 @@ namespace kerf::graph {
 // The arrays share the variables' memory, so they are for writing out at once.
 formats::WeightMap ExportWeights(const Layer& root);
 
-// Copies the weights in, so that no initializer runs. Paths that belong to no layer, such as the
-// optimizer's, are passed over. Throws an Error that lists every misfit, and then changes nothing.
+// Gives the variables the arrays, so that no initializer runs. Paths that belong to no layer, such
+// as the optimizer's, are passed over. Throws an Error that lists every misfit, and then changes
+// nothing.
 void ImportWeights(const Layer& root, const formats::WeightMap& weights,
                    const LoadWeightsOptions& options = {});
+
+// Imports a file's weights, and returns them with whatever else it holds.
+formats::WeightMap LoadWeights(const Layer& root, const std::string& path,
+                               const LoadWeightsOptions& options);
 
 }  // namespace kerf::graph

@@ -63,6 +63,13 @@ class BatchNormalizationLayer : public AffineLayer<BatchNormalizationOptions> {
     options("moving_mean_initializer", options_.moving_mean_initializer);
     options("moving_variance_initializer", options_.moving_variance_initializer);
     options.Only("renorm", false).Ignore("renorm_momentum").Ignore("synchronized");
+    options.Ignore("fused");
+  }
+
+  // An upgraded Keras 2 config has this key. It is never written, since Keras 3 would refuse it.
+  void Configure(const Config& config) override {
+    AffineLayer::Configure(config);
+    fused_ = config.Get("fused", false);
   }
 
   void Build(const Shape& input) override {
@@ -83,8 +90,16 @@ class BatchNormalizationLayer : public AffineLayer<BatchNormalizationOptions> {
     const Standardized batch = StandardizeBatch(x);
     const double momentum = options_.momentum;
     AddUpdate(mean_, mean_ * momentum + batch.mean * (1 - momentum));
-    AddUpdate(variance_, variance_ * momentum + batch.variance * (1 - momentum));
+    AddUpdate(variance_, variance_ * momentum + batch.variance * Unbiasing(x) * (1 - momentum));
     return ScaleAndShift(batch.value, gamma_, beta_);
+  }
+
+  // TensorFlow's fused kernel, which took images and volumes, gave the unbiased variance.
+  double Unbiasing(const Tensor& x) const {
+    const int64_t axis = SortedAxes(options_.axis, x.rank())[0];
+    if (!fused_ || x.rank() < 4 || x.rank() > 5 || (axis != 1 && axis != x.rank() - 1)) return 1;
+    const int64_t count = ElementCount(x.shape()) / std::max<int64_t>(x.shape()[axis], 1);
+    return count > 1 ? static_cast<double>(count) / static_cast<double>(count - 1) : 1;
   }
 
   Standardized StandardizeBatch(const Tensor& x) const {
@@ -100,6 +115,7 @@ class BatchNormalizationLayer : public AffineLayer<BatchNormalizationOptions> {
     return {ScaleAndShift(centered, Rsqrt(variance + options_.epsilon), {}), mean, variance};
   }
 
+  bool fused_ = false;
   Variable mean_, variance_;
 };
 

@@ -149,14 +149,16 @@ Ref<Optimizer> ReadOptimizer(const Config& identifier, const formats::WeightMap&
   }
 }
 
-// Returns whether the optimizer has taken over all the state that there is.
-bool RestoreState(const formats::WeightMap& weights, const Model& model, Optimizer& optimizer) {
+std::vector<Array> StateIn(const formats::WeightMap& weights) {
   std::vector<Array> state;
-  while (weights.contains(StatePath(state.size())))
+  while (weights.contains(StatePath(state.size()))) {
     state.push_back(weights.at(StatePath(state.size())));
-  if (state.empty()) return true;
-  // One that never stepped has its counters and no slots.
-  if (state.size() > optimizer.variables().size()) optimizer.Build(model.trainable_weights());
+  }
+  return state;
+}
+
+// Returns whether the state fits, and otherwise changes nothing.
+bool RestoreState(const std::vector<Array>& state, Optimizer& optimizer) {
   const std::vector<Variable> variables = optimizer.variables();
   const auto fits = [](const Array& array, const Variable& v) {
     return array.shape() == v.shape();
@@ -168,19 +170,25 @@ bool RestoreState(const formats::WeightMap& weights, const Model& model, Optimiz
 
 }  // namespace
 
+void WriteOptimizerState(const Model& model, formats::WeightMap& weights) {
+  if (!model.compiled() || !model.optimizer()) return;
+  if (const Ref<UnknownOptimizer> unknown = model.optimizer().As<UnknownOptimizer>()) {
+    return weights.insert(unknown->state.begin(), unknown->state.end());
+  }
+  for (size_t index = 0; const Variable& variable : model.optimizer()->variables()) {
+    weights[StatePath(index++)] = variable.value();
+  }
+}
+
 void WriteCompilation(const Model& model, formats::KerasFile& file) {
   if (!model.compiled()) return;
   const CompileOptions& options = model.compile_options();
-  formats::WeightMap& weights = file.weights ? *file.weights : file.weights.emplace();
+  WriteOptimizerState(model, file.weights ? *file.weights : file.weights.emplace());
   Config optimizer;
   if (const Ref<UnknownOptimizer> unknown = options.optimizer.As<UnknownOptimizer>()) {
     optimizer = unknown->identifier;
-    weights.insert(unknown->state.begin(), unknown->state.end());
   } else if (options.optimizer) {
     optimizer = SerializeOptimizer(*options.optimizer);
-    for (size_t index = 0; const Variable& variable : options.optimizer->variables()) {
-      weights[StatePath(index++)] = variable.value();
-    }
   }
   file.config.Set(
       "compile_config",
@@ -208,11 +216,20 @@ void ReadCompilation(const formats::KerasFile& file, Model& model) {
   }
   model.Compile(options);
   if (!options.optimizer || options.optimizer.As<UnknownOptimizer>()) return;
-  if (!RestoreState(weights, model, *options.optimizer)) {
+  const std::vector<Array> state = StateIn(weights);
+  // One that never stepped has its counters and no slots.
+  if (state.size() > options.optimizer->variables().size()) {
+    options.optimizer->Build(model.trainable_weights());
+  }
+  if (!state.empty() && !RestoreState(state, *options.optimizer)) {
     Trainer::Of(model).warning =
         "The file's optimizer state does not fit the model's trainable weights, so the optimizer "
         "starts afresh.";
   }
+}
+
+void ReadOptimizerState(const formats::WeightMap& weights, Model& model) {
+  if (model.compiled() && model.optimizer()) RestoreState(StateIn(weights), *model.optimizer());
 }
 
 }  // namespace kerf::training

@@ -77,6 +77,10 @@ class KERF_API Model : public Network {
 
   // Writes a .keras file, with the compile options and the optimizer's state.
   void Save(const std::string& path) const override;
+  // As in Keras, the file has the optimizer's state, which only an optimizer that has the same
+  // variables takes back.
+  void SaveWeights(const std::string& path) const override;
+  void LoadWeights(const std::string& path, const LoadWeightsOptions& options = {}) override;
 
  private:
   friend class training::Trainer;
@@ -84,16 +88,22 @@ class KERF_API Model : public Network {
 };
 
 struct LoadOptions {
-  // A .weights.h5 or .keras file whose weights are used in place of any in the model's own file.
+  // A file of any kind whose weights are used in place of any in the model's own file.
   std::string weights{};
   // Whether to take over the file's compile options and optimizer state.
   bool compile = true;
   // Whether a JSON config may come without `weights`, and then gets newly initialised ones.
   bool allow_fresh_weights = false;
+
+  // Cut the model: the outputs of the layers of these names become its inputs, or its outputs.
+  // "lstm:1" is a layer's second output. Layers that are cut off need not be known to Kerf.
+  std::vector<std::string> inputs{}, outputs{};
+  // For any of `inputs`, with the batch axis. It is needed where the file does not tell.
+  std::map<std::string, Shape> input_shapes{};
 };
 
-// Opens a .keras file, or a JSON config. An optimizer, loss or metric that Kerf does not know is an
-// Error only when Fit or Evaluate needs it.
+// Opens a model that any version of Keras wrote. An optimizer, loss or metric that Kerf does not
+// know is an Error only when Fit or Evaluate needs it.
 KERF_API Ref<Model> LoadModel(const std::string& path, const LoadOptions& options = {});
 
 }  // namespace kerf

@@ -1,7 +1,9 @@
 // A whole model to and from a .keras file.
 #include <fmt/format.h>
 
+#include "formats/cut.h"
 #include "formats/keras_file.h"
+#include "graph/keras_values.h"
 #include "graph/weight_paths.h"
 #include "kerf/graph/registry.h"
 #include "kerf/training/model.h"
@@ -17,6 +19,21 @@ namespace {
   return true;
 }();
 
+Config DescribeOutput(const Config& config) {
+  const Tensor output = DeserializeLayer(config).As<Network>()->outputs().at(0);
+  return {{"shape", graph::ShapeToConfig(output.shape())}, {"dtype", DTypeName(output.dtype())}};
+}
+
+void CutAsAsked(formats::KerasFile& file, const LoadOptions& options) {
+  if (options.inputs.empty() && options.outputs.empty() && options.input_shapes.empty()) return;
+  formats::Cut cut = {options.inputs, options.outputs, {}, DescribeOutput};
+  for (const auto& [name, shape] : options.input_shapes) {
+    cut.input_shapes[name] = graph::ShapeToConfig(shape);
+  }
+  formats::CutModel(file.config, cut);
+  if (file.weights) file.weights->has_spares = true;
+}
+
 }  // namespace
 
 void Model::Save(const std::string& path) const {
@@ -30,15 +47,35 @@ void Model::Save(const std::string& path) const {
   formats::WriteKerasFile(path, file);
 }
 
+void Model::SaveWeights(const std::string& path) const {
+  if (!built()) return Network::SaveWeights(path);  // It says why not.
+  formats::WeightMap weights = graph::ExportWeights(*this);
+  training::WriteOptimizerState(*this, weights);
+  formats::WriteWeightsFile(path, weights);
+}
+
+void Model::LoadWeights(const std::string& path, const LoadWeightsOptions& options) {
+  const formats::WeightMap weights = graph::LoadWeights(*this, path, options);
+  if (!options.by_name && !options.skip_mismatch) training::ReadOptimizerState(weights, *this);
+}
+
 Ref<Model> LoadModel(const std::string& path, const LoadOptions& options) {
-  formats::KerasFile file = formats::ReadKerasFile(path);
-  if (!options.weights.empty()) file.weights = formats::ReadWeightsFile(options.weights);
+  formats::KerasFile file =
+      formats::ReadKerasFile(path, {.weights = options.weights, .training = options.compile});
+  for (const std::string& warning : file.warnings) fmt::print(stderr, "Warning: {}\n", warning);
   try {
     if (!file.weights && !options.allow_fresh_weights) {
       throw Error("It is a JSON config, which has no weights. Give their file too.");
     }
+    CutAsAsked(file, options);
     const Ref<Model> model = DeserializeLayer(file.config).As<Model>();
     if (!model) throw Error("It holds a layer, and not a model.");
+    if (file.weights && file.weights->HasGroup("layers/") && !model->built() &&
+        model->class_name() == "Sequential" && model->weights().empty()) {
+      throw Error(
+          "It does not say what shape the model's input has. Give that as in --inputs "
+          "input=None,28,28, or in the LoadOptions inputs and input_shapes.");
+    }
     if (file.weights) graph::ImportWeights(*model, *file.weights);
     if (options.compile) training::ReadCompilation(file, *model);
     return model;

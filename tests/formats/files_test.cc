@@ -123,13 +123,16 @@ TEST(KerasFile, IsRecognisedByContent) {
   EXPECT_FALSE(ReadKerasFile(json).weights.has_value());
   EXPECT_TRUE(ReadKerasFile(Scratch("zip.h5", Content(Fixture("dense.keras")))).weights);
 
-  const Array old =
-      EncodeZip({{"config.json", ""}, {"metadata.json", R"({"keras_version": "2.15"})"}});
+  Scratch("run.ckpt.index");
+  const Array zipped = EncodeZip({{"export/saved_model.pb", ""}});
   const std::pair<std::string, const char*> refusals[] = {
-      {Fixture("legacy.h5"), "legacy HDF5 model"},
       {Fixture("types.weights.h5"), "weights but no model"},
       {Fixture("corners.npz"), "no config.json"},
-      {Scratch("old.keras", AsText(old)), "Keras 2.15"},
+      {Scratch("export.zip", AsText(zipped)), "SavedModel"},
+      {Scratch("graph.keras", "\x08\x01\x12\x7f"), "SavedModel"},
+      {Scratch("onnx.keras", "\x08\x08\x12\x07tf2onnx"), "ONNX"},
+      {Scratch("index.keras", "...\x57\xfb\x80\x8b\x24\x75\x47\xdb"), "checkpoint"},
+      {testing::TempDir() + "run.ckpt", "checkpoint"},
       {Scratch("empty.keras"), "empty"},
       {Scratch("other.json", "{}"), "not a Keras model"},
       {Scratch("pointer.keras", "version https://git-lfs"), "Git LFS"},
@@ -150,6 +153,7 @@ TEST(KerasFile, NoticesAFlippedBitInTheWeights) {
 TEST(Files, AreRefusedQuietlyWhereverTheyAreCut) {
   const std::pair<const char*, void (*)(const std::string&)> readers[] = {
       {"dense.keras", [](const std::string& path) { ReadKerasFile(path); }},
+      {"legacy.h5", [](const std::string& path) { ReadKerasFile(path); }},
       {"types.weights.h5", [](const std::string& path) { ReadWeightsFile(path); }},
       {"corners.npz", [](const std::string& path) { LoadNpz(path); }},
       {"matrix.npy", [](const std::string& path) { LoadNpy(path); }},

@@ -7,6 +7,7 @@ from pathlib import Path
 import h5py
 import keras
 import numpy as np
+from keras.src.saving.saving_lib import save_model
 
 COUNT = np.arange(24).reshape(2, 3, 4)
 TYPES = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
@@ -44,3 +45,31 @@ with h5py.File("types.weights.h5", "w") as file:
     file["big_endian"] = COUNT.astype(">f4")
     file["short"] = COUNT.astype("i2")
     file.create_dataset("compressed", data=COUNT.astype("f4"), compression="gzip")
+
+model.save_weights("sharded.weights.json", max_shard_size=30 / 2**30)
+save_model(model, "pickled.keras", weights_format="npz")
+
+brain = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1, dtype="bfloat16")])
+brain.set_weights([np.array([[1.5], [-(2.0**100)], [0.0078125]]), np.zeros(1)])
+brain.save_weights("bfloat16.weights.h5")
+
+quantized = keras.Sequential(
+    [
+        keras.Input((2,), dtype="int32"),
+        keras.layers.Embedding(2, 3),
+        keras.layers.EinsumDense("abc,dec->abed", (2, 2, 2)),
+        keras.layers.Dense(3),
+    ]
+)
+quantized.set_weights([np.arange(w.size).reshape(w.shape) + 1 for w in quantized.get_weights()])
+quantized.quantize("int8")
+quantized.save("int8.keras")
+
+lookup = keras.layers.IntegerLookup()
+lookup.adapt(np.array([7, 7, 7, 30, 30, 5]))
+keras.Sequential([keras.Input((1,), dtype="int32"), lookup]).save("lookup.keras")
+
+with h5py.File("external.weights.h5", "w") as file:
+    file.create_dataset("vars/0", (2,), "f4", external=[("matrix.npy", 0, 8)])
+with h5py.File("linked.weights.h5", "w") as file:
+    file["vars/0"] = h5py.ExternalLink("types.weights.h5", "half")

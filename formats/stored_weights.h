@@ -1,0 +1,47 @@
+// Weights as a file holds them, before they are matched to a model.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/hdf5_image.h"
+#include "formats/weight_map.h"
+#include "kerf/formats/config.h"
+
+namespace kerf::formats {
+
+struct NamedArray {
+  std::string name;
+  Array array;
+};
+
+// The weights of one of a model's layers in a legacy file, those of the layers inside it included.
+struct LayerGroup {
+  std::string name;
+  std::vector<NamedArray> weights;
+};
+
+struct StoredWeights {
+  // Of a .keras or .weights.h5 file.
+  WeightMap by_path{};
+
+  // Of a legacy file. Keras 1 records no backend, and at first no version.
+  std::optional<std::vector<LayerGroup>> by_position{};
+  std::vector<NamedArray> optimizer{};
+  std::string keras_version{};
+  std::string backend{};
+};
+
+bool IsLegacy(const Hdf5Tree& tree);
+
+// A file of weights in either layout, or a whole legacy model.
+StoredWeights DecodeWeights(const Hdf5Tree& tree);
+// model.weights.npz.
+StoredWeights DecodeNpzWeights(const Array& bytes);
+// `index` is the content of an x.weights.json, and `folder` is where that file is.
+StoredWeights ReadShards(const Config& index, const std::string& folder);
+
+Array EncodeWeights(const WeightMap& weights);
+
+}  // namespace kerf::formats

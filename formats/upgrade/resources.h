@@ -1,0 +1,25 @@
+// What a Keras 3 file keeps in a form of its own, put where layers look: int8 weights as floats,
+// and vocabularies among the options.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "formats/upgrade/layer_tree.h"
+#include "formats/weight_map.h"
+
+namespace kerf::formats {
+
+// Refuses other modes of quantization by name.
+void Dequantize(const LayerTree& model, WeightMap& weights, Warnings& warnings);
+
+// Gives the content of a member of a .keras archive or folder, if it has it.
+using MemberReader = std::function<std::optional<Array>(const std::string& name)>;
+
+// For each IntegerLookup that was adapted. `read` may be null.
+void InlineVocabularies(const LayerTree& model, WeightMap& weights, const MemberReader& read);
+// Keras looks for them among the weights, even if the options have them.
+void AddIdfWeights(const LayerTree& model, WeightMap& weights);
+
+}  // namespace kerf::formats
