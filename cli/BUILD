@@ -14,6 +14,8 @@ kerf_library(
     deps = [
         "//formats:array_file",
         "//formats:file",
+        "//formats:keras_file",
+        "//third_party:absl",
         "//third_party:fmt",
         "//training",
     ],
@@ -27,9 +29,17 @@ kerf_binary(
         "-O0",
         "-U_FORTIFY_SOURCE",
     ],
+    # A plugin finds the whole API in the program itself.
+    linkopts = [
+        "-Wl,--undefined-glob=_ZN4kerf*",
+        "-Wl,--undefined-glob=_ZNK4kerf*",
+        "-Wl,--export-dynamic",
+        "-Wl,--version-script=$(location //tools:exports.lds)",
+    ],
     visibility = ["//tests:__subpackages__"],
     deps = [
         ":commands",
         "//third_party:cli11",
+        "//tools:exports.lds",
     ],
 )

@@ -5,6 +5,7 @@
 #include "cli/open_model.h"
 #include "cli/samples.h"
 #include "formats/file.h"
+#include "formats/keras_file.h"
 #include "kerf/formats/array_file.h"
 #include "kerf/graph/random.h"
 #include "training/trainer.h"
@@ -64,9 +65,13 @@ void Evaluate(const Flags& flags) {
 void Convert(const Flags& flags) {
   const std::string& path = flags.output;
   if (path.ends_with(".keras")) {
-    OpenModel(flags, {.needs_weights = true, .keeps_compilation = true})->Save(path);
+    const Ref<Model> model = OpenModel(flags, {.needs_weights = true, .keeps_compilation = true});
+    model->Save(path);
+    for (const std::string& warning : formats::LostInKeras(model->GetConfig())) {
+      fmt::print(stderr, "Warning: {}\n", warning);
+    }
   } else if (path.ends_with(".weights.h5")) {
-    OpenModel(flags, {.needs_weights = true})->SaveWeights(path);
+    OpenModel(flags, {.needs_weights = true, .keeps_compilation = true})->SaveWeights(path);
   } else if (path.ends_with(".json")) {
     formats::ReplaceFile(path, OpenModel(flags, {})->ToJson() + '\n');
   } else {

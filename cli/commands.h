@@ -14,6 +14,8 @@ namespace kerf::cli {
 struct Flags {
   std::string model;
   std::string weights;
+  std::vector<std::string> plugins;
+  std::vector<std::string> cut_inputs, cut_outputs;
   std::string data;
   std::string output;
   RuntimeOptions runtime;

@@ -28,8 +28,11 @@ class Command {
           const char* description)
       : command_(*app.add_subcommand(name, description)), flags_(flags) {
     command_.callback([action, &flags] { action(flags); });
-    Required("MODEL", flags.model, "A .keras file, or a JSON config");
-    Option("--weights", flags.weights, "A .weights.h5 or .keras file to take the weights from");
+    Required("MODEL", flags.model, "A .keras or .h5 file, or a JSON config");
+    Option("--weights", flags.weights, "A file to take the weights from");
+    Option("--plugin", flags.plugins, "A library that registers C++ layers; may be repeated");
+    Option("--inputs", flags.cut_inputs, "Start at the outputs of these layers: a,b=None,20");
+    Option("--outputs", flags.cut_outputs, "Stop at the outputs of these layers: c,d");
   }
 
   template <typename T>

@@ -1,11 +1,52 @@
 #include "cli/open_model.h"
 
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include "graph/program.h"
 
 namespace kerf::cli {
 namespace {
+
+// Its static initializers do the registering. It stays loaded, since layers refer to its code.
+void LoadPlugin(const std::string& path) {
+  // A bare name would be looked for among the system's libraries.
+  const std::string file = path.find('/') == std::string::npos ? "./" + path : path;
+  const bool is_loaded = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr;
+  const std::string cause = is_loaded ? "" : dlerror();  // NOLINT(concurrency-mt-unsafe)
+  if (cause.find("libkerf.so") != std::string::npos ||
+      dlopen("libkerf.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr) {
+    throw Error(fmt::format(
+        "The plugin \"{}\" would bring a second copy of Kerf. Link it without -lkerf.", path));
+  }
+  if (!is_loaded) throw Error(fmt::format("Cannot load the plugin \"{}\". {}.", path, cause));
+}
+
+// Each of `lists` is like "a,b=None,20,c": names, each perhaps with a shape.
+void ParseTensors(const std::vector<std::string>& lists, std::vector<std::string>& names,
+                  std::map<std::string, Shape>& shapes) {
+  for (const std::string& list : lists) {
+    Shape* shape = nullptr;
+    for (std::string_view item : absl::StrSplit(list, ',')) {
+      const size_t equals = item.find('=');
+      if (equals != std::string_view::npos) {
+        shape = &shapes[names.emplace_back(item.substr(0, equals))];
+        item.remove_prefix(equals + 1);
+      }
+      int64_t size = kNone;
+      if (shape != nullptr && (item == "None" || (absl::SimpleAtoi(item, &size) && size > 0))) {
+        shape->push_back(size);
+      } else if (equals == std::string_view::npos) {
+        names.emplace_back(item);
+        shape = nullptr;
+      } else {
+        throw Error(fmt::format("\"{}\" has no shape after its \"=\", such as None,20.", list));
+      }
+    }
+  }
+}
 
 void CompileAsFlagged(Model& model, const Flags& flags) {
   if (!model.compiled() && flags.losses.empty()) {
@@ -34,9 +75,13 @@ void CompileAsFlagged(Model& model, const Flags& flags) {
 }  // namespace
 
 Ref<Model> OpenModel(const Flags& flags, const Purpose& purpose) {
-  Ref<Model> model = LoadModel(flags.model, {.weights = flags.weights,
-                                             .compile = purpose.keeps_compilation,
-                                             .allow_fresh_weights = !purpose.needs_weights});
+  for (const std::string& plugin : flags.plugins) LoadPlugin(plugin);
+  LoadOptions options = {.weights = flags.weights,
+                         .compile = purpose.keeps_compilation,
+                         .allow_fresh_weights = !purpose.needs_weights};
+  ParseTensors(flags.cut_inputs, options.inputs, options.input_shapes);
+  ParseTensors(flags.cut_outputs, options.outputs, options.input_shapes);
+  Ref<Model> model = LoadModel(flags.model, options);
   if (!model->is_graph()) {
     throw Error(fmt::format(
         "\"{}\" was saved before it was built, so its inputs are unknown. Begin it with an Input.",

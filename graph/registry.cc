@@ -1,6 +1,7 @@
 #include "kerf/graph/registry.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
@@ -20,6 +21,7 @@ struct Registry {
   // training/ replaces the Network with a Model.
   std::map<std::string, LayerFactory> factories = {{"InputLayer", FromConfig<InputLayer>},
                                                    {"Functional", FromConfig<Network>}};
+  std::map<std::string, LayerFactory> replacements;
 };
 
 Registry& ProcessRegistry() {
@@ -35,18 +37,47 @@ bool IsOperation(const Config& serialized) {
   return module.starts_with("keras.src.ops.") || module.starts_with("keras.ops");
 }
 
+// Old operations have no name among their options.
+std::string NameIn(const Config& serialized) {
+  return serialized.Get("name", serialized["config"].Get("name", ""));
+}
+
+void Name(Layer& layer, const std::string& name) {
+  if (name.empty()) return;
+  layer.set_name(name);
+  graph::ReserveName(name);
+}
+
+LayerFactory FindReplacement(const Config& serialized) {
+  const std::string name = NameIn(serialized);
+  const std::lock_guard lock(ProcessRegistry().mutex);
+  const auto found = ProcessRegistry().replacements.find(name);
+  if (found == ProcessRegistry().replacements.end()) return nullptr;
+  return [name, make = found->second](const Config& options) {
+    const Ref<Layer> layer = make(options);
+    if (!layer) throw Error(fmt::format("The replacement for \"{}\" is a null layer.", name));
+    Name(*layer, name);
+    if (options["trainable"] == false) layer->set_trainable(false);
+    return layer;
+  };
+}
+
 LayerFactory FindFactory(const Config& serialized) {
+  if (LayerFactory replacement = FindReplacement(serialized)) return replacement;
   const auto class_name = serialized.Get<std::string>("class_name");
   if (IsOperation(serialized)) {
     if (!graph::Operation::Exists(class_name)) return nullptr;
-    return [class_name](const Config& options) -> Ref<Layer> {
-      if (options["name"].is_string()) graph::ReserveName(options.Get<std::string>("name"));
-      return Make<graph::Operation>(class_name, options);
+    return [class_name, name = NameIn(serialized)](const Config& options) -> Ref<Layer> {
+      const Ref<Layer> operation = Make<graph::Operation>(class_name, options);
+      Name(*operation, name);
+      return operation;
     };
   }
   Registry& registry = ProcessRegistry();
   const std::lock_guard lock(registry.mutex);
-  for (const std::string& name : {serialized.Get("registered_name", class_name), class_name}) {
+  // A legacy file has a registered name, such as "Package>Class", in place of the class's.
+  for (const std::string& name : {serialized.Get("registered_name", class_name), class_name,
+                                  class_name.substr(class_name.rfind('>') + 1)}) {
     const auto found = registry.factories.find(name);
     if (found != registry.factories.end()) return found->second;
   }
@@ -56,33 +87,45 @@ LayerFactory FindFactory(const Config& serialized) {
 // The names of the layers of each unknown class, at any depth of nesting.
 using UnknownLayers = std::map<std::string, std::vector<std::string>>;
 
-// Takes a serialized layer, or a model's own config.
+// Takes a serialized layer, a list of them, or a model's own config.
 void FindUnknown(const Config& serialized, UnknownLayers& unknown) {
-  const bool is_layer = serialized.Has("class_name");
+  if (serialized.is_list()) {
+    for (const Config& item : serialized.items()) FindUnknown(item, unknown);
+  }
+  const bool is_layer = serialized["class_name"].is_string();
   if (is_layer && FindFactory(serialized) == nullptr) {
     const std::string prefix = IsOperation(serialized) ? "the op " : "";
-    unknown[prefix + serialized.Get<std::string>("class_name")].push_back(
-        serialized["config"].Get("name", "?"));
+    unknown[prefix + serialized.Get<std::string>("class_name")].push_back(NameIn(serialized));
   }
-  const Config& layers = (is_layer ? serialized["config"] : serialized)["layers"];
-  if (!layers.is_list()) return;
-  for (const Config& layer : layers.items()) {
-    if (layer.Has("class_name")) FindUnknown(layer, unknown);
-  }
+  if (!serialized.is_object() || (is_layer && FindReplacement(serialized) != nullptr)) return;
+  const Config& options = is_layer ? serialized["config"] : serialized;
+  for (const char* key : {"layers", "layer", "cell", "cells"}) FindUnknown(options[key], unknown);
 }
 
 void RefuseUnknown(const UnknownLayers& unknown) {
   if (unknown.empty()) return;
   std::string list;
   for (const auto& [class_name, names] : unknown) {
-    list += fmt::format("{}{} (\"{}\"", list.empty() ? "" : ", ", class_name, names[0]);
-    for (size_t i = 1; i < names.size(); ++i) list += fmt::format(", \"{}\"", names[i]);
-    list += ")";
+    list += fmt::format("{}{} (\"{}\")", list.empty() ? "" : ", ", class_name,
+                        fmt::join(names, "\", \""));
   }
+  const auto& [class_name, names] = *unknown.begin();
+  const bool is_class = class_name != "Lambda" && !class_name.starts_with("the op ");
   throw Error(fmt::format(
-      "The model has layers that Kerf does not implement: {}. To open it from C++, write each as a "
-      "kerf::Layer and call kerf::RegisterLayer<YourClass>(\"ClassName\") first.",
-      list));
+      "The model has layers that Kerf does not implement: {}.{} Write each in C++ and, before "
+      "loading, call kerf::RegisterLayer<YourLayer>(\"{}\") for a whole class or "
+      "kerf::RegisterReplacement<YourLayer>(\"{}\") for one layer. The command line takes a "
+      "library that does so with --plugin, and cuts layers off with --inputs and --outputs.",
+      list, unknown.contains("Lambda") ? " A Lambda is Python code, which Kerf never runs." : "",
+      is_class ? class_name : "ClassName", names[0]));
+}
+
+// Whether the file says that the class is not one of Keras's.
+bool IsUsersClass(const Config& serialized) {
+  const std::string module = serialized.Get("module", "");
+  return serialized.Get<std::string>("class_name").find('>') != std::string::npos ||
+         (serialized["registered_name"].is_string() && module != "keras" &&
+          !module.starts_with("keras."));
 }
 
 // Keras finds its own classes by their module, and any other by its registered name.
@@ -178,6 +221,11 @@ void RegisterLayer(const std::string& class_name, LayerFactory factory,
   ProcessRegistry().factories[class_name] = std::move(factory);
 }
 
+void RegisterReplacement(const std::string& layer_name, LayerFactory factory) {
+  const std::lock_guard lock(ProcessRegistry().mutex);
+  ProcessRegistry().replacements[layer_name] = std::move(factory);
+}
+
 std::vector<std::string> RegisteredLayers() {
   const std::lock_guard lock(ProcessRegistry().mutex);
   std::vector<std::string> names;
@@ -220,6 +268,13 @@ Ref<Layer> DeserializeLayer(const Config& serialized) {
     RefuseUnknown(unknown);
   }
   const Ref<Layer> layer = factory(serialized.At("config"));
+  // People call their own layers Attention or LayerNormalization too.
+  const auto class_name = serialized.Get<std::string>("class_name");
+  if (IsUsersClass(serialized) && ModuleOf(*layer) == "keras.layers" &&
+      layer->class_name() == class_name.substr(class_name.rfind('>') + 1) &&
+      FindReplacement(serialized) == nullptr) {
+    RefuseUnknown({{class_name, {layer->name()}}});
+  }
   if (id) outermost_scope->layers[*id] = layer;
   const Config& build = serialized["build_config"];
   if (scope.is_outermost() && !layer->built() && !build["input_shape"].is_null() &&

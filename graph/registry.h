@@ -34,6 +34,18 @@ void RegisterLayer(const std::string& class_name) {
   RegisterLayer(class_name, FromConfig<T>, &typeid(T));
 }
 
+// Stands in for the layer of this name in any file, whatever its class. The result takes over the
+// name and the weights.
+//
+//   RegisterReplacement("lambda_1", [](const Config&) { return layers::Rescaling(1 / 255.0); });
+KERF_API void RegisterReplacement(const std::string& layer_name, LayerFactory factory);
+
+// The same with a T that is constructed without arguments.
+template <typename T>
+void RegisterReplacement(const std::string& layer_name) {
+  RegisterReplacement(layer_name, [](const Config&) -> Ref<Layer> { return Make<T>(); });
+}
+
 // Sorted.
 KERF_API std::vector<std::string> RegisteredLayers();
 
