@@ -98,7 +98,7 @@ def main(args: Sequence[str]) -> int:
     total = bazel_tests(args or ["//..."])
     if not args:
         total += python_tests()
-        # total += conformance_cases()
+        total += conformance_cases()
     print(total)
     return 1 if total.failed else 0
 
