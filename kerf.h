@@ -12,6 +12,7 @@
 #include "kerf/graph/ops.h"
 #include "kerf/graph/random.h"
 #include "kerf/graph/registry.h"
+#include "kerf/graph/scan.h"
 #include "kerf/ir/array.h"
 #include "kerf/ir/error.h"
 #include "kerf/layers/layers.h"

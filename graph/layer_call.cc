@@ -23,7 +23,7 @@ std::string ShapesToString(const Tensors& tensors) {
 // Makes a layer's call the innermost one of a trace, until its own end.
 class FrameScope {
  public:
-  FrameScope(Trace& trace, Layer& layer, std::optional<bool> training) : trace_(trace) {
+  FrameScope(Trace& trace, Layer& layer, const CallOptions& options) : trace_(trace) {
     if (trace.frames.empty()) {
       // As in Keras, an outermost call forgets what the layer's earlier calls added.
       std::erase_if(trace.effects, [&](const Effect& effect) {
@@ -32,7 +32,7 @@ class FrameScope {
       trace.tracked.clear();
     }
     const bool inherited = !trace.frames.empty() && trace.frames.back().training;
-    trace.frames.push_back({&layer, training.value_or(inherited)});
+    trace.frames.push_back({&layer, options.training.value_or(inherited), !options.mask.empty()});
   }
   FrameScope(const FrameScope&) = delete;
   FrameScope& operator=(const FrameScope&) = delete;
@@ -143,7 +143,7 @@ Tensors LayerState::CallSymbolic(const Invocation& call) {
 Tensors LayerState::CallTraced(const Invocation& call) {
   Trace& trace = *Trace::Current();
   const NameScope scope(layer_.name());
-  const FrameScope frame(trace, layer_, call.options.training);
+  const FrameScope frame(trace, layer_, call.options);
   Tensors outputs;
   const auto failure = [&] { return "cannot be called on " + ShapesToString(call.inputs); };
   BlameOn(layer_, failure, [&] {

@@ -244,6 +244,10 @@ Config SerializeLayer(const Layer& layer) {
   const Config module = ModuleOf(layer);
   const bool is_public = module == "keras" || module == "keras.layers";
   Config serialized = {{"module", module}, {"class_name", layer.class_name()}};
+  // The one class that Keras exports, and so writes, under another name.
+  if (layer.class_name() == "GroupedQueryAttention") {
+    serialized.Set("class_name", "GroupQueryAttention");
+  }
   serialized.Set("config", layer.GetConfig());
   serialized.Set("registered_name", is_public ? Config() : Config(layer.class_name()));
   // Any other layer is built when the model round it calls it.

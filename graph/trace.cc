@@ -106,7 +106,9 @@ void Trace::Assign(const Variable& variable, ir::Value value) {
   if (outer_ != nullptr) {
     throw Error(fmt::format("A custom gradient cannot assign to \"{}\".", variable.path()));
   }
-  Bind(*As<std::shared_ptr<VariableState>>(variable)).current = value;
+  Binding& binding = Bind(*As<std::shared_ptr<VariableState>>(variable));
+  binding.current = value;
+  binding.assigned = variable;
   if (!frames.empty() && !StateOf(variable).is_random_state) {
     AddEffect({.kind = Effect::kUpdate, .value = Wrap(value), .variable = variable});
   }
@@ -115,6 +117,23 @@ void Trace::Assign(const Variable& variable, ir::Value value) {
 void Trace::AddEffect(Effect effect) {
   for (const Frame& frame : frames) effect.callers.push_back(frame.layer);
   effects.push_back(std::move(effect));
+}
+
+std::vector<ir::Value> Trace::Checkpoint() const {
+  std::vector<ir::Value> values;
+  values.reserve(bindings_.size());
+  for (const Binding& binding : bindings_) values.push_back(binding.current);
+  return values;
+}
+
+std::vector<Variable> Trace::RollBack(const std::vector<ir::Value>& checkpoint) {
+  std::vector<Variable> assigned;
+  for (size_t i = 0; i < bindings_.size(); ++i) {
+    Binding& binding = bindings_[i];
+    const ir::Value before = i < checkpoint.size() ? checkpoint[i] : binding.parameter;
+    if (std::exchange(binding.current, before) != before) assigned.push_back(binding.assigned);
+  }
+  return assigned;
 }
 
 std::shared_ptr<const ir::Function> Trace::Finish(const std::vector<Tensor>& results) {

@@ -39,6 +39,7 @@ class Trace {
   struct Frame {
     Layer* layer;
     bool training;
+    bool given_mask;  // By the call itself, and not just by its inputs.
   };
 
   // A region of `outer` may use its tensors, which become further parameters: see captures().
@@ -58,6 +59,10 @@ class Trace {
   void Assign(const Variable& variable, ir::Value value);
   void AddEffect(Effect effect);
 
+  // RollBack undoes the assignments since a checkpoint, and returns the variables that had any.
+  std::vector<ir::Value> Checkpoint() const;
+  std::vector<Variable> RollBack(const std::vector<ir::Value>& checkpoint);
+
   // Adds the results, and an update for each variable that was assigned.
   std::shared_ptr<const ir::Function> Finish(const std::vector<Tensor>& results);
 
@@ -74,6 +79,7 @@ class Trace {
   struct Binding {
     std::shared_ptr<VariableState> state;
     ir::Value parameter, current;
+    Variable assigned{};
   };
   Binding& Bind(const std::shared_ptr<VariableState>& state);
   ir::Value Capture(const Tensor& tensor);

@@ -74,13 +74,13 @@ class ActivationLayer : public PointwiseLayer<> {
  public:
   explicit ActivationLayer(const char* class_name, ActivationFunction activation = {},
                            const LayerOptions& options = {})
-      : PointwiseLayer(class_name, options), activation_(std::move(activation)) {}
+      : PointwiseLayer(class_name, options), function_(std::move(activation)) {}
 
  private:
-  void Describe(OptionList& options) override { options("activation", activation_); }
-  Tensor Call(const Tensor& x) override { return Activate(activation_, x); }
+  void Describe(OptionList& options) override { DescribeActivation(options, function_); }
+  Tensor Call(const Tensor& x) override { return Activated(x); }
 
-  ActivationFunction activation_;
+  ActivationFunction function_;
 };
 
 class ReLULayer : public PointwiseLayer<ReLUOptions> {

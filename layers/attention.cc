@@ -33,12 +33,33 @@ struct Letters {
   std::string query, key, scores;
 };
 
+// `to`, with the options that every layer has taken from another kind of struct.
+template <typename To, typename From>
+To WithLayerOptions(To to, const From& from) {
+  to.activity_regularizer = from.activity_regularizer;
+  to.input_shape = from.input_shape;
+  to.batch_size = from.batch_size;
+  to.batch_input_shape = from.batch_input_shape;
+  to.dtype = from.dtype;
+  to.weights = from.weights;
+  to.trainable = from.trainable;
+  to.name = from.name;
+  return to;
+}
+
+// How far each key lies before each query, as (1, query steps, key steps).
+Tensor Lag(const Tensor& query, const Tensor& key) {
+  return ExpandDims(ExpandDims(Arange(query.shape(1)), 1) - Arange(key.shape(1)), 0);
+}
+
+// Serves grouped-query attention too, which has fewer options and may have fewer heads for keys.
 class MultiHeadAttentionLayer : public Builtin<MultiHeadAttentionOptions> {
  public:
-  explicit MultiHeadAttentionLayer(const char* class_name, int64_t heads = 0, int64_t key_dim = 0,
+  explicit MultiHeadAttentionLayer(const char* class_name, int64_t heads = 0, int64_t key_heads = 0,
+                                   int64_t key_dim = 0,
                                    const MultiHeadAttentionOptions& options = {})
-      : Builtin(class_name, options), heads_(heads), key_dim_(key_dim) {
-    set_input_spec({.min_ndim = 3});
+      : Builtin(class_name, options), heads_(heads), key_heads_(key_heads), key_dim_(key_dim) {
+    set_input_spec(is_grouped() ? InputSpec{.ndim = 3} : InputSpec{.min_ndim = 3});
     set_supports_masking(true);
   }
 
@@ -55,47 +76,70 @@ class MultiHeadAttentionLayer : public Builtin<MultiHeadAttentionOptions> {
   }
 
  private:
+  bool is_grouped() const { return class_name() != "MultiHeadAttention"; }
+
   void Describe(OptionList& options) override {
-    options("num_heads", heads_)("key_dim", key_dim_)("value_dim", options_.value_dim);
+    if (is_grouped()) {
+      options("head_dim", key_dim_)("num_query_heads", heads_)("num_key_value_heads", key_heads_);
+      options.Require(key_heads_ > 0 && heads_ % key_heads_ == 0,
+                      "num_key_value_heads must divide num_query_heads");
+    } else {
+      options("num_heads", heads_)("key_dim", key_dim_)("value_dim", options_.value_dim);
+      options("output_shape", options_.output_shape)("attention_axes", options_.attention_axes);
+      key_heads_ = heads_;
+    }
     options("dropout", options_.dropout)("use_bias", options_.use_bias)("seed", options_.seed);
-    options("output_shape", options_.output_shape)("attention_axes", options_.attention_axes);
+    options("sliding_window", options_.sliding_window)("use_gate", options_.use_gate);
     KERF_WEIGHT_KIND(kernel).Describe(options);
     KERF_WEIGHT_KIND(bias).Describe(options);
-    options.Only("use_gate", false).Ignore("flash_attention");
-    options.Require(heads_ > 0 && key_dim_ > 0, "num_heads and key_dim must be positive");
+    options.Ignore("flash_attention");
+    options.Require(std::min({heads_, key_dim_, options_.value_dim.value_or(1),
+                              options_.sliding_window.value_or(1)}) > 0,
+                    "The number of heads, their sizes and any sliding_window must be positive");
   }
 
   // From the last axes, which `from` names, to new ones of the given shape.
   Ref<Layer> Projection(const std::string& name, const std::string& from, const Ints& shape) {
     std::string to;
     for (size_t axis = 0; axis < shape.size(); ++axis) to += static_cast<char>('m' + axis);
-    return EinsumDense("..." + from + "," + from + to + "->..." + to, shape,
-                       {.bias_axes = options_.use_bias ? to : "",
-                        .kernel_initializer = options_.kernel_initializer,
-                        .bias_initializer = options_.bias_initializer,
-                        .kernel_regularizer = options_.kernel_regularizer,
-                        .bias_regularizer = options_.bias_regularizer,
-                        .kernel_constraint = options_.kernel_constraint,
-                        .bias_constraint = options_.bias_constraint,
-                        .activity_regularizer = activity_regularizer(),
-                        .dtype = dtype(),
-                        .name = name});
+    // Keras regularizes the result once in a multi-head layer, which this layer's own call does.
+    const bool regularized = is_grouped() || name != "output";
+    const Ref<Layer> dense =
+        EinsumDense("..." + from + "," + from + to + "->..." + to, shape,
+                    {.activation = name == "gate" ? "sigmoid" : "linear",
+                     .bias_axes = options_.use_bias ? to : "",
+                     .kernel_initializer = options_.kernel_initializer,
+                     .bias_initializer = options_.bias_initializer,
+                     .kernel_regularizer = options_.kernel_regularizer,
+                     .bias_regularizer = options_.bias_regularizer,
+                     .kernel_constraint = options_.kernel_constraint,
+                     .bias_constraint = options_.bias_constraint,
+                     .activity_regularizer = regularized ? activity_regularizer() : Regularizer(),
+                     .dtype = dtype(),
+                     .name = name == "output" ? "attention_output" : name});
+    // Keras's attributes, which name the groups of a file.
+    return Track((is_grouped() || name == "gate" ? "_" : "") + name + "_dense", dense);
   }
 
   void Build(const Shape& query) override {
     const Ints output = options_.output_shape.empty() ? query.back() : options_.output_shape;
     const int64_t value_dim = options_.value_dim.value_or(key_dim_);
-    query_ = Track("query_dense", Projection("query", "c", {heads_, key_dim_}));
-    key_ = Track("key_dense", Projection("key", "c", {heads_, key_dim_}));
-    value_ = Track("value_dense", Projection("value", "c", {heads_, value_dim}));
+    query_ = Projection("query", "c", {heads_, key_dim_});
+    key_ = Projection("key", "c", {key_heads_, key_dim_});
+    if (options_.use_gate) gate_ = Projection("gate", "c", {heads_, value_dim});
+    value_ = Projection("value", "c", {key_heads_, value_dim});
     dropout_ = Track("_dropout_layer",
                      Dropout(options_.dropout, {.seed = options_.seed, .dtype = dtype()}));
-    output_ = Track("output_dense", Projection("attention_output", "hc", output));
+    output_ = Projection("output", "hc", output);
+  }
+
+  Tensor ForEachHead(const Tensor& x) const {
+    return heads_ == key_heads_ ? x : Repeat(x, heads_ / key_heads_, -2);
   }
 
   // Which keys each query may see, as (batch, query steps, key steps), or no tensor for all.
-  static Tensor Visible(const Tensor& query, const Tensor& value, const Tensor& key,
-                        const Arguments& arguments) {
+  Tensor Visible(const Tensor& query, const Tensor& value, const Tensor& key,
+                 const Arguments& arguments) const {
     Tensor visible;
     const auto restrict = [&](const Tensor& mask) {
       visible = visible ? LogicalAnd(visible, mask) : Cast(mask, DType::kBool);
@@ -107,9 +151,8 @@ class MultiHeadAttentionLayer : public Builtin<MultiHeadAttentionOptions> {
     restrict_steps("query_mask", query, -1);
     restrict_steps("value_mask", value, -2);
     restrict_steps("key_mask", key, -2);
-    if (arguments.values.Get("use_causal_mask", false)) {
-      restrict(ExpandDims(ExpandDims(Arange(query.shape(1)), 1) >= Arange(value.shape(1)), 0));
-    }
+    if (arguments.values.Get("use_causal_mask", false)) restrict(Lag(query, value) >= 0);
+    if (options_.sliding_window) restrict(Abs(Lag(query, value)) < *options_.sliding_window);
     if (const Tensor mask = arguments.tensor("attention_mask")) restrict(mask);
     return visible;
   }
@@ -126,8 +169,8 @@ class MultiHeadAttentionLayer : public Builtin<MultiHeadAttentionOptions> {
                               : SortedAxes(options_.attention_axes, query.rank());
     const Letters letters(query.rank() + 1, attended);
     const Tensor scaled = query_(query) * (1 / std::sqrt(static_cast<double>(key_dim_)));
-    Tensor scores =
-        Einsum(letters.query + "," + letters.key + "->" + letters.scores, {scaled, key_(key)});
+    Tensor scores = Einsum(letters.query + "," + letters.key + "->" + letters.scores,
+                           {scaled, ForEachHead(key_(key))});
 
     Ints key_axes;
     for (int64_t axis = -std::ssize(attended); axis < 0; ++axis) key_axes.push_back(axis);
@@ -139,22 +182,123 @@ class MultiHeadAttentionLayer : public Builtin<MultiHeadAttentionOptions> {
     if (visible && (returns_scores || options_.dropout > 0 || query.rank() != 3))
       scores = Where(visible, scores, 0);
 
-    const Tensor result = output_(Einsum(letters.scores + "," + letters.key + "->" + letters.query,
-                                         {dropout_(scores), value_(value)}));
+    const Tensor mixed = Einsum(letters.scores + "," + letters.key + "->" + letters.query,
+                                {dropout_(scores), ForEachHead(value_(value))});
+    const Tensor result = output_(gate_ ? mixed * gate_(query) : mixed);
     return returns_scores ? Tensors{result, scores} : Tensors(result);
   }
 
-  int64_t heads_, key_dim_;
-  Ref<Layer> query_, key_, value_, dropout_, output_;
+  int64_t heads_, key_heads_, key_dim_;
+  Ref<Layer> query_, key_, gate_, value_, dropout_, output_;
 };
 
-const bool kRegistered = Register<MultiHeadAttentionLayer>({"MultiHeadAttention"});
+// Luong's attention and Bahdanau's, which differ only in their scores.
+class AttentionLayer : public Builtin<AttentionOptions> {
+ public:
+  explicit AttentionLayer(const char* class_name) : AttentionLayer(class_name, {}) {
+    options_.use_scale = is_additive();
+  }
+  AttentionLayer(const char* class_name, const AttentionOptions& options)
+      : Builtin(class_name, options) {
+    set_supports_masking(true);
+  }
+
+  std::vector<std::string> argument_names() const override {
+    return {"mask", "training", "return_attention_scores", "use_causal_mask"};
+  }
+
+ private:
+  bool is_additive() const { return class_name() == "AdditiveAttention"; }
+
+  void Describe(OptionList& options) override {
+    options("use_scale", options_.use_scale)("dropout", options_.dropout)("seed", options_.seed);
+    if (!is_additive()) options("score_mode", options_.score_mode);
+    RequireOneOf("score_mode", options_.score_mode, {"dot", "concat"});
+  }
+
+  void Build(const Shape& query) override {
+    if (options_.use_scale) {
+      scale_ = is_additive() ? AddWeight("scale", {query.back()}) : AddWeight("scale", {}, "ones");
+    }
+    if (options_.score_mode == "concat") gain_ = AddWeight("concat_score_weight", {}, "ones");
+    dropout_ = Track("_dropout_layer",
+                     Dropout(options_.dropout, {.seed = options_.seed, .dtype = dtype()}));
+  }
+
+  Tensor Scores(const Tensor& query, const Tensor& key) const {
+    const auto scaled = [&](const Tensor& x) { return scale_ ? x * scale_ : x; };
+    if (!is_additive() && !gain_) return scaled(Matmul(query, SwapAxes(key, -2, -1)));
+    const Tensor pairs = ExpandDims(query, -2) + ExpandDims(key, -3);
+    return is_additive() ? Sum(scaled(Tanh(pairs)), -1) : gain_ * Sum(Tanh(scaled(pairs)), -1);
+  }
+
+  Tensors Call(const Tensors& inputs, const Arguments& arguments) override {
+    if (!inputs.is_list() || inputs.size() < 2 || inputs.size() > 3) {
+      throw Error("It takes {query, value} or {query, value, key}.");
+    }
+    const Tensor& query = inputs[0];
+    const Tensor& value = inputs[1];
+    Tensor scores = Scores(query, inputs[inputs.size() - 1]);
+    Tensor visible = value.mask() ? ExpandDims(value.mask(), -2) : Tensor();
+    if (arguments.values.Get("use_causal_mask", false)) {
+      const Tensor past = ExpandDims(Arange(scores.shape(-2)), 1) >= Arange(scores.shape(-1));
+      visible = visible ? LogicalAnd(visible, past) : past;
+    }
+    scores = dropout_(Softmax(visible ? Where(visible, scores, scores + kMaskedLogit) : scores));
+    Tensor result = Matmul(scores, value);
+    if (query.mask()) result = Where(ExpandDims(query.mask(), -1), result, 0);
+    return arguments.values.Get("return_attention_scores", false) ? Tensors{result, scores}
+                                                                  : Tensors(result);
+  }
+
+  Variable scale_, gain_;
+  Ref<Layer> dropout_;
+};
+
+// Keras exports the class GroupedQueryAttention as GroupQueryAttention, and files have either name.
+constexpr const char* kGrouped = "GroupedQueryAttention";
+
+const bool kRegistered = [] {
+  RegisterBuiltin("GroupQueryAttention",
+                  [] { return std::make_shared<MultiHeadAttentionLayer>(kGrouped); });
+  return Register<MultiHeadAttentionLayer>({"MultiHeadAttention", kGrouped}) &&
+         Register<AttentionLayer>({"Attention", "AdditiveAttention"});
+}();
 
 }  // namespace
 
 Ref<Layer> MultiHeadAttention(int64_t num_heads, int64_t key_dim,
                               const MultiHeadAttentionOptions& options) {
-  return Make<MultiHeadAttentionLayer>("MultiHeadAttention", num_heads, key_dim, options);
+  return Make<MultiHeadAttentionLayer>("MultiHeadAttention", num_heads, num_heads, key_dim,
+                                       options);
+}
+
+Ref<Layer> GroupQueryAttention(int64_t head_dim, int64_t num_query_heads,
+                               int64_t num_key_value_heads,
+                               const GroupQueryAttentionOptions& options) {
+  MultiHeadAttentionOptions all = {.dropout = options.dropout,
+                                   .use_bias = options.use_bias,
+                                   .sliding_window = options.sliding_window,
+                                   .kernel_initializer = options.kernel_initializer,
+                                   .bias_initializer = options.bias_initializer,
+                                   .kernel_regularizer = options.kernel_regularizer,
+                                   .bias_regularizer = options.bias_regularizer,
+                                   .kernel_constraint = options.kernel_constraint,
+                                   .bias_constraint = options.bias_constraint,
+                                   .use_gate = options.use_gate,
+                                   .seed = options.seed};
+  return Make<MultiHeadAttentionLayer>(kGrouped, num_query_heads, num_key_value_heads, head_dim,
+                                       WithLayerOptions(std::move(all), options));
+}
+
+Ref<Layer> Attention(const AttentionOptions& options) {
+  return Make<AttentionLayer>("Attention", options);
+}
+
+Ref<Layer> AdditiveAttention(const AdditiveAttentionOptions& options) {
+  const AttentionOptions all = {
+      .use_scale = options.use_scale, .dropout = options.dropout, .seed = options.seed};
+  return Make<AttentionLayer>("AdditiveAttention", WithLayerOptions(all, options));
 }
 
 }  // namespace kerf::layers

@@ -1,6 +1,7 @@
 #include "layers/builtin.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -8,9 +9,23 @@
 #include "kerf/graph/registry.h"
 
 namespace kerf::layers {
+namespace {
+
+constexpr const char* kLoraKeys[] = {"lora_rank", "lora_alpha"};
+
+}  // namespace
 
 NamedLayer::NamedLayer(std::string_view class_name, LayerOptions options)
     : Layer(std::move(options)), class_name_(class_name) {}
+
+// As in Keras, a config says nothing of LoRA unless there is some.
+Config NamedLayer::GetConfig() const {
+  Config config = Layer::GetConfig();
+  for (const char* key : kLoraKeys) {
+    if (config[key].is_null()) config.Take(key);
+  }
+  return config;
+}
 
 int NamedLayer::spatial_rank() const {
   return class_name_.at(class_name_.find_first_of("123")) - '0';
@@ -35,6 +50,33 @@ void NamedLayer::FixAxes(const Shape& input, const Ints& axes) {
     }
   }
   set_input_spec(std::move(spec));
+}
+
+void NamedLayer::DescribeActivation(OptionList& options, ActivationFunction& activation) {
+  options("activation", activation);
+  activation_ = activation;
+  if (!activation_layer_ && activation.has_name() &&
+      activation.GetConfig()["module"] == "keras.layers") {
+    activation_layer_ = Track("activation", DeserializeLayer(activation.GetConfig()));
+  }
+}
+
+Tensor NamedLayer::Activated(const Tensor& x) const {
+  return activation_layer_ ? activation_layer_(x) : Activate(activation_, x);
+}
+
+void NamedLayer::DescribeLora(OptionList& options) {
+  for (const char* key : kLoraKeys) {
+    Config value = lora_[key];
+    options(key, value);
+    lora_.Set(key, value);
+  }
+}
+
+void NamedLayer::RefuseToTrainLora() const {
+  if (training() && trainable() && lora_.Get("lora_rank", 0) > 0) {
+    throw Error("It has a lora_rank, with which Kerf can run it but not train it. Freeze it.");
+  }
 }
 
 void RegisterBuiltin(const std::string& class_name, std::function<std::shared_ptr<Layer>()> make) {
@@ -71,10 +113,16 @@ void DescribeAxes(OptionList& options, std::string_view key, Ints& axes) {
   axes = graph::AxesFromConfig(config);
 }
 
+void RequireOneOf(std::string_view key, std::string_view value,
+                  std::initializer_list<std::string_view> choices) {
+  if (std::ranges::count(choices, value) > 0) return;
+  throw Error(fmt::format(R"({} must be one of "{}", but is "{}".)", key,
+                          fmt::join(choices.begin(), choices.end(), R"(", ")"), value));
+}
+
 void DescribeDataFormat(OptionList& options, std::string& data_format) {
   options("data_format", data_format);
-  options.Require(ChannelsFirst(data_format) || data_format == "channels_last",
-                  R"(data_format must be "channels_last" or "channels_first")");
+  RequireOneOf("data_format", data_format, {"channels_last", "channels_first"});
 }
 
 Ints SpatialAxes(std::string_view data_format, int rank) {
@@ -107,6 +155,19 @@ Tensor Along(const Tensor& parameter, const Tensor& x, const Ints& axes) {
   Shape shape(x.rank() - sorted[0], 1);
   for (const int64_t axis : sorted) shape[axis - sorted[0]] = x.shape(axis);
   return kerf::Reshape(parameter, shape);
+}
+
+Tensor JoinBatch(const Tensor& x) {
+  Shape shape(x.shape().begin() + 1, x.shape().end());
+  shape[0] = x.shape(0) == kNone || x.shape(1) == kNone ? kNone : x.shape(0) * x.shape(1);
+  return kerf::Reshape(x, shape);
+}
+
+Tensor SplitBatch(const Tensor& y, const Tensor& original) {
+  Shape shape = y.shape();
+  shape.at(0) = original.shape(1);
+  shape.insert(shape.begin(), original.shape(0));
+  return kerf::Reshape(y, shape);
 }
 
 }  // namespace kerf::layers

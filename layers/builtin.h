@@ -17,6 +17,7 @@ namespace kerf::layers {
 class NamedLayer : public Layer {
  public:
   std::string class_name() const final { return class_name_; }
+  Config GetConfig() const override;
 
  protected:
   NamedLayer(std::string_view class_name, LayerOptions options);
@@ -39,8 +40,19 @@ class NamedLayer : public Layer {
   // Demands the rank of `input`, and its size on each of `axes`, which must be known.
   void FixAxes(const Shape& input, const Ints& axes);
 
+  // Keras lets a layer serve as the activation, and then counts its weights among this one's.
+  void DescribeActivation(OptionList& options, ActivationFunction& activation);
+  Tensor Activated(const Tensor& x) const;
+
+  // A file has the low-rank update merged into the kernel, which is all that inference needs.
+  void DescribeLora(OptionList& options);
+  void RefuseToTrainLora() const;
+
  private:
   std::string class_name_;
+  ActivationFunction activation_;
+  Ref<Layer> activation_layer_;
+  Config lora_;
 };
 
 template <typename Options>
@@ -78,6 +90,8 @@ void DescribeSizes(OptionList& options, std::string_view key, Ints& sizes, int r
 void DescribeShape(OptionList& options, std::string_view key, Shape& shape);
 // Written as a number if there is one.
 void DescribeAxes(OptionList& options, std::string_view key, Ints& axes);
+void RequireOneOf(std::string_view key, std::string_view value,
+                  std::initializer_list<std::string_view> choices);
 void DescribeDataFormat(OptionList& options, std::string& data_format);
 
 inline bool ChannelsFirst(std::string_view data_format) { return data_format == "channels_first"; }
@@ -91,6 +105,10 @@ Ints SortedAxes(const Ints& axes, size_t rank);
 Shape SizesAlong(const Shape& shape, const Ints& axes);
 // `parameter` has the sizes of `x` along `axes`. This gives it a shape to broadcast against x.
 Tensor Along(const Tensor& parameter, const Tensor& x, const Ints& axes);
+
+// Makes one axis of the first two, and then gives a result those of `original` again.
+Tensor JoinBatch(const Tensor& x);
+Tensor SplitBatch(const Tensor& y, const Tensor& original);
 
 // keras.backend.epsilon(), which keeps divisors off zero.
 inline constexpr double kEpsilon = 1e-7;

@@ -34,8 +34,8 @@ class Convolutional : public Builtin<Options> {
     DescribeSizes(options, "strides", options_.strides, rank);
     DescribeSizes(options, "dilation_rate", options_.dilation_rate, rank);
     DescribeDataFormat(options, options_.data_format);
-    options("padding", options_.padding)("activation", options_.activation);
-    options("use_bias", options_.use_bias);
+    options("padding", options_.padding)("use_bias", options_.use_bias);
+    this->DescribeActivation(options, options_.activation);
     KERF_WEIGHT_KIND(bias).Describe(options);
     const std::string& padding = options_.padding;
     options.Require(padding == "valid" || padding == "same" ||
@@ -71,7 +71,7 @@ class Convolutional : public Builtin<Options> {
     Tensor y = Convolve(
         x, {options_.strides, options_.padding, options_.data_format, options_.dilation_rate});
     if (bias_) y += Along(bias_, y, ChannelAxis(options_.data_format));
-    return Activate(options_.activation, y);
+    return this->Activated(y);
   }
 
   Variable bias_;
@@ -86,6 +86,7 @@ class ConvLayer : public Convolutional<ConvOptions> {
     DescribeFilters(options);
     DescribeWindow(options);
     options("groups", options_.groups);
+    DescribeLora(options);
     KERF_WEIGHT_KIND(kernel).Describe(options);
     options.Require(options_.groups > 0 && filters_ % options_.groups == 0,
                     "groups must divide filters");
@@ -102,6 +103,7 @@ class ConvLayer : public Convolutional<ConvOptions> {
   }
 
   Tensor Convolve(const Tensor& x, WindowOptions window) override {
+    RefuseToTrainLora();
     if (window.padding != "causal") return Conv(x, kernel_, window);
     PadWidths widths(3);
     widths[SpatialAxes(window.data_format, 1)[0]].first =

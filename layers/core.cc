@@ -22,7 +22,9 @@ class DenseLayer : public Builtin<DenseOptions> {
 
  private:
   void Describe(OptionList& options) override {
-    options("units", units_)("activation", options_.activation)("use_bias", options_.use_bias);
+    options("units", units_)("use_bias", options_.use_bias);
+    DescribeActivation(options, options_.activation);
+    DescribeLora(options);
     KERF_WEIGHT_KIND(kernel).Describe(options);
     KERF_WEIGHT_KIND(bias).Describe(options);
     options.Require(units_ > 0, "units must be positive");
@@ -35,8 +37,9 @@ class DenseLayer : public Builtin<DenseOptions> {
   }
 
   Tensor Call(const Tensor& x) override {
+    RefuseToTrainLora();
     const Tensor y = Matmul(x, kernel_);
-    return Activate(options_.activation, bias_ ? y + bias_ : y);
+    return Activated(bias_ ? y + bias_ : y);
   }
 
   int64_t units_;
@@ -89,7 +92,9 @@ class EinsumDenseLayer : public Builtin<EinsumDenseOptions> {
   void Describe(OptionList& options) override {
     std::optional<std::string> bias_axes;
     if (!options_.bias_axes.empty()) bias_axes = options_.bias_axes;
-    options("equation", equation_)("activation", options_.activation)("bias_axes", bias_axes);
+    options("equation", equation_)("bias_axes", bias_axes);
+    DescribeActivation(options, options_.activation);
+    DescribeLora(options);
     options_.bias_axes = bias_axes.value_or("");
     DescribeShape(options, "output_shape", shape_);
     KERF_WEIGHT_KIND(kernel).Describe(options);
@@ -137,8 +142,9 @@ class EinsumDenseLayer : public Builtin<EinsumDenseOptions> {
   }
 
   Tensor Call(const Tensor& x) override {
+    RefuseToTrainLora();
     const Tensor y = Einsum(equation_, {x, kernel_});
-    return Activate(options_.activation, bias_ ? y + bias_ : y);
+    return Activated(bias_ ? y + bias_ : y);
   }
 
   std::string equation_;
@@ -146,37 +152,74 @@ class EinsumDenseLayer : public Builtin<EinsumDenseOptions> {
   Variable kernel_, bias_;
 };
 
-class EmbeddingLayer : public Builtin<EmbeddingOptions> {
+template <typename Options>
+class TableLayer : public Builtin<Options> {
  public:
-  explicit EmbeddingLayer(const char* class_name, int64_t input_dim = 0, int64_t output_dim = 0,
-                          const EmbeddingOptions& options = {})
-      : Builtin(class_name, options), input_dim_(input_dim), output_dim_(output_dim) {
-    set_autocast(false);
+  explicit TableLayer(const char* class_name, int64_t input_dim = 0, int64_t output_dim = 0,
+                      const Options& options = {})
+      : Builtin<Options>(class_name, options), input_dim_(input_dim), output_dim_(output_dim) {
+    this->set_autocast(false);
   }
 
- private:
+ protected:
+  using Builtin<Options>::options_;
+
   void Describe(OptionList& options) override {
     options("input_dim", input_dim_)("output_dim", output_dim_)("mask_zero", options_.mask_zero);
     KERF_WEIGHT_KIND(embeddings).Describe(options);
+    this->DescribeLora(options);
     options.Ignore("input_length");
     options.Require(input_dim_ > 0 && output_dim_ > 0, "input_dim and output_dim must be positive");
-    set_supports_masking(options_.mask_zero);
+    this->set_supports_masking(options_.mask_zero);
   }
 
   void Build(const Shape& /*input*/) override {
-    table_ = AddWeight("embeddings", {input_dim_, output_dim_}, KERF_WEIGHT_KIND(embeddings));
+    table_ = this->AddWeight("embeddings", {input_dim_, output_dim_}, KERF_WEIGHT_KIND(embeddings));
   }
 
   Tensor Call(const Tensor& ids) override {
-    return Take(table_, IsFloat(ids.dtype()) ? Cast(ids, DType::kInt32) : ids, 0);
+    this->RefuseToTrainLora();
+    const Tensor rows = Take(table_, IsFloat(ids.dtype()) ? Cast(ids, DType::kInt32) : ids, 0);
+    return options_.mask_zero ? rows.WithMask(NotEqual(ids, 0)) : rows;
   }
 
-  Tensors ComputeMask(const Tensors& ids) override {
-    return options_.mask_zero ? NotEqual(ids.leaf(), 0) : Tensor();
-  }
+  Tensors ComputeMask(const Tensors& /*inputs*/) override { return {}; }
 
   int64_t input_dim_, output_dim_;
   Variable table_;
+};
+
+using EmbeddingLayer = TableLayer<EmbeddingOptions>;
+
+class ReversibleEmbeddingLayer : public TableLayer<ReversibleEmbeddingOptions> {
+ public:
+  using TableLayer::TableLayer;
+
+  std::vector<std::string> argument_names() const override { return {"reverse"}; }
+
+ private:
+  void Describe(OptionList& options) override {
+    TableLayer::Describe(options);
+    options("tie_weights", options_.tie_weights)("logit_soft_cap", options_.logit_soft_cap);
+    options.Only("reverse_dtype", "float32");
+  }
+
+  void Build(const Shape& input) override {
+    TableLayer::Build(input);
+    if (options_.tie_weights) return;
+    untied_ =
+        AddWeight("reverse_embeddings", {output_dim_, input_dim_}, options_.embeddings_initializer);
+  }
+
+  using TableLayer::Call;
+  Tensors Call(const Tensors& inputs, const Arguments& arguments) override {
+    if (!arguments.values.Get("reverse", false)) return Call(inputs.leaf());
+    const Tensor logits = Matmul(inputs.leaf(), untied_ ? Tensor(untied_) : Transpose(table_));
+    const std::optional<double> cap = options_.logit_soft_cap;
+    return cap ? Tanh(logits / *cap) * *cap : logits;
+  }
+
+  Variable untied_;
 };
 
 class RescalingLayer : public NamedLayer {
@@ -255,6 +298,7 @@ class ActivityRegularizationLayer : public NamedLayer {
 const bool kRegistered =
     Register<DenseLayer>({"Dense"}) && Register<EinsumDenseLayer>({"EinsumDense"}) &&
     Register<EmbeddingLayer>({"Embedding"}) && Register<RescalingLayer>({"Rescaling"}) &&
+    Register<ReversibleEmbeddingLayer>({"ReversibleEmbedding"}) &&
     Register<MaskingLayer>({"Masking"}) && Register<IdentityLayer>({"Identity"}) &&
     Register<ActivityRegularizationLayer>({"ActivityRegularization"});
 
@@ -271,6 +315,11 @@ Ref<Layer> EinsumDense(const std::string& equation, const Ints& output_shape,
 
 Ref<Layer> Embedding(int64_t input_dim, int64_t output_dim, const EmbeddingOptions& options) {
   return Make<EmbeddingLayer>("Embedding", input_dim, output_dim, options);
+}
+
+Ref<Layer> ReversibleEmbedding(int64_t input_dim, int64_t output_dim,
+                               const ReversibleEmbeddingOptions& options) {
+  return Make<ReversibleEmbeddingLayer>("ReversibleEmbedding", input_dim, output_dim, options);
 }
 
 Ref<Layer> Rescaling(const Tensor& scale, const Tensor& offset, const LayerOptions& options) {

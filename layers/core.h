@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "kerf/graph/layer.h"
@@ -42,6 +43,20 @@ struct EmbeddingOptions {
 // An id outside the table is clamped into it, as by Take.
 KERF_API Ref<Layer> Embedding(std::int64_t input_dim, std::int64_t output_dim,
                               const EmbeddingOptions& options = {});
+
+struct ReversibleEmbeddingOptions {
+  bool tie_weights = true;
+  Initializer embeddings_initializer = "uniform";
+  Regularizer embeddings_regularizer{};
+  Constraint embeddings_constraint{};
+  bool mask_zero = false;
+  std::optional<double> logit_soft_cap{};
+  KERF_LAYER_OPTIONS;
+};
+// An Embedding that, with the argument {"reverse", true}, takes vectors back to a logit for each
+// id.
+KERF_API Ref<Layer> ReversibleEmbedding(std::int64_t input_dim, std::int64_t output_dim,
+                                        const ReversibleEmbeddingOptions& options = {});
 
 // x * scale + offset, each a number or an Array.
 KERF_API Ref<Layer> Rescaling(const Tensor& scale, const Tensor& offset = 0.0,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 #include <random>
 #include <vector>
@@ -178,6 +179,58 @@ Function ReadVarianceScaling(OptionList& options) {
   return ReadFans(options, scaling);
 }
 
+// scipy.signal.get_window's, each a sum of cosines but for Bartlett's triangle.
+std::vector<double> Window(const std::string& name, int64_t length, bool periodic) {
+  const double constant = name == "hann" ? 0.5 : (name == "hamming" ? 0.54 : 0.42);
+  const double second = name == "blackman" ? 0.08 : 0;
+  std::vector<double> window(length, 1);
+  for (int64_t i = 0; i < length && length > 1 && name != "boxcar"; ++i) {
+    const double x =
+        2 * static_cast<double>(i) / static_cast<double>(periodic ? length : length - 1);
+    window[i] = name == "bartlett"
+                    ? 1 - std::abs(x - 1)
+                    : constant - (1 - constant - second) * std::cos(std::numbers::pi * x) +
+                          second * std::cos(2 * std::numbers::pi * x);
+  }
+  return window;
+}
+
+Function ReadStft(OptionList& options) {
+  STFTOptions stft;
+  options("side", stft.side)("window", stft.window)("scaling", stft.scaling);
+  options("periodic", stft.periodic);
+  layers::RequireOneOf("side", stft.side, {"real", "imag"});
+  if (stft.window) {
+    layers::RequireOneOf("window", *stft.window,
+                         {"hann", "hamming", "blackman", "bartlett", "boxcar"});
+  }
+  if (stft.scaling) layers::RequireOneOf("scaling", *stft.scaling, {"density", "spectrum"});
+  return [=](const Shape& shape, DType, uint64_t) {
+    if (shape.size() != 3 || shape[1] != 1 || shape[2] < 2) {
+      throw Error("The initializer STFT is for kernels of shape (frame length, 1, frequencies).");
+    }
+    const std::vector<double> window =
+        Window(stft.window.value_or("boxcar"), shape[0], stft.periodic);
+    double scale = 1;
+    if (stft.window && stft.scaling) {
+      scale =
+          stft.scaling == "spectrum"
+              ? std::reduce(window.begin(), window.end())
+              : std::sqrt(std::transform_reduce(window.begin(), window.end(), window.begin(), 0.0));
+    }
+    Array kernel = Array::Uninitialized(shape, DType::kFloat64);
+    for (int64_t time = 0; time < shape[0]; ++time) {
+      for (int64_t bin = 0; bin < shape[2]; ++bin) {
+        const double angle =
+            -std::numbers::pi * static_cast<double>(time * bin) / static_cast<double>(shape[2] - 1);
+        kernel.data<double>()[time * shape[2] + bin] =
+            (stft.side == "real" ? std::cos(angle) : std::sin(angle)) * window[time] / scale;
+      }
+    }
+    return kernel;
+  };
+}
+
 bool RegisterInitializers() {
   for (const auto& [name, value] : {std::pair("Zeros", 0.0), {"Ones", 1.0}}) {
     Initializer::RegisterClass(name, [value](OptionList& options) {
@@ -186,7 +239,8 @@ bool RegisterInitializers() {
     });
   }
   Initializer::RegisterClass("Constant", ReadConstant);
-  Initializer::RegisterClass("Identity", ReadIdentity);
+  Initializer::RegisterClass("Identity", ReadIdentity, {"IdentityInitializer"});
+  Initializer::RegisterClass("STFT", ReadStft, {"STFTInitializer"});
   Initializer::RegisterClass("RandomUniform", ReadUniform, {"uniform"});
   Initializer::RegisterClass("RandomNormal", ReadNormal<&Sampler::Normal>, {"normal"});
   Initializer::RegisterClass("TruncatedNormal", ReadNormal<&Sampler::TruncatedNormal>);
@@ -236,6 +290,14 @@ Initializer VarianceScaling(const VarianceScalingOptions& options) {
            {"mode", options.mode},
            {"distribution", options.distribution},
            {"seed", options.seed}}};
+}
+
+Initializer STFT(const STFTOptions& options) {
+  return {"STFT",
+          {{"side", options.side},
+           {"window", options.window},
+           {"scaling", options.scaling},
+           {"periodic", options.periodic}}};
 }
 
 Initializer GlorotUniform(Seed seed) { return {"GlorotUniform", {{"seed", seed}}}; }

@@ -37,4 +37,14 @@ KERF_API Initializer HeNormal(Seed seed = {});
 KERF_API Initializer LecunUniform(Seed seed = {});
 KERF_API Initializer LecunNormal(Seed seed = {});
 
+struct STFTOptions {
+  std::string side = "real";  // Or "imag".
+  // Or "hamming", "blackman", "bartlett" or "boxcar".
+  std::optional<std::string> window = "hann";
+  std::optional<std::string> scaling = "density";  // Or "spectrum".
+  bool periodic = false;
+};
+// The kernel with which a Conv1D takes a short-time Fourier transform.
+KERF_API Initializer STFT(const STFTOptions& options = {});
+
 }  // namespace kerf::initializers

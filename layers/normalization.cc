@@ -3,8 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
 
 #include "graph/keras_values.h"
+#include "layers/adaptable.h"
 #include "layers/builtin.h"
 
 namespace kerf::layers {
@@ -62,8 +66,13 @@ class BatchNormalizationLayer : public AffineLayer<BatchNormalizationOptions> {
     options("momentum", options_.momentum);
     options("moving_mean_initializer", options_.moving_mean_initializer);
     options("moving_variance_initializer", options_.moving_variance_initializer);
-    options.Only("renorm", false).Ignore("renorm_momentum").Ignore("synchronized");
+    options("renorm", options_.renorm)("renorm_clipping", options_.renorm_clipping);
+    options("renorm_momentum", options_.renorm_momentum)("synchronized", options_.synchronized);
     options.Ignore("fused");
+    if (options_.renorm_clipping.is_null()) return;
+    for (const auto& [key, bound] : options_.renorm_clipping.members()) {
+      RequireOneOf("A key of renorm_clipping", key, {"rmin", "rmax", "dmax"});
+    }
   }
 
   // An upgraded Keras 2 config has this key. It is never written, since Keras 3 would refuse it.
@@ -78,6 +87,17 @@ class BatchNormalizationLayer : public AffineLayer<BatchNormalizationOptions> {
     mean_ = AddWeight("moving_mean", shape, options_.moving_mean_initializer, {.trainable = false});
     variance_ = AddWeight("moving_variance", shape, options_.moving_variance_initializer,
                           {.trainable = false});
+    if (!options_.renorm) return;
+    const Initializer root = [squared = options_.moving_variance_initializer](
+                                 const Shape& size, DType type, uint64_t seed) {
+      Array values = squared(size, type, seed).AsType(DType::kFloat64).Clone();
+      for (double& value : values.values<double>()) value = std::sqrt(value);
+      return values;
+    };
+    stddev_ = AddWeight("moving_stddev", shape, root, {.trainable = false});
+    renorm_mean_ =
+        AddWeight("renorm_mean", shape, options_.moving_mean_initializer, {.trainable = false});
+    renorm_stddev_ = AddWeight("renorm_stddev", shape, root, {.trainable = false});
   }
 
   Tensor Call(const Tensor& x) override {
@@ -88,10 +108,31 @@ class BatchNormalizationLayer : public AffineLayer<BatchNormalizationOptions> {
       return ScaleAndShift(x, scale, beta_ ? beta_ - mean_ * scale : -mean_ * scale);
     }
     const Standardized batch = StandardizeBatch(x);
-    const double momentum = options_.momentum;
-    AddUpdate(mean_, mean_ * momentum + batch.mean * (1 - momentum));
-    AddUpdate(variance_, variance_ * momentum + batch.variance * Unbiasing(x) * (1 - momentum));
+    MoveTowards(mean_, batch.mean, options_.momentum);
+    if (options_.renorm) return ScaleAndShift(Renormalize(batch), gamma_, beta_);
+    MoveTowards(variance_, batch.variance * Unbiasing(x), options_.momentum);
     return ScaleAndShift(batch.value, gamma_, beta_);
+  }
+
+  void MoveTowards(const Variable& average, const Tensor& value, double momentum) {
+    AddUpdate(average, average * momentum + value * (1 - momentum));
+  }
+
+  // Ioffe's batch renormalization, with his names r and d.
+  Tensor Renormalize(const Standardized& batch) {
+    constexpr double kNoBound = std::numeric_limits<double>::infinity();
+    const Config& clipping = options_.renorm_clipping;
+    const Tensor stddev = Sqrt(batch.variance + options_.epsilon);
+    const Tensor usual = Maximum(renorm_stddev_, std::sqrt(options_.epsilon));
+    const double dmax = clipping.Get("dmax", kNoBound);
+    const Tensor r =
+        Clip(stddev / usual, clipping.Get("rmin", 0.0), clipping.Get("rmax", kNoBound));
+    const Tensor d = Clip((batch.mean - renorm_mean_) / usual, -dmax, dmax);
+    MoveTowards(renorm_mean_, batch.mean, options_.renorm_momentum);
+    MoveTowards(renorm_stddev_, stddev, options_.renorm_momentum);
+    MoveTowards(stddev_, stddev, options_.momentum);
+    AddUpdate(variance_, Relu(Square(stddev_) - options_.epsilon));
+    return ScaleAndShift(batch.value, StopGradient(r), StopGradient(d));
   }
 
   // TensorFlow's fused kernel, which took images and volumes, gave the unbiased variance.
@@ -116,7 +157,7 @@ class BatchNormalizationLayer : public AffineLayer<BatchNormalizationOptions> {
   }
 
   bool fused_ = false;
-  Variable mean_, variance_;
+  Variable mean_, variance_, stddev_, renorm_mean_, renorm_stddev_;
 };
 
 class LayerNormalizationLayer : public AffineLayer<LayerNormalizationOptions> {
@@ -126,12 +167,19 @@ class LayerNormalizationLayer : public AffineLayer<LayerNormalizationOptions> {
  private:
   void Describe(OptionList& options) override {
     AffineLayer::Describe(options);
-    options.Only("rms_scaling", false).Require(!options_.axis.empty(), "axis cannot be empty");
+    options("rms_scaling", rms_scaling_).Require(!options_.axis.empty(), "axis cannot be empty");
+    options_.scale |= rms_scaling_;
+    options_.center &= !rms_scaling_;
   }
 
   Tensor Call(const Tensor& x) override {
-    return ScaleAndShift(Standardize(x, options_.axis, options_.epsilon).value, gamma_, beta_);
+    const Ints& axes = options_.axis;
+    return ScaleAndShift(rms_scaling_ ? x * Rsqrt(Var(x, axes, kKeepDims) + options_.epsilon)
+                                      : Standardize(x, axes, options_.epsilon).value,
+                         gamma_, beta_);
   }
+
+  bool rms_scaling_ = false;  // Keras has deprecated it, so only a file can set it.
 };
 
 class GroupNormalizationLayer : public AffineLayer<GroupNormalizationOptions> {
@@ -200,11 +248,53 @@ class UnitNormalizationLayer : public NamedLayer {
   Ints axes_;
 };
 
-class NormalizationLayer : public Builtin<NormalizationOptions> {
+class NormalizationLayer : public Builtin<NormalizationOptions>, public Adaptable {
  public:
   explicit NormalizationLayer(const char* class_name, const NormalizationOptions& options = {})
       : Builtin(class_name, options) {
     set_supports_masking(true);
+  }
+
+  void BeginAdapt() override {
+    if (options_.mean) throw Error("It was given its mean and variance.");
+    moments_.assign(ElementCount(mean_.shape()), {});
+  }
+
+  // Welford's update, one element at a time.
+  void AdaptTo(const Array& batch) override {
+    if (SizesAlong(batch.shape(), options_.axis) != mean_.shape()) {
+      throw Error(fmt::format("Its statistics have shape {}, which a batch of shape {} lacks.",
+                              ShapeToString(mean_.shape()), ShapeToString(batch.shape())));
+    }
+    const Ints axes = SortedAxes(options_.axis, batch.rank());
+    Ints strides;
+    for (const int64_t axis : axes) {
+      strides.push_back(ElementCount({batch.shape().begin() + axis + 1, batch.shape().end()}));
+    }
+    for (int64_t position = 0; const double x : batch.ToVector<double>()) {
+      int64_t slot = 0;
+      for (size_t i = 0; i < axes.size(); ++i) {
+        const int64_t size = batch.shape()[axes[i]];
+        slot = slot * size + position / strides[i] % size;
+      }
+      ++position;
+      Moments& moments = moments_[slot];
+      const double gap = x - moments.mean;
+      moments.mean += gap / ++moments.count;
+      moments.squares += gap * (x - moments.mean);
+    }
+  }
+
+  void EndAdapt() override {
+    std::vector<double> means;
+    std::vector<double> variances;
+    for (const Moments& moments : std::exchange(moments_, {})) {
+      if (moments.count == 0) throw Error("There were no samples.");
+      means.push_back(moments.mean);
+      variances.push_back(moments.squares / moments.count);
+    }
+    mean_.Assign(Array(mean_.shape(), means));
+    variance_.Assign(Array(mean_.shape(), variances));
   }
 
  private:
@@ -244,7 +334,12 @@ class NormalizationLayer : public Builtin<NormalizationOptions> {
     return options_.invert ? x * deviation + mean : (x - mean) * (1 / deviation);
   }
 
+  struct Moments {
+    double count = 0, mean = 0, squares = 0;
+  };
+
   Variable mean_, variance_;
+  std::vector<Moments> moments_;  // While it adapts.
 };
 
 const bool kRegistered = Register<BatchNormalizationLayer>({"BatchNormalization"}) &&

@@ -17,6 +17,10 @@ struct BatchNormalizationOptions {
   Initializer moving_mean_initializer = "zeros", moving_variance_initializer = "ones";
   Regularizer beta_regularizer{}, gamma_regularizer{};
   Constraint beta_constraint{}, gamma_constraint{};
+  bool renorm = false;       // Corrects the batch's statistics towards the moving ones.
+  Config renorm_clipping{};  // Bounds on that, as in {{"rmin", 0.5}, {"rmax", 2}, {"dmax", 1}}.
+  double renorm_momentum = 0.99;
+  bool synchronized = false;  // Matters only where several processes train together.
   KERF_LAYER_OPTIONS;
 };
 // Uses the batch's statistics in training, and the moving ones otherwise or when it is frozen.
@@ -60,7 +64,7 @@ struct NormalizationOptions {
   bool invert = false;
   KERF_LAYER_OPTIONS;
 };
-// (x - mean) / sqrt(variance), with statistics that training leaves alone.
+// (x - mean) / sqrt(variance), with statistics that training leaves alone, and Adapt sets.
 KERF_API Ref<Layer> Normalization(const NormalizationOptions& options = {});
 
 }  // namespace kerf::layers

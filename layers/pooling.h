@@ -5,6 +5,7 @@
 
 #include "kerf/graph/layer.h"
 #include "kerf/ir/api.h"
+#include "kerf/layers/reshaping.h"
 
 namespace kerf::layers {
 
@@ -33,5 +34,19 @@ KERF_API Ref<Layer> GlobalMaxPooling3D(const GlobalPoolingOptions& options = {})
 KERF_API Ref<Layer> GlobalAveragePooling1D(const GlobalPoolingOptions& options = {});
 KERF_API Ref<Layer> GlobalAveragePooling2D(const GlobalPoolingOptions& options = {});
 KERF_API Ref<Layer> GlobalAveragePooling3D(const GlobalPoolingOptions& options = {});
+
+// The windows are as large as it takes to give `output_size`, and may overlap.
+KERF_API Ref<Layer> AdaptiveMaxPooling1D(const Ints& output_size,
+                                         const SpatialOptions& options = {});
+KERF_API Ref<Layer> AdaptiveMaxPooling2D(const Ints& output_size,
+                                         const SpatialOptions& options = {});
+KERF_API Ref<Layer> AdaptiveMaxPooling3D(const Ints& output_size,
+                                         const SpatialOptions& options = {});
+KERF_API Ref<Layer> AdaptiveAveragePooling1D(const Ints& output_size,
+                                             const SpatialOptions& options = {});
+KERF_API Ref<Layer> AdaptiveAveragePooling2D(const Ints& output_size,
+                                             const SpatialOptions& options = {});
+KERF_API Ref<Layer> AdaptiveAveragePooling3D(const Ints& output_size,
+                                             const SpatialOptions& options = {});
 
 }  // namespace kerf::layers

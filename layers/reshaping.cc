@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
+#include "graph/resample.h"
 #include "layers/builtin.h"
 
 namespace kerf::layers {
@@ -148,18 +148,6 @@ class MarginLayer : public Builtin<SpatialOptions> {
   Config margins_;
 };
 
-// With pixel centres at half-integers, and the edge pixels extended outwards.
-Tensor Interpolate(const Tensor& x, int64_t factor, int64_t axis) {
-  const int64_t size = x.shape(axis);
-  if (size == kNone) return x;
-  const Tensor position =
-      Clip((Arange(size * factor, x.dtype()) + 0.5) / factor - 0.5, 0, size - 1);
-  const Tensor below = Cast(Floor(position), DType::kInt32);
-  const Tensor low = Take(x, below, axis);
-  const Tensor high = Take(x, Minimum(below + 1, size - 1), axis);
-  return low + (high - low) * Along(position - below, low, axis);
-}
-
 class UpSamplingLayer : public Builtin<UpSamplingOptions> {
  public:
   explicit UpSamplingLayer(const char* class_name, Ints size = 2,
@@ -178,18 +166,19 @@ class UpSamplingLayer : public Builtin<UpSamplingOptions> {
     if (rank == 2) options("interpolation", options_.interpolation);
     options.Require(rank > 1 || options_.data_format == "channels_last",
                     "As in Keras, it has no data_format");
-    options.Require(
-        options_.interpolation == "nearest" || (options_.interpolation == "bilinear" && rank == 2),
-        R"(Kerf implements the interpolation "nearest", and for UpSampling2D "bilinear")");
+    options.Require(rank == 2 || options_.interpolation == "nearest",
+                    "As in Keras, it has no interpolation");
+    graph::CheckInterpolation(options_.interpolation);
   }
 
   Tensor Call(const Tensor& x) override {
-    const bool nearest = options_.interpolation == "nearest";
-    Tensor y = nearest ? x : Cast(x, dtype());
-    for (size_t i = 0; const int64_t axis : SpatialAxes(options_.data_format, spatial_rank())) {
-      y = (nearest ? Repeat : Interpolate)(y, size_[i++], axis);
-    }
-    return y;
+    const Ints axes = SpatialAxes(options_.data_format, spatial_rank());
+    Tensor repeated = x;
+    for (size_t i = 0; i < axes.size(); ++i) repeated = Repeat(repeated, size_[i], axes[i]);
+    if (options_.interpolation == "nearest") return repeated;
+    return graph::Resize(
+        x, SizesAlong(repeated.shape(), axes),
+        {.interpolation = options_.interpolation, .data_format = options_.data_format});
   }
 
   Ints size_;

@@ -42,7 +42,7 @@ KERF_API Ref<Layer> Cropping3D(const Margins& cropping, const SpatialOptions& op
 
 struct UpSamplingOptions {
   std::string data_format = "channels_last";
-  std::string interpolation = "nearest";  // Or for UpSampling2D "bilinear".
+  std::string interpolation = "nearest";  // Or for UpSampling2D any of Resizing's.
   KERF_LAYER_OPTIONS;
 };
 KERF_API Ref<Layer> UpSampling1D(const Ints& size = 2, const UpSamplingOptions& options = {});

@@ -124,6 +124,11 @@ std::vector<Objective::Comparison> Objective::Pair(const Tensors& predictions,
 std::vector<Tensor> Objective::MeasureLosses(const std::vector<Comparison>& comparisons,
                                              int64_t batch_size, Keys& keys) {
   const NameScope scope("loss");
+  // Of one layer's outputs, Keras reports the last under the plain key.
+  std::map<const Output*, std::string> key_of;
+  for (auto c = comparisons.rbegin(); c != comparisons.rend() && CountLosses(outputs_) > 1; ++c) {
+    if (c->output->loss) key_of[c->output] = keys.Take(c->output->path + "_loss");
+  }
   std::vector<Tensor> terms;
   for (const Comparison& c : comparisons) {
     const Output& output = *c.output;
@@ -133,9 +138,7 @@ std::vector<Tensor> Objective::MeasureLosses(const std::vector<Comparison>& comp
       if (value.rank() > 0) throw Error("Training needs a loss whose reduction is not \"none\".");
       return value;
     });
-    if (CountLosses(outputs_) > 1) {
-      Reported<MeanMetric>(keys.Take(output.path + "_loss")).Add(loss, batch_size);
-    }
+    if (!key_of.empty()) Reported<MeanMetric>(key_of[&output]).Add(loss, batch_size);
     terms.push_back(output.loss_weight == 1 ? loss : output.loss_weight * loss);
   }
   return terms;

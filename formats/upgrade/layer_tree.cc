@@ -28,7 +28,7 @@ void CountWeights(LayerTree& layer) {
     layer.learned_count = 1;
   } else if (is("BatchNormalization LayerNormalization GroupNormalization")) {
     layer.learned_count = count("scale") + count("center");
-    if (is("BatchNormalization")) layer.statistic_count = 2;
+    if (is("BatchNormalization")) layer.statistic_count = options.Get("renorm", false) ? 5 : 2;
   } else if (is("Attention AdditiveAttention")) {
     layer.learned_count =
         count("use_scale", is("AdditiveAttention")) + (options["score_mode"] == "concat" ? 1 : 0);
@@ -81,6 +81,7 @@ class Describer {
  private:
   static LayerTree Make(std::string class_name, std::string name, Config* options,
                         std::string_view attribute) {
+    if (class_name == "GroupQueryAttention") class_name = "GroupedQueryAttention";  // Its real one.
     LayerTree tree = {std::move(class_name), std::move(name), options, std::string(attribute)};
     CountWeights(tree);
     return tree;
@@ -104,6 +105,7 @@ class Describer {
     } else if (IsOneOf(tree.class_name, "MultiHeadAttention GroupedQueryAttention")) {
       const char* prefix = tree.class_name == "MultiHeadAttention" ? "" : "_";
       for (const std::string_view role : Words("query key value output")) {
+        if (role == "value" && options.Get("use_gate", false)) add_implicit("Dense", "_gate_dense");
         add_implicit("Dense", fmt::format("{}{}_dense", prefix, role));
       }
     } else if (tree.class_name == "Bidirectional") {

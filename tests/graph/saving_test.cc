@@ -67,9 +67,9 @@ TEST(Config, RefusesWhatIsNotImplementedByName) {
     DeserializeLayer({{"class_name", class_name}, {"config", options}});
   };
   EXPECT_REFUSED(
-      load("Dense", {{"units", 1}, {"lora_rank", 4}}),
-      "Layer \"it\" (Dense) cannot be loaded. Kerf does not implement the option \"lora_rank\"");
-  EXPECT_REFUSED(load("BatchNormalization", {{"renorm", true}}), "\"renorm\" with the value true");
+      load("Dense", {{"units", 1}, {"sparsity", 4}}),
+      "Layer \"it\" (Dense) cannot be loaded. Kerf does not implement the option \"sparsity\"");
+  EXPECT_REFUSED(load("CategoryEncoding", {{"sparse", true}}), "\"sparse\" with the value true");
   EXPECT_REFUSED(load("Dense", {{"units", "many"}}), "In the option \"units\"");
   EXPECT_REFUSED(load("Dense", {{"units", 1}, {"activation", "zigzag"}}),
                  "no activation \"zigzag\"");

@@ -91,7 +91,7 @@ TEST(Layers, RefuseBadOptionsAndInputsByName) {
   EXPECT_REFUSED(L::Permute({0, 1}), "dims must hold");
   EXPECT_REFUSED(L::Dropout(1.5), "between 0 and 1");
   EXPECT_REFUSED(L::ZeroPadding2D(-1), "none negative");
-  EXPECT_REFUSED(L::UpSampling2D(2, {.interpolation = "bicubic"}), "interpolation");
+  EXPECT_REFUSED(L::UpSampling2D(2, {.interpolation = "cubic"}), "no interpolation \"cubic\"");
   EXPECT_REFUSED(L::Conv2D(1, 3)(Input({28, 28})), "expects 4 axes");
   EXPECT_REFUSED(L::Conv2D(1, 3)(Input({2, 2, 1})), "cannot be called on (None, 2, 2, 1)");
   EXPECT_REFUSED(L::Reshape({4})(Input({6})), "(6,) cannot be reshaped to (4,)");

@@ -1,0 +1,359 @@
+#include "kerf/layers/augmentation.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "graph/resample.h"
+#include "kerf/graph/random.h"
+#include "layers/image_layer.h"
+
+namespace kerf::layers {
+namespace {
+
+Config IntervalToConfig(const Interval& interval) {
+  return Config::List{interval.low, interval.high};
+}
+
+Interval IntervalFromConfig(std::string_view key, const Config& config) {
+  if (config.is_number()) return std::abs(config.As<double>());
+  if (!config.is_list() || config.size() != 2) {
+    throw Error(fmt::format("{} must be a number or a pair, but is {}.", key, config.ToJson()));
+  }
+  const auto ends = config.As<std::vector<double>>();
+  return {std::ranges::min(ends), std::ranges::max(ends)};
+}
+
+void DescribeInterval(OptionList& options, std::string_view key, Interval& interval) {
+  Config config = IntervalToConfig(interval);
+  options(key, config);
+  interval = IntervalFromConfig(key, config);
+}
+
+void DescribeFactor(OptionList& options, std::string_view key, Interval& factor) {
+  DescribeInterval(options, key, factor);
+  options.Require(factor.low >= -1 && factor.high <= 1,
+                  fmt::format("{} must lie between -1 and 1", key));
+}
+
+template <typename Options>
+class Augmentation : public ImageLayer<Options> {
+ protected:
+  using ImageLayer<Options>::ImageLayer;
+  using ImageLayer<Options>::options_;
+
+  // Both are (batch, height, width, channels).
+  virtual Tensor Augment(const Tensor& x) = 0;
+
+  // One number for each image.
+  Tensor Draw(const Tensor& x, Interval between) const {
+    return RandomUniform({x.shape(0), 1, 1, 1}, between.low, between.high, this->dtype());
+  }
+
+  void Describe(OptionList& options) override {
+    ImageLayer<Options>::Describe(options);
+    options("seed", options_.seed);
+  }
+
+  Tensor Call(const Tensor& images) override {
+    Tensor x = Cast(images, this->dtype());
+    if (!this->training()) return x;
+    const bool first = ChannelsFirst(options_.data_format);
+    if (images.rank() == 3) x = ExpandDims(x, 0);
+    x = first ? MoveAxis(Augment(MoveAxis(x, 1, -1)), -1, 1) : Augment(x);
+    return images.rank() == 3 ? Squeeze(x, 0) : x;
+  }
+
+ private:
+  void Build(const Shape& /*input*/) override { this->SeedRandomState(options_.seed); }
+};
+
+class FlipLayer : public Augmentation<AugmentationOptions> {
+ public:
+  explicit FlipLayer(const char* class_name, std::string mode = "horizontal_and_vertical",
+                     const AugmentationOptions& options = {})
+      : Augmentation(class_name, options), mode_(std::move(mode)) {}
+
+ private:
+  void Describe(OptionList& options) override {
+    Augmentation::Describe(options);
+    options("mode", mode_);
+    RequireOneOf("mode", mode_, {"horizontal", "vertical", "horizontal_and_vertical"});
+  }
+
+  Tensor Augment(const Tensor& x) override {
+    const auto maybe_flip = [&](const Tensor& y, int64_t axis) {
+      return Where(Draw(y, {0, 1}) < 0.5, Flip(y, axis), y);
+    };
+    const Tensor y = mode_ == "vertical" ? x : maybe_flip(x, 2);
+    return mode_ == "horizontal" ? y : maybe_flip(y, 1);
+  }
+
+  std::string mode_;
+};
+
+class CropLayer : public Augmentation<AugmentationOptions> {
+ public:
+  explicit CropLayer(const char* class_name, Ints size = {0, 0},
+                     const AugmentationOptions& options = {})
+      : Augmentation(class_name, options), size_(std::move(size)) {}
+
+ private:
+  void Describe(OptionList& options) override {
+    DescribeSize(options, size_);
+    Augmentation::Describe(options);
+  }
+
+  Tensor Call(const Tensor& x) override {
+    if (training() && Covers(x, size_)) return Augmentation::Call(x);
+    return graph::Resize(Cast(x, dtype()), size_,
+                         {.crop_to_aspect_ratio = true, .data_format = options_.data_format});
+  }
+
+  Tensor Augment(const Tensor& x) override {
+    Tensor y = x;
+    for (int64_t axis = 1; axis <= 2; ++axis) {
+      const int64_t slack = x.shape(axis) - size_[axis - 1];
+      const Tensor start = Cast(RandomUniform({}) * (slack + 1), DType::kInt32);
+      y = Take(y, Minimum(start, slack) + Arange(size_[axis - 1]), axis);
+    }
+    return y;
+  }
+
+  Ints size_;
+};
+
+// Reads each pixel from another place in its image.
+class WarpLayer : public Augmentation<WarpOptions> {
+ protected:
+  using Augmentation::Augmentation;
+
+  // Distances from the image's centre, in pixels.
+  struct Point {
+    Tensor row, column;
+  };
+  virtual Point Source(const Tensor& x, const Point& target) = 0;
+
+  void Describe(OptionList& options) override {
+    Augmentation::Describe(options);
+    options("fill_mode", options_.fill_mode)("fill_value", options_.fill_value);
+    options("interpolation", options_.interpolation);
+    RequireOneOf("fill_mode", options_.fill_mode, {"reflect", "constant", "wrap", "nearest"});
+    RequireOneOf("interpolation", options_.interpolation, {"bilinear", "nearest"});
+  }
+
+ private:
+  Tensor Augment(const Tensor& x) final {
+    if (x.shape(1) == kNone || x.shape(2) == kNone) return x;
+    const Point centre = {static_cast<double>(x.shape(1) - 1) / 2,
+                          static_cast<double>(x.shape(2) - 1) / 2};
+    const Point source =
+        Source(x, {Reshape(Arange(x.shape(1), dtype()), {1, x.shape(1), 1, 1}) - centre.row,
+                   Reshape(Arange(x.shape(2), dtype()), {1, 1, x.shape(2), 1}) - centre.column});
+    const Tensor row = source.row + centre.row;
+    const Tensor column = source.column + centre.column;
+    if (options_.interpolation == "nearest") return Pixel(x, Floor(row + 0.5), Floor(column + 0.5));
+    const auto between = [](const Tensor& position, const auto& at) {
+      const Tensor below = Floor(position);
+      const Tensor low = at(below);
+      return low + (at(below + 1) - low) * (position - below);
+    };
+    return between(row, [&](const Tensor& r) {
+      return between(column, [&](const Tensor& c) { return Pixel(x, r, c); });
+    });
+  }
+
+  // The pixels at whole positions, which may lie outside the image.
+  Tensor Pixel(const Tensor& x, const Tensor& row, const Tensor& column) const {
+    const Tensor inner_row = Inside(row, x.shape(1));
+    const Tensor inner_column = Inside(column, x.shape(2));
+    const Tensor image = Reshape(Arange(x.shape(0)), {x.shape(0), 1, 1, 1});
+    const Tensor flat = (image * x.shape(1) + Cast(inner_row, DType::kInt32)) * x.shape(2) +
+                        Cast(inner_column, DType::kInt32);
+    const Tensor found = Take(Reshape(x, {-1, x.shape(3)}), Squeeze(flat, -1), 0);
+    if (options_.fill_mode != "constant") return found;
+    return Where(LogicalAnd(Equal(row, inner_row), Equal(column, inner_column)), found,
+                 options_.fill_value);
+  }
+
+  Tensor Inside(const Tensor& position, int64_t size) const {
+    if (options_.fill_mode == "wrap") return Mod(position, size);
+    if (options_.fill_mode != "reflect") return Clip(position, 0, size - 1);
+    const Tensor phase = Mod(position, 2 * size);
+    return Minimum(phase, 2 * size - 1 - phase);
+  }
+};
+
+class TranslationLayer : public WarpLayer {
+ public:
+  explicit TranslationLayer(const char* class_name, Interval down = 0, Interval right = 0,
+                            const WarpOptions& options = {})
+      : WarpLayer(class_name, options), down_(down), right_(right) {}
+
+ private:
+  void Describe(OptionList& options) override {
+    DescribeFactor(options, "height_factor", down_);
+    DescribeFactor(options, "width_factor", right_);
+    WarpLayer::Describe(options);
+  }
+
+  Point Source(const Tensor& x, const Point& target) override {
+    return {target.row - Draw(x, down_) * x.shape(1), target.column - Draw(x, right_) * x.shape(2)};
+  }
+
+  Interval down_, right_;
+};
+
+class RotationLayer : public WarpLayer {
+ public:
+  explicit RotationLayer(const char* class_name, Interval turns = 0,
+                         const WarpOptions& options = {})
+      : WarpLayer(class_name, options), turns_(turns) {}
+
+ private:
+  void Describe(OptionList& options) override {
+    DescribeInterval(options, "factor", turns_);
+    WarpLayer::Describe(options);
+  }
+
+  Point Source(const Tensor& x, const Point& target) override {
+    const Tensor angle = Draw(x, turns_) * (2 * std::numbers::pi);
+    return {Cos(angle) * target.row + Sin(angle) * target.column,
+            Cos(angle) * target.column - Sin(angle) * target.row};
+  }
+
+  Interval turns_;
+};
+
+class ZoomLayer : public WarpLayer {
+ public:
+  explicit ZoomLayer(const char* class_name, Interval height = 0,
+                     std::optional<Interval> width = {}, const WarpOptions& options = {})
+      : WarpLayer(class_name, options), height_(height), width_(width) {}
+
+ private:
+  void Describe(OptionList& options) override {
+    DescribeFactor(options, "height_factor", height_);
+    Config width = width_ ? IntervalToConfig(*width_) : Config();
+    options("width_factor", width);
+    if (!width.is_null()) width_ = IntervalFromConfig("width_factor", width);
+    options.Require(std::min(height_.low, width_.value_or(0).low) > -1,
+                    "Its factors must be above -1");
+    WarpLayer::Describe(options);
+  }
+
+  Point Source(const Tensor& x, const Point& target) override {
+    const Tensor taller = 1 + Draw(x, height_);
+    return {target.row * taller, target.column * (width_ ? 1 + Draw(x, *width_) : taller)};
+  }
+
+  Interval height_;
+  std::optional<Interval> width_;
+};
+
+// Brightness and contrast.
+class ToneLayer : public Augmentation<ToneOptions> {
+ public:
+  explicit ToneLayer(const char* class_name, Interval factor = 0, const ToneOptions& options = {})
+      : Augmentation(class_name, options), factor_(factor) {}
+
+ private:
+  bool is_contrast() const { return class_name() == "RandomContrast"; }
+
+  void Describe(OptionList& options) override {
+    // Keras has a contrast's lower end without its sign, and sorts the two only after that.
+    if (is_contrast()) factor_.low = std::abs(factor_.low);
+    DescribeInterval(options, "factor", factor_);
+    DescribeInterval(options, "value_range", options_.value_range);
+    Augmentation::Describe(options);
+  }
+
+  Tensor Augment(const Tensor& x) override {
+    const auto [least, most] = options_.value_range;
+    if (!is_contrast()) return Clip(x + Draw(x, factor_) * (most - least), least, most);
+    const Tensor mean = Mean(x, {1, 2}, kKeepDims);
+    const Tensor gain = Draw(x, {1 - std::abs(factor_.low), 1 + factor_.high});
+    return Clip((x - mean) * gain + mean, least, most);
+  }
+
+  Interval factor_;
+};
+
+// An augmentation that Kerf does not implement. In inference it does nothing whatever its options,
+// which are kept only to be written back.
+class DormantLayer : public NamedLayer {
+ public:
+  explicit DormantLayer(const char* class_name) : NamedLayer(class_name, {}) {}
+
+  void Configure(const Config& config) override {
+    own_ = config;
+    Config common;
+    for (const char* key : {"name", "trainable", "dtype", "batch_input_shape", "input_shape"}) {
+      common.Set(key, own_.Take(key));
+    }
+    Layer::Configure(common);
+  }
+
+  Config GetConfig() const override {
+    Config config = NamedLayer::GetConfig();
+    for (const auto& [key, value] : own_.members()) config.Set(key, value);
+    return config;
+  }
+
+ private:
+  Tensor Call(const Tensor& x) override {
+    if (!training()) return Cast(x, dtype());
+    throw Error(
+        "Kerf implements this augmentation for inference only, where it does nothing. To train, "
+        "cut it out of the model.");
+  }
+
+  Config own_;
+};
+
+const bool kRegistered =
+    Register<FlipLayer>({"RandomFlip"}) && Register<CropLayer>({"RandomCrop"}) &&
+    Register<TranslationLayer>({"RandomTranslation"}) &&
+    Register<RotationLayer>({"RandomRotation"}) && Register<ZoomLayer>({"RandomZoom"}) &&
+    Register<ToneLayer>({"RandomBrightness", "RandomContrast"}) &&
+    Register<DormantLayer>(
+        {"AugMix", "CutMix", "Equalization", "MixUp", "RandAugment", "RandomColorDegeneration",
+         "RandomColorJitter", "RandomElasticTransform", "RandomErasing", "RandomGaussianBlur",
+         "RandomGrayscale", "RandomHue", "RandomInvert", "RandomPerspective", "RandomPosterization",
+         "RandomSaturation", "RandomSharpness", "RandomShear", "Solarization"});
+
+}  // namespace
+
+Ref<Layer> RandomFlip(const std::string& mode, const AugmentationOptions& options) {
+  return Make<FlipLayer>("RandomFlip", mode, options);
+}
+
+Ref<Layer> RandomCrop(int64_t height, int64_t width, const AugmentationOptions& options) {
+  return Make<CropLayer>("RandomCrop", Ints{height, width}, options);
+}
+
+Ref<Layer> RandomTranslation(Interval height_factor, Interval width_factor,
+                             const WarpOptions& options) {
+  return Make<TranslationLayer>("RandomTranslation", height_factor, width_factor, options);
+}
+
+Ref<Layer> RandomRotation(Interval factor, const WarpOptions& options) {
+  return Make<RotationLayer>("RandomRotation", factor, options);
+}
+
+Ref<Layer> RandomZoom(Interval height_factor, std::optional<Interval> width_factor,
+                      const WarpOptions& options) {
+  return Make<ZoomLayer>("RandomZoom", height_factor, width_factor, options);
+}
+
+Ref<Layer> RandomBrightness(Interval factor, const ToneOptions& options) {
+  return Make<ToneLayer>("RandomBrightness", factor, options);
+}
+
+Ref<Layer> RandomContrast(Interval factor, const ToneOptions& options) {
+  return Make<ToneLayer>("RandomContrast", factor, options);
+}
+
+}  // namespace kerf::layers

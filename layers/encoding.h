@@ -1,0 +1,49 @@
+// Layers that turn numbers into categories, and categories into vectors.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kerf/graph/layer.h"
+#include "kerf/ir/api.h"
+
+namespace kerf::layers {
+
+// An output_mode is one of:
+//   "int"        the categories themselves;
+//   "one_hot"    a vector for each of them, in place of a last axis of size 1 if there is one;
+//   "multi_hot"  one vector for each sample, with 1 for the categories that it has;
+//   "count"      the same, with how often it has them.
+
+// In the mode "count" it takes the argument "count_weights".
+KERF_API Ref<Layer> CategoryEncoding(std::int64_t num_tokens,
+                                     const std::string& output_mode = "multi_hot",
+                                     const LayerOptions& options = {});
+
+struct DiscretizationOptions {
+  std::vector<double> bin_boundaries{};    // Ascending. Each belongs to the bin above it.
+  std::optional<std::int64_t> num_bins{};  // For Adapt, which makes the bins equally full.
+  double epsilon = 0.01;                   // The error that Adapt may make in a quantile.
+  std::string output_mode = "int";
+  KERF_LAYER_OPTIONS;
+};
+KERF_API Ref<Layer> Discretization(const DiscretizationOptions& options);
+
+struct IntegerLookupOptions {
+  std::optional<std::int64_t> max_tokens{};
+  std::int64_t num_oov_indices = 1;  // With none, a token outside the vocabulary is an Error.
+  std::optional<std::int64_t> mask_token{};
+  std::int64_t oov_token = -1;
+  std::vector<std::int64_t> vocabulary{};  // Or let Adapt find it.
+  std::vector<double> idf_weights{};       // For the output_mode "tf_idf": one for each token.
+  bool invert = false;
+  std::string output_mode = "int";
+  bool pad_to_max_tokens = false;
+  KERF_LAYER_OPTIONS;
+};
+// Numbers the mask token (in the mode "int"), then those for unknown tokens, then the vocabulary.
+KERF_API Ref<Layer> IntegerLookup(const IntegerLookupOptions& options = {});
+
+}  // namespace kerf::layers
