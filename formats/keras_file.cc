@@ -168,6 +168,7 @@ KerasFile Upgrade(Contents contents, const ReadOptions& options) {
       UpgradeOptimizerState(file.config, stored, arranged, *file.weights, file.warnings);
     }
   }
+  UnwrapLossScaling(file.config, *file.weights);
   const LayerTree tree = DescribeLayers(file.config);
   file.weights->groups = GroupsByName(tree);
   Dequantize(tree, *file.weights, file.warnings);

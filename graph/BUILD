@@ -18,6 +18,10 @@ kerf_library(
         "node.cc",
         "operation.cc",
         "operation.h",
+        "operations/arithmetic.cc",
+        "operations/movement.cc",
+        "operations/neural.cc",
+        "operations/row.h",
         "program.cc",
         "random.cc",
         "reduction_ops.cc",
@@ -77,6 +81,7 @@ kerf_library(
         "//formats:snake_case",
         "//ir",
         "//runtime",
+        "//third_party:absl",
         "//third_party:fmt",
     ],
 )

@@ -107,9 +107,7 @@ bool HoldsTensors(const Config& config) {
 // `read_leaf` gives nothing for a list or a map that is to be read further.
 Tensors NestFromConfig(const Config& config,
                        const std::function<std::optional<Tensor>(const Config&)>& read_leaf) {
-  if (config["class_name"] == "__tuple__") {
-    return NestFromConfig(config["config"].At("value"), read_leaf);
-  }
+  if (config["class_name"] == "__tuple__") return NestFromConfig(Untupled(config), read_leaf);
   if (std::optional<Tensor> leaf = read_leaf(config)) return *std::move(leaf);
   if (config.is_object()) {
     Tensors map;
@@ -119,6 +117,18 @@ Tensors NestFromConfig(const Config& config,
   std::vector<Tensors> list;
   for (const Config& item : config.items()) list.push_back(NestFromConfig(item, read_leaf));
   return list;
+}
+
+// Keras stores the arguments as they were written, as in attention(query=x, value=y).
+Config WithInputsFirst(Config call) {
+  Config* kwargs = call.Find("kwargs");
+  if (call["args"].size() > 0 || kwargs == nullptr) return call;
+  for (const char* name : {"inputs", "query", "sequences", "x", "data", "images"}) {
+    if (!kwargs->Has(name)) continue;
+    call.Set("args", Config::List(1, kwargs->Take(name)));
+    break;
+  }
+  return call;
 }
 
 class GraphReader {
@@ -208,9 +218,10 @@ class GraphReader {
     });
   }
 
-  void AddArgument(const std::string& name, const Config& value, CallOptions& options) {
+  void AddArgument(const Layer& layer, const std::string& name, const Config& value,
+                   CallOptions& options) {
     if (name == "training" || value.is_null()) return;
-    if (name == "mask") {
+    if (name == "mask" && !IsOperation(layer)) {
       options.mask = Operands(value);
     } else if (HoldsTensors(value)) {
       options.arguments.tensors[name] = Operands(value);
@@ -219,12 +230,13 @@ class GraphReader {
     }
   }
 
-  Tensors MakeCall(Layer& layer, const Config& call) {
+  Tensors MakeCall(Layer& layer, const Config& node) {
+    const Config call = WithInputsFirst(node);
     if (!call["args"].is_list() || call["args"].size() == 0) {
       throw LayerError(layer, "has a node that is not in Keras 3's form, or that has no inputs.");
     }
     const Config::List& args = call["args"].items();
-    const auto* operation = dynamic_cast<const Operation*>(&layer);
+    auto* operation = dynamic_cast<Operation*>(&layer);
     const size_t count =
         std::min(operation != nullptr ? operation->operand_count() : 1, args.size());
     std::vector<Tensors> inputs;
@@ -237,13 +249,19 @@ class GraphReader {
       throw LayerError(layer, fmt::format("is called with {} positional arguments, but takes {}.",
                                           args.size(), count + names.size()));
     }
-    for (size_t i = count; i < args.size(); ++i) AddArgument(names[i - count], args[i], options);
-    if (call["kwargs"].is_object()) {
-      for (const auto& [name, value] : call["kwargs"].members()) AddArgument(name, value, options);
+    for (size_t i = count; i < args.size(); ++i) {
+      AddArgument(layer, names[i - count], args[i], options);
     }
+    if (call["kwargs"].is_object()) {
+      for (const auto& [name, value] : call["kwargs"].members()) {
+        AddArgument(layer, name, value, options);
+      }
+    }
+    if (operation != nullptr) operation->TakeParameters(options.arguments);
     // Keras 3 stores a flag that nobody gave, and lets fit and predict override it.
-    if (call.Get("binding_training", false))
+    if (call.Get("binding_training", false)) {
       options.training = call["kwargs"].Get<bool>("training");
+    }
     return layer.Apply(operation != nullptr ? Tensors(inputs) : inputs[0], options);
   }
 

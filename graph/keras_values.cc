@@ -15,10 +15,6 @@ Config Tagged(std::string_view class_name, Config config) {
   return {{"class_name", class_name}, {"config", std::move(config)}};
 }
 
-const Config& Untupled(const Config& config) {
-  return config["class_name"] == "__tuple__" ? config["config"]["value"] : config;
-}
-
 Index IndexFromConfig(const Config& config) {
   if (config.is_null()) return kNewAxis;
   if (config["class_name"] == "__ellipsis__") return kEllipsis;
@@ -52,6 +48,10 @@ void ReadNestedLists(const Config& config, size_t axis, Shape& shape, std::vecto
 }
 
 }  // namespace
+
+const Config& Untupled(const Config& config) {
+  return config["class_name"] == "__tuple__" ? config["config"]["value"] : config;
+}
 
 Config ShapeToConfig(const Shape& shape) {
   Config::List sizes;
@@ -135,6 +135,8 @@ Tensor ConstantFromConfig(const Config& config) {
 DType DTypeFromName(std::string_view name) {
   if (const std::optional<DType> dtype = ParseDType(name)) return *dtype;
   if (name.ends_with("float16")) return DType::kFloat32;  // Mixed and brain floats too.
+  if (name == "int8" || name == "int16" || name == "uint16") return DType::kInt32;
+  if (name == "uint32") return DType::kInt64;
   throw Error(fmt::format(
       "Kerf has no type \"{}\". It has float32, float64, int32, int64, uint8 and bool.", name));
 }

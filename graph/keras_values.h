@@ -9,6 +9,9 @@
 
 namespace kerf::graph {
 
+// The list inside the object that Keras wraps a tuple in. Anything else is left as it is.
+const Config& Untupled(const Config& config);
+
 Config ShapeToConfig(const Shape& shape);
 Shape ShapeFromConfig(const Config& config);
 
@@ -25,7 +28,7 @@ Config ConstantToConfig(const Tensor& constant);
 // No tensor if `config` is not a number or an array.
 Tensor ConstantFromConfig(const Config& config);
 
-// Half precision counts as float32.
+// A type that Kerf lacks is widened, such as half precision to float32.
 DType DTypeFromName(std::string_view name);
 
 }  // namespace kerf::graph

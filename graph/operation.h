@@ -11,7 +11,7 @@
 namespace kerf::graph {
 
 // What an op does when there is no trace. On symbolic operands it records a node, and on concrete
-// ones it runs. Either way it is then traced through its row in operation.cc's table.
+// ones it runs. Either way it is then traced through its row in the table of operations/.
 Tensors RecordAll(std::string_view class_name, const Tensors& operands, Config parameters = {},
                   const Arguments& arguments = {});
 Tensor Record(std::string_view class_name, const Tensors& operands, Config parameters = {},
@@ -29,6 +29,8 @@ class Operation final : public Layer {
   std::string module_name() const;
   // How many positional arguments are inputs; argument_names() names any that follow.
   size_t operand_count() const;
+  // Early versions of Keras 3 passed to the call some of what they now give the constructor.
+  void TakeParameters(Arguments& arguments);
 
   std::string class_name() const override;
   Config GetConfig() const override;

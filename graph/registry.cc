@@ -136,7 +136,12 @@ Config ModuleOf(const Layer& layer) {
   if (class_name == "Sequential") return "keras";
   const bool own = class_name == "InputLayer" ||
                    graph::QualifiedName(typeid(layer)).starts_with("kerf::layers::");
-  return own ? Config("keras.layers") : Config();
+  if (!own) return nullptr;
+  if (class_name == "CustomScaleLayer") return "keras.src.applications.inception_resnet_v2";
+  if (class_name == "LayerScale" || class_name == "StochasticDepth") {
+    return "keras.src.applications.convnext";
+  }
+  return "keras.layers";
 }
 
 Config SpecsToConfig(const TensorSpecs& specs, Config (*write)(const TensorSpec&)) {
@@ -274,7 +279,8 @@ Ref<Layer> DeserializeLayer(const Config& serialized) {
   const Ref<Layer> layer = factory(serialized.At("config"));
   // People call their own layers Attention or LayerNormalization too.
   const auto class_name = serialized.Get<std::string>("class_name");
-  if (IsUsersClass(serialized) && ModuleOf(*layer) == "keras.layers" &&
+  if (IsUsersClass(serialized) && !ModuleOf(*layer).is_null() && !graph::IsOperation(*layer) &&
+      !layer.As<Network>() &&
       layer->class_name() == class_name.substr(class_name.rfind('>') + 1) &&
       FindReplacement(serialized) == nullptr) {
     RefuseUnknown({{class_name, {layer->name()}}});

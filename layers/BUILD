@@ -4,6 +4,7 @@ kerf_library(
     name = "layers",
     srcs = [
         "activation.cc",
+        "applications.cc",
         "attention.cc",
         "augmentation.cc",
         "builtin.cc",

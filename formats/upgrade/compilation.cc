@@ -96,6 +96,7 @@ void UpgradeLoss(Config& loss) {
 void UpgradeMetric(Config& metric, const std::vector<std::string>& outputs) {
   metric = FunctionName(metric);
   if (!metric["config"].is_object()) return;
+  if (!metric.Has("module")) metric.Set("module", "keras.metrics");
   Config& options = OptionsOf(metric);
   std::string name = options.Get("name", "");
   size_t prefix = 0;
@@ -105,7 +106,6 @@ void UpgradeMetric(Config& metric, const std::vector<std::string>& outputs) {
     }
   }
   if (prefix > 0) options.Set("name", name.erase(0, prefix));
-  if (!metric.Has("module")) metric.Set("module", "keras.metrics");
   if (metric["class_name"] != "MeanMetricWrapper") return;
   const Config function = FunctionName(options["fn"]);
   if (IsOneOf(name, "accuracy acc mae mse mape msle") && function.is_string() &&
@@ -130,8 +130,9 @@ Config UpgradeMetrics(Config metrics, const std::vector<std::string>& outputs) {
     list = AsList(list);
     std::erase(list.items(), Config());
   }
-  if (std::ranges::all_of(lists, [](const Config& list) { return list.size() == 0; }))
+  if (std::ranges::all_of(lists, [](const Config& list) { return list.size() == 0; })) {
     return nullptr;
+  }
   return lists.size() == 1 ? lists[0] : lists;
 }
 
@@ -265,6 +266,19 @@ void UpgradeOptimizerState(const Config& model, const StoredWeights& stored,
     return;
   }
   for (size_t i = 0; i < state->size(); ++i) weights[StatePath(i)] = (*state)[i];
+}
+
+void UnwrapLossScaling(Config& model, WeightMap& weights) {
+  const Config& optimizer = model["compile_config"]["optimizer"];
+  if (optimizer["class_name"] != "LossScaleOptimizer") return;
+  model.Find("compile_config")->Set("optimizer", optimizer["config"]["inner_optimizer"]);
+  std::vector<Array> inner;
+  while (const auto next = weights.extract(
+             fmt::format("optimizer/inner_optimizer/vars/{}", inner.size()))) {
+    inner.push_back(next.mapped());
+  }
+  std::erase_if(weights, [](const auto& entry) { return entry.first.starts_with("optimizer/"); });
+  for (size_t i = 0; i < inner.size(); ++i) weights[StatePath(i)] = inner[i];
 }
 
 }  // namespace kerf::formats

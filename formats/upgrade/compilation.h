@@ -13,4 +13,7 @@ void UpgradeCompileConfig(Config& model, Warnings& warnings);
 void UpgradeOptimizerState(const Config& model, const StoredWeights& stored,
                            const ArrangedWeights& arranged, WeightMap& weights, Warnings& warnings);
 
+// Kerf computes in float32, where Keras 3's LossScaleOptimizer does what the one inside it does.
+void UnwrapLossScaling(Config& model, WeightMap& weights);
+
 }  // namespace kerf::formats

@@ -134,7 +134,7 @@ constexpr Renaming kIdleKeys[] = {
     {"DepthwiseConv1D DepthwiseConv2D SeparableConv1D SeparableConv2D",
      "groups kernel_initializer kernel_regularizer kernel_constraint"},
     {"Conv1DTranspose Conv2DTranspose Conv3DTranspose", "groups"},
-    {"SpatialDropout1D SpatialDropout2D SpatialDropout3D", "noise_shape trainable"},
+    {"SpatialDropout1D SpatialDropout2D SpatialDropout3D", "noise_shape"},
     {"Embedding", "input_length sparse"},
     {"MultiHeadAttention", "query_shape key_shape value_shape"},
     {"IntegerLookup StringLookup", "has_input_vocabulary"},
@@ -207,6 +207,14 @@ void UpgradeBatchNormalization(Config& options) {
   }
 }
 
+void DropAugmentation(Config& layer, Warnings& warnings) {
+  warnings.push_back(fmt::format(
+      "Layer \"{}\" ({}) has no equal in Keras 3. It becomes an Identity, as it was in inference.",
+      NameOf(layer), ClassOf(layer)));
+  layer.Set("config", {{"name", NameOf(layer)}});
+  layer.Set("class_name", "Identity");
+}
+
 void UpgradeCuDnn(const std::string& class_name, Config& options) {
   options.Set("activation", "tanh");
   options.Set("recurrent_activation", "sigmoid");
@@ -217,6 +225,7 @@ void UpgradeCuDnn(const std::string& class_name, Config& options) {
 
 Adaptations UpgradeLayerOptions(Config& layer, Warnings& warnings) {
   if (ClassOf(layer) == "Merge") UpgradeMerge(layer);
+  if (IsOneOf(ClassOf(layer), "RandomHeight RandomWidth")) DropAugmentation(layer, warnings);
   const std::string old_class = ClassOf(layer);
   Replace(*layer.Find("class_name"), kClasses);
   const std::string class_name = ClassOf(layer);

@@ -8,6 +8,9 @@ namespace kerf::formats {
 // The old hard_sigmoid is Keras 3's of this many times its argument: 0.2x is 1.2x / 6.
 inline constexpr double kHardSigmoidGain = 1.2;
 
+// The options of a Rescaling by that.
+inline Config Amplification() { return {{"scale", kHardSigmoidGain}, {"offset", 0.0}}; }
+
 // What an old layer does that no option of Keras 3 says, and so falls to the graph round it.
 struct Adaptations {
   bool time_major = false;

@@ -24,7 +24,7 @@ void CountWeights(LayerTree& layer) {
     layer.learned_count = 2 + count("use_bias");
   } else if (is("EinsumDense")) {
     layer.learned_count = options["bias_axes"].is_null() ? 1 : 2;
-  } else if (is("Embedding PReLU RMSNormalization") || options["rms_scaling"] == true) {
+  } else if (is("Embedding PReLU RMSNormalization LayerScale") || options["rms_scaling"] == true) {
     layer.learned_count = 1;
   } else if (is("BatchNormalization LayerNormalization GroupNormalization")) {
     layer.learned_count = count("scale") + count("center");

@@ -10,7 +10,6 @@ namespace kerf::formats {
 namespace {
 
 constexpr std::string_view kTensorClass = "__keras_tensor__";
-constexpr std::string_view kOperationModule = "keras.src.ops.";
 
 void ForEachLeaf(Config& nest, bool (*is_leaf)(const Config&),
                  const std::function<void(Config&)>& visit) {
@@ -23,15 +22,6 @@ void ForEachLeaf(Config& nest, bool (*is_leaf)(const Config&),
     for (auto& [key, item] : nest.members()) sorted[key] = &item;
     for (const auto& [key, item] : sorted) ForEachLeaf(*item, is_leaf, visit);
   }
-}
-
-std::string_view SubmoduleOf(std::string_view operation) {
-  if (IsOneOf(operation, "Cast StopGradient Unstack")) return "core";
-  if (IsOneOf(operation, "Rsqrt Erf Logsumexp TopK")) return "math";
-  constexpr std::string_view kNeural =
-      "Relu Relu6 LeakyRelu Elu Selu Gelu Silu Sigmoid LogSigmoid Softplus Softsign Softmax "
-      "LogSoftmax OneHot MaxPool AveragePool DepthToSpace SpaceToDepth";
-  return IsOneOf(operation, kNeural) ? "nn" : "numpy";
 }
 
 using Call = LayerCall;
@@ -201,13 +191,13 @@ Config CalledLayer(std::string_view class_name, const std::string& name, Config 
 Config CalledOperation(std::string_view class_name, const std::string& name, Config options,
                        Config::List args) {
   Config operation = CalledLayer(class_name, name, std::move(options), std::move(args));
-  operation.Set("module", fmt::format("{}{}", kOperationModule, SubmoduleOf(class_name)));
-  operation.Set("registered_name", class_name);
+  operation.Set("module", kOperationModule);
   return operation;
 }
 
 bool IsOperation(const Config& layer) {
-  return layer.Get("module", "").starts_with(kOperationModule);
+  const std::string module = layer.Get("module", "");
+  return module == kOperationModule || module.starts_with("keras.src.ops.");
 }
 
 std::set<LayerCall> UsedCalls(Config& model_options) { return CallGraph(model_options).calls(); }

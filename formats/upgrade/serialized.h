@@ -13,6 +13,9 @@
 
 namespace kerf::formats {
 
+// Keras names a submodule too, but an operation's class is enough to find it by.
+inline constexpr char kOperationModule[] = "keras.ops";
+
 // Whole sentences, for the user.
 using Warnings = std::vector<std::string>;
 

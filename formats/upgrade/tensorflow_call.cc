@@ -18,15 +18,15 @@ constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {
     {"transpose_a", "adj_x"},
     {"transpose_b", "adj_y"},
     {"dtype", "DstT"},
+    {"filters", "filter"},
+    {"sizes", "ksizes"},
 };
 
 // Names, hints, and the types of a raw op's inputs.
 constexpr std::string_view kIdleArguments =
     "name T N SrcT TI Tidx Tindices Tparams Taxis Tperm Tshape Tdim Tlen Tmultiples Tpaddings "
-    "Index "
-    "Truncate grad_a grad_b grad_x grad_y a_is_sparse b_is_sparse validate_indices "
-    "incompatible_shape_error _cloned "
-    "_output_shapes";
+    "Tshift Index Truncate grad_a grad_b grad_x grad_y a_is_sparse b_is_sparse validate_indices "
+    "incompatible_shape_error use_cudnn_on_gpu _cloned _output_shapes";
 
 int64_t ReadInteger(const Config& value) {
   int64_t number = 0;
@@ -191,6 +191,10 @@ void TensorFlowCall::CheckAllUsed() const {
   const auto& [name, value] = arguments_.members()[0];
   throw Error(fmt::format("Kerf does not translate its argument \"{}\"{}.", name,
                           HoldsTensors(value) ? "" : " = " + value.ToJson()));
+}
+
+void SameOperands(TensorFlowCall& call, std::string_view operation) {
+  call.Emit(operation, call.PositionalOperands());
 }
 
 }  // namespace kerf::formats

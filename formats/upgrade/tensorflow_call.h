@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -53,5 +54,21 @@ class TensorFlowCall {
   Config::List& layers_;
   Config arguments_ = Config::Object();
 };
+
+// For an operation that takes what the function does.
+void SameOperands(TensorFlowCall& call, std::string_view operation);
+
+struct TensorFlowRule {
+  // Functions by their last name. One with a capital is a raw op.
+  std::string_view functions;
+  // It is handed to `translate`, which may serve several.
+  std::string_view operation;
+  // As the raw op orders its inputs. A function's first is the same, and others come by keyword.
+  std::string_view parameters = "x";
+  void (*translate)(TensorFlowCall&, std::string_view operation) = SameOperands;
+};
+
+// Those for shapes, indexing and images.
+std::span<const TensorFlowRule> MovementRules();
 
 }  // namespace kerf::formats

@@ -1,9 +1,17 @@
-load("//tools:rules.bzl", "kerf_test")
+load("//tools:rules.bzl", "kerf_plugin", "kerf_test")
+
+kerf_plugin(
+    name = "plugin.so",
+    srcs = ["plugin.cc"],
+)
 
 kerf_test(
     name = "cli_test",
     srcs = ["cli_test.cc"],
-    data = ["//cli:kerf"],
+    data = [
+        ":plugin.so",
+        "//cli:kerf",
+    ],
     deps = [
         "//:kerf",
         "//formats:file",

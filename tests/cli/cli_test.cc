@@ -61,9 +61,7 @@ class Cli : public testing::Test {
   }
 
   const Array x = Array({3, 2}, {0.0, 1.0, 2.0, 3.0, 4.0, 5.0});
-
- private:
-  fs::path home_ = fs::current_path();
+  const fs::path home_ = fs::current_path();
 };
 
 TEST_F(Cli, RunTakesInputsByNumberOrName) {
@@ -182,6 +180,16 @@ TEST_F(Cli, BadInputGivesOneLineAndStatusOneAndLeavesNothing) {
     EXPECT_EQ(count_files(), files);
     EXPECT_EQ(Content("old.npz"), "precious");
   }
+}
+
+TEST_F(Cli, PluginsAndCutsGetRoundLayers) {
+  fs::copy(home_ / "tests/cli/plugin.so", "plugin.so");
+  EXPECT_THAT(Predict("model.keras --input data.npz --plugin plugin.so"), ElementsAre(1, 3, 5));
+  EXPECT_THAT(Kerf("summary model.keras --plugin data.npz").err, HasSubstr("Cannot load the plugin"));
+  EXPECT_EQ(Predict("model.keras --input data.npz --outputs pair"), Values(x));
+  EXPECT_THAT(Succeed("summary model.keras --inputs pair=7,2,sum --outputs sum"), HasSubstr("(None, 1)"));
+  EXPECT_THAT(Succeed("summary model.keras --inputs pair=7,2"), HasSubstr("(7, 1)"));
+  EXPECT_THAT(Kerf("summary model.keras --inputs pair=").err, HasSubstr("no shape"));
 }
 
 TEST_F(Cli, BadUsageGivesStatusTwo) {

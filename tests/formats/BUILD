@@ -16,6 +16,7 @@ kerf_test(
     srcs = [
         "config_test.cc",
         "files_test.cc",
+        "upgrade_test.cc",
     ],
     data = glob(["data/*"]),
     deps = [
@@ -24,6 +25,8 @@ kerf_test(
         "//formats:config",
         "//formats:file",
         "//formats:keras_file",
+        "//formats:stored_weights",
+        "//formats:upgrade",
         "//formats:zip_archive",
     ],
 )

@@ -96,6 +96,79 @@ TEST(KerasFile, ConvertsStoredTypes) {
   for (const auto& [path, array] : weights) EXPECT_EQ(Values(array), Count()) << path;
 }
 
+TEST(KerasFile, ReadsOneModelFromEveryContainer) {
+  const std::string folder = testing::TempDir() + "unzipped";
+  ASSERT_EQ(mkdir(folder.c_str(), 0700), 0);
+  const ZipReader archive(ReadFile(Fixture("dense.keras")));
+  for (const std::string& name : archive.Names()) {
+    Scratch("unzipped/" + name, AsText(archive.Read(name)));
+  }
+  const std::string json = folder + "/config.json";
+  const std::pair<std::string, std::string> cases[] = {
+      {folder, ""},
+      {Fixture("pickled.keras"), ""},
+      {Fixture("legacy.h5"), ""},
+      {json, Fixture("legacy.h5")},
+      {json, Fixture("sharded.weights.json")},
+      {json, folder + "/model.weights.h5"},
+  };
+  for (const auto& [model, weights] : cases) {
+    SCOPED_TRACE(model + " " + weights);
+    const WeightMap read = ReadKerasFile(model, {.weights = weights}).weights.value_or(WeightMap());
+    EXPECT_THAT(Values(read.at("layers/dense/vars/0")), ElementsAre(0, 1, 2, 3, 4, 5));
+    EXPECT_THAT(Values(read.at("layers/dense/vars/1")), ElementsAre(-1, 1));
+  }
+}
+
+TEST(KerasFile, WidensBrainFloats) {
+  EXPECT_THAT(Values(ReadWeightsFile(Fixture("bfloat16.weights.h5")).at("layers/dense/vars/0")),
+              ElementsAre(1.5, -0x1p100, 0.0078125));
+}
+
+TEST(KerasFile, DequantizesInt8WithAWarning) {
+  const KerasFile file = ReadKerasFile(Fixture("int8.keras"));
+  EXPECT_THAT(file.warnings, ElementsAre(testing::HasSubstr("int8")));
+  const WeightMap weights = file.weights.value_or(WeightMap());
+  for (const std::string layer : {"embedding", "einsum_dense", "dense"}) {
+    const Array& kernel = weights.at("layers/" + layer + "/vars/0");
+    std::vector<double> original = Count(1);
+    original.resize(kernel.size());
+    EXPECT_THAT(Values(kernel), AreNear(original, original.back() / 254)) << layer;
+  }
+  EXPECT_FALSE(weights.contains("layers/dense/vars/2"));
+}
+
+TEST(KerasFile, PutsAnAdaptedVocabularyAmongTheOptions) {
+  const Config layers = ReadKerasFile(Fixture("lookup.keras")).config["config"]["layers"];
+  EXPECT_EQ(layers[1]["config"]["vocabulary"].ToJson(), Config(Shape{-1, 7, 30, 5}).ToJson());
+}
+
+TEST(KerasFile, UnwrapsLossScaling) {
+  const KerasFile file = ReadKerasFile(Fixture("loss_scaling.keras"));
+  EXPECT_EQ(file.config["compile_config"]["optimizer"].Get("class_name", ""), "SGD");
+  std::vector<double> state;
+  for (const auto& [path, array] : file.weights.value_or(WeightMap())) {
+    if (path.starts_with("optimizer/")) state.push_back(array.At(0));
+  }
+  EXPECT_THAT(state, ElementsAre(1, 0.25, -0.5));  // The gradient was 2.
+}
+
+TEST(KerasFile, OpensNoFileThatItIsPointedAt) {
+  EXPECT_THAT([] { ReadWeightsFile(Fixture("external.weights.h5")); }, Refuses("outside the file"));
+  EXPECT_TRUE(ReadWeightsFile(Fixture("linked.weights.h5")).empty());
+  const std::string index = Scratch("far.json", R"({"weight_map": {"/vars": "../a_0.weights.h5"}})");
+  EXPECT_THAT([&] { ReadWeightsFile(index); }, Refuses("same folder"));
+}
+
+TEST(Evict, LosesNothing) {
+  const Array mapped = ReadFile(Fixture("dense.keras"));
+  const Array copy = mapped.Clone();
+  Evict(mapped.Rows(100, mapped.size()));
+  Evict(copy);
+  EXPECT_EQ(AsText(mapped), AsText(copy));
+  EXPECT_TRUE(IsZip(AsText(copy)));
+}
+
 TEST(KerasFile, ReadsBackWhatItWrote) {
   WeightMap weights = {{"a/vars/0", Array({2}, {1.5f, 2.5f})},
                        {"a/vars/1", Array({}, {int64_t{7}})},
@@ -153,6 +226,7 @@ TEST(KerasFile, NoticesAFlippedBitInTheWeights) {
 TEST(Files, AreRefusedQuietlyWhereverTheyAreCut) {
   const std::pair<const char*, void (*)(const std::string&)> readers[] = {
       {"dense.keras", [](const std::string& path) { ReadKerasFile(path); }},
+      {"pickled.keras", [](const std::string& path) { ReadKerasFile(path); }},
       {"legacy.h5", [](const std::string& path) { ReadKerasFile(path); }},
       {"types.weights.h5", [](const std::string& path) { ReadWeightsFile(path); }},
       {"corners.npz", [](const std::string& path) { LoadNpz(path); }},

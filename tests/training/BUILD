@@ -5,6 +5,7 @@ kerf_test(
     srcs = [
         "allocation_test.cc",
         "measures_test.cc",
+        "model_file_test.cc",
         "model_test.cc",
         "optimizers_test.cc",
     ],

@@ -1,4 +1,4 @@
-"""Writes the files in this folder. Run it here, under Keras 3."""
+"""Writes the files in this folder. Run it here, under Keras 3 with TensorFlow."""
 
 import gzip
 import struct
@@ -68,6 +68,12 @@ quantized.save("int8.keras")
 lookup = keras.layers.IntegerLookup()
 lookup.adapt(np.array([7, 7, 7, 30, 30, 5]))
 keras.Sequential([keras.Input((1,), dtype="int32"), lookup]).save("lookup.keras")
+
+scaled = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False)])
+scaled.set_weights([np.ones((1, 1))])
+scaled.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.25, 0.5)), "mse")
+scaled.train_on_batch(np.ones((1, 1)), np.zeros((1, 1)))
+scaled.save("loss_scaling.keras")
 
 with h5py.File("external.weights.h5", "w") as file:
     file.create_dataset("vars/0", (2,), "f4", external=[("matrix.npy", 0, 8)])

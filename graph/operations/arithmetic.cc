@@ -1,0 +1,366 @@
+// Elementwise ops, reductions, sorting and products.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "graph/keras_values.h"
+#include "graph/operations/row.h"
+#include "graph/trace.h"
+
+namespace kerf::graph {
+namespace {
+
+using std::numbers::ln10;
+using std::numbers::ln2;
+using std::numbers::pi;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// Elementwise.
+
+Tensor Float(const Tensor& x) { return Cast(x, FloatResultType({x})); }
+
+// Unlike Sign, it is 1 at zero, so that an odd function of |x| keeps its slope there.
+Tensor Side(const Tensor& x) { return Where(x < 0, -OnesLike(x), 1); }
+
+// A guess within 0.08 of the angle, and then the series of arctan for what is left.
+Tensor Arctan2(const Tensor& y, const Tensor& x) {
+  const Tensor quadrant = pi / 2 * DivideNoNan(Abs(y), Abs(x) + Abs(y));
+  const Tensor guess = StopGradient(Side(y) * Where(x < 0, pi - quadrant, quadrant));
+  const Tensor t = DivideNoNan(y * Cos(guess) - x * Sin(guess), x * Cos(guess) + y * Sin(guess));
+  Tensor series = 1.0 / 13;
+  for (int power = 11; power > 0; power -= 2) series = 1.0 / power - t * t * series;
+  return guess + t * series;
+}
+
+Tensor Arctan(const Tensor& x) { return Arctan2(Clip(Float(x), -1e30, 1e30), OnesLike(x)); }
+Tensor OtherLeg(const Tensor& x) { return Sqrt((1 - x) * (1 + x)); }
+
+Tensor Arcsinh(const Tensor& x) {
+  const Tensor size = Side(x) * x;
+  return Side(x) * Log1p(size + size * (size / (1 + Sqrt(1 + size * size))));
+}
+
+Tensor LogAddExp(const Tensor& x, const Tensor& y) {
+  const Tensor gap = Where(Equal(x, y), 0, x - y);  // Both may be infinite.
+  return Maximum(x, y) + Log1p(Exp(-Abs(gap)));
+}
+
+Tensor Trunc(const Tensor& x) { return IsFloat(x.dtype()) ? Where(x < 0, Ceil(x), Floor(x)) : x; }
+
+Tensor Sinc(const Tensor& x) {
+  const Tensor angle = pi * Where(Equal(x, 0), 1, x);
+  return Where(Equal(x, 0), 1, Sin(angle) / angle);
+}
+
+Tensors CallRound(Given& x) {
+  const double scale = std::pow(10.0, x.number("decimals", 0));
+  return scale == 1 ? Round(x[0]) : Cast(Round(x[0] * scale) / scale, x[0].dtype());
+}
+
+Tensors CallClip(Given& x) {
+  const Tensor low = x.tensor("x_min");
+  const Tensor high = x.tensor("x_max");
+  const Tensor raised = low ? Maximum(x[0], low) : x[0];
+  return high ? Minimum(raised, high) : raised;
+}
+
+Tensors CallNanToNum(Given& x) {
+  const double most = x[0].dtype() == DType::kFloat64 ? std::numeric_limits<double>::max()
+                                                      : std::numeric_limits<float>::max();
+  Tensor y = Where(IsNan(x[0]), x.number("nan", 0), x[0]);
+  y = Where(Equal(y, kInfinity), x.number("posinf", most), y);
+  return Cast(Where(Equal(y, -kInfinity), x.number("neginf", -most), y), x[0].dtype());
+}
+
+Tensors CallIsclose(Given& x) {
+  const Tensor limit = x.number("atol", 1e-8) + x.number("rtol", 1e-5) * Abs(x[1]);
+  const Tensor near = LogicalAnd(Abs(x[0] - x[1]) <= limit, IsFinite(x[1]));
+  const Tensor close = LogicalOr(near, Equal(x[0], x[1]));
+  return x.flag("equal_nan") ? LogicalOr(close, LogicalAnd(IsNan(x[0]), IsNan(x[1]))) : close;
+}
+
+// Reductions.
+
+template <Tensor (*kOp)(const Tensor&, const Ints&, bool)>
+Tensors Reduction(Given& x) {
+  return kOp(x.typed(), x.ints("axis"), x.flag("keepdims"));
+}
+
+template <Tensor (*kOp)(const Tensor&, const Ints&, bool), Tensor (*kPair)(const Tensor&, const Tensor&)>
+Tensors Extreme(Given& x) {
+  const Tensor extreme = Reduction<kOp>(x).leaf();
+  const Tensor initial = x.tensor("initial");
+  return initial ? kPair(extreme, initial) : extreme;
+}
+
+Tensor Spread(const Tensor& x, const Ints& axes, bool keepdims) {
+  return Max(x, axes, keepdims) - Min(x, axes, keepdims);
+}
+
+Tensor NanSum(const Tensor& x, const Ints& axes, bool keepdims) {
+  return Sum(Where(IsNan(x), 0, x), axes, keepdims);
+}
+
+Tensor NanMean(const Tensor& x, const Ints& axes, bool keepdims) {
+  return NanSum(x, axes, keepdims) / Sum(LogicalNot(IsNan(x)), axes, keepdims);
+}
+
+Tensors CallAverage(Given& x) {
+  const Ints axes = x.ints("axis");
+  Tensor weights = x.tensor("weights");
+  if (!weights) return Mean(x[0], axes);
+  if (weights.rank() == 1 && axes.size() == 1) {
+    Shape along(x[0].rank(), 1);
+    along[ResolveAxis(axes[0], x[0].rank())] = weights.shape(0);
+    weights = Reshape(weights, along);
+  }
+  return Sum(x[0] * weights, axes) / Sum(weights, axes);
+}
+
+Tensors CallNorm(Given& x) {
+  const Ints axes = x.ints("axis");
+  const bool keepdims = x.flag("keepdims");
+  const auto order = x.Get<Config>("ord");
+  if (order.is_null() || order == "fro") return Sqrt(Sum(Square(x[0]), axes, keepdims));
+  x.options().Require(order.is_number() && ResolveAxes(axes, x[0].rank()).size() == 1,
+                      "Of the norms of a matrix, Kerf has only \"fro\"");
+  const auto power = order.As<double>();
+  const Tensor sizes = Abs(Float(x[0]));
+  if (std::isinf(power)) return (power > 0 ? Max : Min)(sizes, axes, keepdims);
+  if (power == 0) return Float(Sum(sizes > 0, axes, keepdims));
+  return Power(Sum(Power(sizes, power), axes, keepdims), 1 / power);
+}
+
+// Each step doubles the number of factors in every partial product.
+Tensors CallCumprod(Given& x) {
+  const int64_t axis = x.axis().value_or(0);
+  Tensor products = MoveAxis(x.axis() ? x.typed() : Reshape(x.typed(), {-1}), axis, -1);
+  PadWidths widths(products.rank());
+  for (int64_t& shift = widths.back().first = 1; shift < products.shape(-1); shift *= 2) {
+    products *= Pad(products[{kEllipsis, Range{0, -shift}}], widths, 1);
+  }
+  return MoveAxis(products, -1, axis);
+}
+
+// Sorting, along the last axis.
+
+// The positions of the `count` smallest or largest elements, in order. An element's place is the
+// number of those that precede it, so the work grows with the square of the size.
+Tensor Ranking(const Tensor& x, int64_t count, bool descending) {
+  const Tensor positions = Arange(x.shape(-1));
+  const Tensor own = ExpandDims(x, -1);
+  const Tensor other = ExpandDims(x, -2);
+  // NaN is the largest.
+  const Tensor is_tie = LogicalOr(Equal(other, own), LogicalAnd(IsNan(other), IsNan(own)));
+  const Tensor is_less = LogicalOr(other < own, IsNan(own));
+  const Tensor precedes = Where(is_tie, positions < ExpandDims(positions, -1),
+                                descending ? LogicalNot(is_less) : is_less);
+  const Tensor places = ExpandDims(Sum(precedes, -1), -2);
+  return Sum(Where(Equal(places, ExpandDims(Arange(count), -1)), positions, 0), -1);
+}
+
+Tensor Argsort(const Tensor& x) { return Ranking(x, x.shape(-1), /*descending=*/false); }
+Tensor Sort(const Tensor& x) { return TakeAlongAxis(x, Argsort(x), -1); }
+
+template <Tensor (*kOp)(const Tensor&)>
+Tensors Sorting(Given& x) {
+  const int64_t axis = x.axis().value_or(0);
+  return MoveAxis(kOp(MoveAxis(x.flat_unless_axis(), axis, -1)), -1, axis);
+}
+
+Tensors CallTopK(Given& x) {
+  x.options().Ignore("sorted");
+  const int64_t k = x.integer("k");
+  x.options().Require(k >= 0 && (k <= x[0].shape(-1) || x[0].shape(-1) == kNone),
+                      "k cannot exceed the size of the last axis");
+  const Tensor positions = Ranking(x[0], k, /*descending=*/true);
+  return {TakeAlongAxis(x[0], positions, -1), positions};
+}
+
+Tensors CallMedian(Given& x) {
+  Ints axes = ResolveAxes(x.ints("axis"), x[0].rank());
+  std::ranges::sort(axes);
+  Tensor rows = x[0];
+  for (int64_t moved = 0; const int64_t axis : axes) rows = MoveAxis(rows, axis - moved++, -1);
+  Shape shape(rows.shape().begin(), rows.shape().end() - std::ssize(axes));
+  shape.push_back(ElementCount({rows.shape().end() - std::ssize(axes), rows.shape().end()}));
+  const Tensor sorted = Sort(Reshape(rows, shape));
+  const int64_t size = shape.back();
+  Tensor median = (sorted[{kEllipsis, (size - 1) / 2}] + sorted[{kEllipsis, size / 2}]) / 2;
+  if (x.flag("keepdims")) {
+    for (const int64_t axis : axes) median = ExpandDims(median, axis);
+  }
+  return median;
+}
+
+// Products.
+
+Tensor Contract(const Tensor& x, const Tensor& y, const Ints& x_axes, const Ints& y_axes) {
+  if (x_axes.size() != y_axes.size()) throw Error("The two lists of axes differ in length.");
+  std::string left, right;
+  for (int axis = 0; axis < x.rank(); ++axis) left += static_cast<char>('a' + axis);
+  for (int axis = 0; axis < y.rank(); ++axis) right += static_cast<char>('A' + axis);
+  std::string result = left + right;
+  for (size_t i = 0; i < x_axes.size(); ++i) {
+    const char shared = left[ResolveAxis(x_axes[i], x.rank())];
+    std::erase(result, std::exchange(right[ResolveAxis(y_axes[i], y.rank())], shared));
+    std::erase(result, shared);
+  }
+  return Einsum(fmt::format("{},{}->{}", left, right, result), {x, y});
+}
+
+Tensors CallTensordot(Given& x) {
+  const Config axes = Untupled(x.Get<Config>("axes", 2));
+  if (axes.is_list()) {
+    return Contract(x[0], x[1], AxesFromConfig(axes[size_t{0}]), AxesFromConfig(axes[1]));
+  }
+  Ints last, first;
+  for (int64_t i = 0; i < std::min(axes.As<int>(), x[0].rank() + 1); ++i) {
+    last.push_back(i - axes.As<int>());
+    first.push_back(i);
+  }
+  return Contract(x[0], x[1], last, first);
+}
+
+Tensor Dot(const Tensor& x, const Tensor& y) {
+  return x.rank() == 0 || y.rank() == 0 ? x * y : Contract(x, y, -1, y.rank() == 1 ? 0 : -2);
+}
+
+Tensor Flat(const Tensor& x) { return Reshape(x, {-1}); }
+
+// clang-format off
+constexpr OperationRow kRows[] = {
+  {"core",  "Cast",          1, KERF_CALL(x.typed())},
+  {"core",  "StopGradient",  1, Unary<StopGradient>},
+  {"numpy", "ZerosLike",     1, KERF_CALL(ZerosLike(x[0], x.dtype()))},
+  {"numpy", "OnesLike",      1, KERF_CALL(OnesLike(x[0], x.dtype()))},
+  {"numpy", "FullLike",      2, KERF_CALL(Cast(ZerosLike(x[0], x[1].dtype()) + x[1], x.dtype().value_or(x[0].dtype())))},
+  {"core",  "ConvertToTensor", 1, KERF_CALL(x.options().Only("sparse", false).Only("ragged", false), x.typed())},
+  {"numpy", "Array",         1, KERF_CALL(x.typed())},
+  {"numpy", "Copy",          1, KERF_CALL(x[0])},
+  {"numpy", "Real",          1, KERF_CALL(x[0])},
+
+  {"numpy", "Abs",           1, Unary<Abs>},
+  {"numpy", "Absolute",      1, Unary<Abs>},
+  {"numpy", "Negative",      1, Unary<(operator-)>},
+  {"numpy", "Sign",          1, Unary<Sign>},
+  {"numpy", "Floor",         1, Unary<Floor>},
+  {"numpy", "Ceil",          1, Unary<Ceil>},
+  {"numpy", "Round",         1, CallRound},
+  {"numpy", "Square",        1, Unary<Square>},
+  {"numpy", "Sqrt",          1, Unary<Sqrt>},
+  {"math",  "Rsqrt",         1, Unary<Rsqrt>},
+  {"numpy", "Reciprocal",    1, KERF_CALL(1 / x[0])},
+  {"numpy", "Exp",           1, Unary<Exp>},
+  {"numpy", "Expm1",         1, Unary<Expm1>},
+  {"numpy", "Log",           1, Unary<Log>},
+  {"numpy", "Log1p",         1, Unary<Log1p>},
+  {"numpy", "Sin",           1, Unary<Sin>},
+  {"numpy", "Cos",           1, Unary<Cos>},
+  {"numpy", "Tanh",          1, Unary<Tanh>},
+  {"math",  "Erf",           1, Unary<Erf>},
+  {"numpy", "Isnan",         1, Unary<IsNan>},
+  {"numpy", "Isfinite",      1, Unary<IsFinite>},
+  {"numpy", "LogicalNot",    1, Unary<LogicalNot>},
+  {"numpy", "Clip",          1, CallClip},
+  {"numpy", "Fabs",          1, KERF_CALL(Abs(Float(x[0])))},
+  {"numpy", "Trunc",         1, Unary<Trunc>},
+  {"numpy", "Cbrt",          1, KERF_CALL(Side(x[0]) * Power(Abs(x[0]), 1.0 / 3))},
+  {"numpy", "Exp2",          1, KERF_CALL(Exp(x[0] * ln2))},
+  {"numpy", "Log2",          1, KERF_CALL(Log(x[0]) / ln2)},
+  {"numpy", "Log10",         1, KERF_CALL(Log(x[0]) / ln10)},
+  {"numpy", "Tan",           1, KERF_CALL(Sin(x[0]) / Cos(x[0]))},
+  {"numpy", "Sinc",          1, Unary<Sinc>},
+  {"numpy", "Sinh",          1, KERF_CALL((Expm1(x[0]) - Expm1(-x[0])) / 2)},
+  {"numpy", "Cosh",          1, KERF_CALL((Exp(x[0]) + Exp(-x[0])) / 2)},
+  {"numpy", "Arcsin",        1, KERF_CALL(Arctan2(x[0], OtherLeg(x[0])))},
+  {"numpy", "Arccos",        1, KERF_CALL(Arctan2(OtherLeg(x[0]), x[0]))},
+  {"numpy", "Arctan",        1, Unary<Arctan>},
+  {"numpy", "Arcsinh",       1, Unary<Arcsinh>},
+  {"numpy", "Arccosh",       1, KERF_CALL(Log(x[0] + Sqrt(x[0] - 1) * Sqrt(x[0] + 1)))},
+  {"numpy", "Arctanh",       1, KERF_CALL((Log1p(x[0]) - Log1p(-x[0])) / 2)},
+  {"numpy", "Deg2rad",       1, KERF_CALL(x[0] * (pi / 180))},
+  {"numpy", "Rad2deg",       1, KERF_CALL(x[0] * (180 / pi))},
+  {"math",  "Erfc",          1, KERF_CALL(1 - Erf(x[0]))},
+  {"numpy", "Isinf",         1, KERF_CALL(Equal(Abs(x[0]), kInfinity))},
+  {"numpy", "Isposinf",      1, KERF_CALL(Equal(x[0], kInfinity))},
+  {"numpy", "Isneginf",      1, KERF_CALL(Equal(x[0], -kInfinity))},
+  {"numpy", "NanToNum",      1, CallNanToNum},
+
+  {"numpy", "Add",           2, Binary<(operator+)>},
+  {"numpy", "Subtract",      2, Binary<(operator-)>},
+  {"numpy", "Multiply",      2, Binary<(operator*)>},
+  {"numpy", "Divide",        2, Binary<(operator/)>},
+  {"numpy", "TrueDivide",    2, Binary<(operator/)>},
+  {"numpy", "FloorDivide",   2, Binary<FloorDivide>},
+  {"numpy", "DivideNoNan",   2, Binary<DivideNoNan>},
+  {"numpy", "Mod",           2, Binary<Mod>},
+  {"numpy", "Power",         2, Binary<Power>},
+  {"numpy", "Maximum",       2, Binary<Maximum>},
+  {"numpy", "Minimum",       2, Binary<Minimum>},
+  {"numpy", "Equal",         2, Binary<Equal>},
+  {"numpy", "NotEqual",      2, Binary<NotEqual>},
+  {"numpy", "Less",          2, Binary<(operator<)>},
+  {"numpy", "LessEqual",     2, Binary<(operator<=)>},
+  {"numpy", "Greater",       2, Binary<(operator>)>},
+  {"numpy", "GreaterEqual",  2, Binary<(operator>=)>},
+  {"numpy", "LogicalAnd",    2, Binary<LogicalAnd>},
+  {"numpy", "LogicalOr",     2, Binary<LogicalOr>},
+  {"numpy", "LogicalXor",    2, Binary<LogicalXor>},
+  {"numpy", "Where",         3, KERF_CALL(Where(x[0], x[1], x[2]))},
+  {"numpy", "Fmod",          2, KERF_CALL(Side(x[0]) * Mod(Abs(x[0]), Abs(x[1])))},
+  {"numpy", "Fmax",          2, KERF_CALL(Where(LogicalOr(x[0] > x[1], IsNan(x[1])), x[0], x[1]))},
+  {"numpy", "Fmin",          2, KERF_CALL(Where(LogicalOr(x[0] < x[1], IsNan(x[1])), x[0], x[1]))},
+  {"numpy", "Arctan2",       2, Binary<Arctan2>},
+  {"numpy", "Hypot",         2, KERF_CALL(Sqrt(Square(x[0]) + Square(x[1])))},
+  {"numpy", "Logaddexp",     2, Binary<LogAddExp>},
+  {"numpy", "Logaddexp2",    2, KERF_CALL(LogAddExp(x[0] * ln2, x[1] * ln2) / ln2)},
+  {"numpy", "Heaviside",     2, KERF_CALL(Where(Equal(x[0], 0), x[1], Float(x[0] > 0)))},
+  {"numpy", "Isclose",       2, CallIsclose, "rtol atol"},
+  {"numpy", "Digitize",      2, KERF_CALL(Sum(ExpandDims(x[0], -1) >= x[1], -1))},
+
+  {"numpy", "Sum",           1, Reduction<Sum>},
+  {"numpy", "Prod",          1, Reduction<Prod>},
+  {"numpy", "Mean",          1, Reduction<Mean>},
+  {"numpy", "Var",           1, Reduction<Var>},
+  {"numpy", "Std",           1, Reduction<Std>},
+  {"numpy", "Max",           1, Extreme<Max, Maximum>},
+  {"numpy", "Amax",          1, Reduction<Max>},
+  {"numpy", "Min",           1, Extreme<Min, Minimum>},
+  {"numpy", "Amin",          1, Reduction<Min>},
+  {"numpy", "Any",           1, Reduction<Any>},
+  {"numpy", "All",           1, Reduction<All>},
+  {"math",  "Logsumexp",     1, Reduction<LogSumExp>},
+  {"numpy", "Argmax",        1, KERF_CALL(ArgMax(x[0], x.axis(), x.flag("keepdims")))},
+  {"numpy", "Argmin",        1, KERF_CALL(ArgMin(x[0], x.axis(), x.flag("keepdims")))},
+  {"numpy", "Cumsum",        1, KERF_CALL(Cumsum(x.typed(), x.axis()))},
+  {"numpy", "Cumprod",       1, CallCumprod},
+  {"numpy", "Ptp",           1, Reduction<Spread>},
+  {"numpy", "Nansum",        1, Reduction<NanSum>},
+  {"numpy", "Nanmean",       1, Reduction<NanMean>},
+  {"numpy", "Average",       1, CallAverage, "weights"},
+  {"numpy", "CountNonzero",  1, KERF_CALL(Sum(NotEqual(x[0], 0), x.ints("axis")))},
+  {"linalg", "Norm",          1, CallNorm},
+
+  {"numpy", "Sort",          1, Sorting<Sort>},
+  {"numpy", "Argsort",       1, Sorting<Argsort>},
+  {"math",  "TopK",          1, CallTopK},
+  {"numpy", "Median",        1, CallMedian},
+
+  {"numpy", "Matmul",        2, Binary<Matmul>},
+  {"numpy", "Einsum", kAnyCount, KERF_CALL(Einsum(x.text("subscripts"), x.all()))},
+  {"numpy", "Tensordot",     2, CallTensordot},
+  {"numpy", "Dot",           2, Binary<Dot>},
+  {"numpy", "Inner",         2, KERF_CALL(Contract(x[0], x[1], -1, -1))},
+  {"numpy", "Outer",         2, KERF_CALL(Contract(Flat(x[0]), Flat(x[1]), {}, {}))},
+  {"numpy", "Vdot",          2, KERF_CALL(Dot(Flat(x[0]), Flat(x[1])))},
+};
+// clang-format on
+
+}  // namespace
+
+std::span<const OperationRow> ArithmeticRows() { return kRows; }
+
+}  // namespace kerf::graph
