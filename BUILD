@@ -1,6 +1,11 @@
 load("//tools:distribution.bzl", "kerf_distribution")
 load("//tools:rules.bzl", "kerf_binary", "kerf_library")
 
+exports_files(
+    ["docs/layers.md"],
+    visibility = ["//tests/layers:__pkg__"],
+)
+
 # Kerf for programs that Bazel builds, linked statically.
 kerf_library(
     name = "kerf",

@@ -26,12 +26,10 @@ class ResizingLayer : public ImageLayer<ResizingOptions> {
   }
 
   Tensor Call(const Tensor& x) override {
-    const Tensor y =
-        graph::Resize(x, size_,
-                      {options_.interpolation, options_.antialias, options_.crop_to_aspect_ratio,
-                       options_.pad_to_aspect_ratio, options_.fill_value, options_.data_format});
-    // As in Keras, integers stay integers. The cast saturates.
-    return y.dtype() == x.dtype() ? y : Cast(Round(y), x.dtype());
+    return graph::Resize(
+        Cast(x, dtype()), size_,
+        {options_.interpolation, options_.antialias, options_.crop_to_aspect_ratio,
+         options_.pad_to_aspect_ratio, options_.fill_value, options_.data_format});
   }
 
   Ints size_;

@@ -2,10 +2,15 @@
 #include "kerf/layers/layers.h"
 
 #include <cmath>
+#include <fstream>
+#include <map>
+#include <set>
+#include <sstream>
 
 #include "kerf/graph/network.h"
 #include "kerf/graph/ops.h"
 #include "kerf/graph/random.h"
+#include "kerf/graph/registry.h"
 #include "tests/graph/expectations.h"
 
 namespace kerf::test {
@@ -59,6 +64,22 @@ std::vector<LayerCase> LayerCases() {
     {L::GroupNormalization({.groups = 2}), {3, 4}, {3, 4}, 8},
     {L::RMSNormalization(), {4}, {4}, 4},
     {L::Normalization({.mean = Floats({2}, {1, 2}), .variance = Floats({2}, {4, 9})}), {2}, {2}},
+    {L::BatchNormalization({.renorm = true, .renorm_clipping = {{"rmax", 2}}}), {2}, {2}, 14},
+    {L::SpectralNormalization(L::Dense(3)), {2}, {3}, 12},
+    {L::Dense(3, {.activation = ActivationFunction(SerializeLayer(*L::PReLU({.alpha_initializer = "uniform"})))}), {2}, {3}, 12},
+    {L::ReversibleEmbedding(7, 2, {.tie_weights = false}), {3}, {3, 2}, 28},
+    {L::AdaptiveMaxPooling2D({2, 3}), {5, 4, 1}, {2, 3, 1}},
+    {L::AdaptiveAveragePooling1D(2, {.data_format = first}), {3, 5}, {3, 2}},
+    {L::SimpleRNN(3, {.use_bias = false}), {4, 2}, {3}, 15},
+    {L::GRU(3, {.return_sequences = true, .reset_after = false}), {4, 2}, {4, 3}, 54},
+    {L::Bidirectional(L::LSTM(3)), {4, 2}, {6}, 144},
+    {L::RNN(L::StackedRNNCells({L::GRUCell(2), L::LSTMCell(1), L::SimpleRNNCell(3)})), {4, 2}, {3}, 67},
+    {L::ConvLSTM2D(2, 2, {.strides = 2}), {2, 4, 5, 1}, {2, 2, 2}, 104},
+    {L::TimeDistributed(L::Conv1D(2, 2)), {3, 4, 1}, {3, 3, 2}, 6},
+    {L::Pipeline({L::Resizing(4, 6, {.antialias = true}), L::CenterCrop(2, 3)}), {5, 5, 1}, {2, 3, 1}},
+    {L::RandomRotation(0.1, {.fill_mode = "wrap"}), {3, 3, 1}, {3, 3, 1}},
+    {L::CategoryEncoding(4, "count"), {3}, {4}},
+    {L::Discretization({.bin_boundaries = {-0.5, 0.5}, .output_mode = "one_hot"}), {2}, {2, 3}},
   };
   // clang-format on
 }
@@ -80,6 +101,70 @@ TEST(Layers, HaveKerasShapesAndComeBackFromTheirConfigs) {
     batch[0] = 2;
     EXPECT_TRUE(Near(network(Noise(batch)), clone(Noise(batch))));
   }
+}
+
+TEST(Attention, HasKerasShapesAndWeights) {
+  const Tensor query = Input({3, 4});
+  const Tensor value = Input({5, 4});
+  const Ref<Layer> grouped = L::GroupQueryAttention(2, 4, 2, {.use_gate = true, .name = "g"});
+  const Ref<Layer> additive = L::AdditiveAttention({.name = "a"});
+  const Ref<Layer> luong = L::Attention({.use_scale = true, .score_mode = "concat", .name = "l"});
+  Network network({query, value}, {grouped(query, {.arguments = {{"value", value}}}),
+                                   additive({query, value}), luong({query, value})});
+  for (const Tensor& output : network.outputs()) EXPECT_EQ(output.shape(), Shape({kNone, 3, 4}));
+  EXPECT_EQ(Paths(network.weights()),
+            "g/query/kernel g/query/bias g/key/kernel g/key/bias g/gate/kernel g/gate/bias "
+            "g/value/kernel g/value/bias g/attention_output/kernel g/attention_output/bias a/scale "
+            "l/scale l/concat_score_weight");
+  EXPECT_EQ(network.CountParams(), 162);
+  EXPECT_EQ(network.Clone()->GetConfig(), network.GetConfig());
+}
+
+TEST(SpectralNormalization, BringsTheLargestSingularValueToOneInTraining) {
+  const Ref<Layer> dense = L::Dense(2, {.use_bias = false, .weights = {Floats({2, 2}, {0, 4, 1, 0})}});
+  const Ref<Layer> layer = L::SpectralNormalization(dense, 10);
+  const Array x = Floats({1, 2}, {1, 1});
+  EXPECT_TRUE(Near(layer(x), {1, 4}));
+  EXPECT_TRUE(Near(layer(x, {.training = true}), {0.25, 1}));
+  EXPECT_TRUE(Near(dense(x), {0.25, 1}));
+}
+
+TEST(Lambda, RunsButCannotBeSaved) {
+  const Ref<Layer> twice = L::Lambda([](const Tensor& x) { return 2 * x; });
+  EXPECT_TRUE(Near(twice(Floats({1, 2}, {1, 3})), {2, 6}));
+  EXPECT_REFUSED(twice->GetConfig(), "(Lambda) is C++ code");
+}
+
+// The classes in the tables under each heading of the page.
+std::map<std::string, std::set<std::string>> DocumentedLayers() {
+  std::map<std::string, std::set<std::string>> sections;
+  std::ifstream page("docs/layers.md");
+  std::string heading;
+  for (std::string line; std::getline(page, line);) {
+    if (line.starts_with("## ")) heading = line.substr(3);
+    std::istringstream words(line.starts_with('|') ? line : "");
+    for (std::string word; words >> word;) {
+      if (word.starts_with('`')) sections[heading].insert(word.substr(1, word.size() - 2));
+    }
+  }
+  return sections;
+}
+
+TEST(Layers, AreDocumentedAsTheRegistryHasThem) {
+  const auto sections = DocumentedLayers();
+  std::set<std::string> documented = sections.at("Supported");
+  for (const std::string& name : sections.at("Inference only")) {
+    EXPECT_TRUE(documented.insert(name).second) << name;
+    const Ref<Layer> layer = DeserializeLayer({{"class_name", name}, {"config", Config::Object()}});
+    EXPECT_TRUE(Near(layer(Noise({1, 2, 2, 3})), Noise({1, 2, 2, 3}))) << name;
+    EXPECT_REFUSED(layer(Noise({1, 2, 2, 3}), {.training = true}), "for inference only");
+  }
+  for (const std::string& name : sections.at("Not supported")) {
+    EXPECT_FALSE(documented.contains(name)) << name;
+  }
+  // Files name these too, but keras.layers does not.
+  documented.insert({"Functional", "GroupedQueryAttention"});
+  EXPECT_EQ(RegisteredLayers(), std::vector(documented.begin(), documented.end()));
 }
 
 TEST(Layers, RefuseBadOptionsAndInputsByName) {
@@ -195,6 +280,16 @@ TEST(Initializers, MakeOrthogonalAndIdentityMatrices) {
   EXPECT_TRUE(Near(eye, {4, 0, 0, 4}));
   EXPECT_TRUE(Near(Matmul(wide, Transpose(wide)), eye.value()));
   EXPECT_TRUE(Near(Matmul(Transpose(tall), tall), {1, 0, 0, 1}));
+}
+
+TEST(Initializers, MakeKerassFourierKernels) {
+  const auto kernel = [](const initializers::STFTOptions& options, int64_t bins) {
+    return initializers::STFT(options)(Shape{4, 1, bins}, DType::kFloat32, 0);
+  };
+  EXPECT_TRUE(Near(kernel({}, 2), {0, 0, 0.707107, -0.707107, 0.707107, 0.707107, 0, 0}));
+  EXPECT_TRUE(Near(kernel({"imag", "hamming", "spectrum", true}, 3),
+                   {0, 0, 0, 0, -0.25, 0, 0, 0, 0, 0, 0.25, 0}));
+  EXPECT_TRUE(Near(kernel({"real", "blackman", {}}, 2), {0, 0, 0.63, -0.63, 0.63, 0.63, 0, 0}));
 }
 
 TEST(Regularizers, AndConstraintsGiveKerasValues) {

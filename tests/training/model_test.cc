@@ -54,6 +54,20 @@ TEST(Fit, GivesKerassHistory) {
   for (const auto& [key, values] : keras) EXPECT_THAT(history.at(key), AreNear(values)) << key;
 }
 
+TEST(Fit, LeavesNothingAliveOnceTheModelIsDropped) {
+  auto token = std::make_shared<int>();
+  const std::weak_ptr<int> witness = token;
+  {
+    // The kernel holds the token, so whatever holds the kernel or its layer does.
+    const Constraint holder = [token = std::move(token)](const Tensor& w) { return w; };
+    Sequential model({Input({1}), L::Dense(1, {.kernel_constraint = holder}), L::Dropout(0.5)});
+    model.Compile({.optimizer = "adam", .loss = "mse", .metrics = {"mae"}});
+    model.Fit(Ramp(4), Ramp(4), {.verbose = false});
+    model.Predict(Ramp(4));
+  }
+  EXPECT_TRUE(witness.expired());
+}
+
 TEST(Fit, WritesALineAnEpochToALog) {
   const Ref<Model> model = LineModel({.loss = "mse"});
   testing::internal::CaptureStderr();
