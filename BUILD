@@ -5,6 +5,7 @@ exports_files(
     ["docs/layers.md"],
     visibility = ["//tests/layers:__pkg__"],
 )
+exports_files(["LICENSE"])
 
 # Kerf for programs that Bazel builds, linked statically.
 kerf_library(
@@ -13,6 +14,8 @@ kerf_library(
     visibility = ["//visibility:public"],
     deps = [
         "//formats:array_file",
+        "//formats:csv",
+        "//formats:image",
         "//layers",
         "//training",
     ],

@@ -4,6 +4,8 @@
 // IWYU pragma: begin_exports
 #include "kerf/formats/array_file.h"
 #include "kerf/formats/config.h"
+#include "kerf/formats/csv.h"
+#include "kerf/formats/image.h"
 #include "kerf/graph/dynamic.h"
 #include "kerf/graph/gradient.h"
 #include "kerf/graph/jit.h"
@@ -16,6 +18,9 @@
 #include "kerf/ir/array.h"
 #include "kerf/ir/error.h"
 #include "kerf/layers/layers.h"
+#include "kerf/training/callbacks.h"
+#include "kerf/training/distribution.h"
+#include "kerf/training/image_folder.h"
 #include "kerf/training/model.h"
 #include "kerf/training/optimizers.h"
 #include "kerf/training/sequential.h"

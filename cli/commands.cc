@@ -2,61 +2,20 @@
 
 #include <fmt/format.h>
 
+#include "cli/data_files.h"
 #include "cli/open_model.h"
 #include "cli/samples.h"
 #include "formats/file.h"
 #include "formats/keras_file.h"
-#include "kerf/formats/array_file.h"
-#include "kerf/graph/random.h"
 #include "training/trainer.h"
 
 namespace kerf::cli {
 
-void Run(const Flags& flags) {
-  formats::CheckReplaceable(flags.output);
-  const Ref<Model> model = OpenModel(flags, {.needs_weights = true});
-  const Samples samples = ReadSamples(flags.data, *model, /*with_targets=*/false);
-  NamedArrays outputs;
-  for (const Array& y : model->PredictAll(samples.x, {.batch_size = flags.batch_size}).Flatten()) {
-    outputs.emplace(fmt::format("y{}", outputs.size()), y);
-  }
-  SaveNpz(flags.output, outputs);
-}
-
-void Train(const Flags& flags) {
-  // Whatever would stop the results being written should stop the training first.
-  if (!flags.output.ends_with(".keras")) {
-    throw Error(fmt::format("--output \"{}\" must end in \".keras\".", flags.output));
-  }
-  if (flags.history == flags.output) throw Error("--history and --output name the same file.");
-  formats::CheckReplaceable(flags.output);
-  if (!flags.history.empty()) formats::CheckReplaceable(flags.history);
-
-  if (flags.seed) SetRandomSeed(*flags.seed);
-  const Ref<Model> model = OpenModel(flags, {.needs_loss = true});
-  const Samples samples = ReadSamples(flags.data, *model, /*with_targets=*/true);
-  FitOptions options = {.epochs = flags.epochs,
-                        .batch_size = flags.batch_size,
-                        .validation_split = flags.validation_split,
-                        .shuffle = !flags.no_shuffle,
-                        .sample_weight = samples.sample_weight,
-                        .verbose = !flags.quiet};
-  if (!flags.validation_data.empty()) {
-    options.validation_data = ReadSamples(flags.validation_data, *model, /*with_targets=*/true);
-  }
-  const History history = model->Fit(samples.x, samples.y, options);
-  model->Save(flags.output);
-  if (flags.history.empty()) return;
-  const Config json = Config::Object(history.begin(), history.end());
-  formats::ReplaceFile(flags.history, json.ToJson() + '\n');
-}
-
 void Evaluate(const Flags& flags) {
   const Ref<Model> model = OpenModel(flags, {.needs_weights = true, .needs_loss = true});
-  const Samples samples = ReadSamples(flags.data, *model, /*with_targets=*/true);
-  const Logs logs =
-      model->Evaluate(samples.x, samples.y,
-                      {.batch_size = flags.batch_size, .sample_weight = samples.sample_weight});
+  CheckDataFlags(flags);
+  const Logs logs = model->Evaluate(ReadLabelled(flags.data, flags.labels, flags, *model),
+                                    {.batch_size = flags.batch_size});
   if (flags.json)
     return fmt::println("{}", Config(Config::Object(logs.begin(), logs.end())).ToJson());
   for (const auto& [key, value] : logs) fmt::println("{}: {:.6g}", key, value);

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "kerf/formats/csv.h"
+#include "kerf/ir/error.h"
 #include "kerf/runtime/options.h"
 
 namespace kerf::cli {
@@ -22,6 +24,12 @@ struct Flags {
   int64_t batch_size = 32;
   bool json = false;
 
+  // How `data` is read.
+  std::vector<std::string> labels;
+  std::vector<std::string> classes;
+  CsvOptions csv;
+  bool no_header = false;
+
   // In place of what the file was compiled with.
   std::string optimizer;
   std::optional<double> learning_rate;
@@ -34,7 +42,21 @@ struct Flags {
   std::optional<uint64_t> seed;
   double validation_split = 0;
   std::string validation_data;
-  std::string history;
+  std::vector<std::string> validation_labels;
+  int64_t validation_freq = 1;
+  int64_t initial_epoch = 0;
+  std::optional<int64_t> steps_per_epoch;
+  std::vector<std::string> class_weights;
+  bool adapt = false;
+  bool distribute = false;
+  std::string monitor;
+  std::optional<int64_t> patience;
+  std::string checkpoint;
+  bool best_only = false;
+  bool resume = false;
+  std::string backup_dir;
+  std::optional<int64_t> backup_every;
+  std::string history, csv_log, tensorboard;
   bool quiet = false;
 
   // summary
@@ -46,6 +68,12 @@ struct Flags {
   bool train = false;
   std::string after;
   double seconds = 2;
+};
+
+// A command that a signal has ended in good order. The message may be empty.
+struct Stopped : Error {
+  Stopped(const std::string& message, int status) : Error(message), status(status) {}
+  int status;
 };
 
 void Run(const Flags& flags);

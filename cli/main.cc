@@ -1,5 +1,6 @@
 // The `kerf` command: its flags, and its exit status, which is 1 for bad input and 2 for bad usage.
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <cstdio>
 #include <map>
 
@@ -19,6 +20,17 @@ CLI::Validator Positive() {
     return number > 0 && std::isfinite(number) ? "" : "must be a positive number, not " + text;
   };
   return {check, ""};
+}
+
+void ChooseEmptyCells(const std::string& policy, CsvOptions& csv) {
+  if (policy == "refuse") return;
+  csv.empty_cells = policy == "drop" ? EmptyCells::kDropRow : EmptyCells::kFill;
+  if (policy == "drop") return;
+  char* end = nullptr;
+  csv.fill_value = std::strtod(policy.c_str(), &end);
+  if (policy.empty() || *end != '\0' || !std::isfinite(csv.fill_value)) {
+    throw CLI::ValidationError("--empty", "must be refuse, drop or a number, not " + policy);
+  }
 }
 
 // Declares a subcommand's flags, a group at a time.
@@ -48,6 +60,63 @@ class Command {
   Command& Flag(const char* name, bool& value, const char* help) {
     command_.add_flag(name, value, help);
     return *this;
+  }
+
+  // The latest flag means nothing without `other`.
+  Command& Needs(const char* other) {
+    command_.get_options().back()->needs(other);
+    return *this;
+  }
+  Command& Character(const char* name, std::optional<char>& value, const char* help,
+                     const std::map<std::string, char>& choices) {
+    const auto choose = [&value, choices](const std::string& text) { value = choices.at(text); };
+    command_.add_option_function<std::string>(name, choose, help)->check(CLI::IsMember(choices));
+    return *this;
+  }
+
+  Command& ReadsTables() {
+    CsvOptions& csv = flags_.csv;
+    Option("--feature", csv.features, "A CSV column for the inputs; may be repeated");
+    Option("--ignore", csv.ignored, "A CSV column to leave out; may be repeated");
+    command_.add_option_function<std::string>(
+        "--empty", [&csv](const std::string& policy) { ChooseEmptyCells(policy, csv); },
+        "For empty CSV cells: refuse (the default), drop the row, or a number to fill in");
+    Flag("--no-header", flags_.no_header, "The CSV columns have no names, and are 0, 1, ...");
+    Character("--separator", csv.separator, "Between CSV cells; by default what fits",
+              {{",", ','}, {";", ';'}, {"|", '|'}, {"tab", '\t'}, {"space", ' '}});
+    return Character("--decimal", csv.decimal, "The decimal mark in CSV", {{".", '.'}, {",", ','}});
+  }
+  Command& ReadsTargets() {
+    Required("--data", flags_.data, "An .npz, .npy, IDX or CSV file, or a folder of images");
+    Option("--labels", flags_.labels, "The targets for .npy or IDX data, once for each output");
+    Option("--target", flags_.csv.targets, "A CSV column of targets; may be repeated");
+    Option("--class", flags_.classes, "Names the classes in order, in place of the model's names");
+    return ReadsTables();
+  }
+  Command& Validates() {
+    Option("--validation-split", flags_.validation_split,
+           "The last fraction of the data, to hold out", CLI::Range(0.0, 1.0));
+    Option("--validation-data", flags_.validation_data, "Other data to evaluate on");
+    Option("--validation-labels", flags_.validation_labels, "Its targets, for .npy or IDX")
+        .Needs("--validation-data");
+    return Option("--validation-freq", flags_.validation_freq, "Validate every N epochs (1)",
+                  Positive());
+  }
+  Command& KeepsRecords() {
+    Option("--monitor", flags_.monitor, "What says which epoch is best (val_loss, or loss)");
+    Option("--patience", flags_.patience,
+           "Stop after N epochs that are no better, and keep the best", Positive());
+    Option("--checkpoint", flags_.checkpoint, "Save after each epoch; may hold {epoch:02d}");
+    Flag("--best-only", flags_.best_only, "Save a checkpoint only if it is the best")
+        .Needs("--checkpoint");
+    Flag("--resume", flags_.resume, "Keep a backup, and go on from it if there is one");
+    Option("--backup-dir", flags_.backup_dir, "Its folder (OUT.backup); implies --resume");
+    Option("--backup-every", flags_.backup_every,
+           "Back up every N steps, not each epoch; implies --resume", Positive());
+    Option("--history", flags_.history, "A JSON file for each epoch's loss and metrics");
+    Option("--csv-log", flags_.csv_log, "The same as CSV, written as training goes");
+    Option("--tensorboard", flags_.tensorboard, "A folder for TensorBoard's logs");
+    return Flag("--quiet", flags_.quiet, "Report no progress");
   }
 
   Command& Compiles() {
@@ -89,29 +158,32 @@ class Command {
 
 void Declare(CLI::App& app, Flags& flags) {
   Command(app, flags, "run", Run, "Predict")
-      .Required("--input", flags.data, "An .npz of the inputs, by name or as x0, x1, ...")
-      .Required("--output", flags.output, "The .npz to write the outputs to, as y0, y1, ...")
+      .Required("--input", flags.data,
+                "An .npz, .npy, IDX or CSV file, an image, or a folder of images")
+      .Required("--output", flags.output, "An .npz, .npy or .csv file, or - to print CSV")
+      .ReadsTables()
       .Batches()
       .Compiles();
   Command(app, flags, "train", Train, "Train, with the file's optimizer, losses and metrics")
-      .Required("--data", flags.data,
-                "An .npz of inputs x0, ..., targets y0, ... and any weights w0, ...")
+      .ReadsTargets()
       .Required("--output", flags.output, "The .keras file to write")
-      .Option("--epochs", flags.epochs, "Passes over the data (1)", Positive())
+      .Option("--epochs", flags.epochs, "The epoch to stop after (1)", Positive())
+      .Option("--initial-epoch", flags.initial_epoch, "How many count as done already (0)")
+      .Option("--steps-per-epoch", flags.steps_per_epoch, "In place of one pass over the data",
+              Positive())
       .Batches()
       .Flag("--no-shuffle", flags.no_shuffle, "Keep the samples in order")
       .Option("--seed", flags.seed, "Makes shuffling, dropout and fresh weights repeatable")
-      .Option("--validation-split", flags.validation_split,
-              "The last fraction of the data, to hold out", CLI::Range(0.0, 1.0))
-      .Option("--validation-data", flags.validation_data, "An .npz to evaluate after each epoch")
-      .Option("--history", flags.history, "A JSON file to write each epoch's loss and metrics to")
-      .Flag("--quiet", flags.quiet, "Report no progress")
+      .Option("--class-weight", flags.class_weights, "CLASS=WEIGHT; may be repeated")
+      .Flag("--adapt", flags.adapt, "First fit Normalization and Discretization to the data")
+      .Flag("--distribute", flags.distribute, "Share each batch among the ranks of mpirun")
+      .Validates()
+      .KeepsRecords()
       .Measures()
       .Optimizes()
       .Compiles();
   Command(app, flags, "evaluate", Evaluate, "Print the loss and the metrics on some data")
-      .Required("--data", flags.data,
-                "An .npz of inputs x0, ..., targets y0, ... and any weights w0, ...")
+      .ReadsTargets()
       .Flag("--json", flags.json, "Print one JSON object")
       .Batches()
       .Measures()
@@ -150,6 +222,8 @@ int Main(int argc, char** argv) {
     const auto given = app.get_subcommands();
     const std::string command = given.empty() ? "kerf" : "kerf " + given[0]->get_name();
     return Fail(kBadUsage, error.what() + (". See " + command + " --help."));
+  } catch (const Stopped& stop) {
+    return *stop.what() == '\0' ? stop.status : Fail(stop.status, stop.what());
   } catch (const std::bad_alloc&) {
     return Fail(kBadInput, "Out of memory. Try a smaller batch.");
   } catch (const std::exception& error) {

@@ -6,7 +6,6 @@
 #include <ranges>
 
 #include "cli/open_model.h"
-#include "kerf/formats/array_file.h"
 
 namespace kerf::cli {
 namespace {
@@ -27,7 +26,8 @@ std::vector<Names> InputNames(const Model& model) {
 
 class DataFile {
  public:
-  explicit DataFile(const std::string& path) : path_(path), arrays_(LoadNpz(path)) {}
+  DataFile(NamedArrays arrays, std::string path)
+      : path_(std::move(path)), arrays_(std::move(arrays)) {}
 
   const NamedArrays::value_type* Find(const Names& names) const {
     for (const std::string& name : names) {
@@ -148,8 +148,9 @@ std::vector<TensorSpec> FlaggedInputs(const Flags& flags, const Model& model) {
 
 }  // namespace
 
-Samples ReadSamples(const std::string& path, const Model& model, bool with_targets) {
-  DataFile file(path);
+Samples PickSamples(NamedArrays arrays, const std::string& path, const Model& model,
+                    bool with_targets) {
+  DataFile file(std::move(arrays), path);
   const std::vector<Tensor> declared = model.inputs();
   std::vector<Array> inputs;
   for (const Names& names : InputNames(model)) {

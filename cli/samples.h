@@ -1,16 +1,18 @@
-// A model's data on the command line: the arrays of an .npz file, or a batch that is made up.
+// A model's data on the command line: named arrays, or a batch that is made up.
 #pragma once
 
 #include <string>
 
 #include "cli/commands.h"
+#include "kerf/formats/array_file.h"
 #include "kerf/training/model.h"
 
 namespace kerf::cli {
 
 // Inputs go by their names or as x0, x1...; targets by their outputs' names or as y0, y1...; sample
-// weights as w0, w1.... An Error names the file and the array.
-Samples ReadSamples(const std::string& path, const Model& model, bool with_targets);
+// weights as w0, w1.... An Error names the array, and `path` as its file.
+Samples PickSamples(NamedArrays arrays, const std::string& path, const Model& model,
+                    bool with_targets);
 
 // A batch as --batch, --shape and --train describe it: a list of x, y and no sample weights.
 TensorSpecs FlaggedBatch(const Flags& flags, Model& model);

@@ -139,6 +139,7 @@ kerf_library(
         "idx.cc",
         "numpy.cc",
     ],
+    hdrs = ["numpy.h"],
     public_hdrs = ["array_file.h"],
     deps = [
         ":file",
@@ -147,5 +148,44 @@ kerf_library(
         "//ir:array",
         "//third_party:fmt",
         "//third_party:zlib",
+    ],
+)
+
+kerf_library(
+    name = "csv",
+    srcs = [
+        "csv.cc",
+        "csv_records.cc",
+    ],
+    hdrs = ["csv_records.h"],
+    public_hdrs = ["csv.h"],
+    deps = [
+        ":file",
+        "//ir:array",
+        "//third_party:fmt",
+    ],
+)
+
+kerf_library(
+    name = "image",
+    srcs = ["image.cc"],
+    public_hdrs = ["image.h"],
+    deps = [
+        ":file",
+        "//ir:array",
+        "//third_party:fmt",
+        "//third_party:jpeg",
+        "//third_party:png",
+    ],
+)
+
+kerf_library(
+    name = "event_file",
+    srcs = ["event_file.cc"],
+    hdrs = ["event_file.h"],
+    deps = [
+        ":file",
+        "//ir:array",
+        "//third_party:fmt",
     ],
 )

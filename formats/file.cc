@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <map>
 #include <mutex>
 #include <system_error>
@@ -114,7 +115,9 @@ Array ReadFile(const std::string& path) {
   struct stat status{};
   if (!file.is_open() || fstat(file.get(), &status) != 0) ThrowErrno("read", path);
   const size_t size = status.st_size;
-  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, file.get(), 0);
+  // Without a reservation, a file that is larger than memory maps too.
+  void* memory =
+      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file.get(), 0);
   if (memory == MAP_FAILED) return ReadStream(file, path);
   return Array::Borrow({status.st_size}, DType::kUInt8, memory,
                        Own(static_cast<std::byte*>(memory), size));
@@ -156,6 +159,27 @@ void CheckReplaceable(const std::string& path) {
   const Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
   if (!file.is_open()) ThrowErrno("write", path);
   unlink(temporary.c_str());
+}
+
+void CreateFolderOf(const std::string& path) {
+  const std::filesystem::path folder = std::filesystem::path(path).parent_path();
+  std::error_code failure;
+  if (!folder.empty()) std::filesystem::create_directories(folder, failure);
+  if (failure) ThrowErrno("write", path, failure.value());
+}
+
+void RemoveUnfinishedFiles(const std::string& folder) {
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(".kerf-") && name.ends_with(".tmp")) unlink(entry.path().c_str());
+  }
+}
+
+Array AsBytes(std::string_view text) {
+  Array bytes = Array::Uninitialized({std::ssize(text)}, DType::kUInt8);
+  std::ranges::copy(text, bytes.data<uint8_t>());
+  return bytes;
 }
 
 }  // namespace kerf::formats

@@ -24,6 +24,15 @@ void ReplaceFile(const std::string& path, std::string_view content);
 // Throws what ReplaceFile would if `path` cannot be written. It is for calling before long work.
 void CheckReplaceable(const std::string& path);
 
+// Makes the folders that `path` is in, as far as they are missing.
+void CreateFolderOf(const std::string& path);
+
+// Removes what ReplaceFile left in `folder` when its process was killed.
+void RemoveUnfinishedFiles(const std::string& folder);
+
+// A copy of the text.
+Array AsBytes(std::string_view text);
+
 inline std::string_view AsText(const Array& array) {
   return {reinterpret_cast<const char*>(array.bytes()), array.byte_size()};
 }

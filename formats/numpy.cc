@@ -1,5 +1,7 @@
 // .npy is a magic string, a Python dict that describes the array, and the elements. .npz is a zip
 // archive of such files.
+#include "formats/numpy.h"
+
 #include <fmt/format.h>
 
 #include <charconv>
@@ -91,7 +93,9 @@ std::string EncodeNpy(const Array& array) {
   return file;
 }
 
-NamedArrays DecodeNpz(const Array& bytes) {
+}  // namespace
+
+NamedArrays formats::DecodeNpz(const Array& bytes) {
   if (AsText(bytes).starts_with(kMagic)) {
     throw Error("It is a .npy file of one array, not an .npz archive. Write it with numpy.savez.");
   }
@@ -105,7 +109,7 @@ NamedArrays DecodeNpz(const Array& bytes) {
       throw Error(fmt::format("It is not an .npz archive: \"{}\" is not an array.", member));
     }
     const std::string name = member.substr(0, member.size() - kSuffix.size());
-    const Array content = archive.Read(member);
+    const Array content = archive.View(member);
     try {
       arrays[name] = DecodeNpy(content);
     } catch (const Error& error) {
@@ -115,11 +119,11 @@ NamedArrays DecodeNpz(const Array& bytes) {
   return arrays;
 }
 
-}  // namespace
-
 Array LoadNpy(const std::string& path) { return formats::ParseFile(path, DecodeNpy); }
 
-NamedArrays LoadNpz(const std::string& path) { return formats::ParseFile(path, DecodeNpz); }
+NamedArrays LoadNpz(const std::string& path) {
+  return formats::ParseFile(path, formats::DecodeNpz);
+}
 
 void SaveNpy(const std::string& path, const Array& array) {
   formats::ReplaceFile(path, EncodeNpy(array));

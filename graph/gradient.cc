@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include "graph/host_call.h"
 #include "graph/layer_state.h"
 #include "graph/program.h"
 #include "graph/trace.h"
@@ -13,6 +14,7 @@
 namespace kerf {
 namespace {
 
+using graph::HostCall;
 using graph::Trace;
 
 std::vector<ir::Value> ValuesOf(const std::vector<Tensor>& tensors) {
@@ -29,15 +31,16 @@ std::vector<Tensor> WrapAll(const std::vector<ir::Value>& values) {
   return tensors;
 }
 
-std::vector<Tensor> HostCall(std::string name, ir::HostFunction host,
-                             const std::vector<Tensor>& operands, const TensorSpecs& results) {
+}  // namespace
+
+std::vector<Tensor> graph::HostCall(std::string name, HostFunction host,
+                                    const std::vector<Tensor>& operands,
+                                    const TensorSpecs& results) {
   std::vector<ir::Type> types;
   results.ForEach([&](const TensorSpec& spec) { types.push_back({spec.dtype, spec.shape}); });
   return WrapAll(ir::HostCall(Trace::Current()->function(), std::move(name), std::move(host),
                               ValuesOf(operands), types));
 }
-
-}  // namespace
 
 std::vector<Tensor> Grad(const Tensor& y, const std::vector<Tensor>& xs) {
   Trace::For("Grad");

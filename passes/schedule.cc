@@ -26,6 +26,7 @@ class Scheduler {
         waiting_on_(source.instructions().size()),
         done_(source.instructions().size()) {
     for (const Instruction& instruction : source.instructions()) {
+      if (instruction.op == ir::Op::kHostCall) host_calls_.push_back(&instruction);
       for (const Value result : instruction.results) {
         for (const Instruction* user : uses_.of(result)) ++waiting_on_[user->position];
       }
@@ -78,7 +79,7 @@ class Scheduler {
     if (done_[instruction.position] || waiting_on_[instruction.position] > 0) return false;
     if (!IsStep(instruction)) return true;
     // The host may have effects of its own, so its calls stay in order.
-    if (instruction.op == ir::Op::kHostCall) return false;
+    if (instruction.op == ir::Op::kHostCall && &instruction != host_calls_.front()) return false;
     const std::vector<Value> read = BuffersRead(instruction);
     int64_t growth = 0;
     for (const Value result : instruction.results) {
@@ -101,6 +102,7 @@ class Scheduler {
   void Run(const Instruction& instruction) {
     rewriter_.Keep(instruction);
     done_[instruction.position] = true;
+    if (instruction.op == ir::Op::kHostCall) host_calls_.pop_front();
     for (const Value result : instruction.results) {
       for (const Instruction* user : uses_.of(result)) {
         if (--waiting_on_[user->position] == 0) candidates_.push_back(user);
@@ -121,6 +123,7 @@ class Scheduler {
   std::vector<int> waiting_on_;  // By position: how many of its operands are yet to be made.
   std::vector<bool> done_;       // By position.
   std::deque<const Instruction*> candidates_;
+  std::deque<const Instruction*> host_calls_;  // Those that have yet to run.
 };
 
 }  // namespace

@@ -44,12 +44,13 @@ def kerf_plugin(name, **kwargs):
     _headers_of(name = name + "_api", library = "//:kerf")
     kerf_binary(name = name, linkshared = True, deps = [name + "_api"], **kwargs)
 
-def kerf_example(name):
+def kerf_example(name, data = []):
     """A program of one file that checks its own result, and so is also a test."""
     native.cc_test(
         name = name,
         srcs = [name + ".cc"],
         copts = _COPTS + ["-O0", "-U_FORTIFY_SOURCE"],
+        data = data,
         tags = ["cpu:2"],  # It trains on several threads.
         deps = ["//:kerf"],
     )

@@ -20,6 +20,7 @@ kerf_library(
     ],
     deps = [
         ":catalog",
+        ":distribution",
         "//graph",
         "//third_party:fmt",
     ],
@@ -30,6 +31,8 @@ kerf_library(
     srcs = [
         "alignment.cc",
         "alignment.h",
+        "built_in_metric.h",
+        "confusion_metrics.cc",
         "losses.cc",
         "metrics.cc",
     ],
@@ -39,6 +42,7 @@ kerf_library(
     ],
     deps = [
         ":catalog",
+        ":distribution",
         "//graph",
         "//third_party:fmt",
     ],
@@ -56,34 +60,92 @@ kerf_library(
 )
 
 kerf_library(
+    name = "distribution",
+    srcs = [
+        "open_mpi.cc",
+        "shard.cc",
+    ],
+    hdrs = [
+        "ranks.h",
+        "shard.h",
+    ],
+    linkopts = ["-ldl"],
+    public_hdrs = ["distribution.h"],
+    deps = [
+        "//graph",
+        "//third_party:fmt",
+    ],
+)
+
+kerf_library(
+    name = "data",
+    srcs = [
+        "feed.cc",
+        "image_folder.cc",
+        "prefetcher.h",
+        "samples.cc",
+    ],
+    hdrs = [
+        "feed.h",
+        "samples.h",
+    ],
+    public_hdrs = [
+        "data.h",
+        "image_folder.h",
+    ],
+    deps = [
+        ":distribution",
+        "//formats:image",
+        "//graph",
+        "//third_party:fmt",
+    ],
+)
+
+kerf_library(
     name = "training",
     srcs = [
-        "batches.cc",
+        "adapt.cc",
+        "backup.cc",
+        "callback_list.h",
+        "callbacks.cc",
         "compile_config.cc",
         "compile_config.h",
+        "fit.cc",
+        "loggers.cc",
         "model.cc",
         "model_file.cc",
         "objective.cc",
         "outputs.cc",
+        "pass.cc",
+        "pass.h",
         "progress.cc",
         "progress.h",
         "sequential.cc",
         "trainer.cc",
     ],
     hdrs = [
-        "batches.h",
+        "backup.h",
         "objective.h",
         "outputs.h",
         "trainer.h",
     ],
     public_hdrs = [
+        "adapt.h",
+        "callback.h",
+        "callbacks.h",
         "compile_options.h",
         "model.h",
         "sequential.h",
     ],
     deps = [
+        ":data",
+        ":distribution",
         ":losses_and_metrics",
         ":optimizers",
+        "//formats:array_file",
+        "//formats:csv",
+        "//formats:event_file",
+        "//formats:file",
         "//formats:keras_file",
         "//graph",
         "//layers",

@@ -10,6 +10,7 @@
 #include "kerf/graph/option_list.h"
 #include "training/alignment.h"
 #include "training/catalog.h"
+#include "training/shard.h"
 
 namespace kerf {
 namespace {
@@ -256,11 +257,11 @@ Tensor Loss::operator()(const Tensor& y_true, const Tensor& y_pred,
   const Tensor weight = combined ? training::Spread(combined, values) : Tensor();
   Tensor weighted = weight ? values * weight : values;
   if (reduction_ == "none") return weighted;
-  if (reduction_ == "sum") return Sum(weighted);
-  if (reduction_ == "mean_with_sample_weight" && weight) {
-    return DivideNoNan(Sum(weighted), Sum(weight));
-  }
-  return mask ? DivideNoNan(Sum(weighted), Sum(training::Spread(mask, values))) : Mean(weighted);
+  if (reduction_ == "sum") return training::ShardedStep::ScaleSum(Sum(weighted));
+  const bool by_weight = reduction_ == "mean_with_sample_weight" && weight;
+  if (!by_weight && !mask) return Mean(weighted);
+  const Tensor count = Sum(by_weight ? weight : training::Spread(mask, values));
+  return DivideNoNan(Sum(weighted), training::ShardedStep::ScaleCount(count));
 }
 
 namespace losses {

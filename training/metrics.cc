@@ -2,13 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <numeric>
-
 #include "kerf/graph/nn.h"
 #include "kerf/graph/ops.h"
 #include "kerf/training/losses.h"
 #include "training/alignment.h"
-#include "training/catalog.h"
+#include "training/built_in_metric.h"
 
 namespace kerf {
 
@@ -38,8 +36,8 @@ void Metric::Configure(const Config& config) {
 
 void Metric::Describe(OptionList& /*options*/) {}
 
-Variable Metric::AddTotal(const std::string& name, const Shape& shape) {
-  return Track(name, Variable(name, Array::Zeros(shape), {.trainable = false}));
+Variable Metric::AddTotal(const std::string& name, const Shape& shape, DType dtype) {
+  return Track(name, Variable(name, Array::Zeros(shape, dtype), {.trainable = false}));
 }
 
 void Metric::Made() {
@@ -71,20 +69,8 @@ void MeanMetric::Accumulate(const Tensor& y_true, const Tensor& y_pred, const Te
 
 namespace {
 
-// A class that Keras has too. The catalog tells it its name there.
-template <typename Base>
-class BuiltIn : public Base {
- public:
-  explicit BuiltIn(std::string class_name) : class_name_(std::move(class_name)) {}
-
-  std::string class_name() const override { return class_name_; }
-  Config Serialize() const override {
-    return training::Serialize(class_name_, Base::Serialize()["config"], "keras.metrics");
-  }
-
- private:
-  std::string class_name_;
-};
+using training::BuiltIn, training::Entry, training::kDown, training::kUp;
+using training::MetricCatalog;
 
 // Throughout, `y` is the target and `p` the prediction.
 
@@ -149,6 +135,7 @@ class AccuracyByShape final : public MeanMetric {
   using MeanMetric::MeanMetric;
 
   Config Serialize() const override { return name(); }
+  std::optional<bool> higher_is_better() const override { return kUp; }
   void Accumulate(const Tensor& y, const Tensor& p, const Tensor& weight) override {
     if (p.rank() == 1 || p.shape(-1) == 1) return Add(BitsMatch(y, p, 0.5), weight);
     const bool is_sparse = y.rank() < p.rank() || y.shape(-1) == 1;
@@ -159,8 +146,11 @@ class AccuracyByShape final : public MeanMetric {
 // The mean of a loss, which takes the loss's options.
 class MeanLoss final : public BuiltIn<MeanMetric> {
  public:
-  MeanLoss(const std::string& class_name, const std::string& loss_name, int sign)
-      : BuiltIn(class_name), loss_name_(loss_name), loss_(loss_name), sign_(sign) {}
+  MeanLoss(const std::string& class_name, bool negated, const std::string& loss_name)
+      : BuiltIn(class_name, negated),
+        loss_name_(loss_name),
+        loss_(loss_name),
+        sign_(negated ? -1 : 1) {}
 
  private:
   Config Serialize() const override {
@@ -193,157 +183,91 @@ class RootMeanSquaredError final : public BuiltIn<MeanMetric> {
   Tensor Result() const override { return Sqrt(MeanMetric::Result()); }
 };
 
-// How many positive and how many negative targets were predicted above each of some thresholds.
-class ThresholdMetric : public BuiltIn<Metric> {
- protected:
+// Totals are doubles here: the variance is the small difference of two large sums.
+class R2Score final : public BuiltIn<Metric> {
   using BuiltIn::BuiltIn;
 
-  void Count(const Tensor& y_true, const Tensor& y_pred, const Tensor& weight,
-             const std::vector<float>& thresholds) {
-    const auto [y, p] = training::MatchRanks(y_true, y_pred);
-    training::CheckComparable(y, p);
-    const auto column = [&](const Tensor& x) {
-      return Reshape(BroadcastTo(x, p.shape()), {-1, 1});
-    };
-    const Tensor weights = column(weight ? training::Spread(weight, p) : OnesLike(p));
-    const Tensor is_positive = column(NotEqual(y, 0));
-    const Tensor is_above = column(p) > Array({std::ssize(thresholds)}, thresholds);
-    const auto tally = [&](const Tensor& counts) { return Sum(Where(counts, weights, 0), 0); };
-    if (!true_positives) {
-      true_positives = AddTotal("true_positives", {std::ssize(thresholds)});
-      false_positives = AddTotal("false_positives", {std::ssize(thresholds)});
-    }
-    true_positives.AssignAdd(tally(LogicalAnd(is_above, is_positive)));
-    false_positives.AssignAdd(tally(LogicalAnd(is_above, LogicalNot(is_positive))));
-    positives.AssignAdd(tally(is_positive));
-    negatives.AssignAdd(tally(LogicalNot(is_positive)));
-  }
-
-  virtual Tensor Summarize() const = 0;
-  Tensor Result() const override { return true_positives ? Summarize() : Zeros({}); }
-
-  Variable true_positives, false_positives;
-  Variable positives = AddTotal("positives", {1});
-  Variable negatives = AddTotal("negatives", {1});
-};
-
-template <bool kIsRecall>
-class PrecisionOrRecall final : public ThresholdMetric {
- public:
-  explicit PrecisionOrRecall(std::string class_name) : ThresholdMetric(std::move(class_name)) {}
-
- private:
   void Describe(OptionList& options) override {
-    options("thresholds", o_.thresholds)("class_id", o_.class_id).Only("top_k", nullptr);
-    options.Require(o_.thresholds >= 0 && o_.thresholds <= 1, "thresholds must be from 0 to 1");
+    options("class_aggregation", o_.class_aggregation)("num_regressors", o_.num_regressors);
+    options.Require(
+        !o_.class_aggregation || o_.class_aggregation == "uniform_average" ||
+            o_.class_aggregation == "variance_weighted_average",
+        "class_aggregation must be \"uniform_average\" or \"variance_weighted_average\"");
+    options.Require(o_.num_regressors >= 0, "num_regressors cannot be negative");
   }
-  void Accumulate(const Tensor& y, const Tensor& p, const Tensor& weight) override {
-    const auto pick = [&](const Tensor& x) {
-      return o_.class_id ? x[{kEllipsis, *o_.class_id}] : x;
+
+  void Accumulate(const Tensor& y_true, const Tensor& y_pred, const Tensor& weight) override {
+    const auto [targets, predictions] = training::MatchRanks(y_true, y_pred);
+    training::CheckComparable(targets, predictions);
+    const int64_t columns = predictions.rank() > 1 ? predictions.shape(-1) : 1;
+    const auto table = [&](const Tensor& x) {
+      return Reshape(Cast(BroadcastTo(x, predictions.shape()), DType::kFloat64), {-1, columns});
     };
-    Count(pick(y), pick(p), weight, {static_cast<float>(o_.thresholds)});
-  }
-  Tensor Summarize() const override {
-    return DivideNoNan(true_positives,
-                       kIsRecall ? positives.Read() : true_positives + false_positives)[0];
+    const Tensor y = table(targets);
+    const Tensor w = table(weight ? training::Spread(weight, predictions) : OnesLike(predictions));
+    if (!totals_) totals_ = AddTotal("totals", {5, columns}, DType::kFloat64);
+    totals_.AssignAdd(
+        Sum(Stack({w, w * y, w * y * y, w * Square(y - table(predictions)), OnesLike(y)}), 1));
   }
 
-  metrics::ThresholdOptions o_;
-};
-
-class AUC final : public ThresholdMetric {
- public:
-  explicit AUC(std::string class_name) : ThresholdMetric(std::move(class_name)) {}
-
- private:
-  void Describe(OptionList& options) override {
-    options("num_thresholds", o_.num_thresholds)("curve", o_.curve)("from_logits", o_.from_logits);
-    options.Only("summation_method", "interpolation").Only("multi_label", false);
-    constexpr int64_t kMostThresholds = 1'000'000;
-    options.Require(o_.num_thresholds > 1 && o_.num_thresholds <= kMostThresholds,
-                    "num_thresholds must be from 2 to a million");
-    options.Require(o_.curve == "ROC" || o_.curve == "PR", "curve must be \"ROC\" or \"PR\"");
-  }
-  void Accumulate(const Tensor& y, const Tensor& p, const Tensor& weight) override {
-    std::vector<float> thresholds(o_.num_thresholds);
-    std::iota(thresholds.begin(), thresholds.end(), 0.0f);
-    for (float& threshold : thresholds) threshold /= static_cast<float>(o_.num_thresholds - 1);
-    thresholds.front() = -INFINITY;
-    thresholds.back() = INFINITY;
-    Count(y, o_.from_logits ? Sigmoid(p) : p, weight, thresholds);
-  }
-  Tensor Summarize() const override {
-    // The two ends of each interval between thresholds.
-    const auto low = [](const Tensor& x) { return x[{Range{0, -1}}]; };
-    const auto high = [](const Tensor& x) { return x[{Range{1}}]; };
-    if (o_.curve == "ROC") {
-      const Tensor recall = DivideNoNan(true_positives, positives);
-      const Tensor fallout = DivideNoNan(false_positives, negatives);
-      return Sum((low(fallout) - high(fallout)) * (low(recall) + high(recall)) / 2);
+  Tensor Result() const override {
+    if (!totals_) return Zeros({});
+    const Tensor variance = totals_[2] - Square(totals_[1]) / totals_[0];
+    const Tensor raw = 1 - totals_[3] / variance;
+    Tensor score = Where(Equal(Abs(raw), INFINITY), 0, raw);
+    if (o_.class_aggregation == "uniform_average") {
+      score = Mean(score);
+    } else if (o_.class_aggregation) {
+      score = Sum(score * variance) / Sum(variance);
     }
-    // Davis and Goadrich, 2006: it is the counts that are linear in an interval, not precision.
-    const Tensor predicted = true_positives + false_positives;
-    const Tensor gain = low(true_positives) - high(true_positives);
-    const Tensor slope = DivideNoNan(gain, Maximum(low(predicted) - high(predicted), 0));
-    const Tensor intercept = high(true_positives) - slope * high(predicted);
-    const Tensor ratio = Where(high(predicted) > 0, low(predicted) / high(predicted), 1);
-    return Sum(DivideNoNan(slope * (gain + intercept * Log(ratio)), positives));
+    const Tensor freedom = Sum(totals_[4]) - 1;
+    const Tensor adjusted = 1 - (1 - score) * freedom / (freedom - o_.num_regressors);
+    return Cast(Where(freedom > o_.num_regressors, adjusted, score), DType::kFloat32);
   }
 
-  metrics::AUCOptions o_;
+  metrics::R2ScoreOptions o_;
+  // For each column: the weights, the targets, their squares, the squared errors, and the count.
+  Variable totals_;
 };
-
-using MetricCatalog = training::Catalog<std::function<Ref<Metric>()>>;
-
-template <typename T, typename... Parameters>
-MetricCatalog::Entry Entry(const char* class_name, const char* default_name, Parameters... others) {
-  return {class_name, [=] {
-            Ref<Metric> metric = Make<T>(class_name, others...);
-            metric->set_name(default_name);
-            return metric;
-          }};
-}
 
 MetricCatalog::Entry LossEntry(const char* class_name, const char* default_name) {
-  return Entry<MeanLoss>(class_name, default_name, class_name, 1);
+  return Entry<MeanLoss>(class_name, default_name, kDown, class_name);
+}
+
+std::vector<MetricCatalog::Entry> BuiltInMetrics() {
+  std::vector<MetricCatalog::Entry> entries = {
+      Entry<Accuracy>("Accuracy", "accuracy", kUp),
+      Entry<BinaryAccuracy>("BinaryAccuracy", "binary_accuracy", kUp),
+      Entry<CategoricalAccuracy<false>>("CategoricalAccuracy", "categorical_accuracy", kUp),
+      Entry<CategoricalAccuracy<true>>("SparseCategoricalAccuracy", "sparse_categorical_accuracy",
+                                       kUp),
+      Entry<TopKAccuracy<false>>("TopKCategoricalAccuracy", "top_k_categorical_accuracy", kUp),
+      Entry<TopKAccuracy<true>>("SparseTopKCategoricalAccuracy",
+                                "sparse_top_k_categorical_accuracy", kUp),
+      Entry<R2Score>("R2Score", "r2_score", kUp),
+      Entry<RootMeanSquaredError>("RootMeanSquaredError", "root_mean_squared_error", kDown),
+      Entry<MeanLoss>("CosineSimilarity", "cosine_similarity", kUp, "CosineSimilarity"),
+      Entry<MeanLoss>("LogCoshError", "logcosh", kDown, "LogCosh"),
+      LossEntry("BinaryCrossentropy", "binary_crossentropy"),
+      LossEntry("CategoricalCrossentropy", "categorical_crossentropy"),
+      LossEntry("CategoricalHinge", "categorical_hinge"),
+      LossEntry("Hinge", "hinge"),
+      LossEntry("KLDivergence", "kl_divergence"),
+      LossEntry("MeanAbsoluteError", "mean_absolute_error"),
+      LossEntry("MeanAbsolutePercentageError", "mean_absolute_percentage_error"),
+      LossEntry("MeanSquaredError", "mean_squared_error"),
+      LossEntry("MeanSquaredLogarithmicError", "mean_squared_logarithmic_error"),
+      LossEntry("Poisson", "poisson"),
+      LossEntry("SparseCategoricalCrossentropy", "sparse_categorical_crossentropy"),
+      LossEntry("SquaredHinge", "squared_hinge"),
+  };
+  std::ranges::move(training::ConfusionMetrics(), std::back_inserter(entries));
+  return entries;
 }
 
 MetricCatalog& Metrics() {
-  static MetricCatalog catalog(
-      "metric",
-      {
-          Entry<Accuracy>("Accuracy", "accuracy"),
-          Entry<AUC>("AUC", "auc"),
-          Entry<BinaryAccuracy>("BinaryAccuracy", "binary_accuracy"),
-          Entry<CategoricalAccuracy<false>>("CategoricalAccuracy", "categorical_accuracy"),
-          Entry<CategoricalAccuracy<true>>("SparseCategoricalAccuracy",
-                                           "sparse_categorical_accuracy"),
-          Entry<TopKAccuracy<false>>("TopKCategoricalAccuracy", "top_k_categorical_accuracy"),
-          Entry<TopKAccuracy<true>>("SparseTopKCategoricalAccuracy",
-                                    "sparse_top_k_categorical_accuracy"),
-          Entry<PrecisionOrRecall<false>>("Precision", "precision"),
-          Entry<PrecisionOrRecall<true>>("Recall", "recall"),
-          Entry<RootMeanSquaredError>("RootMeanSquaredError", "root_mean_squared_error"),
-          Entry<MeanLoss>("CosineSimilarity", "cosine_similarity", "CosineSimilarity", -1),
-          Entry<MeanLoss>("LogCoshError", "logcosh", "LogCosh", 1),
-          LossEntry("BinaryCrossentropy", "binary_crossentropy"),
-          LossEntry("CategoricalCrossentropy", "categorical_crossentropy"),
-          LossEntry("CategoricalHinge", "categorical_hinge"),
-          LossEntry("Hinge", "hinge"),
-          LossEntry("KLDivergence", "kl_divergence"),
-          LossEntry("MeanAbsoluteError", "mean_absolute_error"),
-          LossEntry("MeanAbsolutePercentageError", "mean_absolute_percentage_error"),
-          LossEntry("MeanSquaredError", "mean_squared_error"),
-          LossEntry("MeanSquaredLogarithmicError", "mean_squared_logarithmic_error"),
-          LossEntry("Poisson", "poisson"),
-          LossEntry("SparseCategoricalCrossentropy", "sparse_categorical_crossentropy"),
-          LossEntry("SquaredHinge", "squared_hinge"),
-      });
+  static MetricCatalog catalog("metric", BuiltInMetrics());
   return catalog;
-}
-
-Ref<Metric> Create(const char* class_name, Config options) {
-  return GetMetric({{"class_name", class_name}, {"config", std::move(options)}});
 }
 
 }  // namespace
@@ -369,29 +293,21 @@ void RegisterMetric(const std::string& class_name, std::function<Ref<Metric>()> 
 namespace metrics {
 
 Ref<Metric> BinaryAccuracy(const BinaryAccuracyOptions& options) {
-  return Create("BinaryAccuracy", {{"threshold", options.threshold}, {"name", options.name}});
+  return training::CreateMetric("BinaryAccuracy",
+                                {{"threshold", options.threshold}, {"name", options.name}});
 }
 Ref<Metric> TopKCategoricalAccuracy(const TopKOptions& options) {
-  return Create("TopKCategoricalAccuracy", {{"k", options.k}, {"name", options.name}});
+  return training::CreateMetric("TopKCategoricalAccuracy",
+                                {{"k", options.k}, {"name", options.name}});
 }
 Ref<Metric> SparseTopKCategoricalAccuracy(const TopKOptions& options) {
-  return Create("SparseTopKCategoricalAccuracy", {{"k", options.k}, {"name", options.name}});
+  return training::CreateMetric("SparseTopKCategoricalAccuracy",
+                                {{"k", options.k}, {"name", options.name}});
 }
-Ref<Metric> Precision(const ThresholdOptions& options) {
-  return Create(
-      "Precision",
-      {{"thresholds", options.thresholds}, {"class_id", options.class_id}, {"name", options.name}});
-}
-Ref<Metric> Recall(const ThresholdOptions& options) {
-  return Create(
-      "Recall",
-      {{"thresholds", options.thresholds}, {"class_id", options.class_id}, {"name", options.name}});
-}
-Ref<Metric> AUC(const AUCOptions& options) {
-  return Create("AUC", {{"num_thresholds", options.num_thresholds},
-                        {"curve", options.curve},
-                        {"from_logits", options.from_logits},
-                        {"name", options.name}});
+Ref<Metric> R2Score(const R2ScoreOptions& options) {
+  return training::CreateMetric("R2Score", {{"class_aggregation", options.class_aggregation},
+                                            {"num_regressors", options.num_regressors},
+                                            {"name", options.name}});
 }
 
 }  // namespace metrics

@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "kerf/formats/config.h"
@@ -22,8 +24,10 @@ class KERF_API Metric : public Module {
 
   // Takes in a batch. Steps that the predictions mask count for nothing.
   void Update(const Tensor& y_true, const Tensor& y_pred, const Tensor& sample_weight = {});
-  // A scalar.
+  // A scalar, or a vector with a value for each class or threshold.
   virtual Tensor Result() const = 0;
+  // For callbacks that monitor the metric, if it is known.
+  virtual std::optional<bool> higher_is_better() const { return std::nullopt; }
   // Sets the totals to zero.
   void Reset() const;
 
@@ -37,8 +41,9 @@ class KERF_API Metric : public Module {
   virtual void Accumulate(const Tensor& y_true, const Tensor& y_pred, const Tensor& weight) = 0;
   // Lists the metric's own options, once, for Serialize and Configure.
   virtual void Describe(OptionList& options);
-  // A variable that starts at zero.
-  Variable AddTotal(const std::string& name, const Shape& shape = {});
+  // A variable that starts at zero. Only add to it: a distributed run sums the ranks' additions.
+  Variable AddTotal(const std::string& name, const Shape& shape = {},
+                    DType dtype = DType::kFloat32);
 
   void Made() override;
 };
@@ -90,21 +95,65 @@ struct TopKOptions {
 KERF_API Ref<Metric> TopKCategoricalAccuracy(const TopKOptions& options = {});
 KERF_API Ref<Metric> SparseTopKCategoricalAccuracy(const TopKOptions& options = {});
 
+// One number or several.
+struct Thresholds : std::vector<double> {
+  Thresholds() = default;
+  Thresholds(std::initializer_list<double> thresholds) : vector(thresholds) {}
+  Thresholds(double threshold) : vector(1, threshold) {}
+  Thresholds(std::vector<double> thresholds) : vector(std::move(thresholds)) {}
+};
+
 struct ThresholdOptions {
-  double thresholds = 0.5;  // Keras's name for it, though one is all that Kerf takes.
-  std::optional<std::int64_t> class_id{};
+  Thresholds thresholds{};  // By default 0.5, or none with top_k.
+  // These two are for Precision and Recall alone.
+  std::optional<std::int64_t> top_k{}, class_id{};
   std::optional<std::string> name{};
 };
 KERF_API Ref<Metric> Precision(const ThresholdOptions& options = {});
 KERF_API Ref<Metric> Recall(const ThresholdOptions& options = {});
+KERF_API Ref<Metric> TruePositives(const ThresholdOptions& options = {});
+KERF_API Ref<Metric> TrueNegatives(const ThresholdOptions& options = {});
+KERF_API Ref<Metric> FalsePositives(const ThresholdOptions& options = {});
+KERF_API Ref<Metric> FalseNegatives(const ThresholdOptions& options = {});
+
+struct SweepOptions {
+  std::int64_t num_thresholds = 200;
+  std::optional<std::int64_t> class_id{};
+  std::optional<std::string> name{};
+};
+KERF_API Ref<Metric> PrecisionAtRecall(double recall, const SweepOptions& options = {});
+KERF_API Ref<Metric> RecallAtPrecision(double precision, const SweepOptions& options = {});
+KERF_API Ref<Metric> SensitivityAtSpecificity(double specificity, const SweepOptions& options = {});
+KERF_API Ref<Metric> SpecificityAtSensitivity(double sensitivity, const SweepOptions& options = {});
 
 struct AUCOptions {
   std::int64_t num_thresholds = 200;
-  std::string curve = "ROC";  // Or "PR".
+  std::string curve = "ROC";                       // Or "PR".
+  std::string summation_method = "interpolation";  // Or "minoring" or "majoring".
+  Thresholds thresholds{};                         // In place of evenly spaced ones.
+  bool multi_label = false;
+  std::optional<std::vector<double>> label_weights{};
   bool from_logits = false;
   std::string name = "auc";
 };
 KERF_API Ref<Metric> AUC(const AUCOptions& options = {});
+
+struct FScoreOptions {
+  // "micro", "macro" or "weighted". By default, each class has its own score.
+  std::optional<std::string> average{};
+  std::optional<double> threshold{};  // By default, the largest prediction counts.
+  std::optional<std::string> name{};
+};
+KERF_API Ref<Metric> F1Score(const FScoreOptions& options = {});
+KERF_API Ref<Metric> FBetaScore(double beta, const FScoreOptions& options = {});
+
+struct R2ScoreOptions {
+  // Or "variance_weighted_average", or none for a score for each column.
+  std::optional<std::string> class_aggregation = "uniform_average";
+  std::int64_t num_regressors = 0;
+  std::string name = "r2_score";
+};
+KERF_API Ref<Metric> R2Score(const R2ScoreOptions& options = {});
 
 }  // namespace metrics
 }  // namespace kerf

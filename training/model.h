@@ -10,7 +10,10 @@
 
 #include "kerf/graph/network.h"
 #include "kerf/ir/api.h"
+#include "kerf/training/adapt.h"
+#include "kerf/training/callback.h"
 #include "kerf/training/compile_options.h"
+#include "kerf/training/data.h"
 
 namespace kerf {
 
@@ -18,38 +21,70 @@ namespace training {
 class Trainer;
 }
 
-// The loss and the metrics under Keras's names: "loss", "accuracy", "val_loss" and so on.
-using Logs = std::map<std::string, double>;
-// The same for each epoch.
+// The logs of each epoch.
 using History = std::map<std::string, std::vector<double>>;
 
-// Arrays whose first axis is over the same samples. Each member is one array, a list in the
-// model's flattened order, or a map from names.
-struct Samples {
-  Arrays x;
-  Arrays y{};
-  Arrays sample_weight{};
-};
+// From a class's number to the weight of its samples. Other classes weigh 1.
+using ClassWeights = std::map<std::int64_t, double>;
 
 struct FitOptions {
+  // The epoch to stop before, counted from zero as initial_epoch is.
   std::int64_t epochs = 1;
+  // A generator makes its own batches, in its own order.
   std::int64_t batch_size = 32;
+  Callbacks callbacks{};
   // Holds out this fraction of the samples, from their end and before shuffling.
   double validation_split = 0;
-  std::optional<Samples> validation_data{};
+  Data validation_data{};
   bool shuffle = true;
+  ClassWeights class_weight{};
   Arrays sample_weight{};
-  // Reports on the standard error: a running line on a terminal, and otherwise one an epoch.
+  std::int64_t initial_epoch = 0;
+  // By default, one pass. Otherwise each epoch goes on where the last one stopped.
+  std::optional<std::int64_t> steps_per_epoch{};
+  std::optional<std::int64_t> validation_steps{};
+  std::optional<std::int64_t> validation_batch_size{};
+  // Validates after every so many epochs.
+  std::int64_t validation_freq = 1;
+  // Reports on the standard error: a bar on a terminal, and otherwise a line an epoch.
   bool verbose = true;
 };
 
 struct EvaluateOptions {
   std::int64_t batch_size = 32;
   Arrays sample_weight{};
+  std::optional<std::int64_t> steps{};  // The most batches to take.
+  Callbacks callbacks{};
 };
 
 struct PredictOptions {
   std::int64_t batch_size = 32;
+  std::optional<std::int64_t> steps{};
+  Callbacks callbacks{};
+};
+
+struct BatchOptions {
+  Arrays sample_weight{};
+  ClassWeights class_weight{};
+};
+
+// What a training or test step is given.
+struct Batch {
+  Tensors x, y, sample_weight;
+};
+
+// What Fit throws after Model::Interrupt.
+class KERF_API Interrupted : public Error {
+ public:
+  using Error::Error;
+};
+
+// What the numbers of a model's inputs and outputs stand for.
+struct DataNames {
+  // The columns of a table, in the order in which the model takes them.
+  std::vector<std::string> features{};
+  // For each flattened output, its classes by number, or none.
+  std::vector<std::vector<std::string>> classes{};
 };
 
 class KERF_API Model : public Network {
@@ -68,12 +103,41 @@ class KERF_API Model : public Network {
 
   // `y` is {} for a model that has only the losses that its layers add.
   History Fit(const Arrays& x, const Arrays& y, const FitOptions& options = {});
+  History Fit(const Data& data, const FitOptions& options = {});
   Logs Evaluate(const Arrays& x, const Arrays& y, const EvaluateOptions& options = {});
+  Logs Evaluate(const Data& data, const EvaluateOptions& options = {});
 
   // Threads may share a model to predict.
   Array Predict(const Arrays& x, const PredictOptions& options = {});
+  Array Predict(const Data& data, const PredictOptions& options = {});
   // The same for a model that has several outputs.
   Arrays PredictAll(const Arrays& x, const PredictOptions& options = {});
+  Arrays PredictAll(const Data& data, const PredictOptions& options = {});
+
+  // One step on all the samples. The logs are this batch's alone.
+  Logs TrainOnBatch(const Arrays& x, const Arrays& y, const BatchOptions& options = {});
+  Logs TestOnBatch(const Arrays& x, const Arrays& y, const BatchOptions& options = {});
+  Arrays PredictOnBatch(const Arrays& x);
+
+  // Fit ends its epoch after the current step, and returns.
+  void StopTraining();
+  // After its current step Fit backs up, if it has BackupAndRestore, and throws Interrupted. A
+  // signal handler may call this.
+  void Interrupt();
+
+  // The trackers of the losses and the metrics, and their keys in the logs, with "loss" first.
+  // As in Keras, they are known once the model has seen a batch.
+  std::vector<Ref<Metric>> metrics() const;
+  std::vector<std::string> metrics_names() const;
+  // What they have gathered since the last reset.
+  Logs GetMetricsResult() const;
+  void ResetMetrics();
+
+  // Fits each Normalization and Discretization layer of a graph to what reaches it from `data`.
+  void Adapt(const Data& data, const AdaptOptions& options = {});
+
+  // Saved with the model. Keras opens such a file, but leaves them out of any that it saves.
+  DataNames names;
 
   // Writes a .keras file, with the compile options and the optimizer's state.
   void Save(const std::string& path) const override;
@@ -81,6 +145,23 @@ class KERF_API Model : public Network {
   // variables takes back.
   void SaveWeights(const std::string& path) const override;
   void LoadWeights(const std::string& path, const LoadWeightsOptions& options = {}) override;
+
+ protected:
+  // What Fit, Evaluate and Predict do with a batch. Like Call they run when a program is traced,
+  // and all that they do compiles into it. The first is by default
+  //
+  //   optimizer()->Minimize(Measure(batch, Apply(batch.x, {.training = true})),
+  //   trainable_weights());
+  virtual void TrainStep(const Batch& batch);
+  virtual void TestStep(const Batch& batch);
+  virtual Tensors PredictStep(const Tensors& x);
+
+  // Right after the call that gave `predictions`: updates the compiled losses and metrics in the
+  // logs, and returns the loss, with what the layers have added to it.
+  Tensor Measure(const Batch& batch, const Tensors& predictions);
+  // Adds to the logs the mean of `values` over the epoch, or a metric that the step updates.
+  void Report(const std::string& key, const Tensor& values);
+  void Report(const Ref<Metric>& metric);
 
  private:
   friend class training::Trainer;

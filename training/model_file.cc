@@ -8,6 +8,7 @@
 #include "kerf/graph/registry.h"
 #include "kerf/training/model.h"
 #include "training/compile_config.h"
+#include "training/ranks.h"
 
 namespace kerf {
 namespace {
@@ -41,9 +42,12 @@ void Model::Save(const std::string& path) const {
     throw Error(fmt::format(
         "Cannot write \"{}\". Keras opens a model only if its name ends in \".keras\".", path));
   }
+  if (!training::IsChief()) return;
   formats::KerasFile file = {.config = SerializeLayer(*this),
                              .weights = graph::ExportWeights(*this)};
   training::WriteCompilation(*this, file);
+  if (!names.features.empty()) file.metadata.Set("feature_names", names.features);
+  if (!names.classes.empty()) file.metadata.Set("class_names", names.classes);
   formats::WriteKerasFile(path, file);
 }
 
@@ -78,6 +82,8 @@ Ref<Model> LoadModel(const std::string& path, const LoadOptions& options) {
     }
     if (file.weights) graph::ImportWeights(*model, *file.weights);
     if (options.compile) training::ReadCompilation(file, *model);
+    model->names = {file.metadata.Get("feature_names", model->names.features),
+                    file.metadata.Get("class_names", model->names.classes)};
     return model;
   } catch (const Error& cause) {
     const std::string weights = options.weights.empty() ? "" : " with \"" + options.weights + '"';

@@ -4,9 +4,9 @@
 
 #include <cmath>
 #include <numeric>
+#include <ranges>
 #include <set>
 
-#include "graph/program.h"
 #include "kerf/graph/ops.h"
 
 namespace kerf::training {
@@ -70,6 +70,7 @@ class Objective::Keys {
 
 template <typename T>
 T& Objective::Reported(const std::string& key) {
+  reader_.reset();
   Ref<Metric>& metric = reported_[key];
   if (!metric.As<T>()) metric = Make<T>();
   metric->set_name(key);
@@ -170,7 +171,27 @@ void Objective::MeasureAdded(const AddedMetric& added, const Keys& keys) {
   }
 }
 
+void Objective::Report(const std::string& key, const Tensor& values) {
+  Reported<MeanMetric>(key).Add(values);
+}
+
+void Objective::Report(const Ref<Metric>& metric) {
+  reader_.reset();
+  reported_[metric->name()] = metric;
+}
+
+bool Objective::IsSparse() const {
+  const auto is_sparse = [](const Loss& loss) {
+    return loss.GetConfig()["class_name"] == "SparseCategoricalCrossentropy";
+  };
+  const PerOutput<Loss>& losses = options_.loss;
+  return is_sparse(losses.for_all.value_or(Loss())) ||
+         std::ranges::any_of(losses.in_order, is_sparse) ||
+         std::ranges::any_of(losses.by_name | std::views::values, is_sparse);
+}
+
 void Objective::CheckTargets(const Arrays& targets) const {
+  if (std::ranges::none_of(outputs_, [](const Output& o) { return o.classes.has_value(); })) return;
   const std::vector<Array> arrays = targets.Flatten();
   const auto places = Locate(graph::SpecsOf(targets), outputs_, "targets");
   for (size_t i = 0; i < outputs_.size(); ++i) {
@@ -180,13 +201,39 @@ void Objective::CheckTargets(const Arrays& targets) const {
   }
 }
 
+std::vector<Variable> Objective::totals() const {
+  std::vector<Variable> totals;
+  for (const auto& [key, metric] : reported_) {
+    for (const Variable& total : metric->variables()) {
+      const auto is_this = [&](const Variable& other) { return other.Is(total); };
+      if (std::ranges::none_of(totals, is_this)) totals.push_back(total);
+    }
+  }
+  return totals;
+}
+
 void Objective::Reset() const {
   for (const auto& [key, metric] : reported_) metric->Reset();
 }
 
-Logs Objective::Read() const {
+Logs Objective::Read() {
+  if (reported_.empty()) return {};
+  const auto results = [&](const Tensors& /*none*/) {
+    Tensors by_key;
+    for (const auto& [key, metric] : reported_) by_key.Set(key, metric->Result());
+    return by_key;
+  };
+  // A few scalar ops are quicker to interpret than to compile, even for every batch.
+  constexpr RuntimeOptions kInterpreted = {.backend = Backend::kReference};
+  if (!reader_) reader_ = std::make_shared<graph::Program>(results, TensorSpecs(), kInterpreted);
+  const Arrays values = reader_->Call({});
   Logs logs;
-  for (const auto& [key, metric] : reported_) logs[key] = metric->Result().ToArray().At(0);
+  for (const std::string& key : values.keys()) {
+    const Array& value = values[key];
+    for (int64_t i = 0; i < value.size(); ++i) {
+      logs[value.size() == 1 ? key : fmt::format("{}_{}", key, i)] = value.At(i);
+    }
+  }
   return logs;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/program.h"
 #include "kerf/training/model.h"
 #include "training/outputs.h"
 
@@ -21,11 +22,22 @@ class Objective {
   Tensor Measure(const Network& model, const Tensors& predictions, const Tensors& targets,
                  const Tensors& sample_weights, int64_t batch_size);
 
+  // Inside a trace, adds to the logs.
+  void Report(const std::string& key, const Tensor& values);
+  void Report(const Ref<Metric>& metric);
+
   // Throws Error at a target that is not one of its output's classes. Measure comes first.
   void CheckTargets(const Arrays& targets) const;
+  // Whether the losses take class numbers.
+  bool IsSparse() const;
+
+  // By their keys in the logs. They are known once a step has been traced.
+  const std::map<std::string, Ref<Metric>>& reported() const { return reported_; }
+  std::vector<Variable> totals() const;
 
   void Reset() const;
-  Logs Read() const;
+  // A metric of several values has a key for each: "f1_score_0", "f1_score_1".
+  Logs Read();
 
  private:
   // One output's part of a batch. The target and the weight may be no tensor.
@@ -48,6 +60,7 @@ class Objective {
   CompileOptions options_;
   std::vector<Output> outputs_;
   std::map<std::string, Ref<Metric>> reported_;
+  std::shared_ptr<const graph::Program> reader_;  // Null when `reported_` may have changed.
 };
 
 }  // namespace kerf::training

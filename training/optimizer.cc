@@ -6,6 +6,7 @@
 
 #include "kerf/graph/gradient.h"
 #include "kerf/graph/ops.h"
+#include "training/shard.h"
 
 namespace kerf {
 namespace {
@@ -34,6 +35,13 @@ void Optimizer::Build(const std::vector<Variable>& weights) {
   BuildSlots(weights);
 }
 
+void Optimizer::ExcludeFromWeightDecay(const std::vector<Variable>& weights) {
+  if (built_) {
+    throw Error(fmt::format("Optimizer \"{}\" is built, so its options are fixed.", name()));
+  }
+  undecayed_.insert(undecayed_.end(), weights.begin(), weights.end());
+}
+
 void Optimizer::Minimize(const Tensor& loss, const std::vector<Variable>& weights) {
   const auto& scale = options_.loss_scale_factor;
   Apply(Grad(scale ? loss * *scale : loss, weights), weights);
@@ -60,7 +68,10 @@ void Optimizer::Apply(std::vector<Tensor> gradients, const std::vector<Variable>
                               ShapeToString(weights[i].shape())));
     }
     gradients[i] = Cast(gradients[i], weights[i].dtype());
-    if (options_.loss_scale_factor) gradients[i] /= *options_.loss_scale_factor;
+  }
+  gradients = training::ShardedStep::AverageGradients(std::move(gradients));
+  if (const auto& scale = options_.loss_scale_factor) {
+    for (Tensor& gradient : gradients) gradient /= *scale;
   }
 
   if (const auto& period = options_.gradient_accumulation_steps) {
@@ -97,7 +108,8 @@ void Optimizer::UpdateAll(std::vector<Tensor> gradients, const std::vector<Varia
   BeginStep(step_as(DType::kFloat32));
   for (size_t i = 0; i < weights.size(); ++i) {
     const Step step = step_as(weights[i].dtype());
-    if (options_.weight_decay) {
+    const auto is_this = [&](const Variable& other) { return other.Is(weights[i]); };
+    if (options_.weight_decay && std::ranges::none_of(undecayed_, is_this)) {
       weights[i].AssignSub(weights[i] * *options_.weight_decay * step.learning_rate);
     }
     Update(weights[i], gradients[i], step);

@@ -70,6 +70,9 @@ class KERF_API Optimizer : public Module {
   void Build(const std::vector<Variable>& weights);
   bool built() const { return built_; }
 
+  // Before the first step. As in Keras, a file does not record it.
+  void ExcludeFromWeightDecay(const std::vector<Variable>& weights);
+
   // One step down the gradient of `loss`, or down gradients that are given. The latter must
   // include the loss_scale_factor, if there is one.
   void Minimize(const Tensor& loss, const std::vector<Variable>& weights);
@@ -135,7 +138,7 @@ class KERF_API Optimizer : public Module {
   OptimizerOptions options_;
   bool built_ = false;
   Variable iterations_, learning_rate_;
-  std::vector<Variable> weights_, variables_;
+  std::vector<Variable> weights_, undecayed_, variables_;
   std::map<const Tensor::Impl*, std::map<std::string, Variable, std::less<>>> slots_;
 };
 

@@ -7,6 +7,8 @@
 #include <cmath>
 #include <cstdio>
 
+#include "training/ranks.h"
+
 namespace kerf::training {
 namespace {
 
@@ -35,6 +37,12 @@ std::string Describe(const Logs& logs) {
   return text;
 }
 
+std::string Bar(double fraction) {
+  constexpr size_t kWidth = 16;
+  const auto filled = static_cast<size_t>(std::min(fraction, 1.0) * kWidth);
+  return '[' + std::string(filled, '=') + std::string(kWidth - filled, ' ') + ']';
+}
+
 // A line that wraps cannot be redrawn.
 size_t UsableColumns() {
   constexpr size_t kUsualColumns = 80;
@@ -45,32 +53,53 @@ size_t UsableColumns() {
 
 }  // namespace
 
-ProgressLine::ProgressLine(int64_t epoch, int64_t epochs, int64_t steps)
+ProgressLine::ProgressLine(int64_t epoch, int64_t epochs, std::optional<int64_t> steps,
+                           int64_t first_step)
     : title_(fmt::format("Epoch {:{}}/{}", epoch + 1, std::to_string(epochs).size(), epochs)),
       steps_(steps),
+      first_step_(first_step),
       on_terminal_(isatty(STDERR_FILENO) != 0) {}
 
 bool ProgressLine::IsStale() const {
   return on_terminal_ && Clock::now() - latest_ > kRedrawPeriod;
 }
 
+double ProgressLine::SecondsPerStep() const {
+  const int64_t steps = std::max<int64_t>(steps_done_ - first_step_, 1);
+  return Seconds(latest_ - start_) / static_cast<double>(steps);
+}
+
 void ProgressLine::Redraw(int64_t steps_done, const Logs& logs) {
-  latest_ = Clock::now();
-  const double pace = Seconds(latest_ - start_) / static_cast<double>(steps_done);
-  const std::string line =
-      fmt::format("{} - step {}/{} - {} left{}", title_, steps_done, steps_,
-                  Duration(pace * static_cast<double>(steps_ - steps_done)), Describe(logs));
+  EndSteps(steps_done);
+  std::string line = fmt::format("{} - step {}", title_, steps_done);
+  if (steps_ >= steps_done) {
+    line = fmt::format("{} {} {}/{} - {} left", title_,
+                       Bar(static_cast<double>(steps_done) / static_cast<double>(*steps_)),
+                       steps_done, *steps_,
+                       Duration(SecondsPerStep() * static_cast<double>(*steps_ - steps_done)));
+  }
+  line += fmt::format(" - {}/step{}", Duration(SecondsPerStep()), Describe(logs));
   std::fputs((kEraseLine + line.substr(0, UsableColumns())).c_str(), stderr);
 }
 
-void ProgressLine::EndSteps() { latest_ = Clock::now(); }
+void ProgressLine::EndSteps(int64_t steps_done) {
+  latest_ = Clock::now();
+  steps_done_ = steps_done;
+}
 
 void ProgressLine::Finish(const Logs& logs) const {
-  const double seconds = Seconds(latest_ - start_);
-  const std::string line = fmt::format(
-      "{}{} - {} - {}/step{}\n", on_terminal_ ? kEraseLine : "", title_, Duration(seconds),
-      Duration(seconds / static_cast<double>(steps_)), Describe(logs));
-  std::fputs(line.c_str(), stderr);
+  Say(fmt::format("{} - {} - {}/step{}", title_, Duration(Seconds(latest_ - start_)),
+                  Duration(SecondsPerStep()), Describe(logs)));
+}
+
+void ProgressLine::Erase() {
+  if (isatty(STDERR_FILENO) != 0) std::fputs(kEraseLine, stderr);
+}
+
+void Say(const std::string& line) {
+  if (!IsChief()) return;
+  ProgressLine::Erase();
+  std::fputs((line + '\n').c_str(), stderr);
 }
 
 }  // namespace kerf::training

@@ -2,7 +2,40 @@
 
 #include <fmt/format.h>
 
+#include <set>
+
 namespace kerf::training {
+namespace {
+
+// The weights that layers update themselves from their shard, such as moving means.
+std::vector<Variable> StatisticsAmong(const std::vector<Variable>& assigned, const Model& model) {
+  std::set<const Tensor::Impl*> candidates;
+  for (const Variable& weight : model.non_trainable_weights()) candidates.insert(&weight.impl());
+  for (const Ref<Module>& module : model.submodules()) {
+    if (!module.As<Optimizer>() && !module.As<Metric>()) continue;
+    for (const Variable& variable : module->variables()) candidates.erase(&variable.impl());
+  }
+  std::vector<Variable> statistics = assigned;
+  std::erase_if(statistics, [&](const Variable& variable) {
+    return !IsFloat(variable.dtype()) || !candidates.contains(&variable.impl());
+  });
+  return statistics;
+}
+
+void RefuseSynchronizedLayers(const Model& model) {
+  for (const Ref<Module>& module : model.submodules()) {
+    if (module->class_name() != "BatchNormalization") continue;
+    if (const Ref<Layer> layer = module.As<Layer>();
+        layer && layer->GetConfig().Get("synchronized", false)) {
+      throw Error(fmt::format(
+          "Layer \"{}\" has synchronized=true, but each rank normalises by its own part of the "
+          "batch. Turn the option off, or train in one process.",
+          layer->name()));
+    }
+  }
+}
+
+}  // namespace
 
 void Trainer::Compile(CompileOptions options) {
   if (objective_ && objective_->options().optimizer != options.optimizer) warning.clear();
@@ -20,39 +53,54 @@ Objective& Trainer::objective() {
   return *objective_;
 }
 
-std::shared_ptr<const graph::Program> Trainer::ProgramFor(Mode mode, const TensorSpecs& batch) {
-  const char variant = static_cast<char>(mode);
-  return programs_.Get(StepFor(mode), batch, model_.runtime_options(), {&variant, 1});
+std::shared_ptr<const graph::Program> Trainer::ProgramFor(Mode mode, const TensorSpecs& batch,
+                                                          const Shard& shard) {
+  const std::string variant = fmt::format("{} {} {}", static_cast<int>(mode),
+                                          shard.is_shared ? shard.batch_size : 0, shard.is_idle);
+  return programs_.Get(shard.is_shared ? ShardedStepFor(mode, batch, shard) : StepFor(mode), batch,
+                       model_.runtime_options(), variant);
 }
 
 std::string Trainer::ProgramText(Mode mode, const TensorSpecs& batch, std::string_view after_pass) {
   return graph::ProgramText(StepFor(mode), batch, model_.runtime_options(), after_pass);
 }
 
+graph::Outline Trainer::Outline(Mode mode, const TensorSpecs& batch) {
+  return graph::TraceOutline(StepFor(mode), batch);
+}
+
 graph::TensorFunction Trainer::StepFor(Mode mode) {
-  return [this, mode](const Tensors& batch) {
-    if (mode == Mode::kPredict) return model_.Apply(batch.at(0), {.training = false});
+  return [this, mode](const Tensors& tensors) {
+    if (mode == Mode::kPredict) return model_.PredictStep(tensors.at(0));
     objective();
-    trainable_.With([&] { Learn(batch, mode == Mode::kTrain); });
+    const Batch batch = {tensors.at(0), tensors.at(1), tensors.at(2)};
+    trainable_.With(
+        [&] { mode == Mode::kTrain ? model_.TrainStep(batch) : model_.TestStep(batch); });
     return Tensors();
   };
 }
 
-void Trainer::Learn(const Tensors& batch, bool training) {
-  const Tensors& x = batch.at(0);
-  const Tensors predictions = model_.Apply(x, {.training = training});
-  const int64_t batch_size = x.Flatten().at(0).shape(0);
-  const Tensor loss =
-      objective().Measure(model_, predictions, batch.at(1), batch.at(2), batch_size);
-  if (!training) return;
-  const Ref<Optimizer>& optimizer = objective().options().optimizer;
-  if (!optimizer) {
-    throw Error(fmt::format("Model \"{}\" has no optimizer. Give Compile one.", model_.name()));
-  }
-  const std::vector<Variable> weights = model_.trainable_weights();
-  if (weights.empty())
-    warning = fmt::format("Model \"{}\" has no trainable weights.", model_.name());
-  optimizer->Minimize(loss, weights);
+// The ranks exchange what the step has added to the metrics, so every rank can read them at any
+// time and alone.
+graph::TensorFunction Trainer::ShardedStepFor(Mode mode, const TensorSpecs& batch,
+                                              const Shard& shard) {
+  return [=, this](const Tensors& tensors) {
+    RefuseSynchronizedLayers(model_);
+    // This also makes the totals, which some metrics do only when they see a batch.
+    const std::vector<Variable> assigned = Outline(mode, batch).assigned;
+    const std::vector<Variable> totals = objective().totals();
+    std::vector<Tensor> before;
+    for (const Variable& total : totals) {
+      before.push_back(total.Read());
+      total.Assign(0);
+    }
+    const ShardedStep step(shard);
+    StepFor(mode)(tensors);
+    std::vector<Variable> statistics;
+    trainable_.With([&] { statistics = StatisticsAmong(assigned, model_); });
+    step.Combine(totals, before, statistics);
+    return Tensors();
+  };
 }
 
 }  // namespace kerf::training

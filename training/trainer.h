@@ -1,25 +1,33 @@
 // A model's three steps (predict, test and train), each traced and compiled as one program.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "graph/outline.h"
 #include "graph/program.h"
 #include "graph/trainable_state.h"
 #include "kerf/training/model.h"
 #include "training/objective.h"
+#include "training/shard.h"
 
 namespace kerf::training {
 
 enum class Mode : uint8_t { kPredict, kTest, kTrain };
 
+// What Fit has been asked to do after its current step. A later one overrides an earlier one.
+enum class Halt : uint8_t { kNo, kStop, kInterrupt };
+
 class Trainer {
  public:
   explicit Trainer(Model& model) : model_(model) {}
   static Trainer& Of(const Model& model) { return *model.trainer_; }
+
+  Model& model() const { return model_; }
 
   void Compile(CompileOptions options);
   bool compiled() const { return objective_.has_value(); }
@@ -28,18 +36,21 @@ class Trainer {
 
   // A step takes a list of three: x, y and the sample weights. Predicting gives the model's
   // outputs; the other two give nothing, and change variables.
-  std::shared_ptr<const graph::Program> ProgramFor(Mode mode, const TensorSpecs& batch);
+  std::shared_ptr<const graph::Program> ProgramFor(Mode mode, const TensorSpecs& batch,
+                                                   const Shard& shard = {});
   std::string ProgramText(Mode mode, const TensorSpecs& batch, std::string_view after_pass);
+  graph::Outline Outline(Mode mode, const TensorSpecs& batch);
 
   // For when the model's graph has changed.
   void ForgetPrograms() { programs_.Clear(); }
 
   // Something that the user should hear before training starts.
   std::string warning;
+  std::atomic<Halt> halt = Halt::kNo;
 
  private:
   graph::TensorFunction StepFor(Mode mode);
-  void Learn(const Tensors& batch, bool training);
+  graph::TensorFunction ShardedStepFor(Mode mode, const TensorSpecs& batch, const Shard& shard);
 
   Model& model_;
   std::optional<Objective> objective_;

@@ -7,10 +7,15 @@ kerf_plugin(
 
 kerf_test(
     name = "cli_test",
-    srcs = ["cli_test.cc"],
+    srcs = [
+        "cli_test.cc",
+        "kerf_command.h",
+        "train_test.cc",
+    ],
     data = [
         ":plugin.so",
         "//cli:kerf",
+        "//tests/formats:images",
     ],
     deps = [
         "//:kerf",

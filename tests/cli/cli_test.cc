@@ -1,13 +1,6 @@
 // Runs the `kerf` binary as a user does. The conformance cases check its numbers against Keras.
-#include <fmt/format.h>
-#include <sys/wait.h>
-
-#include <cstdlib>
-#include <filesystem>
-
-#include "formats/file.h"
 #include "kerf/kerf.h"
-#include "tests/formats/matchers.h"
+#include "tests/cli/kerf_command.h"
 
 namespace kerf {
 namespace {
@@ -17,23 +10,10 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-std::string Content(const std::string& path) {
-  return std::string(formats::AsText(formats::ReadFile(path)));
-}
-
-struct Outcome {
-  int status;
-  std::string out, err;
-};
-
 // Each test has a folder with data.npz, and with model.keras, which sums its two inputs.
-class Cli : public testing::Test {
+class Cli : public KerfCommand {
  protected:
   void SetUp() override {
-    const fs::path folder =
-        testing::TempDir() + testing::UnitTest::GetInstance()->current_test_info()->name();
-    fs::create_directory(folder);
-    fs::current_path(folder);
     Sequential model({Input({2}, {.name = "pair"}),
                       layers::Dense(1, {.weights = {Array::Full({2, 1}, 1), Array::Zeros({1})},
                                         .name = "sum"})});
@@ -42,26 +22,13 @@ class Cli : public testing::Test {
     model.Save("model.keras");
     SaveNpz("data.npz", {{"x0", x}, {"y0", Array({3}, {1.0f, 5.0f, 12.0f})}});
   }
-  void TearDown() override { fs::current_path(home_); }
 
-  Outcome Kerf(const std::string& arguments) const {
-    const std::string command =
-        fmt::format("'{}/cli/kerf' >../out 2>../err {}", home_.string(), arguments);
-    const int status = std::system(command.c_str());
-    return {WEXITSTATUS(status), Content("../out"), Content("../err")};
-  }
-  std::string Succeed(const std::string& arguments) const {
-    const Outcome outcome = Kerf(arguments);
-    EXPECT_EQ(outcome.status, 0) << arguments << '\n' << outcome.err;
-    return outcome.out;
-  }
   std::vector<double> Predict(const std::string& arguments) const {
     Succeed("run --output out.npz " + arguments);
     return Values(LoadNpz("out.npz").at("y0"));
   }
 
   const Array x = Array({3, 2}, {0.0, 1.0, 2.0, 3.0, 4.0, 5.0});
-  const fs::path home_ = fs::current_path();
 };
 
 TEST_F(Cli, RunTakesInputsByNumberOrName) {

@@ -15,6 +15,7 @@ kerf_test(
     name = "formats_test",
     srcs = [
         "config_test.cc",
+        "data_files_test.cc",
         "files_test.cc",
         "upgrade_test.cc",
     ],
@@ -23,10 +24,22 @@ kerf_test(
         ":matchers",
         "//formats:array_file",
         "//formats:config",
+        "//formats:csv",
+        "//formats:event_file",
         "//formats:file",
+        "//formats:image",
         "//formats:keras_file",
         "//formats:stored_weights",
         "//formats:upgrade",
         "//formats:zip_archive",
     ],
+)
+
+filegroup(
+    name = "images",
+    srcs = glob([
+        "data/*.jpg",
+        "data/*.png",
+    ]),
+    visibility = ["//tests:__subpackages__"],
 )

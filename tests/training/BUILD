@@ -4,6 +4,8 @@ kerf_test(
     name = "training_test",
     srcs = [
         "allocation_test.cc",
+        "fit_test.cc",
+        "lines.h",
         "measures_test.cc",
         "model_file_test.cc",
         "model_test.cc",
@@ -11,6 +13,7 @@ kerf_test(
     ],
     deps = [
         "//:kerf",
+        "//formats:file",
         "//formats:keras_file",
         "//tests/formats:matchers",
         "//training",

@@ -102,21 +102,45 @@ TEST(Losses, RefuseWhatDoesNotFit) {
 }
 
 TEST(Metrics, GiveKerassValuesOverTwoBatches) {
-  const std::pair<Ref<Metric>, double> cases[] = {
-      {metrics::BinaryAccuracy({.threshold = 0.25}), 0.2857143},
-      {metrics::TopKCategoricalAccuracy({.k = 2}), 0.4285714},
-      {metrics::Precision({.thresholds = 0.25}), 0.2142857},
-      {metrics::Recall({.thresholds = 0.25}), 0.4285714},
-      {metrics::Precision({.thresholds = 0.25, .class_id = 1}), 0.4285714},
-      {metrics::AUC(), 0.2346939},
-      {metrics::AUC({.num_thresholds = 10, .curve = "PR"}), 0.2207065},
-      {GetMetric("accuracy"), 0.1428571},
-      {GetMetric("categorical_accuracy"), 0.1428571},
-      {GetMetric("root_mean_squared_error"), 0.5830952},
-      {GetMetric("cosine_similarity"), 0.3265038},
-      {GetMetric("log_cosh_error"), 0.1564926},
-      {GetMetric("mae"), 0.5238096},
-      {GetMetric("categorical_crossentropy"), 1.758776},
+  const std::pair<Ref<Metric>, std::vector<double>> cases[] = {
+      {metrics::BinaryAccuracy({.threshold = 0.25}), {0.2857143}},
+      {metrics::TopKCategoricalAccuracy({.k = 2}), {0.4285714}},
+      {metrics::Precision({.thresholds = 0.25}), {0.2142857}},
+      {metrics::Recall({.thresholds = 0.25}), {0.4285714}},
+      {metrics::Precision({.thresholds = 0.25, .class_id = 1}), {0.4285714}},
+      {metrics::AUC(), {0.2346939}},
+      {metrics::AUC({.num_thresholds = 10, .curve = "PR"}), {0.2207065}},
+      {GetMetric("accuracy"), {0.1428571}},
+      {GetMetric("categorical_accuracy"), {0.1428571}},
+      {GetMetric("root_mean_squared_error"), {0.5830952}},
+      {GetMetric("cosine_similarity"), {0.3265038}},
+      {GetMetric("log_cosh_error"), {0.1564926}},
+      {GetMetric("mae"), {0.5238096}},
+      {GetMetric("categorical_crossentropy"), {1.758776}},
+      {metrics::Precision({.thresholds = {0.15, 0.4}}), {0.2, 0.1428571}},
+      {metrics::Precision({.top_k = 2}), {0.2142857}},
+      {metrics::Recall({.thresholds = 0.35, .top_k = 2}), {0.1428571}},
+      {metrics::TruePositives({.thresholds = 0.25}), {1.5}},
+      {metrics::TrueNegatives({.thresholds = 0.25}), {1.5}},
+      {metrics::FalsePositives({.thresholds = {0.25, 0.55}}), {5.5, 3}},
+      {metrics::FalseNegatives(), {3.5}},
+      {metrics::PrecisionAtRecall(0.3, {9}), {0.3333333}},
+      {metrics::RecallAtPrecision(0.1, {9}), {1}},
+      {metrics::SensitivityAtSpecificity(0.2, {9}), {0.4285714}},
+      {metrics::SpecificityAtSensitivity(0.3, {9}), {0.2142857}},
+      {metrics::AUC({.summation_method = "minoring", .thresholds = {0.45, 0.15, 0.25}}),
+       {0.1428571}},
+      {metrics::AUC({10, "PR", "majoring"}), {0.2721088}},
+      {metrics::AUC({.label_weights = {{1, 2, 3}}}), {0.20625}},
+      {metrics::AUC({.multi_label = true, .label_weights = {{1, 2, 3}}}), {0.2777778}},
+      {metrics::AUC({.num_thresholds = 10, .curve = "PR", .multi_label = true}), {0.3833838}},
+      {GetMetric("f1_score"), {0, 0.4999999, 0}},
+      {metrics::F1Score({"micro"}), {0.1428571}},
+      {metrics::F1Score({"weighted", 0.25}), {0.2571429}},
+      {metrics::FBetaScore(2, {"macro", 0.25}), {0.2631579}},
+      {GetMetric("r2_score"), {-0.2841666}},
+      {metrics::R2Score({"variance_weighted_average", 2}), {-0.9016666}},
+      {metrics::R2Score({std::nullopt}), {-0.925, 0.0725, 0}},
   };
   for (const auto& [original, expected] : cases) {
     const Ref<Metric> metric = GetMetric(original->Serialize());
@@ -125,7 +149,8 @@ TEST(Metrics, GiveKerassValuesOverTwoBatches) {
     metric->Reset();
     metric->Update(Targets(), Predictions(), Weights());
     metric->Update(Targets().Rows(0, 1), Predictions().Rows(1, 2));
-    EXPECT_NEAR(metric->Result().ToArray().At(0), expected, 1e-6) << metric->name();
+    EXPECT_THAT(Values(metric->Result().ToArray()), AreNear(expected, 1e-6))
+        << metric->Serialize().ToJson();
   }
 }
 
@@ -144,11 +169,10 @@ TEST(Metrics, AccuracyGoesByTheShapes) {
 }
 
 TEST(Metrics, RefuseOptionsThatAreNotImplemented) {
-  EXPECT_THAT([] { GetMetric("f1_score"); }, Refuses("metric \"f1_score\""));
-  EXPECT_THAT([] { GetMetric({{"class_name", "AUC"}, {"config", {{"multi_label", true}}}}); },
-              Refuses("AUC", "multi_label"));
-  EXPECT_THAT([] { GetMetric({{"class_name", "Recall"}, {"config", {{"top_k", 2}}}}); },
-              Refuses("Recall", "top_k"));
+  EXPECT_THAT([] { GetMetric("mean_io_u"); }, Refuses("metric \"mean_io_u\""));
+  EXPECT_THAT([] { metrics::AUC({.curve = "PRGAIN"}); }, Refuses("AUC", "curve"));
+  EXPECT_THAT([] { metrics::TruePositives({.top_k = 2}); }, Refuses("TruePositives", "top_k"));
+  EXPECT_THAT([] { metrics::F1Score()->Update(Labels(), Predictions()); }, Refuses("one-hot"));
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include "formats/keras_file.h"
 #include "kerf/kerf.h"
 #include "tests/formats/matchers.h"
-#include "training/batches.h"
+#include "tests/training/lines.h"
 
 namespace kerf {
 namespace {
@@ -14,23 +14,6 @@ using ::testing::ContainsRegex;
 using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::Key;
-
-// (0, step, 2 * step, ...) + offset, as a column.
-Array Ramp(int64_t count, double step = 0.2, double offset = 0) {
-  return Reshape(Arange(count, DType::kFloat32) * step + offset, {count, 1}).ToArray();
-}
-
-// y = 0.5 x
-Ref<Layer> Line(const std::string& name = "") {
-  return L::Dense(1, {.weights = {Array::Full({1, 1}, 0.5), Array::Zeros({1})}, .name = name});
-}
-
-Ref<Model> LineModel(CompileOptions options) {
-  const Tensor x = Input({1});
-  Ref<Model> model = Make<Model>(x, Line()(x));
-  model->Compile(std::move(options));
-  return model;
-}
 
 std::string Scratch(const std::string& name) { return testing::TempDir() + name; }
 
@@ -206,21 +189,6 @@ TEST(Predict, JoinsBatchesAndKeepsTheOutputsStructure) {
   const Arrays outputs = model.PredictAll(Ramp(5, 1).AsType(DType::kUInt8), {.batch_size = 2});
   EXPECT_THAT(Values(outputs["half"]), ElementsAre(0, 0.5, 1, 1.5, 2));
   EXPECT_THAT(outputs["big"].ToVector<bool>(), ElementsAre(false, false, false, true, true));
-}
-
-TEST(Batches, ShuffleKeepsRowsTogetherAndDealsEachOnce) {
-  training::Batches batches({Ramp(7, 1), Ramp(7, 10).AsType(DType::kInt64)}, 3);
-  batches.Shuffle(1);
-  std::vector<float> seen;
-  for (int64_t batch = 0; batch < batches.count(); ++batch) {
-    const auto pointers = batches.Get(batch);
-    for (int64_t row = 0; row < batches.SizeOf(batch); ++row) {
-      seen.push_back(static_cast<const float*>(pointers[0])[row]);
-      EXPECT_EQ(static_cast<const int64_t*>(pointers[1])[row], 10 * seen.back());
-    }
-  }
-  EXPECT_THAT(seen, testing::UnorderedElementsAre(0, 1, 2, 3, 4, 5, 6));
-  EXPECT_FALSE(std::ranges::is_sorted(seen));
 }
 
 TEST(Sequential, GrowsAndShrinks) {

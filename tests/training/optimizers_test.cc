@@ -138,5 +138,15 @@ TEST(Schedules, GiveKerassRates) {
   }
 }
 
+TEST(Optimizers, SpareSomeWeightsTheirDecay) {
+  const Variable kernel("kernel", Array::Full({}, 1));
+  const Variable bias("bias", Array::Full({}, 1));
+  const Ref<Optimizer> sgd = optimizers::SGD({.learning_rate = 0.5, .weight_decay = 0.5});
+  sgd->ExcludeFromWeightDecay({bias});
+  sgd->Apply({0.0, 0.0}, {kernel, bias});
+  EXPECT_EQ(kernel.value().At(0), 0.75);
+  EXPECT_EQ(bias.value().At(0), 1);
+}
+
 }  // namespace
 }  // namespace kerf

@@ -8,6 +8,7 @@ import h5py
 import keras
 import numpy as np
 from keras.src.saving.saving_lib import save_model
+from PIL import Image
 
 COUNT = np.arange(24).reshape(2, 3, 4)
 TYPES = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
@@ -79,3 +80,12 @@ with h5py.File("external.weights.h5", "w") as file:
     file.create_dataset("vars/0", (2,), "f4", external=[("matrix.npy", 0, 8)])
 with h5py.File("linked.weights.h5", "w") as file:
     file["vars/0"] = h5py.ExternalLink("types.weights.h5", "half")
+
+# Images of 2 by 3 pixels, but for the JPEG, whose two halves are red and blue.
+PIXELS = (np.arange(18).reshape(2, 3, 3) * 10).astype(np.uint8)
+Image.fromarray(PIXELS).save("rgb.png")
+Image.fromarray(PIXELS).quantize().save("palette.png")
+Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 257).save("gray16.png")
+HALVES = np.array([[[200, 0, 0]] * 16 + [[0, 0, 200]] * 16] * 8, np.uint8)
+Image.fromarray(HALVES).save("halves.jpg", quality=95, progressive=True)
+Image.fromarray(HALVES).convert("CMYK").save("inks.jpg", quality=95)

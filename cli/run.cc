@@ -1,0 +1,127 @@
+// `kerf run` predicts, and writes the results as arrays or as a table.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cmath>
+
+#include "cli/commands.h"
+#include "cli/data_files.h"
+#include "cli/open_model.h"
+#include "formats/csv_records.h"
+#include "formats/file.h"
+#include "kerf/formats/array_file.h"
+
+namespace kerf::cli {
+namespace {
+
+// One output's part of the table: its numbers, after the likeliest class if it has classes.
+class Columns {
+ public:
+  Columns(const Array& values, std::string name, std::vector<std::string> classes, bool is_alone)
+      : values_(values),
+        name_(std::move(name)),
+        classes_(std::move(classes)),
+        prefix_(is_alone ? "" : name_ + "_"),
+        width_(values.size() / values.shape()[0]) {
+    const bool fits = width_ == 1 ? classes_.size() == 2 : std::ssize(classes_) <= width_;
+    if (!fits || values.rank() > 2) classes_.clear();
+  }
+
+  void AddHeader(std::vector<std::string>& cells) const {
+    if (!classes_.empty()) cells.push_back(prefix_ + "class");
+    for (int64_t i = 0; i < width_; ++i) {
+      const std::string numbered = width_ == 1 ? name_ : fmt::format("{}_{}", name_, i);
+      const size_t label = width_ == 1 ? 1 : i;
+      cells.push_back(
+          formats::CsvTextCell(label < classes_.size() ? prefix_ + classes_[label] : numbered));
+    }
+  }
+
+  void AddRow(int64_t row, std::vector<std::string>& cells, double threshold) const {
+    const Array values = values_.Rows(row, row + 1);
+    if (!classes_.empty()) {
+      const std::vector<double> scores = values.ToVector<double>();
+      const auto named = scores.begin() + std::min(std::ssize(classes_), width_);
+      const size_t best = width_ == 1 ? scores[0] > threshold
+                                      : std::max_element(scores.begin(), named) - scores.begin();
+      cells.push_back(std::isnan(scores[0]) ? "" : formats::CsvTextCell(classes_[best]));
+    }
+    const auto add = [&](const auto& numbers) {
+      for (const auto number : numbers) cells.push_back(fmt::to_string(number));
+    };
+    if (values.dtype() == DType::kFloat32) return add(values.values<float>());
+    IsFloat(values.dtype()) ? add(values.values<double>()) : add(values.ToVector<int64_t>());
+  }
+
+ private:
+  Array values_;
+  std::string name_;
+  std::vector<std::string> classes_;
+  std::string prefix_;
+  int64_t width_;
+};
+
+// Where one number turns from the first class to the second.
+double ThresholdOf(const Model& model, size_t output) {
+  if (!model.compiled()) return 0.5;
+  const Config loss = OutputsOf(model).at(output).loss.GetConfig();
+  const bool is_margin = loss["class_name"] == "Hinge" || loss["class_name"] == "SquaredHinge";
+  return is_margin || loss["config"].Get("from_logits", false) ? 0 : 0.5;
+}
+
+std::string AsCsv(const std::vector<Array>& outputs, const Inputs& inputs, const Model& model) {
+  std::vector<Columns> parts;
+  std::vector<double> thresholds;
+  std::vector<std::string> cells;
+  if (!inputs.files.empty()) cells.emplace_back("file");
+  const std::vector<std::vector<std::string>>& classes = model.names.classes;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].rank() == 0 || outputs[i].size() == 0 ||
+        outputs[i].shape()[0] != outputs[0].shape()[0]) {
+      throw Error(
+          fmt::format("The output y{} of shape {} has no row for each sample. Write an .npz file.",
+                      i, ShapeToString(outputs[i].shape())));
+    }
+    const bool has_classes = i < classes.size() && !classes[i].empty();
+    thresholds.push_back(has_classes ? ThresholdOf(model, i) : 0);
+    parts
+        .emplace_back(outputs[i], fmt::format("y{}", i),
+                      has_classes ? classes[i] : std::vector<std::string>(), outputs.size() == 1)
+        .AddHeader(cells);
+  }
+  std::string text = fmt::format("{}\n", fmt::join(cells, ","));
+  for (int64_t row = 0; row < outputs[0].shape()[0]; ++row) {
+    cells.clear();
+    if (!inputs.files.empty()) cells.push_back(formats::CsvTextCell(inputs.files.at(row)));
+    for (size_t i = 0; i < parts.size(); ++i) parts[i].AddRow(row, cells, thresholds[i]);
+    text += fmt::format("{}\n", fmt::join(cells, ","));
+  }
+  return text;
+}
+
+}  // namespace
+
+void Run(const Flags& flags) {
+  const std::string& path = flags.output;
+  const bool is_table = path == "-" || path.ends_with(".csv");
+  if (path != "-") formats::CheckReplaceable(path);
+  const Ref<Model> model = OpenModel(flags, {.needs_weights = true, .keeps_compilation = is_table});
+  if (path.ends_with(".npy") && model->outputs().size() != 1) {
+    throw Error(
+        fmt::format("\"{}\" can hold one array, but the model has {} outputs. Write an .npz file.",
+                    path, model->outputs().size()));
+  }
+  CheckDataFlags(flags);
+  const Inputs inputs = ReadInputs(flags, *model);
+  const std::vector<Array> outputs =
+      model->PredictAll(inputs.data, {.batch_size = flags.batch_size}).Flatten();
+
+  if (path == "-") return fmt::print("{}", AsCsv(outputs, inputs, *model));
+  if (is_table) return formats::ReplaceFile(path, AsCsv(outputs, inputs, *model));
+  if (path.ends_with(".npy")) return SaveNpy(path, outputs[0]);
+  NamedArrays named;
+  for (const Array& y : outputs) named.emplace(fmt::format("y{}", named.size()), y);
+  SaveNpz(path, named);
+}
+
+}  // namespace kerf::cli

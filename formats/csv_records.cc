@@ -1,0 +1,153 @@
+#include "formats/csv_records.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "kerf/ir/error.h"
+
+namespace kerf::formats {
+namespace {
+
+void Trim(std::string& cell) {
+  constexpr std::string_view kSpaces[] = {" ", "\t", "\u00a0", "\u200b", "\u202f", "\ufeff"};
+  const auto is_plain = [](char end) { return end > ' '; };
+  for (size_t before = 0; before != cell.size() && !cell.empty();) {
+    if (is_plain(cell.front()) && is_plain(cell.back())) return;
+    before = cell.size();
+    for (const std::string_view space : kSpaces) {
+      if (cell.starts_with(space)) cell.erase(0, space.size());
+      if (cell.ends_with(space)) cell.resize(cell.size() - space.size());
+    }
+  }
+}
+
+void AppendUtf8(char32_t point, std::string& text) {
+  const int tail = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
+  constexpr uint8_t kLeads[] = {0, 0xc0, 0xe0, 0xf0};
+  text += static_cast<char>(kLeads[tail] | point >> (6 * tail));
+  for (int i = tail; i-- > 0;) text += static_cast<char>(0x80 | (point >> (6 * i) & 0x3f));
+}
+
+std::string FromUtf16(std::string_view bytes, bool is_big_endian) {
+  if (bytes.size() % 2 != 0) throw Error("Its UTF-16 text is cut short.");
+  const auto unit = [&](size_t at) -> char32_t {
+    const auto byte = [&](size_t i) { return static_cast<uint8_t>(bytes[at + i]); };
+    return byte(is_big_endian ? 0 : 1) << 8 | byte(is_big_endian ? 1 : 0);
+  };
+  std::string text;
+  for (size_t at = 0; at < bytes.size(); at += 2) {
+    char32_t point = unit(at);
+    if (point >> 10 == 0x36 && at + 2 < bytes.size()) {
+      point = 0x10000 + ((point & 0x3ff) << 10 | (unit(at += 2) & 0x3ff));
+    }
+    AppendUtf8(point, text);
+  }
+  return text;
+}
+
+}  // namespace
+
+bool CsvRecords::Next(std::vector<std::string>& cells) {
+  while (!rest_.empty()) {
+    line_ = next_line_++;
+    cells.clear();
+    for (bool more = true; more;) {
+      ReadCell(cells.emplace_back());
+      more = rest_.starts_with(separator_);
+      rest_.remove_prefix(rest_.starts_with("\r\n") ? 2 : std::min<size_t>(rest_.size(), 1));
+    }
+    if (!std::ranges::all_of(cells, &std::string::empty)) return true;
+  }
+  return false;
+}
+
+void CsvRecords::ReadCell(std::string& cell) {
+  const auto skip_spaces = [&] {
+    while (separator_ != ' ' && rest_.starts_with(' ')) rest_.remove_prefix(1);
+  };
+  const auto is_end = [&](char c) { return c == separator_ || c == '\n' || c == '\r'; };
+  skip_spaces();
+  if (rest_.starts_with('"')) {
+    ReadQuoted(cell);
+    skip_spaces();
+    if (!rest_.empty() && !is_end(rest_.front())) {
+      throw Error(fmt::format(
+          "Line {} has text after a closing quote. Inside quotes, write a quote twice.", line_));
+    }
+  } else {
+    const size_t size = std::ranges::find_if(rest_, is_end) - rest_.begin();
+    cell = rest_.substr(0, size);
+    rest_.remove_prefix(size);
+  }
+  Trim(cell);
+}
+
+void CsvRecords::ReadQuoted(std::string& cell) {
+  while (true) {
+    const size_t close = rest_.find('"', 1);
+    if (close == std::string_view::npos) {
+      throw Error(fmt::format("Line {} opens a quote that is never closed.", line_));
+    }
+    cell += rest_.substr(1, close - 1);
+    rest_.remove_prefix(close + 1);
+    if (!rest_.starts_with('"')) break;
+    cell += '"';
+  }
+  next_line_ += std::ranges::count(cell, '\n');
+}
+
+std::string_view AsUtf8(std::string_view bytes, std::string& storage) {
+  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
+    return storage = FromUtf16(bytes.substr(2), bytes[0] == '\xfe');
+  }
+  return bytes.starts_with("\xef\xbb\xbf") ? bytes.substr(3) : bytes;
+}
+
+bool IsUtf8(std::string_view text) {
+  int expected = 0;
+  for (const uint8_t byte : text) {
+    const bool continues = byte >> 6 == 2;
+    if (continues != (expected > 0) || byte == 0xc0 || byte == 0xc1 || byte > 0xf4) return false;
+    expected = continues ? expected - 1 : (byte >= 0xc0) + (byte >= 0xe0) + (byte >= 0xf0);
+  }
+  return expected == 0;
+}
+
+char GuessSeparator(std::string_view text) {
+  constexpr int kRecordsToSample = 50;
+  char best = ',';
+  int best_score = 0;
+  // Commas are last, since they also turn up inside numbers.
+  for (const char separator : {'\t', ';', '|', ','}) {
+    std::map<size_t, int> widths;
+    CsvRecords records(text, separator);
+    std::vector<std::string> cells;
+    try {
+      for (int i = 0; i < kRecordsToSample && records.Next(cells); ++i) ++widths[cells.size()];
+    } catch (const Error&) {
+      // With the right separator too, if the file is at fault. Reading it will then say so.
+      ++widths[cells.size()];
+    }
+    for (const auto& [width, score] : widths) {
+      if (width > 1 && score > best_score) std::tie(best, best_score) = std::pair(separator, score);
+    }
+  }
+  return best;
+}
+
+std::string AsSpreadsheetText(const std::string& text) {
+  return text.find_first_of("=+-@\t\r") == 0 ? '\'' + text : text;
+}
+
+std::string CsvTextCell(const std::string& text, char separator) {
+  std::string plain = AsSpreadsheetText(text);
+  if (plain.find_first_of(std::string{separator, '"', '\r', '\n'}) == std::string::npos)
+    return plain;
+  std::string quoted = "\"";
+  for (const char c : plain) quoted.append(c == '"' ? 2 : 1, c);
+  return quoted + '"';
+}
+
+}  // namespace kerf::formats

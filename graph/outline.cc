@@ -1,0 +1,51 @@
+#include "graph/outline.h"
+
+#include <fmt/format.h>
+
+#include <unordered_set>
+
+#include "graph/naming.h"
+#include "graph/trace.h"
+
+namespace kerf::graph {
+namespace {
+
+std::vector<Outline::Op> OpsOf(const ir::Function& function) {
+  std::vector<Outline::Op> ops;
+  std::vector<std::string> sources(function.value_count());
+  std::unordered_set<std::string> taken;
+  std::unordered_map<std::string, int> counts;
+  const auto add = [&](const std::string& wanted, std::string_view kind,
+                       const std::vector<ir::Value>& operands,
+                       const std::vector<ir::Value>& results) {
+    Outline::Op& op = ops.emplace_back(Outline::Op{.kind = std::string(kind)});
+    do {
+      op.path = Numbered(wanted, counts[wanted]++);
+    } while (!taken.insert(op.path).second);
+    for (const ir::Value operand : operands) op.inputs.push_back(sources[operand.id()]);
+    for (const ir::Value result : results) {
+      sources[result.id()] =
+          op.shapes.empty() ? op.path : fmt::format("{}:{}", op.path, op.shapes.size());
+      op.shapes.push_back(result.shape());
+    }
+  };
+  for (const ir::Parameter& parameter : function.parameters()) {
+    add(parameter.name, parameter.is_variable ? "variable" : "input", {}, {parameter.value});
+  }
+  for (const ir::Instruction& instruction : function.instructions()) {
+    const std::string_view kind = ir::Name(instruction.op);
+    add(fmt::format("{}{}{}", instruction.scope, instruction.scope.empty() ? "" : "/", kind), kind,
+        instruction.operands, instruction.results);
+  }
+  return ops;
+}
+
+}  // namespace
+
+Outline TraceOutline(const TensorFunction& function, const TensorSpecs& inputs) {
+  Trace trace;
+  function(inputs.Map([&](const TensorSpec& spec) { return trace.AddInput(spec, "input"); }));
+  return {OpsOf(trace.function()), trace.RollBack({})};
+}
+
+}  // namespace kerf::graph

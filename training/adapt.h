@@ -1,0 +1,23 @@
+// Fits a preprocessing layer to data, as Keras's adapt does.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "kerf/graph/layer.h"
+#include "kerf/ir/api.h"
+#include "kerf/training/data.h"
+
+namespace kerf {
+
+struct AdaptOptions {
+  std::int64_t batch_size = 1024;
+  std::optional<std::int64_t> steps{};  // The most batches to take.
+};
+
+// Gives Normalization its mean and variance, or Discretization its bins, in one pass over the
+// inputs. For a layer inside a model that has run already, use Model::Adapt.
+KERF_API void Adapt(const Ref<Layer>& layer, const Data& data, const AdaptOptions& options = {});
+KERF_API void Adapt(const Ref<Layer>& layer, const Array& x, const AdaptOptions& options = {});
+
+}  // namespace kerf

@@ -1,0 +1,151 @@
+// The file is an .npz of "progress" (JSON), "variable/N" and "callback/N/M".
+#include "training/backup.h"
+
+#include <fmt/format.h>
+
+#include <filesystem>
+
+#include "formats/file.h"
+#include "formats/numpy.h"
+#include "training/ranks.h"
+
+namespace kerf::training {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string VariableKey(size_t index) { return fmt::format("variable/{}", index); }
+std::string CallbackKey(size_t index, size_t part) {
+  return fmt::format("callback/{}/{}", index, part);
+}
+
+// Callbacks are matched by class, so that a resumed run may have more of them, or fewer.
+std::vector<std::string> CallbackNames(const RunState& state) {
+  std::vector<std::string> names;
+  std::map<std::string, int> counts;
+  for (const Callback* callback : state.callbacks) {
+    names.push_back(fmt::format("{} {}", callback->class_name(), counts[callback->class_name()]++));
+  }
+  return names;
+}
+
+Config Progress(const RunState& state) {
+  return {{"plan", state.plan},
+          {"epoch", state.epoch},
+          {"step", state.step},
+          {"stopped", state.stopped},
+          {"seed", static_cast<int64_t>(state.position.seed)},
+          {"pass", state.position.pass},
+          {"step_of_pass", state.position.step},
+          {"variables", state.variables.size()},
+          {"callbacks", CallbackNames(state)},
+          {"history", Config::Object(state.history.begin(), state.history.end())}};
+}
+
+void CheckFits(const Config& progress, const NamedArrays& arrays, const RunState& state) {
+  if (const auto plan = progress.Get<std::string>("plan"); plan != state.plan) {
+    throw Error(fmt::format("Its run had {}, and this one has {}.", plan, state.plan));
+  }
+  bool fits = progress.Get<size_t>("variables") == state.variables.size();
+  for (size_t i = 0; fits && i < state.variables.size(); ++i) {
+    const auto stored = arrays.find(VariableKey(i));
+    fits = stored != arrays.end() && stored->second.shape() == state.variables[i].shape();
+  }
+  if (!fits) throw Error("Its run had another model, optimizer or metrics.");
+}
+
+void Apply(const NamedArrays& arrays, RunState& state) {
+  if (!arrays.contains("progress")) throw Error("It is not a backup.");
+  const Config progress = Config::FromJson(formats::AsText(arrays.at("progress")));
+  CheckFits(progress, arrays, state);
+  state.epoch = progress.Get<int64_t>("epoch");
+  state.step = progress.Get<int64_t>("step");
+  state.stopped = progress.Get<bool>("stopped");
+  state.position = {static_cast<uint64_t>(progress.Get<int64_t>("seed")),
+                    progress.Get<int64_t>("pass"), progress.Get<int64_t>("step_of_pass")};
+  if (state.position.step < 0) throw Error("It is damaged.");
+  for (const auto& [key, values] : progress.At("history").members()) {
+    state.history[key] = values.As<std::vector<double>>();
+  }
+  for (size_t i = 0; i < state.variables.size(); ++i) {
+    state.variables[i].Assign(arrays.at(VariableKey(i)));
+  }
+  const auto stored_names = progress.Get<std::vector<std::string>>("callbacks");
+  for (size_t i = 0; const std::string& name : CallbackNames(state)) {
+    const size_t index = std::ranges::find(stored_names, name) - stored_names.begin();
+    std::vector<Array> parts;
+    while (arrays.contains(CallbackKey(index, parts.size()))) {
+      parts.push_back(arrays.at(CallbackKey(index, parts.size())).Clone());
+    }
+    if (!parts.empty()) state.callbacks[i]->SetState(parts);
+    ++i;
+  }
+}
+
+}  // namespace
+
+Backup::Backup(std::string folder, const callbacks::BackupAndRestoreOptions& options,
+               bool is_standby)
+    : folder_(std::move(folder)), options_(options), is_standby_(is_standby) {
+  if (folder_.empty()) throw Error("BackupAndRestore needs the name of a folder.");
+  if (options.save_freq.value_or(1) < 1) throw Error("save_freq must be positive.");
+}
+
+bool Backup::Restore(RunState& state) const {
+  if (is_standby_) return false;
+  std::string bytes;
+  if (IsChief()) {
+    formats::CreateFolderOf(path());
+    formats::CheckReplaceable(path());
+    if (formats::Exists(path())) bytes = formats::AsText(formats::ReadFile(path()));
+  }
+  if (Ranks* ranks = Ranks::Current()) ranks->Broadcast(bytes);
+  if (bytes.empty()) return false;
+  try {
+    Apply(formats::DecodeNpz(Array::Borrow({std::ssize(bytes)}, DType::kUInt8, bytes.data())),
+          state);
+  } catch (const Error& cause) {
+    throw Error(fmt::format("Cannot resume from \"{}\". {} To start afresh, delete it.", path(),
+                            cause.what()));
+  }
+  return true;
+}
+
+void Backup::AfterStep(const RunState& state) {
+  if (options_.save_freq && ++steps_ % *options_.save_freq == 0) Save(state);
+}
+
+void Backup::AfterEpoch(const RunState& state) const {
+  if (!is_standby_ && !options_.save_freq) Save(state);
+}
+
+void Backup::AfterRun() const {
+  if (options_.delete_checkpoint) Remove();
+}
+
+void Backup::Save(const RunState& state) const {
+  if (!IsChief()) return;
+  NamedArrays arrays = {{"progress", formats::AsBytes(Progress(state).ToJson())}};
+  for (size_t i = 0; i < state.variables.size(); ++i) {
+    arrays[VariableKey(i)] = state.variables[i].value();
+  }
+  for (size_t i = 0; i < state.callbacks.size(); ++i) {
+    for (size_t part = 0; const Array& array : state.callbacks[i]->GetState()) {
+      arrays[CallbackKey(i, part++)] = array;
+    }
+  }
+  formats::CreateFolderOf(path());
+  SaveNpz(path(), arrays);
+}
+
+void Backup::Remove() const {
+  if (!IsChief()) return;
+  std::error_code ignored;
+  fs::remove(path(), ignored);
+  formats::RemoveUnfinishedFiles(folder_);
+  if (!fs::is_symlink(folder_, ignored) && fs::is_directory(folder_, ignored)) {
+    fs::remove(folder_, ignored);  // Only if it is empty.
+  }
+}
+
+}  // namespace kerf::training

@@ -1,0 +1,189 @@
+// The loop of Fit: epochs of steps, with validation, callbacks, backups and progress round them.
+#include <fmt/format.h>
+
+#include "kerf/graph/random.h"
+#include "training/backup.h"
+#include "training/pass.h"
+#include "training/progress.h"
+#include "training/ranks.h"
+#include "training/samples.h"
+
+namespace kerf {
+namespace training {
+namespace {
+
+void CheckOptions(const FitOptions& options) {
+  const auto require = [](std::string_view name, std::optional<int64_t> value, int64_t least) {
+    if (value.value_or(least) >= least) return;
+    throw Error(fmt::format("Fit's {} must be at least {}, but is {}.", name, least, *value));
+  };
+  require("epochs", options.epochs, 0);
+  require("initial_epoch", options.initial_epoch, 0);
+  require("steps_per_epoch", options.steps_per_epoch, 1);
+  require("validation_steps", options.validation_steps, 1);
+  require("validation_freq", options.validation_freq, 1);
+  if (options.validation_split != 0 && options.validation_data) {
+    throw Error("Give Fit validation_split or validation_data, not both.");
+  }
+}
+
+std::optional<Pass> ValidationPass(Trainer& trainer, const Data& data, const FitOptions& options) {
+  if (!data) return std::nullopt;
+  try {
+    return Pass(trainer, Mode::kTest, data,
+                {options.validation_batch_size.value_or(options.batch_size)});
+  } catch (const Error& cause) {
+    throw Error(fmt::format("The validation data is unusable. {}", cause.what()));
+  }
+}
+
+class Run {
+ public:
+  Run(Trainer& trainer, const Data& data, const Data& held_out, const FitOptions& options)
+      : trainer_(trainer),
+        options_(options),
+        training_(trainer, Mode::kTrain, data,
+                  {options.batch_size, options.shuffle, options.class_weight}),
+        validation_(ValidationPass(trainer, held_out, options)),
+        callbacks_(options.callbacks, trainer.model(),
+                   {options.epochs,
+                    options.steps_per_epoch ? options.steps_per_epoch : training_.feed().steps()}) {
+    callbacks_.batch = training_.first_batch();
+    for (Callback* callback : callbacks_.all()) {
+      if (auto* backup = dynamic_cast<Backup*>(callback)) backup_ = backup;
+    }
+  }
+
+  History Fit() {
+    Begin();
+    Logs logs;
+    while (state_.epoch < options_.epochs && !state_.stopped) logs = Epoch();
+    if (const Ref<Optimizer> optimizer = trainer_.model().optimizer()) optimizer->Finalize();
+    callbacks_.Call(&Callback::OnTrainEnd, logs);
+    if (backup_ != nullptr) backup_->AfterRun();
+    return std::move(state_.history);
+  }
+
+ private:
+  bool prints() const { return options_.verbose && IsChief(); }
+
+  void Begin() {
+    if (!trainer_.warning.empty()) Say("Warning: " + std::exchange(trainer_.warning, ""));
+    Halt stale = Halt::kStop;
+    trainer_.halt.compare_exchange_strong(stale, Halt::kNo);
+    const std::optional<int64_t> steps = training_.feed().steps();
+    state_ = {.plan = steps ? fmt::format("{} batches of {}", *steps, options_.batch_size)
+                            : "a generator",
+              .epoch = options_.initial_epoch,
+              .position = {options_.shuffle ? NextRandomSeed() : 0, options_.initial_epoch},
+              .callbacks = callbacks_.all()};
+    if (backup_ != nullptr || Ranks::Current() != nullptr) state_.variables = training_.State();
+
+    callbacks_.Call(&Callback::OnTrainBegin);
+    if (backup_ != nullptr && backup_->Restore(state_) && prints()) {
+      Say(fmt::format("Resuming after {} epochs and {} steps.", state_.epoch, state_.step));
+    }
+    if (Ranks* ranks = Ranks::Current()) {
+      const int64_t validation_steps = validation_ ? validation_->feed().steps().value_or(1) : 0;
+      Synchronize(state_.variables, fmt::format("{} for {} epochs, {} to validate on", state_.plan,
+                                                options_.epochs, validation_steps));
+      Array seed = Array::Borrow({}, DType::kInt64, &state_.position.seed);
+      ranks->Broadcast(seed);
+    }
+    training_.feed().Seek(state_.position);
+  }
+
+  Logs Epoch() {
+    const int64_t epoch = callbacks_.params.epoch = state_.epoch;
+    if (state_.step == 0) {
+      callbacks_.Call(&Callback::OnEpochBegin, epoch);
+      trainer_.objective().Reset();
+    }
+    ProgressLine progress(epoch, options_.epochs, callbacks_.params.steps, state_.step);
+    while (!state_.stopped && HasStep()) {
+      Step();
+      if (prints() && progress.IsStale()) progress.Redraw(state_.step, trainer_.objective().Read());
+    }
+    progress.EndSteps(state_.step);
+    if (!state_.stopped) callbacks_.params.steps = state_.step;
+
+    Logs logs = trainer_.objective().Read();
+    if (validation_ && (epoch + 1) % options_.validation_freq == 0) {
+      for (const auto& [key, value] : validation_->Test(options_.validation_steps, callbacks_)) {
+        logs["val_" + key] = value;
+      }
+    }
+    if (prints()) progress.Finish(logs);
+    callbacks_.Call(&Callback::OnEpochEnd, epoch, logs);
+    for (const auto& [key, value] : logs) state_.history[key].push_back(value);
+    ++state_.epoch;
+    state_.step = 0;
+    TakeStock();
+    if (backup_ != nullptr) backup_->AfterEpoch(state_);
+    return logs;
+  }
+
+  // Moves on to the next pass where need be.
+  bool HasStep() {
+    Feed& feed = training_.feed();
+    if (state_.step >= options_.steps_per_epoch.value_or(INT64_MAX)) return false;
+    if (feed.Peek() != nullptr) return true;
+    feed.Advance();
+    if (state_.step > 0 && !options_.steps_per_epoch) return false;
+    if (feed.Peek() != nullptr) return true;
+    throw Error(
+        fmt::format("The generator gave no batch in epoch {}. It must begin again after each end.",
+                    state_.epoch + 1));
+  }
+
+  void Step() {
+    callbacks_.Call(&Callback::OnTrainBatchBegin, state_.step);
+    training_.Step();
+    callbacks_.Call(&Callback::OnTrainBatchEnd, state_.step);
+    ++state_.step;
+    TakeStock();
+    if (backup_ != nullptr) backup_->AfterStep(state_);
+  }
+
+  // Brings the state up to date, and obeys a halt that any rank has been asked for.
+  void TakeStock() {
+    state_.position = training_.feed().position();
+    Halt halt = trainer_.halt.exchange(Halt::kNo);
+    if (Ranks* ranks = Ranks::Current())
+      halt = static_cast<Halt>(ranks->Max(static_cast<int>(halt)));
+    state_.stopped |= halt == Halt::kStop;
+    if (halt != Halt::kInterrupt) return;
+    if (backup_ != nullptr) backup_->Save(state_);
+    ProgressLine::Erase();
+    throw Interrupted(
+        fmt::format("Interrupted after {} epochs and {} steps.", state_.epoch, state_.step));
+  }
+
+  Trainer& trainer_;
+  const FitOptions& options_;
+  Pass training_;
+  std::optional<Pass> validation_;
+  CallbackList callbacks_;
+  Backup* backup_ = nullptr;
+  RunState state_;
+};
+
+}  // namespace
+}  // namespace training
+
+History Model::Fit(const Data& data, const FitOptions& options) {
+  History history;
+  training::AsOneOfTheRanks([&] {
+    trainer_->objective();
+    training::CheckOptions(options);
+    std::pair parts(training::WithSampleWeights(data, options.sample_weight),
+                    options.validation_data);
+    if (options.validation_split != 0) {
+      parts = training::HoldOut(parts.first, options.validation_split);
+    }
+    history = training::Run(*trainer_, parts.first, parts.second, options).Fit();
+  });
+  return history;
+}
+
+}  // namespace kerf

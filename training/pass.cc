@@ -1,0 +1,205 @@
+#include "training/pass.h"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "training/ranks.h"
+#include "training/samples.h"
+
+namespace kerf::training {
+namespace {
+
+// One output's batches, end to end.
+class Joined {
+ public:
+  // Room for `batches` of this size is made at once, if their number is known.
+  void* Extend(const TensorSpec& batch, std::optional<int64_t> batches) {
+    if (!spec_) {
+      spec_ = batch;
+    } else if (batch.shape.empty() || batch.shape.size() != spec_->shape.size() ||
+               batch.dtype != spec_->dtype ||
+               !std::equal(batch.shape.begin() + 1, batch.shape.end(), spec_->shape.begin() + 1)) {
+      throw Error(fmt::format(
+          "An output of shape {} cannot be joined to earlier ones of shape {} along an axis of "
+          "samples. Put all the samples in one batch, or use PredictOnBatch.",
+          ShapeToString(batch.shape), ShapeToString(spec_->shape)));
+    } else {
+      spec_->shape[0] += batch.shape[0];
+    }
+    const auto bytes = static_cast<int64_t>(ElementCount(batch.shape) * ByteSize(batch.dtype));
+    if (used_ + bytes > memory_.size()) {
+      const int64_t wanted = used_ == 0 ? bytes * batches.value_or(1) : 2 * (used_ + bytes);
+      Array larger = Array::Uninitialized({wanted}, DType::kUInt8);
+      std::copy_n(memory_.bytes(), used_, larger.bytes());
+      memory_ = larger;
+    }
+    return memory_.bytes() + std::exchange(used_, used_ + bytes);
+  }
+
+  Array Take() {
+    return Array::Borrow(spec_->shape, spec_->dtype, memory_.bytes(),
+                         std::make_shared<Array>(memory_));
+  }
+
+ private:
+  std::optional<TensorSpec> spec_;
+  Array memory_;
+  int64_t used_ = 0;
+};
+
+FeedOptions ForFeed(Trainer& trainer, Mode mode, const PassOptions& options) {
+  FeedOptions feed = {options.batch_size, options.shuffle, mode != Mode::kPredict};
+  if (mode == Mode::kPredict) {
+    feed.transform = [](const Samples& samples) { return Samples{samples.x}; };
+  } else if (!options.class_weight.empty()) {
+    feed.transform = [weights = options.class_weight,
+                      is_sparse = trainer.objective().IsSparse()](Samples samples) {
+      return WithClassWeights(std::move(samples), weights, is_sparse);
+    };
+  }
+  return feed;
+}
+
+}  // namespace
+
+Pass::Pass(Trainer& trainer, Mode mode, const Data& data, const PassOptions& options)
+    : trainer_(trainer), mode_(mode), feed_(Feed::Open(data, ForFeed(trainer, mode, options))) {
+  const std::vector<const FedBatch*> batches = feed_->Foresee();
+  first_batch_ = batches[0]->specs;
+  for (const FedBatch* batch : batches) ProgramFor(*batch);
+  CheckLoaded(*batches[0]);
+  const auto* samples = std::get_if<Samples>(&data.source);
+  if (samples != nullptr && mode != Mode::kPredict) trainer.objective().CheckTargets(samples->y);
+}
+
+const graph::Program& Pass::ProgramFor(const FedBatch& batch) {
+  const auto fits = [&](const Variant& variant) {
+    return variant.program && variant.shard == batch.shard &&
+           variant.program->inputs() == batch.specs;
+  };
+  if (fits(latest_)) return *latest_.program;
+  std::swap(latest_, previous_);
+  if (!fits(latest_)) latest_ = {batch.shard, trainer_.ProgramFor(mode_, batch.specs, batch.shard)};
+  return *latest_.program;
+}
+
+void Pass::CheckLoaded(const FedBatch& batch) const {
+  if (!batch.loaded || mode_ == Mode::kPredict) return;
+  try {
+    trainer_.objective().CheckTargets(batch.loaded->y);
+  } catch (const Error& cause) {
+    throw Error(fmt::format("Batch {} is unusable. {}", feed_->position().step, cause.what()));
+  }
+}
+
+void Pass::Step(std::span<void* const> outputs) {
+  const FedBatch& batch = *feed_->Peek();
+  const graph::Program& program = ProgramFor(batch);
+  CheckLoaded(batch);
+  program.Run(batch.data, outputs);
+  feed_->Advance();
+}
+
+void Pass::Rewind(std::optional<int64_t> steps) {
+  if (steps.value_or(1) < 1) throw Error(fmt::format("Cannot take {} steps.", *steps));
+  if (feed_->position().step > 0) feed_->Seek({});
+  if (feed_->Peek() == nullptr) feed_->Advance();
+  if (feed_->Peek() == nullptr) {
+    throw Error("The generator gave no more batches. It must begin again after each end.");
+  }
+}
+
+bool Pass::Continues(int64_t step, std::optional<int64_t> steps) {
+  return step != steps && feed_->Peek() != nullptr;
+}
+
+Logs Pass::Test(std::optional<int64_t> steps, const CallbackList& callbacks) {
+  Rewind(steps);
+  callbacks.Call(&Callback::OnTestBegin);
+  trainer_.objective().Reset();
+  for (int64_t step = 0; Continues(step, steps); ++step) {
+    callbacks.Call(&Callback::OnTestBatchBegin, step);
+    Step();
+    callbacks.Call(&Callback::OnTestBatchEnd, step);
+  }
+  Logs logs = trainer_.objective().Read();
+  callbacks.Call(&Callback::OnTestEnd, logs);
+  return logs;
+}
+
+Arrays Pass::Predict(std::optional<int64_t> steps, const CallbackList& callbacks) {
+  Rewind(steps);
+  std::optional<int64_t> batches = feed_->steps();
+  if (batches && steps) batches = std::min(*batches, *steps);
+  const TensorSpecs structure = ProgramFor(*feed_->Peek()).outputs();
+  std::vector<Joined> results(structure.Flatten().size());
+  std::vector<void*> places;
+  callbacks.Call(&Callback::OnPredictBegin);
+  for (int64_t step = 0; Continues(step, steps); ++step) {
+    callbacks.Call(&Callback::OnPredictBatchBegin, step);
+    places.clear();
+    ProgramFor(*feed_->Peek()).outputs().ForEach([&](const TensorSpec& spec) {
+      places.push_back(results.at(places.size()).Extend(spec, batches));
+    });
+    Step(places);
+    callbacks.Call(&Callback::OnPredictBatchEnd, step);
+  }
+  callbacks.Call(&Callback::OnPredictEnd);
+  auto result = results.begin();
+  return structure.Map([&](const TensorSpec& /*spec*/) { return (result++)->Take(); });
+}
+
+std::vector<Variable> Pass::State() const {
+  std::vector<Variable> state;
+  std::set<const Tensor::Impl*> seen;
+  const auto add = [&](const std::vector<Variable>& variables) {
+    for (const Variable& variable : variables) {
+      if (seen.insert(&variable.impl()).second) state.push_back(variable);
+    }
+  };
+  add(trainer_.Outline(mode_, first_batch_).assigned);
+  add(trainer_.model().variables());
+  const Ref<Optimizer> optimizer = trainer_.objective().options().optimizer;
+  if (mode_ == Mode::kTrain && optimizer) add(optimizer->variables());
+  return state;
+}
+
+void Synchronize(const std::vector<Variable>& state, const std::string& plan) {
+  Ranks* ranks = Ranks::Current();
+  if (ranks == nullptr) return;
+  int64_t bytes = 0;
+  for (const Variable& variable : state) {
+    bytes += ElementCount(variable.shape()) * static_cast<int64_t>(ByteSize(variable.dtype()));
+  }
+  const std::string own =
+      fmt::format("{}, and {} variables of {} bytes", plan, state.size(), bytes);
+  std::string chiefs = own;
+  ranks->Broadcast(chiefs);
+  if (own != chiefs) {
+    throw Error(fmt::format("Rank {} has {}, but rank 0 has {}. Give all the same model and data.",
+                            ranks->rank(), own, chiefs));
+  }
+  for (const Variable& variable : state) {
+    Array value = variable.value();
+    ranks->Broadcast(value);
+    if (variable.name() == "seed_generator_state") {
+      constexpr int kRankShift = 40;  // Clear of the small numbers that people choose as seeds.
+      value.data<int64_t>()[0] ^= int64_t{ranks->rank()} << kRankShift;
+    }
+    variable.Assign(value);
+  }
+}
+
+void AsOneOfTheRanks(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Interrupted&) {
+    throw;  // All ranks have agreed on it.
+  } catch (...) {
+    if (Ranks* ranks = Ranks::Current()) ranks->Abandon();
+    throw;
+  }
+}
+
+}  // namespace kerf::training

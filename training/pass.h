@@ -1,0 +1,65 @@
+// Runs one of a model's steps on the batches of some data.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "training/callback_list.h"
+#include "training/feed.h"
+#include "training/trainer.h"
+
+namespace kerf::training {
+
+struct PassOptions {
+  int64_t batch_size = 32;
+  bool shuffle = false;
+  ClassWeights class_weight{};
+};
+
+class Pass {
+ public:
+  // Compiles the step and checks the data, as far as that is known, so that bad input is found
+  // before any weight changes.
+  Pass(Trainer& trainer, Mode mode, const Data& data, const PassOptions& options);
+
+  Feed& feed() { return *feed_; }
+  const TensorSpecs& first_batch() const { return first_batch_; }
+
+  // Runs the step on the feed's current batch, and advances.
+  void Step(std::span<void* const> outputs = {});
+
+  // These start from the first batch, unless the data is a generator's, and take at most `steps`.
+  Logs Test(std::optional<int64_t> steps, const CallbackList& callbacks);
+  Arrays Predict(std::optional<int64_t> steps, const CallbackList& callbacks);
+
+  // Every variable that the step's result depends on, or that it changes.
+  std::vector<Variable> State() const;
+
+ private:
+  struct Variant {
+    Shard shard;
+    std::shared_ptr<const graph::Program> program;
+  };
+
+  const graph::Program& ProgramFor(const FedBatch& batch);
+  void CheckLoaded(const FedBatch& batch) const;
+  void Rewind(std::optional<int64_t> steps);
+  bool Continues(int64_t step, std::optional<int64_t> steps);
+
+  Trainer& trainer_;
+  Mode mode_;
+  std::unique_ptr<Feed> feed_;
+  TensorSpecs first_batch_;
+  Variant latest_, previous_;  // A full batch's and the last one's, without asking the trainer.
+};
+
+// Gives every rank the values of rank 0, and then random draws of its own. Throws Error unless the
+// ranks agree on the variables' shapes and on `plan`, which describes the work to come.
+void Synchronize(const std::vector<Variable>& state, const std::string& plan);
+
+// Runs `work`. If it fails, the other ranks are not waited for when the process ends.
+void AsOneOfTheRanks(const std::function<void()>& work);
+
+}  // namespace kerf::training

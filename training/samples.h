@@ -1,0 +1,28 @@
+// Checking, cutting and weighting sets of samples.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <utility>
+
+#include "kerf/training/data.h"
+
+namespace kerf::training {
+
+// Throws an Error that names an array unless there are samples, and all arrays have as many.
+int64_t CountSamples(const Samples& samples);
+
+// Views of samples [begin, end).
+Samples SliceSamples(const Samples& samples, int64_t begin, int64_t end);
+
+// All but the last `fraction` of the samples, and those.
+std::pair<Data, Data> HoldOut(const Data& data, double fraction);
+
+// The same arrays with these sample weights, if there are any.
+Data WithSampleWeights(Data data, const Arrays& weights);
+
+// Gives each sample the weight of its class, or 1. Targets are class numbers if `is_sparse`, and
+// otherwise one-hot unless they have one column.
+Samples WithClassWeights(Samples samples, const std::map<int64_t, double>& weights, bool is_sparse);
+
+}  // namespace kerf::training
