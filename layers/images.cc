@@ -26,10 +26,11 @@ class ResizingLayer : public ImageLayer<ResizingOptions> {
   }
 
   Tensor Call(const Tensor& x) override {
-    return graph::Resize(
-        Cast(x, dtype()), size_,
-        {options_.interpolation, options_.antialias, options_.crop_to_aspect_ratio,
-         options_.pad_to_aspect_ratio, options_.fill_value, options_.data_format});
+    const Tensor resized =
+        graph::Resize(Cast(x, dtype()), size_,
+                      {options_.interpolation, options_.antialias, options_.crop_to_aspect_ratio,
+                       options_.pad_to_aspect_ratio, options_.fill_value, options_.data_format});
+    return IsFloat(x.dtype()) ? resized : Cast(Round(resized), x.dtype());
   }
 
   Ints size_;

@@ -135,7 +135,10 @@ CASES: dict[str, Recipe] = {
         ]
     ),
     "sorting": series(
-        lambda x, y: [*each("sort argsort", K.round(2 * x), axis=1), *K.top_k(K.round(2 * abs(y)), 3)]
+        lambda x, y: [
+            *each("sort argsort", K.round(2 * x), axis=1),
+            *K.top_k(K.round(2 * abs(y)), 3),
+        ]
     ),
     "products": series(
         lambda x, y: [

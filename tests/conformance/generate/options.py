@@ -11,7 +11,8 @@ from train import gradient, sgd
 
 DORMANT = """AugMix CutMix MixUp RandAugment RandomColorDegeneration RandomColorJitter
     RandomElasticTransform RandomErasing RandomGaussianBlur RandomGrayscale RandomHue RandomInvert
-    RandomPerspective RandomPosterization RandomSaturation RandomSharpness RandomShear Solarization"""
+    RandomPerspective RandomPosterization RandomSaturation RandomSharpness RandomShear
+    Solarization"""
 
 
 def dormant(name: str) -> Any:

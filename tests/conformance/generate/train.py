@@ -5,11 +5,12 @@ from typing import Any
 
 import conv
 import core
-import graph
 import numpy as np
 import sequence
 from framework import LEGACY, L, keras, tree
 from recipe import Draw, Recipe, Sampler, Shape, Tensor, Training, chain, fan, frozen, normal
+
+import graph
 
 schedules = keras.optimizers.schedules
 regularizers, constraints, metrics = keras.regularizers, keras.constraints, keras.metrics
