@@ -1,9 +1,14 @@
-"""Runs clang-tidy in parallel, skipping what has passed before with the same content."""
+"""Runs clang-tidy in parallel, skipping what has passed before with the same content.
+
+Nearly all its time goes on the libraries' headers, so it reads several sources as one where their
+private names allow.
+"""
 
 import hashlib
 import os
 import re
 import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +18,12 @@ from workspace import CACHE, ROOT, TOOLCHAIN, files_under, with_headers
 
 PASSED = CACHE / "clang-tidy"
 FINDING = re.compile(r"^(?=\S+:\d+:\d+: (?:fatal error|error|warning): )", re.MULTILINE)
+# What a line at the left margin declares, which clang-format makes a reliable sign.
+DECLARED = re.compile(
+    r"^(?:using .*?|(?![#}/]|namespace|TEST|INSTANTIATE)\S.*?)(\w+)(?:\(| [={:]|;| final)",
+    re.MULTILINE,
+)
+LARGEST_BATCH = 12
 
 
 def translation_units(files: Sequence[Path], includes: Mapping[Path, set[Path]]) -> list[Path]:
@@ -38,32 +49,70 @@ def fingerprint(unit: Path, root: Path = ROOT) -> str:
     return digest.hexdigest()
 
 
-def findings(unit: Path) -> list[str]:
-    key = fingerprint(unit)
-    if (PASSED / key).exists():
-        return []
-    done = subprocess.run(
-        [TOOLCHAIN / "bin/clang-tidy", "--quiet", unit, "--", *clang_flags()],
-        capture_output=True,
-        errors="replace",
-        check=False,
+def declarations(unit: Path) -> dict[str, str]:
+    """For each name, its line if that may be repeated, and otherwise the file."""
+    lines = (
+        line
+        for line in unit.read_text().splitlines()
+        if "::" not in line.split("(")[0].split(" ")[-1] or line.startswith("using")
     )
-    if done.returncode == 0:
-        if fingerprint(unit) == key:  # Or else a file was edited meanwhile.
-            PASSED.mkdir(exist_ok=True)
-            (PASSED / key).touch()
-        return []
+    found = ((line, DECLARED.match(line)) for line in lines)
+    return {
+        name[1]: line if line.startswith("using") else str(unit) for line, name in found if name
+    }
+
+
+def batches(units: Sequence[Path]) -> list[list[Path]]:
+    """Sources of one top folder, no two of which give a name different meanings."""
+    made: list[tuple[list[Path], dict[str, str]]] = []
+    for unit in units:
+        own = declarations(unit) | {"/": unit.relative_to(ROOT).parts[0]}
+        for batch, names in made:
+            if len(batch) < LARGEST_BATCH and all(names.get(k, v) == v for k, v in own.items()):
+                batch.append(unit)
+                names.update(own)
+                break
+        else:
+            made.append(([unit], own))
+    return sorted((batch for batch, _ in made), key=len, reverse=True)
+
+
+def findings(batch: Sequence[Path]) -> list[str]:
+    keys = list(map(fingerprint, batch))
+    with tempfile.NamedTemporaryFile("w", suffix=".cc") as joined:
+        print(*(f'#include "{unit}"' for unit in batch), sep="\n", file=joined, flush=True)
+        command = [f"{TOOLCHAIN}/bin/clang-tidy", "--quiet", f"--config-file={ROOT}/.clang-tidy"]
+        done = subprocess.run(
+            [*command, joined.name, "--", *clang_flags()],
+            capture_output=True,
+            errors="replace",
+            check=False,
+        )
+    if len(batch) > 1 and "[clang-diagnostic-error]" in done.stdout:  # Names clash after all.
+        half = len(batch) // 2
+        return findings(batch[:half]) + findings(batch[half:])
     text = done.stdout.replace(f"{public_include_folder()}/kerf/", "").replace(f"{ROOT}/", "")
-    crash = f"{unit}: clang-tidy exited with {done.returncode}\n{done.stderr}"
-    return [finding for finding in FINDING.split(text) if finding] or [crash]
+    found = [finding for finding in FINDING.split(text) if finding]
+    if done.returncode and not found:
+        return [f"{batch[0]}: clang-tidy exited with {done.returncode}\n{done.stderr}"]
+    at_fault = {ROOT / finding.split(":")[0] for finding in found}
+    PASSED.mkdir(exist_ok=True)
+    for unit, key in zip(batch, keys):
+        is_clean = at_fault <= set(batch) - {unit}
+        if is_clean and fingerprint(unit) == key:  # Or else a file was edited meanwhile.
+            (PASSED / key).touch()
+    return found
 
 
 def passes(files: Sequence[Path]) -> bool:
     """Prints each finding once, however many sources include the header that it is in."""
     includes = {file: with_headers(file) for file in files_under(ROOT) if file.suffix == ".cc"}
+    units = [
+        u for u in translation_units(files, includes) if not (PASSED / fingerprint(u)).exists()
+    ]
     printed: set[str] = set()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for found in pool.map(findings, translation_units(files, includes)):
+        for found in pool.map(findings, batches(units)):
             for finding in found:
                 if finding not in printed:
                     printed.add(finding)

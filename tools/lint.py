@@ -48,7 +48,8 @@ def is_python_source(file: Path) -> bool:
 # Kerf uses Bazel's native rules on purpose: loading them from rules_cc would need a download.
 NATIVE_RULES = ("cc-binary", "cc-import", "cc-library", "cc-shared-library", "cc-test", "sh-test")
 BUILDIFIER_WARNINGS = "-warnings=-module-docstring,-function-docstring-args," + ",".join(
-    f"-native-{rule}" for rule in (*NATIVE_RULES, "cc-toolchain", "cc-toolchain-suite", "py")
+    f"-native-{rule}"
+    for rule in (*NATIVE_RULES, "cc-common", "cc-info", "cc-toolchain", "cc-toolchain-suite", "py")
 )
 
 LINTERS = (
