@@ -5,6 +5,7 @@ exports_files(
     ["docs/layers.md"],
     visibility = ["//tests/layers:__pkg__"],
 )
+
 exports_files(["LICENSE"])
 
 # Kerf for programs that Bazel builds, linked statically.
@@ -16,6 +17,7 @@ kerf_library(
         "//formats:array_file",
         "//formats:csv",
         "//formats:image",
+        "//inspect",
         "//layers",
         "//training",
     ],

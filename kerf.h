@@ -15,6 +15,9 @@
 #include "kerf/graph/random.h"
 #include "kerf/graph/registry.h"
 #include "kerf/graph/scan.h"
+#include "kerf/inspect/layers.h"
+#include "kerf/inspect/profile.h"
+#include "kerf/inspect/program.h"
 #include "kerf/ir/array.h"
 #include "kerf/ir/error.h"
 #include "kerf/layers/layers.h"
@@ -23,5 +26,6 @@
 #include "kerf/training/image_folder.h"
 #include "kerf/training/model.h"
 #include "kerf/training/optimizers.h"
+#include "kerf/training/predictor.h"
 #include "kerf/training/sequential.h"
 // IWYU pragma: end_exports

@@ -1,14 +1,16 @@
 // `kerf bench` times the program that Predict or Fit runs for each batch.
 #include <fmt/format.h>
+#include <malloc.h>
 
 #include <chrono>
 #include <cstdlib>
-#include <random>
 
 #include "cli/commands.h"
+#include "cli/library.h"
 #include "cli/open_model.h"
 #include "cli/samples.h"
 #include "formats/file.h"
+#include "runtime/compile.h"
 #include "training/trainer.h"
 
 namespace kerf::cli {
@@ -29,79 +31,117 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
-// Floats from 0 to 1 suit every loss, and the integers 0 and 1 every vocabulary and set of classes.
-Array RandomArray(const TensorSpec& spec, std::mt19937& random) {
-  Array array = Array::Uninitialized(spec.shape);
-  std::uniform_real_distribution<float> uniform(0, 1);
-  for (float& x : array.values<float>()) {
-    x = IsFloat(spec.dtype) ? uniform(random) : std::round(uniform(random));
-  }
-  return array.AsType(spec.dtype);
-}
+struct Timings {
+  std::vector<double> times;  // Of one call in each block, sorted.
+  int64_t calls = 0;
+};
 
-// The sorted times of calls over about `seconds`, and of at least `fewest`.
+// Short calls are timed in blocks, beside which reading the clock is nothing.
 template <typename Call>
-std::vector<double> TimeCalls(const Call& call, double seconds, size_t fewest) {
-  constexpr size_t kMostCalls = 100'000;
-  std::vector<double> times;
+Timings TimeCalls(const Call& call, double seconds, size_t fewest) {
+  constexpr double kBlockMilliseconds = 0.2;
+  Timings timings;
   const Stopwatch total;
-  while (times.size() < fewest ||
-         (total.milliseconds() < seconds * 1e3 && times.size() < kMostCalls)) {
-    const Stopwatch one;
-    call();
-    times.push_back(one.milliseconds());
+  for (int64_t block = 1; timings.times.size() < fewest || total.milliseconds() < seconds * 1e3;) {
+    const Stopwatch stopwatch;
+    for (int64_t i = 0; i < block; ++i) call();
+    const double each =
+        timings.times.emplace_back(stopwatch.milliseconds() / static_cast<double>(block));
+    timings.calls += block;
+    if (each * static_cast<double>(block) < kBlockMilliseconds) block *= 2;
   }
-  std::ranges::sort(times);
-  return times;
+  std::ranges::sort(timings.times);
+  return timings;
 }
 
-// getrusage would count the process that started this one too.
-double PeakResidentMebibytes() {
-  constexpr std::string_view kKey = "VmHWM:";
+// A figure of /proc/self/status. getrusage would count the process that started this one too.
+double Mebibytes(std::string_view key) {
   const std::string status(formats::AsText(formats::ReadFile("/proc/self/status")));
-  return std::stod(status.substr(status.find(kKey) + kKey.size())) / 1024;
+  return std::stod(status.substr(status.find(key) + key.size())) / 1024;
+}
+
+// Times the first call, and then the warm ones.
+template <typename Step>
+Config Measure(const Step& step, const std::vector<Array>& batch, const TensorSpecs& results,
+               const Flags& flags, Stopwatch& stopwatch) {
+  std::vector<const void*> inputs;
+  for (const Array& array : batch) inputs.push_back(array.bytes());
+  std::vector<Array> memory;
+  std::vector<void*> outputs;
+  results.ForEach([&](const TensorSpec& spec) {
+    outputs.push_back(memory.emplace_back(Array::Uninitialized(spec.shape, spec.dtype)).bytes());
+  });
+  const auto call = [&] { step(inputs, outputs); };
+  call();
+  const double first_call_ms = stopwatch.Lap();
+
+  constexpr double kWarmUpShare = 0.25;
+  TimeCalls(call, flags.seconds * kWarmUpShare, 0);
+  const auto [times, calls] = TimeCalls(call, flags.seconds, 1);
+  malloc_trim(0);
+  return {{"median_ms", times[times.size() / 2]},   {"min_ms", times.front()},
+          {"p90_ms", times[times.size() * 9 / 10]}, {"calls", calls},
+          {"first_call_ms", first_call_ms},         {"peak_rss_mib", Mebibytes("VmHWM:")},
+          {"rss_mib", Mebibytes("VmRSS:")}};
+}
+
+Config BenchModel(const Flags& flags) {
+  Stopwatch stopwatch;
+  Ref<Model> model = OpenModel(flags, {.needs_loss = flags.train});
+  const double load_ms = stopwatch.Lap();
+
+  const Samples samples = OneBatch(flags, *model);
+  const Arrays batch = {samples.x, samples.y, samples.sample_weight};
+  const auto mode = flags.train ? training::Mode::kTrain : training::Mode::kPredict;
+  stopwatch.Lap();
+  graph::TracedFunction traced = training::Trainer::Of(*model).Trace(mode, graph::SpecsOf(batch));
+  const std::shared_ptr<const ir::Function> function = traced.function;
+  graph::Program program(std::move(traced), flags.runtime);
+  const double compile_ms = stopwatch.Lap();
+
+  if (!flags.train) {  // As with a Predictor.
+    program.Detach();
+    model = {};
+  }
+  const auto step = [&](const auto& inputs, const auto& outputs) { program.Run(inputs, outputs); };
+  Config report = Measure(step, batch.Flatten(), program.outputs(), flags, stopwatch);
+  report.Set("load_ms", load_ms);
+  report.Set("compile_ms", compile_ms);
+  report.Set("flops", runtime::NominalFlops(*function));
+  return report;
+}
+
+Config BenchLibrary(const Flags& flags) {
+  if (!flags.data.empty() || !flags.shapes.empty()) {
+    throw Error(
+        "A library is timed on random numbers of its own shapes, and takes neither --input nor "
+        "--shape.");
+  }
+  Stopwatch stopwatch;
+  Library library(flags);
+  const double load_ms = stopwatch.Lap();
+  const kerf_signature& signature = library.signature(flags.train);
+  const int64_t batch = flags.batch.value_or(std::max<int64_t>(signature.batch, 1));
+  const Arrays inputs = RandomArrays(SpecsOf(signature, /*outputs=*/false, batch));
+  const auto step = [&](const auto& given, const auto& outputs) {
+    library.Run(flags.train, batch, given, outputs);
+  };
+  stopwatch.Lap();
+  Config report = Measure(step, inputs.Flatten(), SpecsOf(signature, /*outputs=*/true, batch),
+                          flags, stopwatch);
+  report.Set("load_ms", load_ms);
+  report.Set("compile_ms", 0);
+  return report;
 }
 
 }  // namespace
 
 void Bench(const Flags& flags) {
-  Stopwatch stopwatch;
-  const Ref<Model> model = OpenModel(flags, {.needs_loss = flags.train});
-  const double load_ms = stopwatch.Lap();
-
-  const TensorSpecs batch = FlaggedBatch(flags, *model);
-  const auto mode = flags.train ? training::Mode::kTrain : training::Mode::kPredict;
-  const auto program = training::Trainer::Of(*model).ProgramFor(mode, batch);
-  const double compile_ms = stopwatch.Lap();
-
-  std::mt19937 random;
-  std::vector<Array> arrays;
-  std::vector<const void*> inputs;
-  std::vector<void*> outputs;
-  batch.ForEach([&](const TensorSpec& spec) {
-    inputs.push_back(arrays.emplace_back(RandomArray(spec, random)).bytes());
-  });
-  program->outputs().ForEach([&](const TensorSpec& spec) {
-    outputs.push_back(arrays.emplace_back(Array::Uninitialized(spec.shape, spec.dtype)).bytes());
-  });
-  const auto call = [&] { program->Run(inputs, outputs); };
-
-  const double first_call_ms = TimeCalls(call, 0, 1)[0];
-  constexpr double kWarmUpShare = 0.25;
-  TimeCalls(call, flags.seconds * kWarmUpShare, 1);
-  const std::vector<double> times = TimeCalls(call, flags.seconds, 5);
-
-  const Config report = {{"median_ms", times[times.size() / 2]},
-                         {"min_ms", times.front()},
-                         {"p90_ms", times[times.size() * 9 / 10]},
-                         {"calls", times.size()},
-                         {"load_ms", load_ms},
-                         {"compile_ms", compile_ms},
-                         {"first_call_ms", first_call_ms},
-                         {"peak_rss_mib", PeakResidentMebibytes()}};
+  const Config report = NamesLibrary(flags.model) ? BenchLibrary(flags) : BenchModel(flags);
   if (flags.json) return fmt::println("{}", report.ToJson());
-  for (const auto& [key, value] : report.members())
+  for (const auto& [key, value] : report.members()) {
     fmt::println("{}: {:.6g}", key, value.As<double>());
+  }
 }
 
 }  // namespace kerf::cli

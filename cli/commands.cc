@@ -7,7 +7,6 @@
 #include "cli/samples.h"
 #include "formats/file.h"
 #include "formats/keras_file.h"
-#include "training/trainer.h"
 
 namespace kerf::cli {
 
@@ -21,16 +20,40 @@ void Evaluate(const Flags& flags) {
   for (const auto& [key, value] : logs) fmt::println("{}: {:.6g}", key, value);
 }
 
+void Compile(const Flags& flags) {
+  if (flags.runtime.backend != Backend::kAuto && flags.runtime.backend != Backend::kLlvm) {
+    throw Error(
+        "A library holds generated kernels alone, so its --backend can only be auto or llvm.");
+  }
+  const Ref<Model> model = OpenModel(flags, {.needs_weights = true, .needs_loss = flags.train});
+  ExportOptions options = {.inputs = FlaggedShapes(flags, *model),
+                           .prefix = flags.prefix,
+                           .target = flags.target,
+                           .cpus = flags.cpus,
+                           .external_weights = flags.external_weights,
+                           .train = flags.train,
+                           .batch_size = flags.batch_size};
+  if (flags.runtime.threads > 0) options.threads = flags.runtime.threads;
+  model->Export(flags.output, options);
+}
+
 void Convert(const Flags& flags) {
   const std::string& path = flags.output;
+  const auto open = [&] {
+    const bool trained = !flags.state.empty();
+    Ref<Model> model =
+        OpenModel(flags, {.needs_weights = true, .needs_loss = trained, .keeps_compilation = true});
+    if (trained) model->LoadTrainedState(flags.state);
+    return model;
+  };
   if (path.ends_with(".keras")) {
-    const Ref<Model> model = OpenModel(flags, {.needs_weights = true, .keeps_compilation = true});
+    const Ref<Model> model = open();
     model->Save(path);
     for (const std::string& warning : formats::LostInKeras(model->GetConfig())) {
       fmt::print(stderr, "Warning: {}\n", warning);
     }
   } else if (path.ends_with(".weights.h5")) {
-    OpenModel(flags, {.needs_weights = true, .keeps_compilation = true})->SaveWeights(path);
+    open()->SaveWeights(path);
   } else if (path.ends_with(".json")) {
     formats::ReplaceFile(path, OpenModel(flags, {})->ToJson() + '\n');
   } else {
@@ -43,13 +66,6 @@ void Convert(const Flags& flags) {
 
 void Summary(const Flags& flags) {
   OpenModel(flags, {})->Summary({.expand_nested = flags.expand_nested});
-}
-
-void PrintIr(const Flags& flags) {
-  const Ref<Model> model = OpenModel(flags, {.needs_loss = flags.train});
-  const auto mode = flags.train ? training::Mode::kTrain : training::Mode::kPredict;
-  fmt::print("{}", training::Trainer::Of(*model).ProgramText(mode, FlaggedBatch(flags, *model),
-                                                             flags.after));
 }
 
 }  // namespace kerf::cli

@@ -59,15 +59,28 @@ struct Flags {
   std::string history, csv_log, tensorboard;
   bool quiet = false;
 
-  // summary
+  // compile
+  std::string prefix, target;
+  std::vector<std::string> cpus;
+  bool external_weights = false;
+
+  // convert
+  std::string state;
+
+  // opt
+  std::vector<std::string> passes;
+
+  // summary and plot
   bool expand_nested = false;
 
-  // ir and bench
+  // ir, bench, profile and view
   std::optional<int64_t> batch;
   std::vector<std::string> shapes;
   bool train = false;
-  std::string after;
+  std::string after, before, diff, emit, only;
+  bool remarks = false, constants = false;
   double seconds = 2;
+  std::string trace;
 };
 
 // A command that a signal has ended in good order. The message may be empty.
@@ -79,9 +92,15 @@ struct Stopped : Error {
 void Run(const Flags& flags);
 void Train(const Flags& flags);
 void Evaluate(const Flags& flags);
+void Compile(const Flags& flags);
 void Convert(const Flags& flags);
 void Summary(const Flags& flags);
 void PrintIr(const Flags& flags);
 void Bench(const Flags& flags);
+void PrintProfile(const Flags& flags);
+void PrintPasses();
+void Optimize(const Flags& flags);
+void Plot(const Flags& flags);
+void View(const Flags& flags);
 
 }  // namespace kerf::cli

@@ -37,9 +37,10 @@ void ChooseEmptyCells(const std::string& policy, CsvOptions& csv) {
 class Command {
  public:
   Command(CLI::App& app, Flags& flags, const char* name, void (*action)(const Flags&),
-          const char* description)
+          const char* description, bool takes_model = true)
       : command_(*app.add_subcommand(name, description)), flags_(flags) {
     command_.callback([action, &flags] { action(flags); });
+    if (!takes_model) return;
     Required("MODEL", flags.model, "A .keras or .h5 file, or a JSON config");
     Option("--weights", flags.weights, "A file to take the weights from");
     Option("--plugin", flags.plugins, "A library that registers C++ layers; may be repeated");
@@ -65,6 +66,24 @@ class Command {
   // The latest flag means nothing without `other`.
   Command& Needs(const char* other) {
     command_.get_options().back()->needs(other);
+    return *this;
+  }
+  // Nor with any of `others`.
+  Command& Excludes(std::initializer_list<const char*> others) {
+    for (const char* other : others) command_.get_options().back()->excludes(other);
+    return *this;
+  }
+  Command& List(const char* name, std::vector<std::string>& values, const char* help) {
+    command_.add_option(name, values, help)->delimiter(',')->allow_extra_args(false);
+    return *this;
+  }
+  // As --help does, it ends the program.
+  Command& Prints(const char* name, void (*print)(), const char* help) {
+    const auto answer = [print] {
+      print();
+      throw CLI::Success();
+    };
+    command_.add_flag_callback(name, answer, help)->trigger_on_parse();
     return *this;
   }
   Command& Character(const char* name, std::optional<char>& value, const char* help,
@@ -119,16 +138,29 @@ class Command {
     return Flag("--quiet", flags_.quiet, "Report no progress");
   }
 
-  Command& Compiles() {
-    static const std::map<std::string, Backend> backends = {
-        {"auto", Backend::kAuto}, {"onednn", Backend::kOneDnn}, {"reference", Backend::kReference}};
+  Command& ChoosesKernels() {
+    static const std::map<std::string, Backend> backends = {{"auto", Backend::kAuto},
+                                                            {"onednn", Backend::kOneDnn},
+                                                            {"llvm", Backend::kLlvm},
+                                                            {"reference", Backend::kReference}};
     const auto choose = [&runtime = flags_.runtime](const std::string& name) {
       runtime.backend = backends.at(name);
     };
     command_.add_option_function<std::string>("--backend", choose, "Where kernels come from")
         ->check(CLI::IsMember(backends));
+    return Flag("!--no-winograd", flags_.runtime.winograd, "Convolve directly");
+  }
+  Command& Compiles() {
+    ChoosesKernels().Flag("--tune", flags_.runtime.tune, "Choose kernels by timing them");
+    Flag("!--no-cache", flags_.runtime.cache, "Keep no compiled code on disk");
+    Option("--dump-dir", flags_.runtime.dump_dir, "Write each program there after each pass");
+    List("--disable", flags_.runtime.disabled_passes, "Passes to turn off: a,b");
     return Option("--threads", flags_.runtime.threads, "By default, every available core",
                   CLI::Range(1, kMostThreads));
+  }
+  Command& ChecksFinite() {
+    return Flag("--check-finite", flags_.runtime.check_finite,
+                "Name the first layer that makes a NaN or an infinity");
   }
   Command& Batches() {
     return Option("--batch-size", flags_.batch_size, "Samples in a batch (32)", Positive());
@@ -150,6 +182,11 @@ class Command {
         .Measures()
         .Optimizes();
   }
+  Command& Times() {
+    Option("--input", flags_.data, "An .npz file with the batch, in place of random numbers");
+    Option("--seconds", flags_.seconds, "How long to measure for (2)", Positive());
+    return MakesUpABatch().Compiles();
+  }
 
  private:
   CLI::App& command_;
@@ -161,6 +198,9 @@ void Declare(CLI::App& app, Flags& flags) {
       .Required("--input", flags.data,
                 "An .npz, .npy, IDX or CSV file, an image, or a folder of images")
       .Required("--output", flags.output, "An .npz, .npy or .csv file, or - to print CSV")
+      .Flag("--check", flags.runtime.check,
+            "Name the first layer that departs from the interpreter")
+      .ChecksFinite()
       .ReadsTables()
       .Batches()
       .Compiles();
@@ -177,6 +217,7 @@ void Declare(CLI::App& app, Flags& flags) {
       .Option("--class-weight", flags.class_weights, "CLASS=WEIGHT; may be repeated")
       .Flag("--adapt", flags.adapt, "First fit Normalization and Discretization to the data")
       .Flag("--distribute", flags.distribute, "Share each batch among the ranks of mpirun")
+      .ChecksFinite()
       .Validates()
       .KeepsRecords()
       .Measures()
@@ -185,22 +226,72 @@ void Declare(CLI::App& app, Flags& flags) {
   Command(app, flags, "evaluate", Evaluate, "Print the loss and the metrics on some data")
       .ReadsTargets()
       .Flag("--json", flags.json, "Print one JSON object")
+      .ChecksFinite()
       .Batches()
       .Measures()
       .Compiles();
+  Command(app, flags, "compile", Compile, "Make a library that stands alone, and its C header")
+      .Required("--output", flags.output, "A name that ends in .so, .a or .o")
+      .Option("--shape", flags.shapes,
+              "An input's sizes, where None leaves the batch free: x0=None,28,28")
+      .Option("--prefix", flags.prefix, "Of the C symbols; by default from the output's name")
+      .Option("--target", flags.target, "x86_64 or aarch64; by default this machine's")
+      .Option("--cpu", flags.cpus, "x86-64-v2, -v3, -v4, neon or native; may be repeated (all)")
+      .Option("--threads", flags.runtime.threads, "The most that it can keep busy (4)",
+              CLI::Range(1, kMostThreads))
+      .Flag("--external-weights", flags.external_weights,
+            "Write the weights to a file of their own")
+      .Flag("--train", flags.train, "Add a training step")
+      .Option("--batch-size", flags.batch_size, "Of the training step (32)", Positive())
+      .Needs("--train")
+      .Measures()
+      .Optimizes()
+      .ChoosesKernels();
   Command(app, flags, "convert", Convert, "Write a model in another format")
-      .Required("--output", flags.output, "A name that ends in .keras, .weights.h5 or .json");
+      .Required("--output", flags.output, "A name that ends in .keras, .weights.h5 or .json")
+      .Option("--state", flags.state, "Take in what a library has learnt, from its state")
+      .Option("--optimizer", flags.optimizer, "The one that the library was compiled with")
+      .Needs("--state")
+      .Option("--learning-rate", flags.learning_rate, "Likewise", Positive())
+      .Needs("--state")
+      .Option("--loss", flags.losses, "Likewise")
+      .Needs("--state");
   Command(app, flags, "summary", Summary, "Print the layers, their shapes and their sizes")
       .Flag("--expand-nested", flags.expand_nested, "Also list the layers of nested models");
   Command(app, flags, "ir", PrintIr, "Print the compiled program")
       .Option("--after", flags.after, "Stop after this pass; \"trace\" comes before them all")
+      .Option("--before", flags.before, "Stop before this pass")
+      .Excludes({"--after"})
+      .Option("--diff", flags.diff, "Show what this pass changed")
+      .Excludes({"--after", "--before"})
+      .Flag("--remarks", flags.remarks, "Show why the passes decided as they did")
+      .Excludes({"--diff"})
+      .Option("--only", flags.only, "Keep to the layer of this name")
+      .Option("--emit", flags.emit, "Show the generated code", CLI::IsMember({"llvm", "asm"}))
+      .Excludes({"--after", "--before", "--diff", "--remarks", "--only"})
+      .Flag("--constants", flags.constants, "Spell out constants and weights, for `kerf run`")
+      .Excludes({"--remarks", "--emit"})
+      .Prints("--list-passes", PrintPasses, "List the passes, in order")
       .MakesUpABatch()
       .Compiles();
-  Command(app, flags, "bench", Bench, "Time warm calls or training steps on random data")
-      .Option("--seconds", flags.seconds, "How long to measure for (2)", Positive())
+  Command(app, flags, "opt", Optimize, "Run passes on the text of a program", /*takes_model=*/false)
+      .Required("FILE", flags.model, "IR, as `kerf ir` and --dump-dir write it")
+      .List("--passes", flags.passes, "In order: a,b")
+      .ChoosesKernels()
+      .Option("--threads", flags.runtime.threads, "To plan for", CLI::Range(1, kMostThreads));
+  Command(app, flags, "plot", Plot, "Draw the layer graph")
+      .Required("--output", flags.output, "A name that ends in .dot or .svg")
+      .Flag("--expand-nested", flags.expand_nested, "Also draw the layers of nested models");
+  Command(app, flags, "view", View, "Write a page of the layers and of what they became")
+      .Required("--output", flags.output, "The HTML file")
+      .Times();
+  Command(app, flags, "bench", Bench, "Time warm calls or training steps")
       .Flag("--json", flags.json, "Print one JSON object")
-      .MakesUpABatch()
-      .Compiles();
+      .Times();
+  Command(app, flags, "profile", PrintProfile, "Time each kernel and each layer")
+      .Option("--trace", flags.trace, "Also write a file that Perfetto opens")
+      .Flag("--json", flags.json, "Print one JSON object")
+      .Times();
 }
 
 int Fail(int status, const std::string& message) {

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include "cli/library.h"
 #include "graph/program.h"
 
 namespace kerf::cli {
@@ -75,6 +76,13 @@ void CompileAsFlagged(Model& model, const Flags& flags) {
 }  // namespace
 
 Ref<Model> OpenModel(const Flags& flags, const Purpose& purpose) {
+  if (NamesLibrary(flags.model)) {
+    if (purpose.only_predicts) return AsModel(std::make_shared<Library>(flags));
+    throw Error(
+        fmt::format("\"{}\" is a compiled library, which only `kerf run` and `kerf bench` take. "
+                    "Name the model that it was made from.",
+                    flags.model));
+  }
   for (const std::string& plugin : flags.plugins) LoadPlugin(plugin);
   LoadOptions options = {.weights = flags.weights,
                          .compile = purpose.keeps_compilation,

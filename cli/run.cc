@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
+#include <filesystem>
 
 #include "cli/commands.h"
 #include "cli/data_files.h"
@@ -10,6 +11,8 @@
 #include "formats/csv_records.h"
 #include "formats/file.h"
 #include "kerf/formats/array_file.h"
+#include "kerf/inspect/layers.h"
+#include "kerf/inspect/program.h"
 
 namespace kerf::cli {
 namespace {
@@ -99,19 +102,66 @@ std::string AsCsv(const std::vector<Array>& outputs, const Inputs& inputs, const
   return text;
 }
 
+// It begins with "func", after any comments.
+bool IsIr(const std::string& path) {
+  const Array bytes = formats::ReadFile(path);
+  std::string_view text = formats::AsText(bytes);
+  while (text.starts_with('#') || text.starts_with('\n'))
+    text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
+  return text.starts_with("func");
+}
+
+void SaveNumbered(const std::string& path, const std::vector<Array>& outputs) {
+  NamedArrays named;
+  for (const Array& y : outputs) named.emplace(fmt::format("y{}", named.size()), y);
+  SaveNpz(path, named);
+}
+
+void RunIr(const Flags& flags) {
+  if (!flags.output.ends_with(".npz") || !flags.weights.empty() || !flags.cut_inputs.empty() ||
+      !flags.cut_outputs.empty()) {
+    throw Error(fmt::format(
+        "\"{}\" is IR, which runs whole, on its own weights, from one .npz file to another.",
+        flags.model));
+  }
+  const NamedArrays given = LoadNpz(flags.data);
+  std::vector<Array> inputs;
+  while (given.contains(fmt::format("x{}", inputs.size())))
+    inputs.push_back(given.at(fmt::format("x{}", inputs.size())));
+  SaveNumbered(flags.output, formats::ParseFile(flags.model, [&](const Array& bytes) {
+                 return inspect::RunProgram(std::string(formats::AsText(bytes)), inputs,
+                                            flags.runtime);
+               }));
+}
+
+void RunAllLayers(Flags flags) {
+  if (!flags.output.ends_with(".npz"))
+    throw Error("--outputs all makes an array for each layer. Write an .npz file.");
+  flags.cut_outputs.clear();
+  const Ref<Model> model = OpenModel(flags, {.needs_weights = true});
+  const Arrays outputs = inspect::Activations(*model)->PredictAll(ReadInputs(flags, *model).data,
+                                                                  {.batch_size = flags.batch_size});
+  NamedArrays named;
+  for (const std::string& key : outputs.keys()) named.emplace(key, outputs[key]);
+  SaveNpz(flags.output, named);
+}
+
 }  // namespace
 
 void Run(const Flags& flags) {
   const std::string& path = flags.output;
   const bool is_table = path == "-" || path.ends_with(".csv");
   if (path != "-") formats::CheckReplaceable(path);
-  const Ref<Model> model = OpenModel(flags, {.needs_weights = true, .keeps_compilation = is_table});
+  CheckDataFlags(flags);
+  if (flags.cut_outputs == std::vector<std::string>{"all"}) return RunAllLayers(flags);
+  if (std::filesystem::is_regular_file(flags.model) && IsIr(flags.model)) return RunIr(flags);
+  const Ref<Model> model = OpenModel(
+      flags, {.needs_weights = true, .keeps_compilation = is_table, .only_predicts = true});
   if (path.ends_with(".npy") && model->outputs().size() != 1) {
     throw Error(
         fmt::format("\"{}\" can hold one array, but the model has {} outputs. Write an .npz file.",
                     path, model->outputs().size()));
   }
-  CheckDataFlags(flags);
   const Inputs inputs = ReadInputs(flags, *model);
   const std::vector<Array> outputs =
       model->PredictAll(inputs.data, {.batch_size = flags.batch_size}).Flatten();
@@ -119,9 +169,7 @@ void Run(const Flags& flags) {
   if (path == "-") return fmt::print("{}", AsCsv(outputs, inputs, *model));
   if (is_table) return formats::ReplaceFile(path, AsCsv(outputs, inputs, *model));
   if (path.ends_with(".npy")) return SaveNpy(path, outputs[0]);
-  NamedArrays named;
-  for (const Array& y : outputs) named.emplace(fmt::format("y{}", named.size()), y);
-  SaveNpz(path, named);
+  SaveNumbered(path, outputs);
 }
 
 }  // namespace kerf::cli

@@ -3,9 +3,12 @@
 #include <fmt/format.h>
 
 #include <charconv>
+#include <random>
 #include <ranges>
 
 #include "cli/open_model.h"
+#include "training/samples.h"
+#include "training/trainer.h"
 
 namespace kerf::cli {
 namespace {
@@ -120,20 +123,7 @@ Shape ParseShape(std::string_view text) {
 
 std::vector<TensorSpec> FlaggedInputs(const Flags& flags, const Model& model) {
   const std::vector<Names> names = InputNames(model);
-  std::vector<TensorSpec> specs;
-  for (const Tensor& input : model.inputs()) specs.push_back({input.shape(), input.dtype()});
-  for (const std::string& flag : flags.shapes) {
-    const size_t equals = flag.rfind('=');
-    const auto input = std::ranges::find_if(names, [&](const Names& some) {
-      return std::ranges::count(some, flag.substr(0, equals)) > 0;
-    });
-    if (equals == std::string::npos || input == names.end()) {
-      throw Error(fmt::format(
-          "--shape \"{}\" does not start with an input's name and \"=\", as x0=None,28,28 does.",
-          flag));
-    }
-    specs[input - names.begin()].shape = ParseShape(std::string_view(flag).substr(equals + 1));
-  }
+  std::vector<TensorSpec> specs = FlaggedShapes(flags, model);
   for (size_t i = 0; i < specs.size(); ++i) {
     Shape& shape = specs[i].shape;
     if (!shape.empty()) shape[0] = flags.batch.value_or(shape[0] == kNone ? 1 : shape[0]);
@@ -144,6 +134,16 @@ std::vector<TensorSpec> FlaggedInputs(const Flags& flags, const Model& model) {
     }
   }
   return specs;
+}
+
+// Floats from 0 to 1 suit every loss, and the integers 0 and 1 every vocabulary and set of classes.
+Array RandomArray(const TensorSpec& spec, std::mt19937& random) {
+  Array array = Array::Uninitialized(spec.shape);
+  std::uniform_real_distribution<float> uniform(0, 1);
+  for (float& x : array.values<float>()) {
+    x = IsFloat(spec.dtype) ? uniform(random) : std::round(uniform(random));
+  }
+  return array.AsType(spec.dtype);
 }
 
 }  // namespace
@@ -161,23 +161,48 @@ Samples PickSamples(NamedArrays arrays, const std::string& path, const Model& mo
   return samples;
 }
 
+std::vector<TensorSpec> FlaggedShapes(const Flags& flags, const Model& model) {
+  const std::vector<Names> names = InputNames(model);
+  std::vector<TensorSpec> specs;
+  for (const Tensor& input : model.inputs()) specs.push_back({input.shape(), input.dtype()});
+  for (const std::string& flag : flags.shapes) {
+    const size_t equals = flag.rfind('=');
+    const auto input = std::ranges::find_if(names, [&](const Names& some) {
+      return std::ranges::count(some, flag.substr(0, equals)) > 0;
+    });
+    if (equals == std::string::npos || input == names.end()) {
+      throw Error(fmt::format(
+          "--shape \"{}\" does not start with an input's name and \"=\", as x0=None,28,28 does.",
+          flag));
+    }
+    specs[input - names.begin()].shape = ParseShape(std::string_view(flag).substr(equals + 1));
+  }
+  return specs;
+}
+
 TensorSpecs FlaggedBatch(const Flags& flags, Model& model) {
   const TensorSpecs x = model.input().Unflatten(FlaggedInputs(flags, model));
-  std::vector<TensorSpec> y;
-  if (flags.train) {
-    const Tensors predictions = model.Apply(x.Map([](const TensorSpec& spec) {
-      return Input(Shape(spec.shape.begin() + 1, spec.shape.end()),
-                   {.batch_size = spec.shape.at(0), .dtype = spec.dtype});
-    }));
-    const std::vector<training::Output> outputs = OutputsOf(model);
-    for (const Tensor& prediction : predictions.Flatten()) {
-      const std::optional<training::Classes>& classes = outputs[y.size()].classes;
-      TensorSpec& target =
-          y.emplace_back(prediction.shape(), classes ? DType::kInt32 : DType::kFloat32);
-      if (classes) target.shape.erase(target.shape.begin() + classes->axis);
-    }
+  return {x, flags.train ? training::Trainer::Of(model).TargetsFor(x) : TensorSpecs(),
+          TensorSpecs()};
+}
+
+Arrays RandomArrays(const TensorSpecs& specs) {
+  std::mt19937 random;
+  return specs.Map([&](const TensorSpec& spec) { return RandomArray(spec, random); });
+}
+
+Samples OneBatch(const Flags& flags, Model& model) {
+  if (flags.data.empty()) {
+    const Arrays made = RandomArrays(FlaggedBatch(flags, model));
+    return {made.at(0), made.at(1)};
   }
-  return {x, y, TensorSpecs()};
+  const Samples samples = PickSamples(LoadNpz(flags.data), flags.data, model, flags.train);
+  const int64_t count = training::CountSamples(samples);
+  if (flags.batch.value_or(count) > count) {
+    throw Error(fmt::format("--batch is {}, but \"{}\" has only {} samples.", *flags.batch,
+                            flags.data, count));
+  }
+  return training::SliceSamples(samples, 0, flags.batch.value_or(count));
 }
 
 }  // namespace kerf::cli

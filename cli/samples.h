@@ -14,7 +14,15 @@ namespace kerf::cli {
 Samples PickSamples(NamedArrays arrays, const std::string& path, const Model& model,
                     bool with_targets);
 
+// The flattened inputs, with the shapes that --shape gives.
+std::vector<TensorSpec> FlaggedShapes(const Flags& flags, const Model& model);
+
 // A batch as --batch, --shape and --train describe it: a list of x, y and no sample weights.
 TensorSpecs FlaggedBatch(const Flags& flags, Model& model);
+
+Arrays RandomArrays(const TensorSpecs& specs);
+
+// The first --batch samples of --input, or else such a batch of random numbers.
+Samples OneBatch(const Flags& flags, Model& model);
 
 }  // namespace kerf::cli

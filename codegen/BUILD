@@ -5,6 +5,8 @@ package(default_visibility = [
     "//tests:__subpackages__",
 ])
 
+exports_files(["abi.h"])
+
 kerf_library(
     name = "abi",
     hdrs = ["abi.h"],
@@ -12,33 +14,16 @@ kerf_library(
 
 kerf_library(
     name = "codegen",
-    srcs = [
-        "elementwise.cc",
-        "elementwise.h",
-        "gemm.cc",
-        "loop_emitter.cc",
-        "loop_emitter.h",
-        "loop_nest.cc",
-        "loop_target.cc",
-        "lowering.cc",
-        "lowering.h",
-        "nest_builder.cc",
-        "nest_builder.h",
-        "object.cc",
-        "program.cc",
-    ],
-    hdrs = [
-        "gemm.h",
-        "loop_nest.h",
-        "loop_target.h",
-        "machine.h",
-        "object.h",
-        "program.h",
-    ],
+    srcs = glob(["*.cc"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["abi.h"],
+    ),
     deps = [
         ":abi",
         "//ir",
         "//third_party:fmt",
+        "//third_party:lld",
         "//third_party:llvm",
     ],
 )

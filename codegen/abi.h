@@ -2,8 +2,7 @@
 // and no kernel library: it reaches both through the Context.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <stdint.h>
 
 namespace kerf::codegen {
 
@@ -16,10 +15,15 @@ struct Context {
   // Runs the program's `index`th external step. The arguments are its operands, its results, then
   // its scratch if it has any. A status other than zero ends the run.
   int32_t (*call)(Context* context, int64_t index, void* const* arguments);
+
+  // Only code that was generated with probes calls it: before and after each step, on the thread
+  // that runs the step. Steps count in program order, a scan before those of its body. The
+  // arguments are the operands and the results.
+  void (*probe)(Context* context, int64_t step, int64_t is_after, void* const* arguments);
 };
 
 // `buffers` holds the function's parameters, its results, then the results of its `prepare` region.
 // Returns zero, or the status of the external step that failed.
-using Entry = int32_t (*)(Context* context, void* const* buffers, std::byte* arena);
+using Entry = int32_t (*)(Context* context, void* const* buffers, void* arena);
 
 }  // namespace kerf::codegen

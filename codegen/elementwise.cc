@@ -79,22 +79,15 @@ class Float32Math {
   }
 
   Value* Tanh(Value* x) {
-    Value* const e = Expm1(AtMost(b_.CreateFMul(Abs(x), Real(2)), 20));
-    return b_.CreateCopySign(b_.CreateFDiv(e, b_.CreateFAdd(e, Real(2))), x);
+    return Saturating(x, 9.02, {1, 0.133797169, 0.00349403359, 2.05834658e-05, 1.33190516e-08},
+                      {1, 0.467130333, 0.0258710701, 0.000328309136, 7.76201091e-07});
   }
 
-  // Its Taylor series below 1, and above it formula 7.1.26 of Abramowitz and Stegun.
   Value* Erf(Value* x) {
-    std::vector<double> taylor;
-    for (double n = 0, term = 2 * std::numbers::inv_sqrtpi; n <= 10; term /= -++n) {
-      taylor.push_back(term / (2 * n + 1));
-    }
-    Value* const square = b_.CreateFMul(x, x);
-    Value* const t = b_.CreateFDiv(Real(1), Fma(Abs(x), Real(0.3275911), Real(1)));
-    Value* const tail =
-        Polynomial(t, {0, -0.254829592, 0.284496736, -1.421413741, 1.453152027, -1.061405429});
-    Value* const far = b_.CreateCopySign(Fma(tail, Exp(b_.CreateFNeg(square)), Real(1)), x);
-    return b_.CreateSelect(Below(square, 1), b_.CreateFMul(x, Polynomial(square, taylor)), far);
+    return Saturating(
+        x, 3.925,
+        {1.12837911, 0.190595061, 0.0527694747, 0.00377260707, 0.00028484498, 2.04601929e-06},
+        {1, 0.502243221, 0.114183262, 0.0149833113, 0.00116387196, 3.8047765e-05});
   }
 
  private:
@@ -121,6 +114,17 @@ class Float32Math {
     for (size_t i = coefficients.size() - 1; i > 0; --i)
       sum = Fma(sum, x, Real(coefficients[i - 1]));
     return sum;
+  }
+
+  // An odd function that rounds to 1 from `end` on. Below, it is x P(x²) / Q(x²), with coefficients
+  // that make the largest relative error least: 2e-8.
+  Value* Saturating(Value* x, double end, const std::vector<double>& p,
+                    const std::vector<double>& q) {
+    Value* const square = b_.CreateFMul(x, x);
+    Value* const y =
+        b_.CreateFDiv(b_.CreateFMul(Abs(x), Polynomial(square, p)), Polynomial(square, q));
+    return b_.CreateCopySign(
+        b_.CreateSelect(b_.CreateFCmpOGE(Abs(x), Real(end)), Real(1), AtMost(y, 1)), x);
   }
 
   Value* Expm1OverX(Value* x) {
@@ -161,8 +165,9 @@ Value* OnFloats(Builder& b, Op op, std::span<Value* const> operands) {
     Float32Math inline_math(b, x->getType());
     return x->getType()->getScalarType()->isFloatTy() ? (inline_math.*function)(x) : libm();
   };
-  const auto x_if = [&](Value* wins) {
-    return b.CreateSelect(b.CreateFCmpUNO(x, x), x, b.CreateSelect(wins, x, y));
+  // A NaN wins. With a constant for y, as in a clipped ReLU, this is one instruction.
+  const auto y_if = [&](Value* wins) {
+    return b.CreateSelect(b.CreateFCmpUNO(y, y), y, b.CreateSelect(wins, y, x));
   };
   // clang-format off
   switch (op) {
@@ -190,8 +195,8 @@ Value* OnFloats(Builder& b, Op op, std::span<Value* const> operands) {
     case Op::kMul:       return b.CreateFMul(x, y);
     case Op::kDiv:       return b.CreateFDiv(x, y);
     case Op::kRem:       return CallLibm(b, "fmod", operands);
-    case Op::kMax:       return x_if(b.CreateFCmpOGT(x, y));
-    case Op::kMin:       return x_if(b.CreateFCmpOLT(x, y));
+    case Op::kMax:       return y_if(b.CreateFCmpOGT(y, x));
+    case Op::kMin:       return y_if(b.CreateFCmpOLT(y, x));
     case Op::kEqual:     return b.CreateFCmpOEQ(x, y);
     case Op::kNotEqual:  return b.CreateFCmpUNE(x, y);
     case Op::kLess:      return b.CreateFCmpOLT(x, y);

@@ -1,15 +1,12 @@
 // Elementwise ops as LLVM instructions, on scalars or on vectors of any width.
 #pragma once
 
-#include <llvm/IR/IRBuilder.h>
-
 #include <span>
 
+#include "codegen/control_flow.h"
 #include "ir/op.h"
 
 namespace kerf::codegen {
-
-using Builder = llvm::IRBuilder<>;
 
 // As a register holds it: a bool is an i1.
 llvm::Type* ScalarType(Builder& builder, DType dtype);

@@ -1,20 +1,23 @@
-// A loop nest as an LLVM function: vectorised along its last loop, and cut into tasks.
+// Loop nests as LLVM functions: vectorised along their last loops, and cut into tasks.
 #pragma once
 
 #include <llvm/IR/Module.h>
 
 #include <cstdint>
+#include <vector>
 
 #include "codegen/loop_nest.h"
 #include "codegen/machine.h"
 
 namespace kerf::codegen {
 
-struct EmittedNest {
+struct Tasks {
   llvm::Function* task;  // A Context::Task.
-  int64_t task_count;
+  int64_t count;
 };
 
-EmittedNest EmitNest(const LoopNest& nest, const Machine& machine, llvm::Module& module);
+// To be run in order. `scratch` is the number of the kernel's last buffer, if it has scratch.
+std::vector<Tasks> EmitKernel(const LoopKernel& kernel, size_t scratch, const Machine& machine,
+                              llvm::Module& module);
 
 }  // namespace kerf::codegen

@@ -12,6 +12,7 @@ constexpr int64_t kBlockElements = 8192;
 constexpr int64_t kFewestBlockRows = 64;
 // Rounding errors grow with the number of additions into one lane.
 constexpr int64_t kMostBlockRows = 256;
+constexpr int64_t kInstructionsPerFunction = 24;  // Such as exp or tanh.
 
 std::vector<Affine*> AffinesOf(LoopNest& nest) {
   std::vector<Affine*> affines;
@@ -20,11 +21,6 @@ std::vector<Affine*> AffinesOf(LoopNest& nest) {
   }
   for (Store& store : nest.stores) affines.push_back(&store.offset);
   return affines;
-}
-
-void InsertLoop(LoopNest& nest, int64_t position, Loop loop) {
-  for (Affine* affine : AffinesOf(nest)) affine->loops.insert(affine->loops.begin() + position, 0);
-  nest.loops.insert(nest.loops.begin() + position, loop);
 }
 
 void EraseLoop(LoopNest& nest, int64_t position) {
@@ -61,10 +57,38 @@ LoopNest Blocks(LoopNest nest, int64_t position, int64_t first, int64_t count, i
   return nest;
 }
 
+std::vector<int> Stored(const LoopNest& nest) {
+  std::vector<int> values;
+  for (const Store& store : nest.stores) values.push_back(store.value);
+  return values;
+}
+
+// For each expression, whether some of `roots` need it. A kTotal needs nothing.
+std::vector<bool> Needed(const LoopNest& nest, const std::vector<int>& roots) {
+  std::vector<bool> needed(nest.expressions.size());
+  for (const int root : roots) needed[root] = true;
+  for (int64_t i = std::ssize(needed) - 1; i >= 0; --i) {
+    const Expression& expression = nest.expressions[i];
+    if (!needed[i] || expression.kind == Expression::kTotal) continue;
+    for (const int operand : expression.operands) needed[operand] = true;
+  }
+  return needed;
+}
+
 }  // namespace
 
+void InsertLoop(LoopNest& nest, int64_t position, Loop loop) {
+  for (Affine* affine : AffinesOf(nest)) affine->loops.insert(affine->loops.begin() + position, 0);
+  nest.loops.insert(nest.loops.begin() + position, loop);
+}
+
 void CollapseLoops(LoopNest& nest) {
-  for (int64_t i = std::ssize(nest.loops) - 1; i >= 0 && nest.loops.size() > 1; --i) {
+  // No other loop could take the lanes of these.
+  const bool keeps_last =
+      nest.guard != kAlways || !Totals(nest).empty() ||
+      std::ranges::any_of(nest.stores, [](auto& s) { return s.guard != kAlways; });
+  for (int64_t i = std::ssize(nest.loops) - (keeps_last ? 2 : 1); i >= 0 && nest.loops.size() > 1;
+       --i) {
     if (nest.loops[i].extent == 1) EraseLoop(nest, i);
   }
   for (int64_t outer = std::ssize(nest.loops) - 2; outer >= 0; --outer) {
@@ -80,7 +104,7 @@ void CollapseLoops(LoopNest& nest) {
   }
   // Lanes that looked their own places up could collide, so give each iteration a single lane.
   if (!nest.scatters) return;
-  const std::vector<bool> varies = VariesAcrossLanes(nest);
+  const std::vector<bool> varies = VariesAlong(nest, nest.loops.size() - 1);
   const Affine& offset = nest.stores[0].offset;
   if (offset.loops.back() == 0 ||
       std::ranges::any_of(offset.lookups, [&](const auto& term) { return varies[term.first]; })) {
@@ -108,8 +132,7 @@ void AppendWithSplitReduction(LoopNest nest, int scratch_buffer, LoopKernel& ker
     const DType dtype = nest.expressions[store.value].dtype;
     const auto width = static_cast<int64_t>(ByteSize(dtype));
     const int64_t first = (kernel.scratch_bytes + width - 1) / width;
-    const int64_t end = first + blocks * outputs;
-    kernel.scratch_bytes = end * width;
+    kernel.scratch_bytes = (first + blocks * outputs) * width;
     for (size_t part = 0; part < parts.size(); ++part) {
       Store& partial = parts[part].stores[i];
       partial.buffer = scratch_buffer;
@@ -123,7 +146,7 @@ void AppendWithSplitReduction(LoopNest nest, int scratch_buffer, LoopKernel& ker
     combine.expressions.push_back({.kind = Expression::kLoad,
                                    .dtype = dtype,
                                    .affine = {.loops = {outputs, 1}, .constant = first},
-                                   .extent = end,
+
                                    .buffer = scratch_buffer});
   }
   kernel.nests.insert(kernel.nests.end(), parts.begin(), parts.end());
@@ -131,18 +154,87 @@ void AppendWithSplitReduction(LoopNest nest, int scratch_buffer, LoopKernel& ker
   AppendWithSplitReduction(std::move(combine), scratch_buffer, kernel);
 }
 
-std::vector<bool> VariesAcrossLanes(const LoopNest& nest) {
+std::vector<bool> VariesAlong(const LoopNest& nest, size_t loop) {
   std::vector<bool> varies;
   for (const Expression& expression : nest.expressions) {
     const Affine& affine = expression.affine;
-    bool any = !affine.loops.empty() && affine.loops.back() != 0;
+    bool any = expression.kind == Expression::kPartial ||
+               (!affine.loops.empty() && affine.loops[loop] != 0);
     for (const auto& [lookup, coefficient] : affine.lookups) any = any || varies[lookup];
-    if (expression.kind != Expression::kLoad) {
-      for (const int operand : expression.operands) any = any || varies[operand];
-    }
+    for (const int operand : expression.operands) any = any || varies[operand];
     varies.push_back(any);
   }
   return varies;
+}
+
+std::optional<Transposition> FindTransposition(const LoopNest& nest, int64_t lanes) {
+  // The nest's code is repeated for each row of the square.
+  constexpr int64_t kLargestSide = 8;
+  constexpr size_t kMostExpressions = 64;
+  const auto side = static_cast<int>(std::min(lanes, kLargestSide));
+  if (nest.loops.back().extent < side || nest.expressions.size() > kMostExpressions ||
+      nest.scatters || nest.guard != kAlways || std::ranges::any_of(nest.loops, &Loop::reduced)) {
+    return std::nullopt;
+  }
+  const std::vector<bool> across = VariesAlong(nest, nest.loops.size() - 1);
+  for (size_t loop = 0; loop + 1 < nest.loops.size(); ++loop) {
+    if (nest.loops[loop].extent % side != 0) continue;
+    const std::vector<bool> along = VariesAlong(nest, loop);
+    const auto varies = [&](const auto& term) { return along[term.first] || across[term.first]; };
+    Transposition found = {loop, side};
+    for (int i = 0; i < std::ssize(nest.expressions); ++i) {
+      const Expression& load = nest.expressions[i];
+      if (load.kind == Expression::kLoad && load.dtype == DType::kFloat32 &&
+          load.operands.empty() && load.affine.loops[loop] == 1 && load.affine.loops.back() > 1 &&
+          std::ranges::none_of(load.affine.lookups, varies)) {
+        found.loads.push_back(i);
+      }
+    }
+    if (!found.loads.empty()) return found;
+  }
+  return std::nullopt;
+}
+
+std::vector<int> Totals(const LoopNest& nest) {
+  std::vector<int> totals;
+  for (int i = 0; i < std::ssize(nest.expressions); ++i) {
+    if (nest.expressions[i].kind == Expression::kTotal) totals.push_back(i);
+  }
+  return totals;
+}
+
+std::vector<int> EpilogueLoads(const LoopNest& nest) {
+  const std::vector<bool> needed = Needed(nest, Stored(nest));
+  std::vector<int> loads;
+  for (int i = 0; i < std::ssize(needed); ++i) {
+    if (needed[i] && nest.expressions[i].kind == Expression::kLoad) loads.push_back(i);
+  }
+  return loads;
+}
+
+int64_t InstructionCount(const LoopNest& nest, int64_t lanes) {
+  int64_t kept = ir::CeilDivide(nest.loops.back().extent, lanes);
+  int64_t reduced = 1;
+  for (size_t i = 0; i + 1 < nest.loops.size(); ++i) {
+    (nest.loops[i].reduced ? reduced : kept) *= nest.loops[i].extent;
+  }
+  std::vector<int> summed;
+  for (const int total : Totals(nest)) summed.push_back(nest.expressions[total].operands[1]);
+  const auto count = [&](const std::vector<int>& roots) {
+    const std::vector<bool> needed = Needed(nest, roots);
+    int64_t instructions = 0;
+    for (size_t i = 0; i < needed.size(); ++i) {
+      const Expression& e = nest.expressions[i];
+      const bool is_function =
+          e.kind == Expression::kApply && e.op >= ir::Op::kSqrt && e.op <= ir::Op::kCos;
+      instructions += needed[i] ? (is_function ? kInstructionsPerFunction : 1) : 0;
+    }
+    return instructions;
+  };
+  const int64_t storing = count(Stored(nest)) + std::ssize(nest.stores);
+  if (summed.empty()) return kept * reduced * storing;
+  const int64_t summing = count(summed) - std::ssize(summed);
+  return kept * (reduced * summing + storing);
 }
 
 }  // namespace kerf::codegen

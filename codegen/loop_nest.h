@@ -11,10 +11,13 @@
 
 namespace kerf::codegen {
 
-// A sum of multiples of loop counters and of looked-up indices, and a constant.
+// A guard is the number of a bool expression, or this.
+inline constexpr int kAlways = -1;
+
+// A sum of multiples of loop counters and of computed indices, and a constant.
 struct Affine {
   ir::Dims loops;                  // A coefficient for each loop of the nest.
-  std::map<int, int64_t> lookups;  // Coefficients, by the number of a kClamp expression.
+  std::map<int, int64_t> lookups;  // Coefficients, by the number of a kClamp or a kQuotient.
   int64_t constant = 0;
 
   auto operator<=>(const Affine&) const = default;
@@ -23,15 +26,18 @@ struct Affine {
 // One element's worth of computation. It refers to earlier expressions by their numbers.
 struct Expression {
   enum Kind : uint8_t {
-    kConstant,  // `value`
-    kIndex,     // `affine`
-    kInside,    // 0 <= affine < extent
-    kClamp,     // operands[0], as an i64 within [0, extent)
-    kLoad,      // buffer[affine], of `extent` elements. Unspecified where operands[0] is false.
-    kApply,     // op(operands...)
-    // Of two operands, over the reduced loops. A nest with one is a tile: its last two loops are
-    // unrolled into registers, and the expressions that follow are evaluated on the complete sum.
-    kSumOfProducts,
+    kConstant,     // `value`
+    kIndex,        // `affine`
+    kInside,       // 0 <= affine < extent
+    kClamp,        // operands[0], as an i64 within [0, extent)
+    kQuotient,     // affine / extent, where affine is not negative
+    kLoad,         // buffer[affine]; zero, and nothing is read, where there is a false operands[0]
+    kApply,        // op(operands...)
+    kMultiplyAdd,  // operands[0] × operands[1] + operands[2], perhaps rounded only once
+    // A register that lasts through the reduced loops, and starts as the identity of `op`.
+    kPartial,
+    // What the kPartial operands[0] holds after them, if each iteration sets it to operands[1].
+    kTotal,
   };
 
   Kind kind;
@@ -49,6 +55,7 @@ struct Store {
   Affine offset;
   int value;
   std::optional<ir::Op> reduction;  // Combines the values over the reduced loops.
+  int guard = kAlways;              // The same in all lanes.
 };
 
 struct Loop {
@@ -58,18 +65,37 @@ struct Loop {
 
 // Buffers are numbered as a step's arguments are: operands, results, scratch. In each iteration
 // all loads come before all stores, so a result may overwrite an operand that is read in step.
+//
+// A nest reduces either in its stores, or in kTotals: then it stores after the reduced loops, of
+// which the last loop is not one.
 struct LoopNest {
   std::vector<Loop> loops;  // Outermost first, and never none. The last is vectorised.
   std::vector<Expression> expressions;
   std::vector<Store> stores;
+  // Iterations for which it is false are skipped. It is the same throughout a reduction's.
+  int guard = kAlways;
+  // A kLoad whose place the reduced loops fetch into the cache. It need not exist.
+  std::optional<int> prefetch;
+  // Whether what it loads and stores after the reduced loops is fetched into the cache before them.
+  bool prefetches_epilogue = false;
   // Its one store adds to what is there, at places that may collide, so it runs on one thread.
   bool scatters = false;
+  int64_t streamed_bytes = 0;  // Of weights, which take longer to fetch than their loads to issue.
 };
 
 struct LoopKernel {
   std::vector<LoopNest> nests;  // To be run in order.
-  int64_t scratch_bytes = 0;
+  int64_t scratch_bytes = 0;    // For all tasks.
+
+  // If there are blocks, tasks share those out, and not the nests. A task takes each block through
+  // all the nests, whose first loops run over the blocks, in its own part of the scratch.
+  int64_t blocks = 0;
+  int64_t tasks = 1;
+  std::vector<LoopNest> last_nests;  // Run after all the blocks, on the whole scratch.
 };
+
+// Adds a loop that nothing depends on.
+void InsertLoop(LoopNest& nest, int64_t position, Loop loop);
 
 // Drops loops of one iteration, and makes one loop of neighbours that run through memory as one.
 void CollapseLoops(LoopNest& nest);
@@ -79,7 +105,25 @@ void CollapseLoops(LoopNest& nest);
 // The split depends on the shape alone, so the result does not depend on the number of threads.
 void AppendWithSplitReduction(LoopNest nest, int scratch_buffer, LoopKernel& kernel);
 
-// For each expression, whether it changes along the last loop.
-std::vector<bool> VariesAcrossLanes(const LoopNest& nest);
+// For each expression, whether it changes along a loop.
+std::vector<bool> VariesAlong(const LoopNest& nest, size_t loop);
+
+// Loads that run through memory along another loop than the last. It is quicker to load a square of
+// both loops' iterations along that one, and to transpose it in registers, than to gather it.
+struct Transposition {
+  size_t loop;
+  int side;
+  std::vector<int> loads;
+};
+std::optional<Transposition> FindTransposition(const LoopNest& nest, int64_t lanes);
+
+// The numbers of the kTotals.
+std::vector<int> Totals(const LoopNest& nest);
+
+// The numbers of the kLoads that come after the reduced loops.
+std::vector<int> EpilogueLoads(const LoopNest& nest);
+
+// About how many instructions the nest runs, with so many lanes in a vector.
+int64_t InstructionCount(const LoopNest& nest, int64_t lanes);
 
 }  // namespace kerf::codegen

@@ -1,7 +1,11 @@
 // The machine that code is generated for.
 #pragma once
 
+#include <cstdint>
 #include <string>
+#include <vector>
+
+#include "kerf/ir/dtype.h"
 
 namespace kerf::codegen {
 
@@ -9,9 +13,36 @@ struct Machine {
   std::string triple, cpu, features;  // As LLVM spells them.
   int vector_bytes;
   int vector_registers;
+  bool has_masks;       // Whether loading or storing some lanes costs no more than all.
+  int64_t cache_bytes;  // Of the largest cache that a core has to itself.
   int threads;
+
+  int64_t Lanes(DType dtype) const { return vector_bytes / static_cast<int64_t>(ByteSize(dtype)); }
+
+  // As a kernel sees it that runs within a task.
+  Machine Serial() const {
+    Machine serial = *this;
+    serial.threads = 1;
+    return serial;
+  }
 };
 
+// The environment variable KERF_MAX_ISA, `avx2` or `sse4`, makes an x86 host a narrower one. Throws
+// Error if it is anything else.
 Machine HostMachine(int threads);
+
+// A kind of processor that a library can be made for.
+struct Cpu {
+  std::string name;
+  int level;  // Of x86-64, or zero.
+  Machine machine;
+};
+
+// The named ones, the most demanding first; by default all. The default architecture is the host's,
+// and "native" is the best that the host runs. Throws Error at a name that it does not know.
+std::vector<Cpu> FindCpus(std::string architecture, std::vector<std::string> names, int threads);
+
+// The same tiles and layouts, in instructions that every machine of the host's architecture has.
+Machine EmulatedHere(Machine machine);
 
 }  // namespace kerf::codegen

@@ -1,20 +1,53 @@
 #include "codegen/nest_builder.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <utility>
-
-#include "kerf/ir/error.h"
+#include <ranges>
+#include <string>
 
 namespace kerf::codegen {
 
 using ir::Dims;
-using ir::Instruction;
 using ir::Op;
-using ir::Value;
 
-namespace {
+Affine operator+(Affine x, const Affine& y) {
+  for (size_t i = 0; i < x.loops.size(); ++i) x.loops[i] += y.loops[i];
+  for (const auto& [lookup, coefficient] : y.lookups) {
+    if ((x.lookups[lookup] += coefficient) == 0) x.lookups.erase(lookup);
+  }
+  x.constant += y.constant;
+  return x;
+}
+
+Affine operator+(Affine x, int64_t y) {
+  x.constant += y;
+  return x;
+}
+
+Affine operator*(Affine x, int64_t factor) {
+  if (factor == 0) x.lookups.clear();
+  for (int64_t& coefficient : x.loops) coefficient *= factor;
+  for (auto& [lookup, coefficient] : x.lookups) coefficient *= factor;
+  x.constant *= factor;
+  return x;
+}
+
+Index Pick(const Index& index, const Dims& axes) {
+  Index picked;
+  for (const int64_t axis : axes) picked.push_back(index[axis]);
+  return picked;
+}
+
+Index Join(Index first, const Index& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+std::vector<Run> Runs(int64_t extent, int64_t tile) {
+  std::vector<Run> runs;
+  if (extent >= tile) runs.push_back({0, extent / tile, tile});
+  if (extent % tile != 0) runs.push_back({extent - extent % tile, 1, extent % tile});
+  return runs;
+}
 
 std::vector<Loop> LoopsOver(const Shape& domain, const Dims& reduced) {
   std::vector<Loop> loops;
@@ -24,105 +57,130 @@ std::vector<Loop> LoopsOver(const Shape& domain, const Dims& reduced) {
   return loops;
 }
 
-}  // namespace
-
-Affine MultiplyAdd(Affine sum, const Affine& term, int64_t factor) {
-  for (size_t i = 0; i < sum.loops.size(); ++i) sum.loops[i] += term.loops[i] * factor;
-  for (const auto& [lookup, coefficient] : term.lookups)
-    sum.lookups[lookup] += coefficient * factor;
-  sum.constant += term.constant * factor;
-  return sum;
-}
-
-Index Pick(const Index& index, const Dims& axes) {
-  Index picked;
-  for (const int64_t axis : axes) picked.push_back(index[axis]);
-  return picked;
-}
-
-NestBuilder::NestBuilder(const ir::Function& body, std::vector<Loop> loops)
-    : body_(body), nest_{std::move(loops)} {
+NestBuilder::NestBuilder(std::vector<Loop> loops) : nest_{std::move(loops)} {
   counters_.assign(nest_.loops.size(), Fixed(0));
-  for (size_t i = 0; i < counters_.size(); ++i) counters_[i].loops[i] = 1;
+  for (size_t i = 0; i < counters_.size(); ++i) counters_[i].loops[i] = nest_.loops[i].extent > 1;
   if (nest_.loops.empty()) nest_.loops.push_back({1});
 }
-
-NestBuilder::NestBuilder(const ir::Function& body, const Shape& domain, const Dims& reduced)
-    : NestBuilder(body, LoopsOver(domain, reduced)) {}
 
 Affine NestBuilder::Fixed(int64_t constant) const {
   return {.loops = Dims(nest_.loops.size()), .constant = constant};
 }
 
+NestBuilder::Range NestBuilder::RangeOf(const Affine& index) const {
+  Range sum = {index.constant, index.constant};
+  const auto add = [&](int64_t coefficient, Range term) {
+    sum.least += coefficient * (coefficient > 0 ? term.least : term.most);
+    sum.most += coefficient * (coefficient > 0 ? term.most : term.least);
+  };
+  for (size_t i = 0; i < index.loops.size(); ++i)
+    add(index.loops[i], {0, nest_.loops[i].extent - 1});
+  for (const auto& [lookup, coefficient] : index.lookups) add(coefficient, ranges_.at(lookup));
+  return sum;
+}
+
+// The remainder is index - divisor × quotient, so the quotient cancels in a position that puts the
+// two together again.
+std::pair<Affine, Affine> NestBuilder::Divide(const Affine& index, int64_t divisor) {
+  Affine quotient = Fixed(0);
+  for (size_t i = 0; i < index.loops.size(); ++i) {
+    if (index.loops[i] % divisor == 0) quotient.loops[i] = index.loops[i] / divisor;
+  }
+  for (const auto& [lookup, coefficient] : index.lookups) {
+    if (coefficient % divisor == 0) quotient.lookups[lookup] = coefficient / divisor;
+  }
+  const int64_t least = RangeOf(index - quotient * divisor).least;
+  quotient.constant = least >= 0 ? least / divisor : -ir::CeilDivide(-least, divisor);
+  const Affine rest = index - quotient * divisor;
+  if (const int64_t most = RangeOf(rest).most; most >= divisor) {
+    const int lookup = Add(
+        {.kind = Expression::kQuotient, .dtype = DType::kInt64, .affine = rest, .extent = divisor});
+    ranges_[lookup] = {0, most / divisor};
+    quotient.lookups[lookup] = 1;
+  }
+  return {quotient, index - quotient * divisor};
+}
+
+Affine NestBuilder::Clamp(const Affine& index, int64_t extent) {
+  const auto [least, most] = RangeOf(index);
+  return least >= 0 && most < extent ? index : LookUp(Number(index, DType::kInt64), extent);
+}
+
+Affine NestBuilder::LookUp(int integer, int64_t extent) {
+  const int lookup = Add({.kind = Expression::kClamp,
+                          .dtype = DType::kInt64,
+                          .operands = {integer},
+                          .extent = extent});
+  ranges_[lookup] = {0, extent - 1};
+  Affine index = Fixed(0);
+  index.lookups[lookup] = 1;
+  return index;
+}
+
 Affine NestBuilder::Position(const Index& index, const Shape& shape) const {
-  const Dims strides = ir::RowMajorStrides(shape);
   Affine position = Fixed(0);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    position = MultiplyAdd(std::move(position), index[axis], strides[axis]);
+    position = std::move(position) * shape[axis] + index[axis];
   }
   return position;
 }
 
-int NestBuilder::Element(Value value, const Index& index, int guard) {
-  const auto key = std::tuple(value.id(), index, guard);
-  if (const auto known = elements_.find(key); known != elements_.end()) return known->second;
-  const int element = value.producer() ? Compute(*value.producer(), index, guard)
-                                       : Load(value, Position(index, value.shape()), guard);
-  return elements_[key] = element;
+Affine NestBuilder::Position(Index index, const ir::Type& type) {
+  if (type.layout.row_major()) return Position(index, type.shape);
+  Shape shape = type.shape;
+  Index within;
+  Shape tile;
+  for (const auto& [axis, size] : std::views::reverse(type.layout.blocks)) {
+    auto [quotient, remainder] = Divide(index[axis], size);
+    index[axis] = std::move(quotient);
+    shape[axis] = ir::CeilDivide(shape[axis], size);
+    within.insert(within.begin(), std::move(remainder));
+    tile.insert(tile.begin(), size);
+  }
+  return Position(Join(Pick(index, type.layout.order), within),
+                  ir::Join(ir::Pick(shape, type.layout.order), tile));
+}
+
+Index NestBuilder::Unflatten(Affine position, const Shape& shape) {
+  Index index(shape.size(), Fixed(0));
+  int64_t left = ElementCount(shape);
+  for (int64_t axis = std::ssize(shape) - 1; axis >= 0; --axis) {
+    if ((left /= shape[axis]) == 1) {
+      index[axis] = position;
+      break;
+    }
+    std::tie(position, index[axis]) = Divide(position, shape[axis]);
+  }
+  return index;
+}
+
+int NestBuilder::Inside(const Affine& index, int64_t extent, int guard) {
+  if (const auto [least, most] = RangeOf(index); least >= 0 && most < extent) return guard;
+  const int inside =
+      Add({.kind = Expression::kInside, .dtype = DType::kBool, .affine = index, .extent = extent});
+  return guard == kAlways ? inside : Apply(Op::kAnd, DType::kBool, {guard, inside});
+}
+
+int NestBuilder::Select(int guard, int if_true, int if_false) {
+  if (guard == kAlways) return if_true;
+  return Apply(Op::kSelect, nest_.expressions[if_true].dtype, {guard, if_true, if_false});
 }
 
 int NestBuilder::Constant(const Array& value) {
   return Add({.kind = Expression::kConstant, .dtype = value.dtype(), .value = value});
 }
 
-int NestBuilder::Load(Value parameter, const Affine& position, int guard) {
-  const auto& parameters = body_.parameters();
-  const auto found = std::ranges::find(parameters, parameter, &ir::Parameter::value);
+int NestBuilder::Number(const Affine& index, DType dtype) {
+  const int number = Add({.kind = Expression::kIndex, .dtype = DType::kInt64, .affine = index});
+  return dtype == DType::kInt64 ? number : Apply(Op::kConvert, dtype, {number});
+}
+
+int NestBuilder::Load(int buffer, DType dtype, const Affine& position, int guard) {
   return Add({.kind = Expression::kLoad,
-              .dtype = parameter.dtype(),
+              .dtype = dtype,
               .operands = guard == kAlways ? std::vector<int>() : std::vector{guard},
               .affine = position,
-              .extent = parameter.type().size(),
-              .buffer = static_cast<int>(found - parameters.begin())});
-}
-
-int NestBuilder::Inside(const Affine& index, int64_t extent) {
-  return Add(
-      {.kind = Expression::kInside, .dtype = DType::kBool, .affine = index, .extent = extent});
-}
-
-void NestBuilder::SumOfProducts(Value value, const Index& index, int lhs, int rhs) {
-  const int sum =
-      Add({.kind = Expression::kSumOfProducts, .dtype = value.dtype(), .operands = {lhs, rhs}});
-  elements_ = {{{value.id(), index, kAlways}, sum}};
-}
-
-Index NestBuilder::LookUp(const Instruction& op, const Shape& table, Index index, int guard) {
-  const int64_t axis = op.attributes.axes[0];
-  const auto first = index.begin() + axis;
-  const auto last = first + op.operands[1].rank();
-  const int row = Add({.kind = Expression::kClamp,
-                       .dtype = DType::kInt64,
-                       .operands = {Element(op.operands[1], {first, last}, guard)},
-                       .extent = table[axis]});
-  index.insert(index.erase(first, last), Fixed(0))->lookups[row] = 1;
-  return index;
-}
-
-void NestBuilder::Write(size_t result, const Affine& position, int element,
-                        std::optional<Op> reduction) {
-  nest_.stores.push_back(
-      {static_cast<int>(body_.parameters().size() + result), position, element, reduction});
-}
-
-void NestBuilder::Write(size_t result, const Index& index, int element,
-                        std::optional<Op> reduction) {
-  Write(result, Position(index, body_.results()[result].shape()), element, reduction);
-}
-
-int NestBuilder::Add(Expression expression) {
-  nest_.expressions.push_back(std::move(expression));
-  return static_cast<int>(nest_.expressions.size()) - 1;
+              .buffer = buffer});
 }
 
 int NestBuilder::Apply(Op op, DType dtype, std::vector<int> operands) {
@@ -130,71 +188,33 @@ int NestBuilder::Apply(Op op, DType dtype, std::vector<int> operands) {
       {.kind = Expression::kApply, .dtype = dtype, .op = op, .operands = std::move(operands)});
 }
 
-int NestBuilder::Both(int a, int b) {
-  return a == kAlways ? b : Apply(Op::kAnd, DType::kBool, {a, b});
+int NestBuilder::MultiplyAdd(int x, int y, int sum) {
+  return Add({.kind = Expression::kMultiplyAdd,
+              .dtype = nest_.expressions[sum].dtype,
+              .operands = {x, y, sum}});
 }
 
-int NestBuilder::Pad(const Instruction& pad, Index index, int guard) {
-  const ir::Attributes& at = pad.attributes;
-  int inside = kAlways;
-  for (size_t axis = 0; axis < index.size(); ++axis) {
-    if (at.low[axis] == 0 && at.high[axis] == 0) continue;
-    index[axis].constant -= at.low[axis];
-    inside = Both(inside, Inside(index[axis], pad.operands[0].shape()[axis]));
-  }
-  if (inside == kAlways) return Element(pad.operands[0], index, guard);
-  return Apply(
-      Op::kSelect, pad.result().dtype(),
-      {inside, Element(pad.operands[0], index, Both(guard, inside)), Element(pad.operands[1], {})});
+int NestBuilder::Partial(Op reduction, DType dtype) {
+  nest_.expressions.push_back({.kind = Expression::kPartial, .dtype = dtype, .op = reduction});
+  return static_cast<int>(nest_.expressions.size()) - 1;
 }
 
-// Where in its first operand an op that only moves data finds the element.
-Index NestBuilder::Source(const Instruction& op, Index index, int guard) {
-  const ir::Attributes& at = op.attributes;
-  const Shape& shape = op.operands[0].shape();
-  switch (op.op) {
-    case Op::kBroadcast:
-      index = Pick(index, at.axes);
-      for (size_t axis = 0; axis < index.size(); ++axis) {
-        if (shape[axis] == 1) index[axis] = Fixed(0);
-      }
-      return index;
-    case Op::kTranspose:
-      return Pick(index, ir::InversePermutation(at.axes));
-    case Op::kReverse:
-      for (const int64_t axis : at.axes) {
-        index[axis] = MultiplyAdd(Fixed(shape[axis] - 1), index[axis], -1);
-      }
-      return index;
-    case Op::kSlice:
-      for (size_t axis = 0; axis < index.size(); ++axis) {
-        index[axis] = MultiplyAdd(Fixed(at.start[axis]), index[axis], at.strides[axis]);
-      }
-      return index;
-    case Op::kGather:
-      return LookUp(op, shape, std::move(index), guard);
-    default:
-      throw Error(fmt::format("{} cannot be computed inside a loop", Name(op.op)));
-  }
+int NestBuilder::Total(int partial, int next) {
+  return Add({.kind = Expression::kTotal,
+              .dtype = nest_.expressions[partial].dtype,
+              .operands = {partial, next}});
 }
 
-int NestBuilder::Compute(const Instruction& op, const Index& index, int guard) {
-  const Value result = op.result();
-  if (op.op == Op::kConstant) return Constant(*op.attributes.value);
-  if (op.op == Op::kPad) return Pad(op, index, guard);
-  if (op.op == Op::kIota) {
-    const Dims& axes = op.attributes.axes;
-    const int count = Add({.kind = Expression::kIndex,
-                           .dtype = DType::kInt64,
-                           .affine = Position(Pick(index, axes), ir::Pick(result.shape(), axes))});
-    return Apply(Op::kConvert, result.dtype(), {count});
+int NestBuilder::Add(Expression e) {
+  std::string bytes;
+  if (e.kind == Expression::kConstant) {
+    bytes.assign(reinterpret_cast<const char*>(e.value.bytes()), e.value.byte_size());
   }
-  if (!IsElementwise(op.op)) return Element(op.operands[0], Source(op, index, guard), guard);
-  std::vector<int> operands;
-  for (const Value operand : op.operands) {
-    operands.push_back(operand.rank() == 0 ? Element(operand, {}) : Element(operand, index, guard));
-  }
-  return Apply(op.op, result.dtype(), std::move(operands));
+  const auto [entry, is_new] =
+      numbers_.emplace(Key(e.kind, e.dtype, e.op, e.operands, e.affine, e.extent, e.buffer, bytes),
+                       nest_.expressions.size());
+  if (is_new) nest_.expressions.push_back(std::move(e));
+  return entry->second;
 }
 
 }  // namespace kerf::codegen

@@ -1,10 +1,10 @@
-// From a fusion's tensors to the expressions of a loop nest. Each value is asked for its element at
-// an affine index; an op that moves data computes nothing, and asks its operand at another index.
+// Writes a loop nest: the arithmetic of its indices, and its expressions, each of them once.
 #pragma once
 
 #include <map>
 #include <optional>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "codegen/loop_nest.h"
@@ -14,54 +14,72 @@ namespace kerf::codegen {
 
 using Index = std::vector<Affine>;  // One for each axis.
 
-// sum + term * factor
-Affine MultiplyAdd(Affine sum, const Affine& term, int64_t factor);
+Affine operator+(Affine x, const Affine& y);
+Affine operator+(Affine x, int64_t y);
+Affine operator*(Affine x, int64_t factor);
+inline Affine operator-(const Affine& x, const Affine& y) { return x + y * -1; }
+inline Affine operator-(const Affine& x, int64_t y) { return x + -y; }
 
 Index Pick(const Index& index, const ir::Dims& axes);
+Index Join(Index first, const Index& second);
+
+// `count` tiles of one size along an axis, the first of them at `first`.
+struct Run {
+  int64_t first, count, size;
+};
+// The whole tiles, then what is left.
+std::vector<Run> Runs(int64_t extent, int64_t tile);
+
+std::vector<Loop> LoopsOver(const Shape& domain, const ir::Dims& reduced = {});
 
 // Functions that return an int return the number of an expression.
 class NestBuilder {
  public:
-  // A guard is an expression that is false wherever an index may lie outside its value.
-  static constexpr int kAlways = -1;
+  explicit NestBuilder(std::vector<Loop> loops);
 
-  NestBuilder(const ir::Function& body, std::vector<Loop> loops);
-  NestBuilder(const ir::Function& body, const Shape& domain, const ir::Dims& reduced);
+  // Indices. What the ranges of the loops already settle costs no expression.
 
   const Index& counters() const { return counters_; }
   Affine Fixed(int64_t constant) const;
+  // The quotient, rounded down, and the remainder.
+  std::pair<Affine, Affine> Divide(const Affine& index, int64_t divisor);
+  Affine Clamp(const Affine& index, int64_t extent);
+  Affine LookUp(int integer, int64_t extent);  // Clamped too.
   Affine Position(const Index& index, const Shape& shape) const;
+  Affine Position(Index index, const ir::Type& type);  // In its layout.
+  Index Unflatten(Affine position, const Shape& shape);
 
-  int Element(ir::Value value, const Index& index, int guard = kAlways);
+  // Guards.
+
+  int Inside(const Affine& index, int64_t extent, int guard = kAlways);
+  int Select(int guard, int if_true, int if_false);
+
+  // Values.
+
   int Constant(const Array& value);
-  int Load(ir::Value parameter, const Affine& position, int guard = kAlways);
-  int Inside(const Affine& index, int64_t extent);
+  int Constant(double value, DType dtype) { return Constant(Array::Full({}, value, dtype)); }
+  int Number(const Affine& index, DType dtype);
+  int Load(int buffer, DType dtype, const Affine& position, int guard = kAlways);
+  int Apply(ir::Op op, DType dtype, std::vector<int> operands);
+  int MultiplyAdd(int x, int y, int sum);
+  int Partial(ir::Op reduction, DType dtype);
+  int Total(int partial, int next);
 
-  // Makes the sum of lhs × rhs over the reduced loops the element of `value` at `index`. What is
-  // asked for afterwards is computed once that sum is complete.
-  void SumOfProducts(ir::Value value, const Index& index, int lhs, int rhs);
-
-  // Turns an index into what a gather makes, or a scatter takes, into one into the table.
-  Index LookUp(const ir::Instruction& op, const Shape& table, Index index, int guard = kAlways);
-
-  void Write(size_t result, const Affine& position, int element,
-             std::optional<ir::Op> reduction = {});
-  void Write(size_t result, const Index& index, int element, std::optional<ir::Op> reduction = {});
-
-  LoopNest Finish() && { return std::move(nest_); }
+  LoopNest& nest() { return nest_; }
 
  private:
+  struct Range {
+    int64_t least, most;
+  };
+  Range RangeOf(const Affine& index) const;
   int Add(Expression expression);
-  int Apply(ir::Op op, DType dtype, std::vector<int> operands);
-  int Both(int a, int b);
-  int Pad(const ir::Instruction& pad, Index index, int guard);
-  Index Source(const ir::Instruction& op, Index index, int guard);
-  int Compute(const ir::Instruction& op, const Index& index, int guard);
 
-  const ir::Function& body_;
   LoopNest nest_;
   Index counters_;
-  std::map<std::tuple<int, Index, int>, int> elements_;  // By value id, index and guard.
+  std::map<int, Range> ranges_;  // Of each lookup.
+  using Key = std::tuple<Expression::Kind, DType, ir::Op, std::vector<int>, Affine, int64_t, int,
+                         std::string>;
+  std::map<Key, int> numbers_;
 };
 
 }  // namespace kerf::codegen

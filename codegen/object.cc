@@ -1,13 +1,18 @@
 #include "codegen/object.h"
 
+#include <fcntl.h>
+#include <fmt/format.h>
 #include <llvm-c/Analysis.h>
 #include <llvm-c/Core.h>
 #include <llvm-c/Error.h>
 #include <llvm-c/LLJIT.h>
+#include <llvm-c/Object.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
+#include <unistd.h>
 
+#include <map>
 #include <mutex>
 
 #include "kerf/ir/error.h"
@@ -16,7 +21,8 @@ namespace kerf::codegen {
 namespace {
 
 // The loops arrive vectorised, so little is left to do, and compile time is a feature.
-constexpr const char* kPasses = "function(mem2reg,early-cse,instsimplify,simplifycfg)";
+constexpr const char* kPasses =
+    "function(mem2reg,instsimplify,simplifycfg,early-cse,loop-mssa(licm))";
 
 template <typename T, typename Dispose>
 std::unique_ptr<T, Dispose> Own(T* handle, Dispose dispose) {
@@ -46,27 +52,18 @@ void CheckMessage(Call call) {
 void InitializeLlvm() {
   static std::once_flag once;
   std::call_once(once, [] {
-    LLVMInitializeNativeTarget();
-    LLVMInitializeNativeAsmPrinter();
+    // codegen/linker.cc leaves nothing of them but x86 and AArch64.
+    LLVMInitializeAllTargetInfos();
+    LLVMInitializeAllTargets();
+    LLVMInitializeAllTargetMCs();
+    LLVMInitializeAllAsmPrinters();
+    LLVMInitializeAllAsmParsers();
   });
 }
 
 }  // namespace
 
-Machine HostMachine(int threads) {
-  Machine host = {.triple = Take(LLVMGetDefaultTargetTriple()),
-                  .cpu = Take(LLVMGetHostCPUName()),
-                  .features = Take(LLVMGetHostCPUFeatures()),
-                  .threads = threads};
-  const auto has = [&](const std::string& feature) {
-    return (host.features + ',').find('+' + feature + ',') != std::string::npos;
-  };
-  host.vector_bytes = has("avx512f") ? 64 : (has("avx") ? 32 : 16);
-  host.vector_registers = has("avx512f") || has("neon") ? 32 : 16;
-  return host;
-}
-
-std::string CompileModule(LLVMModuleRef module, const Machine& machine) {
+std::string CompileModule(LLVMModuleRef module, const Machine& machine, Output output) {
   InitializeLlvm();
   LLVMTargetRef target = nullptr;
   CheckMessage(
@@ -83,11 +80,13 @@ std::string CompileModule(LLVMModuleRef module, const Machine& machine) {
   CheckMessage([&](char** text) { return LLVMVerifyModule(module, LLVMReturnStatusAction, text); });
   const auto options = Own(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
   Check(LLVMRunPasses(module, kPasses, generator.get(), options.get()));
+  if (output == Output::kLlvm) return Take(LLVMPrintModuleToString(module));
 
   LLVMMemoryBufferRef buffer = nullptr;
   CheckMessage([&](char** text) {
-    return LLVMTargetMachineEmitToMemoryBuffer(generator.get(), module, LLVMObjectFile, text,
-                                               &buffer);
+    return LLVMTargetMachineEmitToMemoryBuffer(
+        generator.get(), module, output == Output::kObject ? LLVMObjectFile : LLVMAssemblyFile,
+        text, &buffer);
   });
   const auto owned = Own(buffer, LLVMDisposeMemoryBuffer);
   return {LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)};
@@ -107,6 +106,37 @@ Entry LoadedObject::Find(const std::string& symbol) const {
   LLVMOrcExecutorAddress address = 0;
   Check(LLVMOrcLLJITLookup(jit_.get(), &address, symbol.c_str()));
   return reinterpret_cast<Entry>(address);
+}
+
+// All the functions are in one section, so an entry's address gives the others'.
+void LoadedObject::TellPerf(std::string_view object, const std::string& any_entry) const {
+  const auto buffer =
+      Own(LLVMCreateMemoryBufferWithMemoryRange(object.data(), object.size(), "kerf", 0),
+          LLVMDisposeMemoryBuffer);
+  char* message = nullptr;
+  const auto binary = Own(LLVMCreateBinary(buffer.get(), nullptr, &message), LLVMDisposeBinary);
+  if (!binary) Fail(Take(message));
+  std::map<std::string, std::pair<uint64_t, uint64_t>> places;
+  const auto symbol =
+      Own(LLVMObjectFileCopySymbolIterator(binary.get()), LLVMDisposeSymbolIterator);
+  for (; !LLVMObjectFileIsSymbolIteratorAtEnd(binary.get(), symbol.get());
+       LLVMMoveToNextSymbol(symbol.get())) {
+    places[LLVMGetSymbolName(symbol.get())] = {LLVMGetSymbolAddress(symbol.get()),
+                                               LLVMGetSymbolSize(symbol.get())};
+  }
+  const uint64_t base = reinterpret_cast<uint64_t>(Find(any_entry)) - places.at(any_entry).first;
+  std::string lines;
+  for (const auto& [name, place] : places) {
+    if (place.second > 0 && !name.starts_with(kZerosName))
+      lines += fmt::format("{:x} {:x} {}\n", base + place.first, place.second, name);
+  }
+  const std::string path = fmt::format("/tmp/perf-{}.map", getpid());
+  const int file =
+      open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR);
+  const bool is_written = file >= 0 && write(file, lines.data(), lines.size()) == std::ssize(lines);
+  if (file >= 0) close(file);
+  if (!is_written)
+    throw Error(fmt::format("Cannot write \"{}\". Remove it, or unset KERF_PERF_MAP.", path));
 }
 
 }  // namespace kerf::codegen

@@ -17,7 +17,13 @@ namespace kerf::codegen {
 
 // All of these throw Error with LLVM's message if it refuses.
 
-std::string CompileModule(LLVMOpaqueModule* module, const Machine& machine);
+// Begins the names of the only data that generated code has symbols for.
+inline constexpr std::string_view kZerosName = "zeros.";
+
+enum class Output : uint8_t { kObject, kAssembly, kLlvm };
+
+std::string CompileModule(LLVMOpaqueModule* module, const Machine& machine,
+                          Output output = Output::kObject);
 
 // An object file, linked into this process by ORC for as long as this lives.
 class LoadedObject {
@@ -25,6 +31,9 @@ class LoadedObject {
   explicit LoadedObject(std::string_view object);
 
   Entry Find(const std::string& symbol) const;
+
+  // Adds its functions to /tmp/perf-PID.map, where `perf` looks for the names of generated code.
+  void TellPerf(std::string_view object, const std::string& any_entry) const;
 
  private:
   std::shared_ptr<LLVMOrcOpaqueLLJIT> jit_;

@@ -1,17 +1,19 @@
 #include "codegen/program.h"
 
-#include <llvm/IR/IRBuilder.h>
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/Module.h>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <unordered_map>
 
 #include "codegen/abi.h"
-#include "codegen/gemm.h"
+#include "codegen/control_flow.h"
+#include "codegen/entries.h"
 #include "codegen/loop_emitter.h"
-#include "codegen/lowering.h"
 #include "codegen/object.h"
+#include "codegen/targets.h"
 #include "ir/buffer.h"
 #include "ir/scan.h"
 #include "ir/text.h"
@@ -27,7 +29,15 @@ constexpr size_t kStepsPerPart = 64;
 
 bool IsExternal(const Instruction& step) {
   return IsStep(step) && step.op != Op::kCopy && step.op != Op::kScan &&
-         !step.attributes.kernel.starts_with("llvm ");
+         !step.attributes.kernel.starts_with(kKernelPrefix);
+}
+
+// "kernel.dense.dot_add_relu", for whoever reads the code or a profile of it.
+std::string SymbolFor(const Instruction& fusion) {
+  std::string symbol =
+      "kernel." + fusion.scope.substr(fusion.scope.find('/') + 1) + '.' + ir::Summary(fusion);
+  std::ranges::replace_if(symbol, [](char c) { return !llvm::isAlnum(c) && c != '.'; }, '_');
+  return symbol;
 }
 
 // Networks repeat themselves, so fusions that compute the same share their code.
@@ -35,34 +45,43 @@ class Kernels {
  public:
   Kernels(const Machine& machine, llvm::Module& module) : machine_(machine), module_(module) {}
 
-  const std::vector<EmittedNest>& For(const Instruction& fusion) {
-    const ir::Function& body = *fusion.body;
-    std::vector<EmittedNest>& nests = by_text_[ir::Print(body, {.names = false})];
-    if (nests.empty()) {
-      const std::string& name = fusion.attributes.kernel;
-      const LoopKernel kernel = name == kGemmKernel   ? LowerGemm(body, machine_)
-                                : name == kPackKernel ? LowerPack(body)
-                                                      : LowerToLoops(body);
-      for (const LoopNest& nest : kernel.nests) nests.push_back(EmitNest(nest, machine_, module_));
+  const std::vector<Tasks>& For(const Instruction& fusion, bool serial) {
+    std::vector<Tasks>& tasks = by_text_[serial][ir::Print(*fusion.body, {.names = false})];
+    if (tasks.empty()) {
+      const Machine machine = serial ? machine_.Serial() : machine_;
+      const size_t scratch = fusion.operands.size() + fusion.results.size();
+      const size_t earlier = module_.size();
+      tasks = EmitKernel(Lower(fusion, machine), scratch, machine, module_);
+      for (llvm::Function& function : llvm::drop_begin(module_, earlier)) {
+        if (!function.isDeclaration()) function.setName(SymbolFor(fusion));
+      }
     }
-    return nests;
+    return tasks;
   }
 
  private:
   const Machine& machine_;
   llvm::Module& module_;
-  std::unordered_map<std::string, std::vector<EmittedNest>> by_text_;
+  std::array<std::unordered_map<std::string, std::vector<Tasks>>, 2> by_text_;
+};
+
+// How many steps of an entry have been emitted, those in the bodies of scans included.
+struct Numbering {
+  bool probed;
+  int64_t probes = 0;
+  int64_t externals = 0;
 };
 
 class EntryEmitter {
  public:
-  // `external_count` numbers the external steps, those in the bodies of scans included.
+  // A `serial` function runs within a task, and uses its Context only for probes.
   EntryEmitter(const ir::Function& function, Kernels& kernels, llvm::Module& module,
-               int64_t& external_count)
+               Numbering& numbering, bool serial = false)
       : function_(function),
         kernels_(kernels),
         module_(module),
-        external_count_(external_count),
+        numbering_(numbering),
+        serial_(serial),
         b_(module.getContext()),
         places_(function.value_count()) {
     PlaceBuffers();
@@ -143,15 +162,14 @@ class EntryEmitter {
     const Place& place = places_[BufferOf(value).id()];
     if (place.global != nullptr) return place.global;
     if (place.slot < 0) return AtByte(Arena(), place.offset);
-    return b_.CreateLoad(b_.getPtrTy(),
-                         b_.CreateConstGEP1_64(b_.getPtrTy(), Buffers(), place.slot));
+    return PointerAt(b_, Buffers(), place.slot);
   }
 
   void ReturnUnlessZero(llvm::Value* status) {
     auto* const failed = llvm::BasicBlock::Create(b_.getContext(), "", current_);
     auto* const next = llvm::BasicBlock::Create(b_.getContext(), "", current_);
     b_.CreateCondBr(b_.CreateIsNull(status), next, failed);
-    llvm::IRBuilder<>(failed).CreateRet(status);
+    Builder(failed).CreateRet(status);
     b_.SetInsertPoint(next);
   }
 
@@ -168,24 +186,84 @@ class EntryEmitter {
   llvm::Function* EmitPart(std::span<const Instruction* const> steps) {
     Begin("steps", llvm::Function::InternalLinkage);
     size_t most = 0;
-    for (const Instruction* step : steps)
-      most = std::max(most, step->operands.size() + step->results.size() + 1);
+    for (const Instruction* step : steps) {
+      constexpr size_t kScratchAndContext = 2;
+      most = std::max(most, step->operands.size() + step->results.size() + kScratchAndContext);
+    }
     llvm::Value* const arguments = b_.CreateAlloca(llvm::ArrayType::get(b_.getPtrTy(), most));
-    for (const Instruction* step : steps) EmitStep(*step, arguments);
+    for (const Instruction* step : steps) {
+      const int64_t number = numbering_.probes++;
+      const auto probe = [&](bool is_after) {
+        if (!numbering_.probed) return;
+        PassOperandsAndResults(*step, arguments);
+        CallBack(offsetof(codegen::Context, probe), b_.getVoidTy(),
+                 {b_.getInt64(number), b_.getInt64(is_after), arguments});
+      };
+      probe(false);
+      EmitStep(*step, arguments);
+      probe(true);
+    }
     b_.CreateRet(b_.getInt32(0));
     return current_;
   }
 
+  // Returns how many they are.
+  size_t PassOperandsAndResults(const Instruction& step, llvm::Value* arguments) {
+    size_t count = 0;
+    for (const ir::Value operand : step.operands) Pass(Address(operand), arguments, count++);
+    for (const ir::Value result : step.results) Pass(Address(result), arguments, count++);
+    return count;
+  }
+
   void Pass(llvm::Value* address, llvm::Value* arguments, size_t position) {
-    b_.CreateStore(address, b_.CreateConstGEP1_64(b_.getPtrTy(), arguments, position));
+    SetPointerAt(b_, arguments, position, address);
+  }
+
+  llvm::Function* EmitBody(const Instruction& scan) {
+    const bool serial = serial_ || scan.attributes.tasks > 0;
+    return EntryEmitter(*scan.body, kernels_, module_, numbering_, serial)
+        .Emit("scan", llvm::Function::InternalLinkage);
+  }
+
+  // Each task runs its share of the steps, in an arena of its own.
+  Tasks EmitParallelScan(const Instruction& scan) {
+    const ir::Attributes& at = scan.attributes;
+    llvm::Function* const body = EmitBody(scan);
+    std::vector<ir::Value> values = scan.operands;
+    values.insert(values.end(), scan.results.begin(), scan.results.end());
+    Builder b(module_.getContext());
+    llvm::Function* const task = BeginTask(b, module_, "parallel_scan");
+    llvm::Value* const buffers = b.CreateAlloca(llvm::ArrayType::get(b.getPtrTy(), values.size()));
+    const auto part = [&](size_t argument, llvm::Value* number, int64_t bytes) {
+      return Advance(b, PointerAt(b, task->getArg(0), argument), number, bytes);
+    };
+    llvm::Value* const arena = part(values.size(), task->getArg(1), at.scratch / at.tasks);
+    ForShare(b, task->getArg(1), at.tasks, at.length, [&](llvm::Value* step) {
+      for (size_t i = 0; i < values.size(); ++i) {
+        const bool sliced = i >= scan.operands.size() || IsSequence(scan, i);
+        SetPointerAt(b, buffers, i,
+                     part(i, step, sliced ? values[i].type().bytes() / at.length : 0));
+      }
+      b.CreateCall(body, {PointerAt(b, task->getArg(0), values.size() + 1), buffers, arena});
+    });
+    b.CreateRetVoid();
+    return {task, at.tasks};
+  }
+
+  void Run(const Tasks& tasks, llvm::Value* arguments) {
+    if (tasks.count == 1) {
+      b_.CreateCall(tasks.task, {arguments, b_.getInt64(0)});
+    } else {
+      CallBack(offsetof(codegen::Context, parallel), b_.getVoidTy(),
+               {tasks.task, arguments, b_.getInt64(tasks.count)});
+    }
   }
 
   // The body is an entry of its own, and `buffers` its buffers. Carries go to the result and to
   // scratch by turns, starting so that the last step's go to the result.
   void EmitScan(const Instruction& scan, llvm::Value* buffers) {
     const ir::Attributes& at = scan.attributes;
-    llvm::Function* const body = EntryEmitter(*scan.body, kernels_, module_, external_count_)
-                                     .Emit("scan", llvm::Function::InternalLinkage);
+    llvm::Function* const body = EmitBody(scan);
     llvm::Value* const scratch = AtByte(Arena(), at.offsets.back());
     const ir::Dims spares = ScanScratchOffsets(scan);
     for (size_t i = 0; i < scan.operands.size(); ++i) Pass(Address(scan.operands[i]), buffers, i);
@@ -199,9 +277,7 @@ class EntryEmitter {
     remaining->addIncoming(last, before);
     llvm::Value* const time = at.backwards != 0 ? remaining : b_.CreateSub(last, remaining);
     const auto element = [&](ir::Value sequence) {
-      llvm::Value* const offset =
-          b_.CreateMul(time, b_.getInt64(sequence.type().bytes() / at.length));
-      return b_.CreateGEP(b_.getInt8Ty(), Address(sequence), offset);
+      return Advance(b_, Address(sequence), time, sequence.type().bytes() / at.length);
     };
     for (size_t i = 0; i < scan.operands.size(); ++i) {
       if (IsSequence(scan, i)) Pass(element(scan.operands[i]), buffers, i);
@@ -229,57 +305,68 @@ class EntryEmitter {
       b_.CreateMemCpy(to, {}, Address(step.operands[0]), {}, step.result().type().bytes());
       return;
     }
-    if (step.op == Op::kScan) return EmitScan(step, arguments);
-    size_t count = 0;
-    const auto pass = [&](llvm::Value* address) { Pass(address, arguments, count++); };
-    for (const ir::Value operand : step.operands) pass(Address(operand));
-    for (const ir::Value result : step.results) pass(Address(result));
-    if (step.attributes.scratch > 0) pass(AtByte(Arena(), step.attributes.offsets.back()));
+    if (step.op == Op::kScan && step.attributes.tasks == 0) return EmitScan(step, arguments);
+    const size_t count = PassOperandsAndResults(step, arguments);
+    if (step.attributes.scratch > 0) {
+      Pass(AtByte(Arena(), step.attributes.offsets.back()), arguments, count);
+    }
+    if (step.op == Op::kScan) Pass(Context(), arguments, count + 1);
 
     if (IsExternal(step)) {
       return ReturnUnlessZero(CallBack(offsetof(codegen::Context, call), b_.getInt32Ty(),
-                                       {b_.getInt64(external_count_++), arguments}));
+                                       {b_.getInt64(numbering_.externals++), arguments}));
     }
-    for (const auto& [task, task_count] : kernels_.For(step)) {
-      if (task_count == 1) {
-        b_.CreateCall(task, {arguments, b_.getInt64(0)});
-      } else {
-        CallBack(offsetof(codegen::Context, parallel), b_.getVoidTy(),
-                 {task, arguments, b_.getInt64(task_count)});
-      }
-    }
+    if (step.op == Op::kScan) return Run(EmitParallelScan(step), arguments);
+    for (const Tasks& tasks : kernels_.For(step, serial_)) Run(tasks, arguments);
   }
 
   const ir::Function& function_;
   Kernels& kernels_;
   llvm::Module& module_;
-  int64_t& external_count_;
-  llvm::IRBuilder<> b_;
+  Numbering& numbering_;
+  const bool serial_;
+  Builder b_;
   std::vector<Place> places_;  // By buffer id.
   llvm::Function* current_ = nullptr;
 };
 
-}  // namespace
-
-std::string EmitObject(std::span<const EntryPoint> entries, const Machine& machine) {
+std::string Emit(std::span<const EntryPoint> entries, const Machine& machine, Output output) {
   llvm::LLVMContext context;
   llvm::Module module("kerf", context);
+  EmitEntries(entries, machine, module);
+  return CompileModule(llvm::wrap(&module), machine, output);
+}
+
+}  // namespace
+
+void EmitEntries(std::span<const EntryPoint> entries, const Machine& machine,
+                 llvm::Module& module) {
+  const size_t earlier = module.size();
   Kernels kernels(machine, module);
-  for (const auto& [symbol, function] : entries) {
-    int64_t external_count = 0;
-    EntryEmitter(*function, kernels, module, external_count)
+  for (const auto& [symbol, function, probed] : entries) {
+    Numbering numbering = {probed};
+    EntryEmitter(*function, kernels, module, numbering)
         .Emit(symbol, llvm::Function::ExternalLinkage);
   }
-  return CompileModule(llvm::wrap(&module), machine);
+  for (llvm::Function& function : llvm::drop_begin(module, earlier)) {
+    if (function.isDeclaration()) continue;
+    function.addFnAttr("target-cpu", machine.cpu);
+    function.addFnAttr("target-features", machine.features);
+  }
+}
+
+std::string EmitObject(std::span<const EntryPoint> entries, const Machine& machine) {
+  return Emit(entries, machine, Output::kObject);
+}
+
+std::string EmitText(std::span<const EntryPoint> entries, const Machine& machine,
+                     bool as_assembly) {
+  return Emit(entries, machine, as_assembly ? Output::kAssembly : Output::kLlvm);
 }
 
 std::vector<const Instruction*> ExternalSteps(const ir::Function& function) {
-  std::vector<const Instruction*> steps;
-  for (const Instruction& instruction : function.instructions()) {
-    if (IsExternal(instruction)) steps.push_back(&instruction);
-    if (instruction.op != Op::kScan) continue;
-    for (const Instruction* inner : ExternalSteps(*instruction.body)) steps.push_back(inner);
-  }
+  std::vector<const Instruction*> steps = ir::AllSteps(function);
+  std::erase_if(steps, [](const Instruction* step) { return !IsExternal(*step); });
   return steps;
 }
 

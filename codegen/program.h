@@ -13,10 +13,14 @@ namespace kerf::codegen {
 struct EntryPoint {
   std::string symbol;
   const ir::Function* function;  // As plan-memory leaves it.
+  bool probed = false;           // Whether it calls Context::probe.
 };
 
 // Throws Error if LLVM refuses, which is a fault in Kerf.
 std::string EmitObject(std::span<const EntryPoint> entries, const Machine& machine);
+
+// The same as LLVM's IR, or as assembly.
+std::string EmitText(std::span<const EntryPoint> entries, const Machine& machine, bool as_assembly);
 
 // The steps that a function's entry leaves to Context::call, in the order of their indices.
 std::vector<const ir::Instruction*> ExternalSteps(const ir::Function& function);

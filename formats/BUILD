@@ -4,6 +4,7 @@ package(default_visibility = [
     "//:__pkg__",
     "//cli:__pkg__",
     "//graph:__pkg__",
+    "//inspect:__pkg__",
     "//layers:__pkg__",
     "//tests:__subpackages__",
     "//training:__pkg__",

@@ -26,8 +26,8 @@ class LibraryAccess {
   ~LibraryAccess() { H5Eset_auto2(H5E_DEFAULT, printer_, printer_data_); }
 
  private:
-  static inline std::mutex mutex;
-  std::lock_guard<std::mutex> lock_{mutex};
+  static inline std::mutex mutex_;
+  std::lock_guard<std::mutex> lock_{mutex_};
   H5E_auto2_t printer_ = nullptr;
   void* printer_data_ = nullptr;
 };

@@ -21,7 +21,7 @@ constexpr int64_t kRgba = 4;
 Array NewPixels(int64_t height, int64_t width) {
   constexpr int64_t kMostPixels = 1 << 28;
   if (height < 1 || width < 1 || height * width > kMostPixels) {
-    throw Error(fmt::format("It claims to have {} by {} pixels.", width, height));
+    throw Error(fmt::format("It is a damaged image, which claims {} by {} pixels.", width, height));
   }
   return Array::Uninitialized({height, width, kRgba}, DType::kUInt8);
 }

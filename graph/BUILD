@@ -32,7 +32,6 @@ kerf_library(
         "shape_ops.cc",
         "summary.cc",
         "tensor.cc",
-        "tensor_impl.h",
         "topology.cc",
         "topology.h",
         "trace.cc",
@@ -48,6 +47,7 @@ kerf_library(
         "outline.h",
         "program.h",
         "resample.h",
+        "tensor_impl.h",
         "trainable_state.h",
         "weight_paths.h",
     ],
@@ -74,6 +74,7 @@ kerf_library(
     visibility = [
         "//:__pkg__",
         "//cli:__pkg__",
+        "//inspect:__pkg__",
         "//layers:__pkg__",
         "//tests:__subpackages__",
         "//training:__pkg__",

@@ -132,7 +132,7 @@ Tensors DynamicBody::TraceAs(Layer& layer, const Tensors& inputs) {
 
   // The layer owns programs that call these, so they may not own the layer.
   const auto guarded = [alive = graph::LayerState::Of(layer).lifetime(),
-                        title = graph::Title(layer)](auto body) {
+                        title = graph::Title(layer)](const auto& body) {
     return [=](std::span<const Array> arrays) -> std::vector<Array> {
       try {
         if (alive.expired()) throw Error("It has been destroyed.");

@@ -213,7 +213,7 @@ class GraphReader {
       if (item.is_null()) return Tensor();
       if (item["class_name"] == kTensorClass) return Find(item["config"].At("keras_history"));
       if (item.is_list() && HoldsTensors(item)) return std::nullopt;
-      if (const Tensor constant = ConstantFromConfig(item)) return constant;
+      if (Tensor constant = ConstantFromConfig(item)) return constant;
       return std::nullopt;
     });
   }

@@ -13,34 +13,22 @@ namespace kerf {
 namespace graph {
 namespace {
 
+using runtime::Check;
+using runtime::Checked;
+
 // Enough for a few batch sizes and sequence lengths, each with its arena.
 constexpr size_t kCachedPrograms = 16;
 
 // Below this many elements in every value, interpreting once is quicker than compiling.
 constexpr int64_t kLargestToInterpret = 1 << 14;
 
-void Check(const absl::Status& status) {
-  if (!status.ok()) throw Error(std::string(status.message()));
-}
-
-template <typename T>
-T Checked(absl::StatusOr<T> result) {
-  Check(result.status());
-  return *std::move(result);
-}
-
-struct TracedFunction {
-  std::shared_ptr<const ir::Function> function;
-  TensorSpecs outputs;
-  std::vector<std::shared_ptr<runtime::Storage>> variables;
-};
-
-TracedFunction TraceFunction(const TensorFunction& function, const TensorSpecs& inputs) {
-  Trace trace;
-  int count = 0;
-  const Tensors outputs = function(inputs.Map(
-      [&](const TensorSpec& spec) { return trace.AddInput(spec, fmt::format("x{}", count++)); }));
-  return {trace.Finish(outputs.Flatten()), SpecsOf(outputs), trace.Storages()};
+std::string Describe(const TensorSpecs& specs) {
+  std::string text;
+  specs.ForEach([&](const TensorSpec& spec) {
+    text += fmt::format("{}{} {}", text.empty() ? "" : " and ", DTypeName(spec.dtype),
+                        ShapeToString(spec.shape));
+  });
+  return text.empty() ? "no array" : text;
 }
 
 bool IsSmall(const ir::Function& function) {
@@ -61,9 +49,16 @@ TensorSpecs SpecsOf(const Tensors& tensors) {
   return tensors.Map([](const Tensor& tensor) { return tensor.impl().spec; });
 }
 
-std::string ProgramText(const TensorFunction& function, const TensorSpecs& inputs,
-                        const RuntimeOptions& options, std::string_view after) {
-  return Checked(runtime::ProgramText(*TraceFunction(function, inputs).function, options, after));
+TracedFunction TraceFunction(const TensorFunction& function, const TensorSpecs& inputs) {
+  Trace trace;
+  int count = 0;
+  const Tensors outputs = function(inputs.Map(
+      [&](const TensorSpec& spec) { return trace.AddInput(spec, fmt::format("x{}", count++)); }));
+  return {trace.Finish(outputs.Flatten()), inputs, SpecsOf(outputs), trace.Storages()};
+}
+
+std::shared_ptr<runtime::Storage> StorageOf(const Variable& variable) {
+  return StateOf(variable).storage();
 }
 
 Tensors RunAtOnce(const std::function<Tensors()>& function) {
@@ -76,19 +71,31 @@ Tensors RunAtOnce(const std::function<Tensors()>& function) {
       .Map([](const Array& array) { return Tensor(array); });
 }
 
-Program::Program(const TensorFunction& function, TensorSpecs inputs, const RuntimeOptions& options)
-    : inputs_(std::move(inputs)) {
-  TracedFunction traced = TraceFunction(function, inputs_);
-  outputs_ = std::move(traced.outputs);
-  variables_ = std::move(traced.variables);
-  executable_ = Checked(runtime::Compile(*traced.function, options));
-}
+Program::Program(TracedFunction traced, const RuntimeOptions& options)
+    : inputs_(std::move(traced.inputs)),
+      outputs_(std::move(traced.outputs)),
+      executable_(Checked(runtime::Compile(*traced.function, options))),
+      variables_(std::move(traced.variables)) {}
 
 Program::~Program() = default;
 
+// The copies have the originals' versions, so later runners find what the first one keeps alive.
+void Program::Detach() {
+  const TracePause pause;
+  const std::unique_ptr<runtime::Runner> on_originals = Checked(executable_->Bind(variables_));
+  Check(on_originals->Prepare());
+  for (size_t i = 0; i < variables_.size(); ++i) {
+    variables_[i] = std::make_shared<runtime::Storage>(
+        variables_[i]->Snapshot(/*with_contents=*/!executable_->IsOnlyPrepared(i)));
+  }
+  first_runner_ = Checked(executable_->Bind(variables_));
+  Check(first_runner_->Prepare());
+}
+
 Arrays Program::Call(const Arrays& inputs) const {
-  if (SpecsOf(inputs) != inputs_) {
-    throw Error("The program was compiled for other shapes or types than it was given.");
+  if (const TensorSpecs given = SpecsOf(inputs); given.Flatten() != inputs_.Flatten()) {
+    throw Error(fmt::format("The program was compiled for {}, but got {}.", Describe(inputs_),
+                            Describe(given)));
   }
   std::vector<const void*> input_data;
   inputs.ForEach([&](const Array& input) { input_data.push_back(input.bytes()); });
@@ -103,13 +110,19 @@ Arrays Program::Call(const Arrays& inputs) const {
 }
 
 void Program::Run(std::span<const void* const> inputs, std::span<void* const> outputs) const {
+  const TracePause pause;  // For the sake of dynamic layers.
+  if (!first_is_busy_.test_and_set(std::memory_order_acquire)) {
+    const auto release = [](std::atomic_flag* flag) { flag->clear(std::memory_order_release); };
+    const std::unique_ptr<std::atomic_flag, decltype(release)> taken(&first_is_busy_);
+    if (first_runner_ == nullptr) first_runner_ = Checked(executable_->Bind(variables_));
+    return Check(first_runner_->Run(inputs, outputs));
+  }
   std::unique_ptr<runtime::Runner> runner;
   if (const std::lock_guard lock(mutex_); !idle_runners_.empty()) {
     runner = std::move(idle_runners_.back());
     idle_runners_.pop_back();
   }
   if (runner == nullptr) runner = Checked(executable_->Bind(variables_));
-  const TracePause pause;  // For the sake of dynamic layers.
   Check(runner->Run(inputs, outputs));
   const std::lock_guard lock(mutex_);
   idle_runners_.push_back(std::move(runner));
@@ -142,7 +155,8 @@ std::shared_ptr<const Program> ProgramCache::Get(const TensorFunction& function,
     entry = entries_.front();
   }
   const std::lock_guard lock(entry->compiling);
-  if (!entry->program) entry->program = std::make_shared<Program>(function, inputs, options);
+  if (!entry->program)
+    entry->program = std::make_shared<Program>(TraceFunction(function, inputs), options);
   return entry->program;
 }
 

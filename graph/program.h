@@ -1,6 +1,7 @@
 // A function of tensors, traced for fixed shapes and then compiled, and a cache of such programs.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <list>
 #include <memory>
@@ -11,7 +12,12 @@
 #include <vector>
 
 #include "kerf/graph/tensor.h"
+#include "kerf/graph/variable.h"
 #include "kerf/runtime/options.h"
+
+namespace kerf::ir {
+class Function;
+}
 
 namespace kerf::runtime {
 class Executable;
@@ -26,9 +32,15 @@ using TensorFunction = std::function<Tensors(const Tensors&)>;
 TensorSpecs SpecsOf(const Arrays& arrays);
 TensorSpecs SpecsOf(const Tensors& tensors);
 
-// The IR of `function` after the named pass: "trace" for none, and by default the last.
-std::string ProgramText(const TensorFunction& function, const TensorSpecs& inputs,
-                        const RuntimeOptions& options, std::string_view after = "");
+struct TracedFunction {
+  std::shared_ptr<const ir::Function> function;
+  TensorSpecs inputs, outputs;
+  std::vector<std::shared_ptr<runtime::Storage>> variables;  // In the order of the parameters.
+};
+
+TracedFunction TraceFunction(const TensorFunction& function, const TensorSpecs& inputs);
+
+std::shared_ptr<runtime::Storage> StorageOf(const Variable& variable);
 
 // Traces and runs a function of constants and variables, for when there is no trace to add it to.
 Tensors RunAtOnce(const std::function<Tensors()>& function);
@@ -37,8 +49,12 @@ Tensors RunAtOnce(const std::function<Tensors()>& function);
 // an arena of its own. Everything here throws Error.
 class Program {
  public:
-  Program(const TensorFunction& function, TensorSpecs inputs, const RuntimeOptions& options);
+  Program(TracedFunction traced, const RuntimeOptions& options);
   ~Program();
+
+  // Goes on with copies of the variables as they are now, and keeps no copy of those that it reads
+  // only in a prepared form. For before the first call.
+  void Detach();
 
   const TensorSpecs& inputs() const { return inputs_; }
   const TensorSpecs& outputs() const { return outputs_; }
@@ -53,6 +69,9 @@ class Program {
   TensorSpecs inputs_, outputs_;
   std::shared_ptr<const runtime::Executable> executable_;
   std::vector<std::shared_ptr<runtime::Storage>> variables_;
+  // A lone caller takes the first runner, which needs no lock.
+  mutable std::atomic_flag first_is_busy_;
+  mutable std::unique_ptr<runtime::Runner> first_runner_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<runtime::Runner>> idle_runners_;
 };

@@ -280,8 +280,7 @@ Ref<Layer> DeserializeLayer(const Config& serialized) {
   // People call their own layers Attention or LayerNormalization too.
   const auto class_name = serialized.Get<std::string>("class_name");
   if (IsUsersClass(serialized) && !ModuleOf(*layer).is_null() && !graph::IsOperation(*layer) &&
-      !layer.As<Network>() &&
-      layer->class_name() == class_name.substr(class_name.rfind('>') + 1) &&
+      !layer.As<Network>() && layer->class_name() == class_name.substr(class_name.rfind('>') + 1) &&
       FindReplacement(serialized) == nullptr) {
     RefuseUnknown({{class_name, {layer->name()}}});
   }

@@ -24,6 +24,7 @@ kerf_library(
     name = "ir",
     srcs = [
         "builder.cc",
+        "cost.cc",
         "function.cc",
         "interpreter.cc",
         "parser.cc",
@@ -36,16 +37,19 @@ kerf_library(
     hdrs = [
         "buffer.h",
         "builder.h",
+        "cost.h",
         "function.h",
         "interpreter.h",
         "op.h",
         "reduction.h",
+        "remarks.h",
         "rewriter.h",
         "scan.h",
         "target.h",
         "text.h",
         "type.h",
         "verifier.h",
+        "winograd.h",
     ],
     deps = [
         ":array",

@@ -25,6 +25,17 @@ inline bool IsStep(const Instruction& instruction) {
   return op != Op::kReshape && op != Op::kConstant && op != Op::kPrepare;
 }
 
+// In program order, each scan before the steps of its body.
+inline std::vector<const Instruction*> AllSteps(const Function& function) {
+  std::vector<const Instruction*> steps;
+  for (const Instruction& instruction : function.instructions()) {
+    if (IsStep(instruction)) steps.push_back(&instruction);
+    if (instruction.op != Op::kScan) continue;
+    for (const Instruction* inner : AllSteps(*instruction.body)) steps.push_back(inner);
+  }
+  return steps;
+}
+
 inline bool IsWrittenByStep(Value buffer) {
   return buffer.producer() != nullptr && IsStep(*buffer.producer());
 }
@@ -47,10 +58,12 @@ inline int64_t ArenaBytes(const Function& planned) {
   return bytes;
 }
 
-// A scan's scratch is its body's arena, then a second buffer for each carry: steps write to that
-// and to the result by turns. Returns where each of those begins, then where the last ends.
+// A scan's scratch is its body's arena, once for each task, then a second buffer for each carry:
+// steps write to that and to the result by turns. Returns where each of those begins, then where
+// the last ends.
 inline Dims ScanScratchOffsets(const Instruction& scan) {
-  Dims offsets = {AlignedBytes(ArenaBytes(*scan.body))};
+  Dims offsets = {AlignedBytes(ArenaBytes(*scan.body)) *
+                  std::max<int64_t>(scan.attributes.tasks, 1)};
   for (int64_t i = 0; i < scan.attributes.carries; ++i) {
     offsets.push_back(offsets.back() + AlignedBytes(scan.results[i].type().bytes()));
   }

@@ -85,6 +85,9 @@ enum class Op : uint8_t {
   kAvgPool,
   kAvgPoolGrad,
 
+  // ops/winograd.cc
+  kWinogradConv,
+
   // ops/composite.cc
   kSilu,
   kGelu,
@@ -125,6 +128,7 @@ struct Attributes {
   // What the back half of the pipeline decides.
   std::string kernel;   // "<target> <implementation>"
   Dims in_place;        // The operands that a result of the same size may overwrite.
+  int64_t tasks = 0;    // Of a scan without carries: how many threads share its steps out.
   int64_t scratch = 0;  // Bytes.
   Dims offsets;         // In the arena: each result's (-1 if it lies outside), then the scratch's.
 };
@@ -151,6 +155,7 @@ void ForEachAttribute(MaybeConstAttributes& attributes, Visitor visit) {
   visit("name", attributes.name);
   visit("kernel", attributes.kernel);
   visit("in_place", attributes.in_place);
+  visit("tasks", attributes.tasks);
   visit("scratch", attributes.scratch);
   visit("offsets", attributes.offsets);
 }
@@ -160,6 +165,9 @@ std::optional<Op> ParseOp(std::string_view name);
 
 inline bool IsElementwise(Op op) { return op <= Op::kConvert; }
 inline bool IsReduction(Op op) { return op >= Op::kReduceSum && op <= Op::kReduceMin; }
+inline bool IsPool(Op op) { return op == Op::kMaxPool || op == Op::kAvgPool; }
+// Whether a kernel is built round it: it reads each element of an operand many times.
+inline bool IsAnchor(Op op) { return op >= Op::kDot && op <= Op::kWinogradConv; }
 inline bool IsComposite(Op op) { return op >= Op::kSilu && op <= Op::kRandomUniform; }
 
 // Whether each element of the result depends on the operands' elements at its own index alone.

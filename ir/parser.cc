@@ -24,12 +24,13 @@ struct SyntaxError {
 
 class Parser {
  public:
-  explicit Parser(std::string_view text) : rest_(text) {}
+  Parser(std::string_view text, std::vector<Array>* variables)
+      : rest_(text), variables_(variables) {}
 
   std::unique_ptr<Function> ParseProgram() {
     Expect("func");
     auto function = std::make_unique<Function>();
-    ParseBody(*function, ParseParameters(*function), 0);
+    ParseBody(*function, ParseParameters(*function, /*is_program=*/true), 0);
     if (!Peek().empty()) Fail(Peek(), "expected the end of the text");
     return function;
   }
@@ -152,8 +153,9 @@ class Parser {
     return tokens;
   }
 
-  Names ParseParameters(Function& function) {
+  Names ParseParameters(Function& function, bool is_program = false) {
     Names names;
+    std::optional<bool> have_values;
     ParseList("(", ")", [&] {
       const bool is_variable = Accept("var");
       const std::string_view name = ParseName();
@@ -162,6 +164,13 @@ class Parser {
       Bind(names, name,
            is_variable ? function.AddVariable(ParseType(), bare)
                        : function.AddInput(ParseType(), bare));
+      if (!is_variable || !is_program) return;
+      const bool has_value = Accept("=");
+      if (std::exchange(have_values, has_value) == !has_value)
+        Fail(name, "either all variables have values, or none");
+      if (!has_value) return;
+      const Array value = ToArray(ParseElements(), names[name].type(), name);
+      if (variables_ != nullptr) variables_->push_back(value);
     });
     return names;
   }
@@ -181,16 +190,18 @@ class Parser {
   }
 
   Tokens ParseElements() {
+    if (Peek() == "...")
+      Fail(Peek(), "this constant was elided: print the program with its constants");
     if (Peek() != "[") return {Next()};
     Tokens elements;
     ParseList("[", "]", [&] { elements.push_back(Next()); });
     return elements;
   }
 
-  static Array ToArray(const Tokens& elements, const Type& type) {
+  static Array ToArray(const Tokens& elements, const Type& type, std::string_view owner) {
     return WithElementType(type.dtype, [&]<typename T>(T) {
       using Written = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
-      if (std::ssize(elements) != type.size()) throw Error("the elements do not fill the shape");
+      if (std::ssize(elements) != type.size()) Fail(owner, "the elements do not fill the shape");
       std::vector<T> values;
       for (const std::string_view element : elements) values.push_back(Number<Written>(element));
       return Array(type.shape, values);
@@ -253,7 +264,7 @@ class Parser {
 
     std::vector<Value> results;
     try {
-      if (op == Op::kConstant) attributes.value = ToArray(elements, types[0]);
+      if (op == Op::kConstant) attributes.value = ToArray(elements, types[0], op_name);
       results = function.Append(*op, operands, std::move(attributes), types, body).results;
     } catch (const Error& error) {
       Fail(op_name, error.what());
@@ -271,27 +282,34 @@ class Parser {
   }
 
   std::string_view rest_;
+  std::vector<Array>* variables_;
 };
 
 std::string Locate(std::string_view text, const SyntaxError& error) {
   const std::string_view before = text.substr(0, error.token.begin() - text.begin());
   const size_t line_start = before.rfind('\n') + 1;
   const size_t column = before.size() - line_start;
+  // A line may hold all the weights.
+  constexpr size_t kMostShown = 80;
+  const size_t skipped = column - std::min(column, kMostShown);
+  const std::string_view shown = text.substr(line_start + skipped, column - skipped + kMostShown);
   return fmt::format("line {}, column {}: {}\n{}\n{}^", std::ranges::count(before, '\n') + 1,
-                     column + 1, error.message,
-                     text.substr(line_start, text.find('\n', line_start) - line_start),
-                     std::string(column, ' '));
+                     column + 1, error.message, shown.substr(0, shown.find('\n')),
+                     std::string(column - skipped, ' '));
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Function>> Parse(std::string_view text) {
+absl::StatusOr<std::unique_ptr<Function>> Parse(std::string_view text,
+                                                std::vector<Array>* variables) {
   try {
-    std::unique_ptr<Function> function = Parser(text).ParseProgram();
+    std::unique_ptr<Function> function = Parser(text, variables).ParseProgram();
     if (absl::Status status = Verify(*function); !status.ok()) return status;
     return function;
   } catch (const SyntaxError& error) {
     return absl::InvalidArgumentError(Locate(text, error));
+  } catch (const Error& error) {
+    return absl::InvalidArgumentError(error.what());
   }
 }
 

@@ -18,7 +18,7 @@ std::string CommaSeparated(const Range& range, Format format) {
   return text;
 }
 
-std::string Literal(const std::string& text) { return '"' + absl::Utf8SafeCEscape(text) + '"'; }
+std::string Literal(const std::string& text) { return '"' + Escape(text) + '"'; }
 std::string Literal(double number) { return fmt::to_string(number); }
 std::string Literal(int64_t number) { return fmt::to_string(number); }
 
@@ -38,7 +38,7 @@ std::string Literal(const Array& array) {
 
 class Printer {
  public:
-  explicit Printer(PrintOptions options) : options_(options) {}
+  explicit Printer(const PrintOptions& options) : options_(options) {}
 
   std::string Print(const Function& function) && {
     text_ = "func ";
@@ -65,13 +65,18 @@ class Printer {
   Names PrintParameters(const Function& function) {
     Names names(function.value_count());
     text_ += '(' +
-             CommaSeparated(function.parameters(),
-                            [&](const Parameter& parameter) {
-                              const std::string& name = names[parameter.value.id()] =
-                                  ParameterName(parameter.name);
-                              return fmt::format("{}{}: {}", parameter.is_variable ? "var " : "",
-                                                 name, ToString(parameter.value.type()));
-                            }) +
+             CommaSeparated(
+                 function.parameters(),
+                 [&](const Parameter& parameter) {
+                   const std::string& name = names[parameter.value.id()] =
+                       ParameterName(parameter.name);
+                   const bool has_value =
+                       parameter.is_variable && variables_shown_ < options_.variables.size();
+                   return fmt::format(
+                       "{}{}: {}{}", parameter.is_variable ? "var " : "", name,
+                       ToString(parameter.value.type()),
+                       has_value ? " = " + Literal(options_.variables[variables_shown_++]) : "");
+                 }) +
              ") ";
     return names;
   }
@@ -80,11 +85,14 @@ class Printer {
     return CommaSeparated(values, [&](Value value) { return names[value.id()]; });
   }
 
-  void PrintBody(const Function& function, Names names, const std::string& indent) {
+  void PrintBody(const Function& function, Names names, const std::string& indent,
+                 bool is_kernel = false) {
     const std::string inner = indent + "  ";
     text_ += "{\n";
     for (const Instruction& instruction : function.instructions()) {
+      const size_t start = text_.size();
       PrintInstruction(instruction, names, inner);
+      if (!is_kernel && !IsWithin(instruction, options_.only)) text_.resize(start);
     }
     for (const Update& update : function.updates()) {
       text_ += fmt::format("{}update {} = {}\n", inner, names[update.variable.id()],
@@ -101,7 +109,9 @@ class Printer {
     text_ +=
         fmt::format("{}{} = {}", indent, List(instruction.results, names), Name(instruction.op));
     if (!instruction.operands.empty()) text_ += ' ' + List(instruction.operands, names);
-    if (instruction.attributes.value) text_ += ' ' + Literal(*instruction.attributes.value);
+    if (const std::optional<Array>& value = instruction.attributes.value) {
+      text_ += ' ' + (value->size() > options_.largest_constant ? "..." : Literal(*value));
+    }
 
     std::vector<std::string> attributes;
     ForEachAttribute(instruction.attributes, [&]<typename T>(const char* name, const T& value) {
@@ -114,7 +124,8 @@ class Printer {
     if (options_.names && !instruction.scope.empty()) text_ += " @" + Literal(instruction.scope);
     if (instruction.body) {
       text_ += ' ';
-      PrintBody(*instruction.body, BodyNames(instruction, names), indent);
+      PrintBody(*instruction.body, BodyNames(instruction, names), indent,
+                instruction.op == Op::kFusion);
     }
     text_ += '\n';
   }
@@ -131,7 +142,8 @@ class Printer {
     return names;
   }
 
-  PrintOptions options_;
+  const PrintOptions& options_;
+  size_t variables_shown_ = 0;
   std::string text_;
   int next_number_ = 0;
   std::unordered_map<std::string, int> repeats_;
@@ -139,8 +151,38 @@ class Printer {
 
 }  // namespace
 
-std::string Print(const Function& function, PrintOptions options) {
+std::string Print(const Function& function, const PrintOptions& options) {
   return Printer(options).Print(function);
+}
+
+std::string Escape(std::string_view text) { return absl::Utf8SafeCEscape(text); }
+
+bool IsWithin(std::string_view scope, std::string_view layer) {
+  return layer.empty() ||
+         fmt::format("/{}/", scope).find(fmt::format("/{}/", layer)) != std::string::npos;
+}
+
+bool IsWithin(const Instruction& instruction, std::string_view layer) {
+  const auto is_within = [&](const Instruction& inner) { return IsWithin(inner, layer); };
+  return IsWithin(instruction.scope, layer) ||
+         (instruction.body && std::ranges::any_of(instruction.body->instructions(), is_within));
+}
+
+std::string Summary(const Instruction& step) {
+  if (step.op != Op::kFusion) return std::string(Name(step.op));
+  constexpr size_t kMostNamed = 5;
+  std::vector<Op> ops;
+  for (const Instruction& member : step.body->instructions()) {
+    const bool is_free = member.op == Op::kConstant || member.op == Op::kBroadcast;
+    if (!is_free && std::ranges::count(ops, member.op) == 0) ops.push_back(member.op);
+  }
+  if (ops.empty()) return "fill";
+  std::string text;
+  for (size_t i = 0; i < ops.size(); ++i) {
+    if (i == kMostNamed) return text + "+...";
+    text.append(i > 0 ? "+" : "").append(Name(ops[i]));
+  }
+  return text;
 }
 
 }  // namespace kerf::ir

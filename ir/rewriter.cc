@@ -51,6 +51,10 @@ std::unique_ptr<Function> Rewriter::Finish() {
   return Release();
 }
 
+std::unique_ptr<Function> Copy(const Function& source) {
+  return Rewrite(source, [](const auto&... /*all*/) { return std::vector<Value>(); });
+}
+
 std::vector<Value> Clone(const Instruction& instruction, Function& function,
                          std::vector<Value> operands) {
   function.set_scope(instruction.scope);

@@ -80,6 +80,8 @@ std::unique_ptr<Function> Rewrite(const Function& source, Rule rule) {
   return rewriter.Finish();
 }
 
+std::unique_ptr<Function> Copy(const Function& source);
+
 // Appends the instruction, with its scope, to `function` on other operands of the same shapes.
 std::vector<Value> Clone(const Instruction& instruction, Function& function,
                          std::vector<Value> operands);

@@ -10,11 +10,20 @@
 
 namespace kerf::ir {
 
-// What would run as one kernel: an op and its epilogue, or a group of fused loops.
+// What would run as one kernel: an anchor with its prologue and epilogue, or fused loops.
 struct KernelRequest {
   const Function& body;
   // For each parameter, whether it is known ahead of the call, so that packing it costs nothing.
   std::vector<bool> prepared;
+  // Whether it runs within a task, and so on one thread and beside copies of itself.
+  bool serial = false;
+  std::vector<std::string>* objections = nullptr;
+
+  // What a target returns if it has no offer. The reason begins with the target's name.
+  std::nullopt_t Decline(std::string_view reason) const {
+    if (objections != nullptr) objections->emplace_back(reason);
+    return std::nullopt;
+  }
 };
 
 struct KernelOffer {

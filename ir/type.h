@@ -62,4 +62,9 @@ Dims InversePermutation(const Dims& permutation);
 Dims RowMajorStrides(const Shape& shape);
 bool Contains(const Dims& dims, int64_t value);
 
+// For a dividend that is not negative.
+inline int64_t CeilDivide(int64_t dividend, int64_t divisor) {
+  return (dividend + divisor - 1) / divisor;
+}
+
 }  // namespace kerf::ir

@@ -7,7 +7,8 @@ namespace {
 
 bool ReadsAnyLayout(Op op) {
   return op == Op::kReorder || op == Op::kCopy || op == Op::kFusion || op == Op::kPrepare ||
-         op == Op::kScan || op == Op::kDot || op == Op::kConv || op == Op::kConvInputGrad;
+         op == Op::kScan || op == Op::kDot || op == Op::kConv || op == Op::kWinogradConv ||
+         op == Op::kConvInputGrad;
 }
 
 void RequireOwn(const Function& function, Value value, std::string_view role) {

@@ -172,7 +172,7 @@ class WarpLayer : public Augmentation<WarpOptions> {
     const Tensor image = Reshape(Arange(x.shape(0)), {x.shape(0), 1, 1, 1});
     const Tensor flat = (image * x.shape(1) + Cast(inner_row, DType::kInt32)) * x.shape(2) +
                         Cast(inner_column, DType::kInt32);
-    const Tensor found = Take(Reshape(x, {-1, x.shape(3)}), Squeeze(flat, -1), 0);
+    Tensor found = Take(Reshape(x, {-1, x.shape(3)}), Squeeze(flat, -1), 0);
     if (options_.fill_mode != "constant") return found;
     return Where(LogicalAnd(Equal(row, inner_row), Equal(column, inner_column)), found,
                  options_.fill_value);

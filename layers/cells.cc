@@ -52,7 +52,7 @@ class GatedCell : public ProjectingCell {
     const Masks input_masks = Draw(dropout_, InputShape(batch));
     const Masks state_masks = Draw(recurrent_dropout_, StateShape(batch));
     const auto project = [=, this](const Tensor& x) {
-      const Tensor y = Gates(x, input_masks, kernel_, formula_.window);
+      Tensor y = Gates(x, input_masks, kernel_, formula_.window);
       if (!bias_) return y;
       return y + Along(two_biases() ? bias_[0] : bias_, y, channel_axis());
     };

@@ -369,9 +369,9 @@ class IntegerLookupLayer : public Builtin<IntegerLookupOptions>, public Adaptabl
   }
 
   Tensor Call(const Tensor& x) override {
-    const Tensor indices = LookUp(Cast(x, DType::kInt64));
+    Tensor indices = LookUp(Cast(x, DType::kInt64));
     if (options_.output_mode == "int") return indices;
-    const Tensor encoded = Encode(indices, options_.output_mode, depth(), DType::kFloat32);
+    Tensor encoded = Encode(indices, options_.output_mode, depth(), DType::kFloat32);
     if (!weighs() || !sorted_tokens_) return encoded;
     std::vector<double> weights = options_.idf_weights;
     weights.resize(depth());

@@ -1,6 +1,7 @@
 #include "passes/differentiate.h"
 
 #include <algorithm>
+#include <iterator>
 #include <vector>
 
 #include "ir/builder.h"
@@ -47,12 +48,63 @@ Values CustomGradients(const Instruction& custom, Values arguments) {
   return gradients;
 }
 
-// A scan the other way, which redoes each step from the carries that it began with and sends the
-// gradients back through it. The gradients of carries and of invariants are its carries.
+// What a step keeps for the way back so as not to redo it: each product, with its bias.
+Values Products(const Function& body) {
+  const ir::Uses uses(body);
+  Values products;
+  for (const Instruction& instruction : body.instructions()) {
+    if (instruction.op != Op::kDot && instruction.op != Op::kConv) continue;
+    Value x = instruction.result();
+    while (uses.only(x) && uses.only(x)->op == Op::kAdd) x = uses.only(x)->result();
+    if (IsFloat(x.dtype()) && std::ranges::count(products, x) == 0) products.push_back(x);
+  }
+  return products;
+}
+
+// The same scan with more sequences, in case a gradient follows: each step's products, then the
+// carries that it began with. Those that none needs are dead code.
+Values AppendRecording(const Instruction& scan, const Function& step, const Values& operands) {
+  std::unique_ptr<Function> body = ir::Copy(step);
+  Values records = Products(*body);
+  for (size_t i = 0; IsCarry(scan, i); ++i) records.push_back(body->parameters()[i].value);
+  for (const Value record : records) body->AddResult(record);
+  return operands[0]
+      .function()
+      .Append(Op::kScan, operands, scan.attributes, {}, std::move(body))
+      .results;
+}
+
+// The step of such a scan, which takes its products as further inputs. Gradients go round them.
+std::unique_ptr<Function> GivenProducts(const Function& body, const Values& products) {
+  ir::Rewriter rewriter(body);
+  Values given;
+  for (const Value product : products)
+    given.push_back(rewriter.function().AddInput(product.type()));
+  for (const Instruction& instruction : body.instructions()) {
+    rewriter.Keep(instruction);
+    const Value x = instruction.result();
+    const size_t position = std::ranges::find(products, x) - products.begin();
+    if (position == products.size()) continue;
+    auto identity = std::make_shared<Function>();
+    identity->AddResult(identity->AddInput(x.type()));
+    for (int unused = 0; unused < 2; ++unused) identity->AddInput(x.type());
+    rewriter.Replace(x, ir::CustomGradient({given[position]}, {rewriter[x]}, identity)[0]);
+  }
+  return rewriter.Finish();
+}
+
+// A scan the other way, which redoes the rest of each step from its records and sends the gradients
+// back through it. The gradients of carries and of invariants are its carries.
 //
-// The scan must be one from ExpandGradients, whose last results are those carries.
+// The scan must be one from AppendRecording.
 Values ScanGradients(const Instruction& scan, const Values& dys, const std::vector<bool>& varies) {
   const int64_t carries = scan.attributes.carries;
+  const int64_t product_count = std::ssize(Products(*scan.body));
+  const auto products_among = [&](const Values& results) {
+    return Values(results.end() - carries - product_count, results.end() - carries);
+  };
+  const std::unique_ptr<Function> step =
+      GivenProducts(*scan.body, products_among(scan.body->results()));
   std::vector<size_t> wanted;
   ir::ScanValues initial = {.sequences = {scan.results.end() - carries, scan.results.end()}};
   for (size_t i = 0; i < scan.operands.size(); ++i) {
@@ -63,6 +115,7 @@ Values ScanGradients(const Instruction& scan, const Values& dys, const std::vect
     if (!IsSequence(scan, i))
       initial.carries.push_back(OrZeros(IsCarry(scan, i) ? dys[i] : Value(), operand));
   }
+  std::ranges::copy(products_among(scan.results), std::back_inserter(initial.sequences));
   for (size_t i = carries; i < dys.size(); ++i) {
     if (dys[i]) initial.sequences.push_back(dys[i]);
   }
@@ -76,7 +129,8 @@ Values ScanGradients(const Instruction& scan, const Values& dys, const std::vect
                               ? ir::Apply(Op::kCopy, {scan.operands[i]})
                               : *element++);
     }
-    const Values results = ir::Inline(*scan.body, scan.result().function(), arguments);
+    for (int64_t i = 0; i < product_count; ++i) arguments.push_back(*element++);
+    const Values results = ir::Inline(*step, scan.result().function(), arguments);
     Values seeds, xs;
     auto carried = given.carries.begin();
     for (size_t i = 0; i < results.size(); ++i) {
@@ -92,18 +146,18 @@ Values ScanGradients(const Instruction& scan, const Values& dys, const std::vect
       if (scan.body->parameters()[wanted[k]].is_variable) gradient = gradient + *carried++;
       (IsSequence(scan, wanted[k]) ? next.sequences : next.carries).push_back(gradient);
     }
-    // Its own record, for a gradient of this gradient.
-    next.sequences.insert(next.sequences.end(), given.carries.begin(), given.carries.end());
     return next;
   };
   // A scan that reads no sequence still needs something to run along.
   initial.sequences.push_back(
       ir::Iota(scan.result().function(), {DType::kInt32, {scan.attributes.length}}, {0}));
-  const ir::ScanValues summed = ir::Scan(initial, step_back, !scan.attributes.backwards);
+  ir::Scan(initial, step_back, !scan.attributes.backwards);
+  const Instruction& back = scan.result().function().instructions().back();
+  const Values summed = AppendRecording(back, *back.body, back.operands);
 
   Values gradients(scan.operands.size());
-  auto carry = summed.carries.begin();
-  auto sequence = summed.sequences.begin();
+  auto carry = summed.begin();
+  auto sequence = summed.begin() + back.attributes.carries;
   for (const size_t i : wanted) gradients[i] = IsSequence(scan, i) ? *sequence++ : *carry++;
   return gradients;
 }
@@ -147,15 +201,9 @@ Values Backpropagate(const Values& ys, const Values& dys, const Values& xs) {
   return read(xs);
 }
 
-// It also has each scan record the carries that its steps begin with, in case a gradient follows.
 std::unique_ptr<Function> ExpandGradients(const Function& function) {
-  return ir::Rewrite(function, [](const Instruction& old, const Values& in, Function& target) {
-    if (old.op == Op::kScan) {
-      std::unique_ptr<Function> body = ExpandGradients(*old.body);
-      for (int64_t i = 0; i < old.attributes.carries; ++i)
-        body->AddResult(body->parameters()[i].value);
-      return target.Append(old.op, in, old.attributes, {}, std::move(body)).results;
-    }
+  return ir::Rewrite(function, [](const Instruction& old, const Values& in, Function& /*target*/) {
+    if (old.op == Op::kScan) return AppendRecording(old, *ExpandGradients(*old.body), in);
     if (old.op != Op::kGradient) return Values();
     const Values xs(in.begin() + 1, in.end());
     Values gradients = Backpropagate({in[0]}, {ir::ScalarLike(in[0], 1)}, xs);

@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "ir/remarks.h"
 #include "ir/rewriter.h"
 #include "kerf/ir/error.h"
 #include "passes/kernels.h"
@@ -20,19 +21,21 @@ using Instructions = std::vector<const Instruction*>;
 
 // Bounds the time that LLVM spends on one loop, and the depth of recursion over it.
 constexpr size_t kLargestGroup = 128;
-// Batch norm's normalised value takes two ops to recompute, and its scaled form four.
-constexpr int kMostRecomputedOps = 4;
+// Batch norm and a clipped ReLU take six ops to recompute, and their gradient nine more.
+constexpr size_t kMostRecomputedOps = 16;
 // How many of a value's latest readers are tried as siblings, which keeps the pass linear.
 constexpr size_t kSiblingsTried = 8;
 
 // These have several loops, or stores that collide, so they share them with nothing.
-bool StandsAlone(Op op) { return op == Op::kConcatenate || op == Op::kScatterAdd; }
+bool StandsAlone(Op op) {
+  return op == Op::kConcatenate || op == Op::kScatterAdd || op == Op::kReorder;
+}
 bool EndsLoop(Op op) { return IsReduction(op) || StandsAlone(op); }
 
 bool RunsInLoop(const Instruction& instruction) {
   const Op op = instruction.op;
   if (op == Op::kConstant) return instruction.result().rank() == 0;
-  return IsElementwise(op) || IsReduction(op) || op == Op::kIota ||
+  return IsElementwise(op) || IsReduction(op) || op == Op::kIota || op == Op::kReorder ||
          (op >= Op::kBroadcast && op <= Op::kScatterAdd);
 }
 
@@ -50,41 +53,53 @@ bool ReadsRepeatedly(const Instruction& user, Value operand) {
 }
 
 // Which instructions are copied into every loop that reads them, by position: indexing, and
-// arithmetic that is cheaper to repeat than to store because it reads one tensor that is in memory
-// anyway.
+// arithmetic that is cheaper to repeat than to store, because it reads a tensor or two that are in
+// memory anyway.
 std::vector<bool> FindInlined(const ir::Function& function, const ir::Uses& uses) {
   struct Recipe {
-    int ops = 0;
-    int tensors = 1;
+    std::set<int> ops, tensors;  // By value id.
   };
   std::vector<Recipe> recipes(function.value_count());
   std::vector<bool> inlined(function.instructions().size());
+  const auto is_stored = [&](Value x) {
+    return !x.producer() || !RunsInLoop(*x.producer()) || EndsLoop(x.producer()->op) ||
+           uses.escapes(x) ||
+           !std::ranges::all_of(uses.of(x), [](auto* user) { return RunsInLoop(*user); });
+  };
   for (const Instruction& instruction : function.instructions()) {
     if (!RunsInLoop(instruction)) continue;
     const Op op = instruction.op;
     const Value result = instruction.result();
     if (op == Op::kConstant || op == Op::kIota || op == Op::kBroadcast || op == Op::kSlice) {
       inlined[instruction.position] = true;
-      recipes[result.id()].tensors = op == Op::kSlice ? 1 : 0;
+      if (op == Op::kSlice) recipes[result.id()].tensors = {result.id()};
       continue;
     }
-    if ((op != Op::kAdd && op != Op::kSub && op != Op::kMul) || uses.escapes(result) ||
-        !std::ranges::all_of(uses.of(result),
-                             [&](auto* user) { return ReadsInStep(*user, result); })) {
+    const auto can_repeat = [&](auto* user) {
+      return !RunsInLoop(*user) || ReadsInStep(*user, result);
+    };
+    if (!IsCheap(op) || uses.escapes(result) || !std::ranges::all_of(uses.of(result), can_repeat))
       continue;
-    }
-    Recipe recipe = {.ops = 1, .tensors = 0};
+    Recipe recipe = {.ops = {result.id()}};
     bool from_memory = true;
     for (const Value operand : instruction.operands) {
       if (operand.rank() < result.rank()) continue;
-      const Instruction* producer = operand.producer();
-      from_memory &= !producer || !RunsInLoop(*producer) || inlined[producer->position];
-      recipe.ops += recipes[operand.id()].ops;
-      recipe.tensors += recipes[operand.id()].tensors;
+      if (operand.producer() && inlined[operand.producer()->position]) {
+        const auto& [ops, tensors] = recipes[operand.id()];
+        recipe.ops.insert(ops.begin(), ops.end());
+        recipe.tensors.insert(tensors.begin(), tensors.end());
+      } else {
+        from_memory &= is_stored(operand);
+        recipe.tensors.insert(operand.id());
+      }
     }
-    if (from_memory && recipe.ops <= kMostRecomputedOps && recipe.tensors <= 1) {
+    // What is stored for another kernel is one tensor to read, so its recipe must not be two.
+    const size_t most_tensors = is_stored(result) || result.dtype() == DType::kBool ? 1 : 2;
+    if (from_memory && recipe.ops.size() <= kMostRecomputedOps &&
+        recipe.tensors.size() <= most_tensors &&
+        std::ranges::any_of(uses.of(result), [](auto* user) { return RunsInLoop(*user); })) {
       inlined[instruction.position] = true;
-      recipes[result.id()] = recipe;
+      recipes[result.id()] = std::move(recipe);
     }
   }
   return inlined;
@@ -275,6 +290,27 @@ class Fuser {
     });
   }
 
+  void ExplainStore(const Instruction& op, const Group& group) const {
+    const auto reader = std::ranges::find_if(
+        uses_.of(op.result()), [&](auto* user) { return group_of_[user->position] != &group; });
+    if (reader == uses_.of(op.result()).end()) return;
+    const Instruction& user = **reader;
+    std::string_view cause = "several loops read it, and it is too dear to repeat";
+    if (EndsLoop(op.op)) {
+      cause = "its loop must end before any element is ready";
+    } else if (user.op == Op::kReshape) {
+      cause = "a reshape lies between them, and loops are not fused across one";
+    } else if (!RunsInLoop(user)) {
+      cause = "that is a kernel of its own, which reads memory";
+    } else if (ReadsRepeatedly(user, op.result())) {
+      cause = "that reads each element many times";
+    } else if (uses_.only(op.result())) {
+      cause = "that loop is long enough";
+    }
+    ir::Remarks::Add(op, "{} is stored, and not fused with what reads it in {:?}: {}.", Name(op.op),
+                     user.scope, cause);
+  }
+
   void Emit(const Group& group, ir::Target& target, ir::Rewriter& rewriter) const {
     if (!group.is_loop) return rewriter.Keep(*group.root);
     Instructions all = group.members;
@@ -286,6 +322,7 @@ class Fuser {
       const Value result = instruction->result();
       if (Producer(result) == &group && (uses_.escapes(result) || !readers_[result.id()].empty())) {
         results.push_back(result);
+        if (ir::Remarks::AreWanted()) ExplainStore(*instruction, group);
       }
     }
     if (results.empty()) return;

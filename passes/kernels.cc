@@ -1,15 +1,20 @@
 #include "passes/kernels.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <array>
+#include <iterator>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <tuple>
 #include <utility>
 #include <vector>
 
+#include "ir/remarks.h"
 #include "ir/rewriter.h"
-#include "kerf/ir/error.h"
 #include "passes/dead_code.h"
 #include "passes/invariance.h"
 
@@ -23,8 +28,8 @@ using Instructions = std::vector<const Instruction*>;
 
 // Bias, residual and an activation of several ops fit; longer chains do as well in a loop.
 constexpr size_t kLongestEpilogue = 8;
-
-bool IsAnchor(Op op) { return op >= Op::kDot && op <= Op::kAvgPoolGrad; }
+// An LSTM's gates fit, and Adam's update.
+constexpr size_t kLargestRegion = 32;
 
 Value Reorder(Value x, const ir::Layout& layout) {
   if (x.type().layout == layout) return x;
@@ -51,9 +56,10 @@ std::shared_ptr<const ir::Function> InLayouts(const ir::Function& body,
 
 class Chooser {
  public:
-  Chooser(const ir::Function& source, std::span<ir::Target* const> targets)
+  Chooser(const ir::Function& source, std::span<ir::Target* const> targets, bool serial)
       : source_(source),
         targets_(targets),
+        serial_(serial),
         uses_(source),
         invariant_(InvariantValues(source)),
         claimed_(source.instructions().size()),
@@ -64,7 +70,7 @@ class Chooser {
 
   std::unique_ptr<ir::Function> Choose() && {
     for (const Instruction& instruction : source_.instructions()) {
-      if (IsAnchor(instruction.op)) Claim(instruction);
+      if (IsAnchor(instruction.op) && !claimed_[instruction.position]) Claim(instruction);
       // A kernel stands where its last op stood, since only there are all its operands ready.
       if (const auto kernel = kernels_.find(instruction.position); kernel != kernels_.end()) {
         Emit(kernel->second);
@@ -84,19 +90,94 @@ class Chooser {
     ir::Target* target;
   };
 
-  // A variable's update is left to a loop, which can write it in place.
+  // Pointwise ops, and among them one pooling op. A variable's update is left to a loop, which can
+  // write it in place.
   Instructions LongestChain(const Instruction& anchor) const {
     Instructions chain = {&anchor};
-    while (anchor.results.size() == 1 && chain.size() <= kLongestEpilogue) {
-      const Instruction* next = uses_.only(chain.back()->result());
-      if (next == nullptr || claimed_[next->position] || !IsPointwise(next->op) ||
-          next->result().type() != anchor.result().type() ||
-          updates_variable_[next->result().id()]) {
+    bool pooled = IsPool(anchor.op);
+    while (UsedResults(*chain.back()).size() == 1 && chain.size() <= kLongestEpilogue) {
+      const Value last = chain.back()->result();
+      const Instruction* next = uses_.only(last);
+      if (next == nullptr || claimed_[next->position] || updates_variable_[next->result().id()])
+        break;
+      if (IsPool(next->op) ? std::exchange(pooled, true) || UsedResults(*next).size() > 1
+                           : !IsPointwise(next->op) || next->result().type() != last.type()) {
         break;
       }
       chain.push_back(next);
     }
     return chain;
+  }
+
+  // Pointwise ops and slices that branch and join, up to the first other op that needs one of them,
+  // and then cut back.
+  Instructions LargestRegion(const Instruction& anchor) const {
+    Instructions region = {&anchor};
+    std::map<int, const Instruction*> users;  // By position.
+    while (anchor.results.size() == 1 && region.size() < kLargestRegion) {
+      for (const Instruction* user : uses_.of(region.back()->result()))
+        users[user->position] = user;
+      if (users.empty()) break;
+      const Instruction* next = users.extract(users.begin()).mapped();
+      if (claimed_[next->position] || anchor.result().rank() == 0 ||
+          (!IsPointwise(next->op) && next->op != Op::kSlice)) {
+        break;
+      }
+      region.push_back(next);
+    }
+    while (region.size() > 1 && !IsWorthKeeping(region)) region.pop_back();
+    return region;
+  }
+
+  // Its results must have one shape. Storing several that later loops could have made from one for
+  // next to nothing would only add traffic.
+  bool IsWorthKeeping(const Instructions& region) const {
+    const std::vector<Value> results = ResultsOf(region);
+    if (region.back()->op == Op::kSlice ||
+        std::ranges::adjacent_find(results, std::not_equal_to(), &Value::shape) != results.end()) {
+      return false;
+    }
+    const auto is_cheap = [](const Instruction* op) { return IsAnchor(op->op) || IsCheap(op->op); };
+    return results.size() == 1 || !std::ranges::all_of(region, is_cheap) ||
+           std::ranges::all_of(results, [&](Value x) { return uses_.escapes(x); });
+  }
+
+  // What is needed of the ops by any other.
+  std::vector<Value> ResultsOf(const Instructions& ops) const {
+    const auto is_outside = [&](const Instruction* user) {
+      return std::ranges::count(ops, user) == 0;
+    };
+    std::vector<Value> results;
+    for (const Instruction* op : ops) {
+      if (op != ops.back() && !uses_.escapes(op->result()) &&
+          std::ranges::none_of(uses_.of(op->result()), is_outside))
+        continue;
+      std::ranges::copy(UsedResults(*op), std::back_inserter(results));
+    }
+    return results;
+  }
+
+  std::vector<Value> UsedResults(const Instruction& instruction) const {
+    std::vector<Value> results = instruction.results;
+    while (results.size() > 1 && !uses_.any(results.back())) results.pop_back();
+    return results;
+  }
+
+  // The ops that only move data to an operand of the anchor, in program order. Arithmetic would be
+  // repeated for every tile that reads the element.
+  Instructions Prologue(const Instruction& anchor, size_t operand) const {
+    Instructions prologue;
+    if (operand >= anchor.operands.size() || anchor.operands.front() == anchor.operands.back())
+      return prologue;
+    for (Value x = anchor.operands[operand]; uses_.only(x) && !invariant_[x.id()];) {
+      const Instruction* move = x.producer();
+      if (!move ||
+          (move->op != Op::kTranspose && move->op != Op::kSlice && move->op != Op::kGather))
+        break;
+      prologue.insert(prologue.begin(), move);
+      x = move->operands[0];
+    }
+    return prologue;
   }
 
   // The chain, with the scalars and broadcasts that its epilogue reads: those need no memory.
@@ -117,24 +198,74 @@ class Chooser {
   }
 
   void Claim(const Instruction& anchor) {
-    for (Instructions chain = LongestChain(anchor); !chain.empty(); chain.pop_back()) {
-      std::vector<Value> results = chain.back()->results;
-      while (results.size() > 1 && !uses_.any(results.back())) results.pop_back();
-      const ir::Outlined outlined = ir::Outline(WithCheapOperands(chain), results);
-      ir::KernelRequest request = {*outlined.body};
-      for (const Value operand : outlined.operands)
-        request.prepared.push_back(invariant_[operand.id()]);
-      for (ir::Target* target : targets_) {
-        const std::optional<ir::KernelOffer> offer = target->Offer(request);
-        if (!offer) continue;
-        for (const Instruction* instruction : chain) claimed_[instruction->position] = true;
-        kernels_[chain.back()->position] = {&anchor, results, outlined, *offer, target};
-        return;
-      }
-    }
+    objections_.clear();
+    Instructions chain = LongestChain(anchor);
+    const Instructions region = LargestRegion(anchor);
+    const bool takes_region = region.size() > chain.size() && Place(region);
+    while (!takes_region && !chain.empty() && !Place(chain)) chain.pop_back();
+    if (ir::Remarks::AreWanted() && !invariant_[anchor.result().id()])
+      Explain(anchor, takes_region ? region : chain);
   }
 
-  // A reorder is a kernel too, of the target that wants it. It is made once for all its kernels.
+  void Explain(const Instruction& anchor, const Instructions& fused) const {
+    const std::set<std::string> distinct(objections_.begin(), objections_.end());
+    const std::string others = distinct.empty() ? ""
+                                                : fmt::format(" Asked for more, or before it: {}.",
+                                                              fmt::join(distinct, "; "));
+    if (fused.empty())
+      return ir::Remarks::Add(anchor,
+                              "No target takes {}, so it becomes loops, or is interpreted.{}",
+                              Name(anchor.op), others);
+    const Instruction& last = *fused.back();
+    ir::Remarks::Add(anchor, "{} runs as \"{}\", the first kernel on offer, with {} more ops.{}",
+                     Name(anchor.op), kernels_.at(last.position).offer.kernel, fused.size() - 1,
+                     others);
+    const Instructions& users = uses_.of(last.result());
+    if (users.empty()) return;
+    std::string_view cause = "no target takes so much";
+    if (!IsPointwise(users[0]->op) && !IsPool(users[0]->op)) {
+      cause = "it is not elementwise";
+    } else if (claimed_[users[0]->position]) {
+      cause = "it is in another kernel";
+    } else if (!uses_.only(last.result())) {
+      cause = "its operand is needed elsewhere too";
+    }
+    ir::Remarks::Add(last, "The kernel ends before the {} of {:?}: {}.", Name(users[0]->op),
+                     users[0]->scope, cause);
+  }
+
+  // Looks for a target that takes the anchor and its epilogue.
+  bool Place(const Instructions& chain) {
+    const std::array prologues = {Prologue(*chain[0], 1), Prologue(*chain[0], 0)};
+    for (ir::Target* target : targets_) {
+      // With both prologues, with the first operand's, and with none.
+      for (size_t dropped = 0; dropped <= prologues.size(); ++dropped) {
+        if (dropped > 0 && prologues[dropped - 1].empty()) continue;
+        Instructions all = WithCheapOperands(chain);
+        for (const Instructions& prologue : std::span(prologues).subspan(dropped)) {
+          all.insert(all.begin(), prologue.begin(), prologue.end());
+        }
+        if (Ask(*target, all, chain)) return true;
+      }
+    }
+    return false;
+  }
+
+  bool Ask(ir::Target& target, const Instructions& all, const Instructions& chain) {
+    const std::vector<Value> results = ResultsOf(chain);
+    const ir::Outlined outlined = ir::Outline(all, results);
+    ir::KernelRequest request = {
+        .body = *outlined.body, .serial = serial_, .objections = &objections_};
+    for (const Value operand : outlined.operands)
+      request.prepared.push_back(invariant_[operand.id()]);
+    const std::optional<ir::KernelOffer> offer = target.Offer(request);
+    if (!offer) return false;
+    for (const Instruction* instruction : chain) claimed_[instruction->position] = true;
+    kernels_[chain.back()->position] = {chain[0], results, outlined, *offer, &target};
+    return true;
+  }
+
+  // A reorder is a kernel of the target that wants it, or else a loop. It is made once for all.
   Value InLayout(Value x, const ir::Layout& layout, ir::Target& target) {
     if (x.type().layout == layout) return x;
     Value& reordered =
@@ -144,8 +275,8 @@ class Chooser {
     body->set_scope(x.function().scope());
     body->AddResult(Reorder(body->AddInput(x.type()), layout));
     const std::optional<ir::KernelOffer> offer = target.Offer({*body, {false}});
-    if (!offer) throw Error("a target cannot make the layout that it asked for");
-    return reordered = AppendKernel(x.function(), *offer, {x}, body)[0];
+    return reordered =
+               offer ? AppendKernel(x.function(), *offer, {x}, body)[0] : Reorder(x, layout);
   }
 
   void Emit(const Kernel& kernel) {
@@ -154,30 +285,44 @@ class Chooser {
     const auto body = InLayouts(*kernel.outlined.body, kernel.offer);
     std::vector<Value> operands = rewriter_[kernel.outlined.operands];
     for (size_t i = 0; i < operands.size(); ++i) {
-      operands[i] =
-          InLayout(operands[i], body->parameters()[i].value.type().layout, *kernel.target);
+      const ir::Type& wanted = body->parameters()[i].value.type();
+      if (operands[i].type() != wanted) {
+        ir::Remarks::Add(*kernel.anchor, "A reorder makes the {} that \"{}\" reads, {}.",
+                         ToString(wanted), kernel.offer.kernel,
+                         invariant_[kernel.outlined.operands[i].id()]
+                             ? "once, ahead of the calls"
+                             : "in each call, since the operand changes");
+      }
+      operands[i] = InLayout(operands[i], wanted.layout, *kernel.target);
     }
     std::vector<Value> results = AppendKernel(function, kernel.offer, operands, body);
-    for (Value& result : results) result = InLayout(result, {}, *kernel.target);
+    for (Value& result : results) {
+      if (result.type().layout.row_major()) continue;
+      ir::Remarks::Add(*kernel.anchor, "A reorder undoes the {} that \"{}\" writes.",
+                       ToString(result.type()), kernel.offer.kernel);
+      result = InLayout(result, {}, *kernel.target);
+    }
     rewriter_.Replace(kernel.results, results);
   }
 
   const ir::Function& source_;
   const std::span<ir::Target* const> targets_;
+  const bool serial_;
   const ir::Uses uses_;
   const std::vector<bool> invariant_;
   std::vector<bool> claimed_;           // By position.
   std::vector<bool> updates_variable_;  // By value id.
   std::map<int, Kernel> kernels_;       // By the position of the last op.
   std::map<std::tuple<ir::Target*, int, std::string>, Value> reorders_;
+  std::vector<std::string> objections_;  // Of the targets, to the latest anchor.
   ir::Rewriter rewriter_;
 };
 
 }  // namespace
 
 std::unique_ptr<ir::Function> ChooseKernels(const ir::Function& function,
-                                            std::span<ir::Target* const> targets) {
-  return Chooser(function, targets).Choose();
+                                            std::span<ir::Target* const> targets, bool serial) {
+  return Chooser(function, targets, serial).Choose();
 }
 
 std::vector<Value> AppendKernel(ir::Function& function, const ir::KernelOffer& offer,

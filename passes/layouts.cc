@@ -99,7 +99,10 @@ DotOperand AsMatrix(DotOperand x) {
     x = {transpose->operands[0], ir::Pick(axes, x.batch), ir::Pick(axes, x.contract)};
   }
   if (IsMatrix(x.batch, free, x.contract)) return x;
-  const Dims order = ir::Join(ir::Join(x.batch, free), x.contract);
+  // What runs through memory still does.
+  const bool ends_free = ir::Contains(free, x.value.rank() - 1);
+  const Dims order =
+      ir::Join(x.batch, ends_free ? ir::Join(x.contract, free) : ir::Join(free, x.contract));
   const Dims moved = ir::InversePermutation(order);
   return {ir::Transpose(x.value, order), ir::Pick(moved, x.batch), ir::Pick(moved, x.contract)};
 }

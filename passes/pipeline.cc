@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <chrono>
 #include <exception>
 
 #include "ir/rewriter.h"
@@ -15,6 +16,7 @@
 #include "passes/kernels.h"
 #include "passes/layouts.h"
 #include "passes/memory.h"
+#include "passes/scan_sums.h"
 #include "passes/schedule.h"
 #include "passes/simplify.h"
 
@@ -26,39 +28,59 @@ bool HasProgramAsBody(const ir::Instruction& instruction) {
   return instruction.op == ir::Op::kScan || instruction.op == ir::Op::kPrepare;
 }
 
-// The same pass, on the bodies of scans and of `prepare` first.
-Transform Everywhere(Transform pass) {
-  return [pass = std::move(pass)](const ir::Function& function) {
-    if (std::ranges::none_of(function.instructions(), HasProgramAsBody)) return pass(function);
-    return pass(
-        *ir::Rewrite(function, [&](const ir::Instruction& region,
-                                   const std::vector<ir::Value>& operands, ir::Function& target) {
-          if (!HasProgramAsBody(region)) return std::vector<ir::Value>();
-          return target
-              .Append(region.op, operands, region.attributes, {}, Everywhere(pass)(*region.body))
-              .results;
-        }));
+// A pass that is told whether its function runs within a task.
+using SerialTransform = std::function<std::unique_ptr<ir::Function>(const ir::Function&, bool)>;
+
+std::unique_ptr<ir::Function> BodiesFirst(const SerialTransform& pass, const ir::Function& function,
+                                          bool serial) {
+  if (std::ranges::none_of(function.instructions(), HasProgramAsBody))
+    return pass(function, serial);
+  const auto rule = [&](const ir::Instruction& region, const std::vector<ir::Value>& operands,
+                        ir::Function& target) {
+    if (!HasProgramAsBody(region)) return std::vector<ir::Value>();
+    auto body = BodiesFirst(pass, *region.body, serial || region.attributes.tasks > 0);
+    return target.Append(region.op, operands, region.attributes, {}, std::move(body)).results;
   };
+  return pass(*ir::Rewrite(function, rule), serial);
+}
+
+// The same pass, on the bodies of scans and of `prepare` too.
+Transform Everywhere(const SerialTransform& pass) {
+  return [pass](const ir::Function& function) { return BodiesFirst(pass, function, false); };
+}
+
+Transform Everywhere(const Transform& pass) {
+  return Everywhere(
+      [pass](const ir::Function& function, bool /*serial*/) { return pass(function); });
 }
 
 }  // namespace
 
-std::vector<Pass> Pipeline(const Targets& targets) {
-  const auto choose_kernels = [targets](const auto& f) {
-    return ChooseKernels(f, targets.kernels);
+std::vector<Pass> Pipeline(const PipelineOptions& options) {
+  using ir::Function;
+  constexpr bool kOptional = false;
+  const auto tile_layers = [=](const Function& f) { return TileAcrossLayers(f, options.tiling); };
+  const auto lower_convolutions = [=](const Function& f) {
+    return LowerConvolutions(f, options.convolutions);
   };
-  const auto expand = [](const auto& f) { return Simplify(*ExpandComposites(f)); };
-  const auto fuse_loops = [targets](const auto& f) { return FuseLoops(f, *targets.loops); };
+  const auto choose_kernels = [=](const Function& f, bool serial) {
+    return ChooseKernels(f, options.kernels, serial);
+  };
+  const auto expand = [](const Function& f) { return Simplify(*ExpandComposites(f)); };
+  const auto fuse_loops = [=](const Function& f) { return FuseLoops(f, *options.loops); };
   return {
       {"differentiate", Differentiate},
       {"simplify", Everywhere(Simplify)},
-      {"propagate-layouts", Everywhere(PropagateLayouts)},
-      {"fold-weights", Everywhere(FoldWeights)},
+      {"sum-after-scans", Everywhere(SumAfterScans), kOptional},
+      {"propagate-layouts", Everywhere(PropagateLayouts), kOptional},
+      {"fold-weights", Everywhere(FoldWeights), kOptional},
+      {"tile-layers", tile_layers, kOptional},
+      {"lower-convolutions", Everywhere(lower_convolutions), kOptional},
       {"choose-kernels", Everywhere(choose_kernels)},
       {"expand-composites", Everywhere(expand)},
-      {"hoist-weights", HoistWeights},
+      {"hoist-weights", HoistWeights, kOptional},
       {"fuse-loops", Everywhere(fuse_loops)},
-      {"schedule", Everywhere(Schedule)},
+      {"schedule", Everywhere(Schedule), kOptional},
       {"plan-memory", Everywhere(PlanMemory)},
   };
 }
@@ -66,22 +88,27 @@ std::vector<Pass> Pipeline(const Targets& targets) {
 std::vector<Pass> ReferencePipeline() { return {{"differentiate", Differentiate}}; }
 
 absl::StatusOr<std::unique_ptr<ir::Function>> RunPasses(const ir::Function& function,
-                                                        std::span<const Pass> passes) {
+                                                        std::span<const Pass> passes,
+                                                        const Observer& observe) {
   if (absl::Status status = ir::Verify(function); !status.ok()) return status;
+  if (observe) observe("trace", function, 0);
   std::unique_ptr<ir::Function> current;
   for (const Pass& pass : passes) {
+    const auto start = std::chrono::steady_clock::now();
     try {
       current = pass.run(current ? *current : function);
     } catch (const std::exception& error) {
       return absl::InvalidArgumentError(fmt::format("In the pass {}: {}", pass.name, error.what()));
     }
+    const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+    if (observe) observe(pass.name, *current, time.count());
     if (const absl::Status status = ir::Verify(*current); !status.ok()) {
       return absl::InternalError(
           fmt::format("The pass {} broke the program, which is a fault in Kerf: {}", pass.name,
                       std::string(status.message())));
     }
   }
-  return current;
+  return current ? std::move(current) : ir::Copy(function);
 }
 
 }  // namespace kerf::passes

@@ -11,6 +11,8 @@
 
 #include "ir/function.h"
 #include "ir/target.h"
+#include "passes/convolutions.h"
+#include "passes/tile_layers.h"
 
 namespace kerf::passes {
 
@@ -19,21 +21,29 @@ using Transform = std::function<std::unique_ptr<ir::Function>(const ir::Function
 struct Pass {
   std::string_view name;
   Transform run;
+  bool is_required = true;
 };
 
-struct Targets {
+struct PipelineOptions {
   std::vector<ir::Target*> kernels;  // For convolutions, dots and pooling, best first.
   ir::Target* loops;                 // For everything else.
+  TilingOptions tiling;
+  ConvolutionOptions convolutions;
 };
 
 // The targets must outlive the passes.
-std::vector<Pass> Pipeline(const Targets& targets);
+std::vector<Pass> Pipeline(const PipelineOptions& options);
 
 // All that the interpreter needs.
 std::vector<Pass> ReferencePipeline();
 
-// Runs at least one pass. Verifies after each, and names the pass that broke the IR.
+// Sees the program as it is given, under the name "trace", and after each pass.
+using Observer =
+    std::function<void(std::string_view stage, const ir::Function&, double milliseconds)>;
+
+// Verifies after each pass, and names the one that broke the IR.
 absl::StatusOr<std::unique_ptr<ir::Function>> RunPasses(const ir::Function& function,
-                                                        std::span<const Pass> passes);
+                                                        std::span<const Pass> passes,
+                                                        const Observer& observe = nullptr);
 
 }  // namespace kerf::passes

@@ -1,6 +1,7 @@
 #include "passes/simplify.h"
 
 #include <algorithm>
+#include <iterator>
 #include <tuple>
 #include <vector>
 
@@ -130,6 +131,29 @@ Value Movement(const Site& site) {
   return op != Op::kReverse && x.shape() == site.shape() ? x : Value();
 }
 
+// The gradients of neighbouring slices: pad(a, 0) + pad(b, 0) => pad(concatenate(a, b), 0).
+Value AdjacentPads(const Site& site) {
+  if (site.op() != Op::kAdd) return {};
+  const Instruction* first = site.in[0].ProducedBy(Op::kPad);
+  const Instruction* second = site.in[1].ProducedBy(Op::kPad);
+  if (!first || !second || !Is(first->operands[1], 0) || !Is(second->operands[1], 0)) return {};
+  if (second->attributes.low < first->attributes.low) std::swap(first, second);
+  const Dims& low = first->attributes.low;
+  const int64_t axis = std::ranges::mismatch(low, second->attributes.low).in1 - low.begin();
+  if (axis == std::ssize(low)) return {};
+  Dims next_low = low, high = first->attributes.high;
+  next_low[axis] += first->operands[0].shape()[axis];
+  high[axis] -= second->operands[0].shape()[axis];
+  if (second->attributes.low != next_low || second->attributes.high != high) return {};
+  Values parts;
+  for (const Value part : {first->operands[0], second->operands[0]}) {
+    const Instruction* joined = part.ProducedBy(Op::kConcatenate);
+    const bool is_joined = joined && joined->attributes.axes[0] == axis;
+    std::ranges::copy(is_joined ? joined->operands : Values{part}, std::back_inserter(parts));
+  }
+  return Pad(Concatenate(parts, axis), low, high, first->operands[1]);
+}
+
 // Adds padding of the whole image to a window's, if it is spatial and leaves the window something
 // real to see everywhere.
 bool AddPadding(Attributes& at, const Dims& window, const Dims& low, const Dims& high) {
@@ -241,7 +265,7 @@ std::unique_ptr<Function> ApplyRules(const Function& function, bool& changed) {
     const Site site = {instruction, in, uses};
     Values results = WithoutEmptyTensors(site, target);
     for (const auto rule : {Arithmetic, ComputeBeforeBroadcasting, CanonicalBroadcast, Movement,
-                            PaddingIntoWindow, SliceIntoWindow, BeforeUnpooling}) {
+                            AdjacentPads, PaddingIntoWindow, SliceIntoWindow, BeforeUnpooling}) {
       if (!results.empty()) break;
       if (const Value simpler = rule(site)) {
         results = instruction.results.size() == 1 ? Values{simpler} : simpler.producer()->results;

@@ -4,7 +4,9 @@ package(default_visibility = [
     "//:__pkg__",
     "//cli:__pkg__",
     "//graph:__pkg__",
+    "//inspect:__pkg__",
     "//layers:__pkg__",
+    "//runtime:__subpackages__",
     "//tests:__subpackages__",
     "//training:__pkg__",
 ])
@@ -25,6 +27,20 @@ kerf_library(
     deps = ["//codegen:abi"],
 )
 
+kerf_library(
+    name = "threads",
+    srcs = [
+        "cores.cc",
+        "thread_pool.cc",
+    ],
+    hdrs = [
+        "cores.h",
+        "thread_pool.h",
+    ],
+    implementation_deps = ["//runtime/standalone:pool"],
+    deps = ["//codegen:abi"],
+)
+
 # What runs a compiled program. It has no path to the compiler.
 kerf_library(
     name = "executable",
@@ -41,6 +57,7 @@ kerf_library(
     deps = [
         ":external",
         ":openmp",
+        ":threads",
         "//codegen:abi",
         "//ir",
         "//third_party:absl",
@@ -49,17 +66,39 @@ kerf_library(
 )
 
 kerf_library(
-    name = "runtime",
+    name = "compiler",
     srcs = [
-        "compile.cc",
+        "compiler.cc",
+        "disk_cache.cc",
+        "dump.cc",
         "reference.cc",
-        "reference.h",
+        "tuned_target.cc",
     ],
-    hdrs = ["compile.h"],
+    hdrs = [
+        "compiler.h",
+        "disk_cache.h",
+        "dump.h",
+        "reference.h",
+        "tuned_target.h",
+    ],
     deps = [
         ":executable",
         "//codegen",
         "//passes",
         "//runtime/onednn",
+        "//third_party:fmt",
     ],
+)
+
+kerf_library(
+    name = "runtime",
+    srcs = [
+        "checks.cc",
+        "checks.h",
+        "compile.cc",
+    ],
+    hdrs = ["compile.h"],
+    # Its users see none of the compiler's headers, and are not rebuilt when those change.
+    implementation_deps = [":compiler"],
+    deps = [":executable"],
 )

@@ -4,8 +4,6 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
-#include <string>
-#include <string_view>
 
 #include "ir/function.h"
 #include "kerf/runtime/options.h"
@@ -17,9 +15,7 @@ namespace kerf::runtime {
 absl::StatusOr<std::shared_ptr<const Executable>> Compile(const ir::Function& function,
                                                           const RuntimeOptions& options);
 
-// The program's text after the named pass: "trace" for none, and by default the last. The error
-// for an unknown name lists the passes.
-absl::StatusOr<std::string> ProgramText(const ir::Function& function, const RuntimeOptions& options,
-                                        std::string_view after = "");
+// The multiplications and additions of its dots and convolutions, whatever kernels they get.
+int64_t NominalFlops(const ir::Function& function);
 
 }  // namespace kerf::runtime

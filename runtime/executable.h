@@ -10,9 +10,21 @@
 
 #include "ir/function.h"
 #include "kerf/ir/array.h"
+#include "kerf/ir/error.h"
 #include "runtime/storage.h"
 
 namespace kerf::runtime {
+
+// Where a status meets code that throws.
+inline void Check(const absl::Status& status) {
+  if (!status.ok()) throw Error(std::string(status.message()));
+}
+
+template <typename T>
+T Checked(absl::StatusOr<T> result) {
+  Check(result.status());
+  return *std::move(result);
+}
 
 // Inputs and variables are each in the order of the function's parameters.
 struct Signature {
@@ -31,6 +43,9 @@ class Runner {
   // else. Updates the variables in place. Allocates nothing, unless a variable has been written
   // from outside and its weights must be prepared again.
   virtual absl::Status Run(std::span<const void* const> inputs, std::span<void* const> outputs) = 0;
+
+  // Folds and packs the weights now, and not in the next Run.
+  virtual absl::Status Prepare() { return absl::OkStatus(); }
 };
 
 // Immutable, and safe to share between threads.
@@ -40,6 +55,9 @@ class Executable : public std::enable_shared_from_this<Executable> {
   virtual ~Executable() = default;
 
   const Signature& signature() const { return signature_; }
+
+  // Whether a run reads nothing of the variable but what was prepared from it.
+  virtual bool IsOnlyPrepared(size_t /*variable*/) const { return false; }
 
   // The runner keeps this executable and the variables alive.
   absl::StatusOr<std::unique_ptr<Runner>> Bind(

@@ -1,13 +1,17 @@
 #include "runtime/native.h"
 
 #include <algorithm>
+#include <atomic>
 #include <exception>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <utility>
 
+#include "ir/buffer.h"
 #include "kerf/ir/error.h"
 #include "runtime/openmp.h"
+#include "runtime/thread_pool.h"
 
 namespace kerf::runtime {
 namespace {
@@ -17,41 +21,59 @@ Array Bytes(int64_t count) { return Array::Uninitialized({count}, DType::kUInt8)
 // A stage with an arena and external calls of its own.
 class StageRunner : private codegen::Context {
  public:
-  explicit StageRunner(const Stage& stage)
-      : Context{OpenMpParallel, CallExternal},
+  StageRunner(const Stage& stage, const NativeProgram& program)
+      : Context{program.openmp_threads > 0 ? OpenMpParallel : PoolParallel, CallExternal,
+                CallProbe},
+        probe_(program.probe),
         entry_(stage.entry),
         arena_(Bytes(stage.arena_bytes)) {
     for (const ExternalKernel& kernel : stage.externals) calls_.push_back(kernel());
   }
 
   absl::Status Run(const std::vector<void*>& buffers) {
-    if (entry_(this, buffers.data(), arena_.bytes()) == 0) return absl::OkStatus();
+    entry_(this, buffers.data(), arena_.bytes());
+    if (!has_failed_.load(std::memory_order_relaxed)) return absl::OkStatus();
+    has_failed_ = false;
     return absl::UnknownError(failure_);
   }
 
  private:
-  // No exception may cross generated code.
-  static int32_t CallExternal(Context* context, int64_t index, void* const* arguments) noexcept {
-    auto& self = static_cast<StageRunner&>(*context);
+  // No exception may cross generated code. Probes run on several threads, and the first counts.
+  template <typename Work>
+  int32_t Attempt(Work work) noexcept {
+    const auto fail = [&](const char* message) {
+      if (!has_failed_.exchange(true)) failure_ = message;
+    };
     try {
-      self.calls_[index](arguments);
-      return 0;
+      if (!has_failed_) work();
     } catch (const std::exception& error) {
-      self.failure_ = error.what();
+      fail(error.what());
     } catch (...) {
-      self.failure_ =
-          "A function that the program called threw something that is no std::exception.";
+      fail("A function that the program called threw something that is no std::exception.");
     }
-    return 1;
+    return has_failed_ ? 1 : 0;
   }
 
+  static int32_t CallExternal(Context* context, int64_t index, void* const* arguments) {
+    auto& self = static_cast<StageRunner&>(*context);
+    return self.Attempt([&] { self.calls_[index](arguments); });
+  }
+
+  static void CallProbe(Context* context, int64_t step, int64_t is_after, void* const* arguments) {
+    auto& self = static_cast<StageRunner&>(*context);
+    self.Attempt([&] { self.probe_(step, is_after != 0, arguments); });
+  }
+
+  const Probe& probe_;
   codegen::Entry entry_;
   Array arena_;
   std::vector<ExternalCall> calls_;
+  std::atomic<bool> has_failed_ = false;
   std::string failure_;
 };
 
-using Prepared = std::vector<Array>;
+// One block, in the order of use, so that it is on huge pages and one kernel prefetches the next.
+using Prepared = Array;
 using Versions = std::vector<uint64_t>;
 
 // Prepared weights, for as long as any runner uses them. Threads, and programs for other batch
@@ -96,23 +118,51 @@ class NativeRunner : public Runner {
       : owner_(std::move(owner)),
         program_(program),
         variables_(std::move(variables)),
-        run_(program.run),
+        run_(program.run, program),
         buffers_(program.is_variable.size() + owner_->signature().outputs.size() +
-                 program.prepare.results.size()) {}
+                 program.prepare.results.size()) {
+    for (const ir::Type& type : program.prepare.results) {
+      offsets_.push_back(offsets_.back() + ir::AlignedBytes(type.bytes()));
+    }
+    for (size_t slot = 0; slot < program.is_variable.size(); ++slot) {
+      (program.is_variable[slot] ? variable_slots_ : input_slots_).push_back(&buffers_[slot]);
+    }
+    output_slots_ = buffers_.data() + program.is_variable.size();
+  }
 
   absl::Status Run(std::span<const void* const> inputs, std::span<void* const> outputs) override {
-    const OpenMpThreads threads(program_.threads);
-    if (IsStale()) {
+    std::optional<OpenMpThreads> threads;
+    if (program_.openmp_threads > 0) threads.emplace(program_.openmp_threads);
+    // A program that updates a variable makes a later version itself, and so always looks again.
+    if (const uint64_t latest = Storage::LatestVersion(); latest != seen_) {
       if (absl::Status status = Prepare(); !status.ok()) return status;
+      for (size_t i = 0; i < variables_.size(); ++i) *variable_slots_[i] = Address(i);
+      seen_ = latest;
     }
-    auto buffer = buffers_.begin();
-    auto input = inputs.begin();
-    size_t variable = 0;
-    for (const bool is_variable : program_.is_variable) {
-      *buffer++ = is_variable ? Address(variable++) : const_cast<void*>(*input++);
-    }
-    std::ranges::copy(outputs, buffer);
+    for (size_t i = 0; i < inputs.size(); ++i) *input_slots_[i] = const_cast<void*>(inputs[i]);
+    for (size_t i = 0; i < outputs.size(); ++i) output_slots_[i] = outputs[i];
     return run_.Run(buffers_);
+  }
+
+  absl::Status Prepare() override {
+    if (!IsStale()) return absl::OkStatus();
+    const Preparation& prepare = program_.prepare;
+    prepared_.reset();
+    versions_.clear();
+    for (const size_t variable : prepare.variables) {
+      versions_.push_back(variables_[variable]->version());
+    }
+    prepared_ = PreparedCache::Instance().Find(versions_, prepare.transform);
+    if (!prepared_) {
+      try {
+        prepared_ = RunPreparation();
+      } catch (const Error& error) {
+        return absl::ResourceExhaustedError(error.what());
+      }
+      PreparedCache::Instance().Insert(versions_, prepare.transform, prepared_);
+    }
+    std::ranges::copy(PartsOf(*prepared_), buffers_.end() - std::ssize(prepare.results));
+    return absl::OkStatus();
   }
 
  private:
@@ -129,33 +179,23 @@ class NativeRunner : public Runner {
     return !prepared_ || !std::ranges::equal(program_.prepare.variables, versions_, {}, version);
   }
 
-  absl::Status Prepare() {
-    const Preparation& prepare = program_.prepare;
-    prepared_.reset();
-    versions_.clear();
-    for (const size_t variable : prepare.variables)
-      versions_.push_back(variables_[variable]->version());
-    prepared_ = PreparedCache::Instance().Find(versions_, prepare.transform);
-    if (!prepared_) {
-      auto results = std::make_shared<Prepared>();
-      std::vector<void*> buffers;
-      for (const size_t variable : prepare.variables) buffers.push_back(Address(variable));
-      try {
-        for (const ir::Type& type : prepare.results) {
-          buffers.push_back(results->emplace_back(Bytes(type.bytes())).bytes());
-        }
-        if (absl::Status status = StageRunner(prepare.stage).Run(buffers); !status.ok())
-          return status;
-      } catch (const Error& error) {
-        return absl::ResourceExhaustedError(error.what());
-      }
-      prepared_ = std::move(results);
-      PreparedCache::Instance().Insert(versions_, prepare.transform, prepared_);
+  std::vector<void*> PartsOf(const Prepared& prepared) const {
+    std::vector<void*> parts;
+    for (size_t i = 0; i + 1 < offsets_.size(); ++i) {
+      parts.push_back(const_cast<std::byte*>(prepared.bytes() + offsets_[i]));
     }
-    std::ranges::transform(
-        *prepared_, buffers_.end() - std::ssize(*prepared_),
-        [](const Array& array) { return const_cast<std::byte*>(array.bytes()); });
-    return absl::OkStatus();
+    return parts;
+  }
+
+  std::shared_ptr<const Prepared> RunPreparation() const {
+    std::optional<OpenMpThreads> threads;
+    if (program_.openmp_threads > 0) threads.emplace(program_.openmp_threads);
+    auto prepared = std::make_shared<Prepared>(Bytes(offsets_.back()));
+    std::vector<void*> buffers;
+    for (const size_t variable : program_.prepare.variables) buffers.push_back(Address(variable));
+    std::ranges::copy(PartsOf(*prepared), std::back_inserter(buffers));
+    Check(StageRunner(program_.prepare.stage, program_).Run(buffers));
+    return prepared;
   }
 
   std::shared_ptr<const Executable> owner_;
@@ -163,14 +203,20 @@ class NativeRunner : public Runner {
   std::vector<std::shared_ptr<Storage>> variables_;
   StageRunner run_;
   std::vector<void*> buffers_;
+  std::vector<void**> input_slots_, variable_slots_;  // Among those.
+  void** output_slots_;
+  std::optional<uint64_t> seen_;  // The latest version when the variables were last looked at.
   std::shared_ptr<const Prepared> prepared_;
-  Versions versions_;  // Those that `prepared_` was made from.
+  ir::Dims offsets_ = {0};  // Where each result begins in it, then where the last ends.
+  Versions versions_;       // Those that `prepared_` was made from.
 };
 
 class Native : public Executable {
  public:
   Native(Signature signature, NativeProgram program)
       : Executable(std::move(signature)), program_(std::move(program)) {}
+
+  bool IsOnlyPrepared(size_t variable) const override { return program_.only_prepared[variable]; }
 
  private:
   std::unique_ptr<Runner> NewRunner(

@@ -27,11 +27,16 @@ struct Preparation {
   std::string transform;
 };
 
+// See Context::probe. If it throws, the run goes on unprobed, and fails at its end.
+using Probe = std::function<void(int64_t step, bool is_after, void* const* arguments)>;
+
 struct NativeProgram {
   Stage run;
   Preparation prepare;
-  std::vector<bool> is_variable;  // For each parameter.
-  int threads = 1;
+  std::vector<bool> is_variable;    // For each parameter.
+  std::vector<bool> only_prepared;  // For each variable.
+  int openmp_threads = 0;  // Zero if it calls no oneDNN, and so runs on Kerf's own threads.
+  Probe probe;
   std::shared_ptr<const void> code;  // Keeps the entries alive.
 };
 

@@ -17,6 +17,4 @@ void OpenMpParallel(codegen::Context* /*context*/, codegen::Context::Task task,
   for (int64_t index = 0; index < count; ++index) task(arguments, index);
 }
 
-int AvailableCores() { return omp_get_num_procs(); }
-
 }  // namespace kerf::runtime

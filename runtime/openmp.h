@@ -1,4 +1,4 @@
-// Threads from OpenMP. oneDNN uses it, and two pools in one process would fight for the cores.
+// Threads from OpenMP, for programs that call oneDNN: it uses them, and two pools would fight.
 #pragma once
 
 #include <cstdint>
@@ -22,8 +22,5 @@ class OpenMpThreads {
 // A Context::parallel.
 void OpenMpParallel(codegen::Context* context, codegen::Context::Task task, void* const* arguments,
                     int64_t count);
-
-// How many cores this process may run on.
-int AvailableCores();
 
 }  // namespace kerf::runtime

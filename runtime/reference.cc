@@ -53,7 +53,7 @@ class ReferenceRunner : public Runner {
 
 class Reference : public Executable {
  public:
-  explicit Reference(std::unique_ptr<ir::Function> function)
+  explicit Reference(std::shared_ptr<const ir::Function> function)
       : Executable(SignatureOf(*function)), function_(std::move(function)) {}
 
  private:
@@ -67,7 +67,8 @@ class Reference : public Executable {
 
 }  // namespace
 
-std::shared_ptr<const Executable> ReferenceExecutable(std::unique_ptr<ir::Function> function) {
+std::shared_ptr<const Executable> ReferenceExecutable(
+    std::shared_ptr<const ir::Function> function) {
   return std::make_shared<Reference>(std::move(function));
 }
 

@@ -11,7 +11,7 @@
 namespace kerf::runtime {
 
 // The function must have been differentiated.
-std::shared_ptr<const Executable> ReferenceExecutable(std::unique_ptr<ir::Function> function);
+std::shared_ptr<const Executable> ReferenceExecutable(std::shared_ptr<const ir::Function> function);
 
 // For a host call, and for the rare op that no target takes, such as a convolution of doubles.
 ExternalKernel InterpretedKernel(std::shared_ptr<const ir::Instruction> step);

@@ -31,12 +31,21 @@ class Storage {
     version_ = NextVersion();
   }
 
- private:
-  static uint64_t NextVersion() {
-    static std::atomic<uint64_t> last = 0;
-    return last.fetch_add(1, std::memory_order_relaxed) + 1;
+  // A copy of the same version. Without its contents it serves only to find what was prepared.
+  Storage Snapshot(bool with_contents) const {
+    Storage copy = *this;
+    copy.contents_ = with_contents ? contents_.Clone()
+                                   : Array::Borrow(contents_.shape(), contents_.dtype(), nullptr);
+    return copy;
   }
 
+  // As long as it stays the same, nothing has been written to any storage.
+  static uint64_t LatestVersion() { return latest_.load(std::memory_order_relaxed); }
+
+ private:
+  static uint64_t NextVersion() { return latest_.fetch_add(1, std::memory_order_relaxed) + 1; }
+
+  static inline std::atomic<uint64_t> latest_ = 0;
   Array contents_;
   uint64_t version_ = NextVersion();
 };

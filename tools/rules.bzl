@@ -54,3 +54,19 @@ def kerf_example(name, data = []):
         tags = ["cpu:2"],  # It trains on several threads.
         deps = ["//:kerf"],
     )
+
+def kerf_embed(name, namespace, files):
+    """Makes NAME.cc, with a std::string_view of each file's bytes. `files` maps them to names."""
+    lines = ["echo '#include <string_view>'", "echo 'namespace %s {'" % namespace]
+    for file, variable in files.items():
+        lines += [
+            "echo 'extern const std::string_view %s('" % variable,
+            "od -An -v -tx1 $(location %s) | sed 's/ /\\\\x/g; s/.*/\"&\"/'" % file,
+            "echo \", $$(wc -c <$(location %s)));\"" % file,
+        ]
+    native.genrule(
+        name = name,
+        srcs = files.keys(),
+        outs = [name + ".cc"],
+        cmd = "{ %s; echo '}'; } >$@" % "; ".join(lines),
+    )

@@ -3,6 +3,7 @@ load("//tools:rules.bzl", "kerf_library")
 package(default_visibility = [
     "//:__pkg__",
     "//cli:__pkg__",
+    "//inspect:__pkg__",
     "//tests:__subpackages__",
 ])
 
@@ -110,6 +111,7 @@ kerf_library(
         "callbacks.cc",
         "compile_config.cc",
         "compile_config.h",
+        "export.cc",
         "fit.cc",
         "loggers.cc",
         "model.cc",
@@ -118,6 +120,7 @@ kerf_library(
         "outputs.cc",
         "pass.cc",
         "pass.h",
+        "predictor.cc",
         "progress.cc",
         "progress.h",
         "sequential.cc",
@@ -135,6 +138,7 @@ kerf_library(
         "callbacks.h",
         "compile_options.h",
         "model.h",
+        "predictor.h",
         "sequential.h",
     ],
     deps = [
@@ -149,6 +153,7 @@ kerf_library(
         "//formats:keras_file",
         "//graph",
         "//layers",
+        "//runtime/export",
         "//third_party:fmt",
     ],
     # The models register themselves as layers.

@@ -216,7 +216,7 @@ class PlateauReducer final : public Callback {
  public:
   explicit PlateauReducer(const ReduceLROnPlateauOptions& options)
       : o_(options), monitor_(o_.monitor, o_.mode, o_.min_delta) {
-    if (!(o_.factor >= 0 && o_.factor < 1)) {
+    if (std::isnan(o_.factor) || o_.factor < 0 || o_.factor >= 1) {
       throw Error(
           fmt::format("ReduceLROnPlateau needs a factor from 0 to below 1, not {}.", o_.factor));
     }

@@ -87,6 +87,22 @@ struct DataNames {
   std::vector<std::vector<std::string>> classes{};
 };
 
+struct ExportOptions {
+  // By default the model's own. Every size must be known but the batch's, which kNone leaves free.
+  TensorSpecs inputs{};
+  // Of the C symbols. By default the file's name, without "lib".
+  std::string prefix{};
+  std::string target{};  // "x86_64" or "aarch64". By default this machine's.
+  // To choose among at run time: "x86-64-v2", "x86-64-v3", "x86-64-v4", "neon" or "native". By
+  // default all of the target's. Each packs the weights in its own way.
+  std::vector<std::string> cpus{};
+  int threads = 4;  // The most that the library can keep busy.
+  bool external_weights = false;
+  // Adds a training step, for batches of this size unless the inputs fix one.
+  bool train = false;
+  std::int64_t batch_size = 32;
+};
+
 class KERF_API Model : public Network {
  public:
   Model(const Tensors& inputs, const Tensors& outputs, LayerOptions options = {});
@@ -145,6 +161,13 @@ class KERF_API Model : public Network {
   // variables takes back.
   void SaveWeights(const std::string& path) const override;
   void LoadWeights(const std::string& path, const LoadWeightsOptions& options = {}) override;
+
+  // Writes a library that needs nothing but libc: "libname.so", "libname.a" or "name.o". Beside it
+  // go its C header "name.h", and with external_weights "name.weights".
+  void Export(const std::string& path, const ExportOptions& options = {}) const;
+  // Takes over the weights and the optimizer's variables from a file that holds the state of a
+  // library that was exported from this model to train.
+  void LoadTrainedState(const std::string& path);
 
  protected:
   // What Fit, Evaluate and Predict do with a batch. Like Call they run when a program is traced,

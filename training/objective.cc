@@ -216,16 +216,19 @@ void Objective::Reset() const {
   for (const auto& [key, metric] : reported_) metric->Reset();
 }
 
+Tensors Objective::Results() const {
+  Tensors by_key;
+  for (const auto& [key, metric] : reported_) by_key.Set(key, metric->Result());
+  return by_key;
+}
+
 Logs Objective::Read() {
   if (reported_.empty()) return {};
-  const auto results = [&](const Tensors& /*none*/) {
-    Tensors by_key;
-    for (const auto& [key, metric] : reported_) by_key.Set(key, metric->Result());
-    return by_key;
-  };
+  const auto results = [&](const Tensors& /*none*/) { return Results(); };
   // A few scalar ops are quicker to interpret than to compile, even for every batch.
-  constexpr RuntimeOptions kInterpreted = {.backend = Backend::kReference};
-  if (!reader_) reader_ = std::make_shared<graph::Program>(results, TensorSpecs(), kInterpreted);
+  const RuntimeOptions kInterpreted = {.backend = Backend::kReference};
+  if (!reader_)
+    reader_ = std::make_shared<graph::Program>(graph::TraceFunction(results, {}), kInterpreted);
   const Arrays values = reader_->Call({});
   Logs logs;
   for (const std::string& key : values.keys()) {

@@ -35,6 +35,9 @@ class Objective {
   const std::map<std::string, Ref<Metric>>& reported() const { return reported_; }
   std::vector<Variable> totals() const;
 
+  // Inside a trace: the metrics' values, by key.
+  Tensors Results() const;
+
   void Reset() const;
   // A metric of several values has a key for each: "f1_score_0", "f1_score_1".
   Logs Read();

@@ -100,7 +100,7 @@ Tensors Sequential::Call(const Tensors& inputs) {
 }
 
 Config Sequential::GetConfig() const {
-  Config config = Layer::GetConfig();
+  Config config = Layer::GetConfig();  // NOLINT(bugprone-parent-virtual-call): it stores no nodes.
   Config& layers = config.Set("layers", Config::List());
   if (input_) layers.Append(SerializeLayer(*input_));
   for (const Ref<Layer>& layer : layers_) layers.Append(SerializeLayer(*layer));
@@ -112,7 +112,7 @@ void Sequential::Configure(const Config& config) {
   Config own = config;
   const Config layers = own.Take("layers");
   const Config input_shape = own.Take("build_input_shape");
-  Layer::Configure(own);
+  Layer::Configure(own);  // NOLINT(bugprone-parent-virtual-call): it has no nodes.
   for (const Config& layer : layers.items()) Append(DeserializeLayer(layer));
   if (!input_ && input_shape.is_list()) {
     Shape shape;

@@ -61,8 +61,30 @@ std::shared_ptr<const graph::Program> Trainer::ProgramFor(Mode mode, const Tenso
                        model_.runtime_options(), variant);
 }
 
-std::string Trainer::ProgramText(Mode mode, const TensorSpecs& batch, std::string_view after_pass) {
-  return graph::ProgramText(StepFor(mode), batch, model_.runtime_options(), after_pass);
+graph::TracedFunction Trainer::Trace(Mode mode, const TensorSpecs& batch) {
+  return graph::TraceFunction(StepFor(mode), batch);
+}
+
+graph::TracedFunction Trainer::TraceTrainOnBatch(const TensorSpecs& batch) {
+  Outline(Mode::kTrain, batch);  // Metrics make their totals when they first see a batch.
+  const auto step = [&](const Tensors& tensors) {
+    for (const Variable& total : objective().totals()) total.Assign(0);
+    StepFor(Mode::kTrain)(tensors);
+    return objective().Results();
+  };
+  return graph::TraceFunction(step, batch);
+}
+
+TensorSpecs Trainer::TargetsFor(const TensorSpecs& x) {
+  const TensorSpecs predictions = Trace(Mode::kPredict, {x, {}, {}}).outputs;
+  const std::vector<Output> outputs = DescribeOutputs(model_, predictions, objective().options());
+  std::vector<TensorSpec> targets = predictions.Flatten();
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const std::optional<Classes>& classes = outputs[i].classes;
+    targets[i].dtype = classes ? DType::kInt32 : DType::kFloat32;
+    if (classes) targets[i].shape.erase(targets[i].shape.begin() + classes->axis);
+  }
+  return targets;
 }
 
 graph::Outline Trainer::Outline(Mode mode, const TensorSpecs& batch) {

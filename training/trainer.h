@@ -38,7 +38,11 @@ class Trainer {
   // outputs; the other two give nothing, and change variables.
   std::shared_ptr<const graph::Program> ProgramFor(Mode mode, const TensorSpecs& batch,
                                                    const Shard& shard = {});
-  std::string ProgramText(Mode mode, const TensorSpecs& batch, std::string_view after_pass);
+  graph::TracedFunction Trace(Mode mode, const TensorSpecs& batch);
+  // A training step whose outputs are the logs of its own batch, by key.
+  graph::TracedFunction TraceTrainOnBatch(const TensorSpecs& batch);
+  // The targets that the losses take for these inputs, flattened.
+  TensorSpecs TargetsFor(const TensorSpecs& x);
   graph::Outline Outline(Mode mode, const TensorSpecs& batch);
 
   // For when the model's graph has changed.

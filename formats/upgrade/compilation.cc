@@ -273,8 +273,8 @@ void UnwrapLossScaling(Config& model, WeightMap& weights) {
   if (optimizer["class_name"] != "LossScaleOptimizer") return;
   model.Find("compile_config")->Set("optimizer", optimizer["config"]["inner_optimizer"]);
   std::vector<Array> inner;
-  while (const auto next = weights.extract(
-             fmt::format("optimizer/inner_optimizer/vars/{}", inner.size()))) {
+  while (const auto next =
+             weights.extract(fmt::format("optimizer/inner_optimizer/vars/{}", inner.size()))) {
     inner.push_back(next.mapped());
   }
   std::erase_if(weights, [](const auto& entry) { return entry.first.starts_with("optimizer/"); });

@@ -90,7 +90,8 @@ bool NeedsGraph(const Config::List& layers) {
   const auto is_time_major = [](const Config& options) { return options["time_major"] == true; };
   return StartsWithMerge(layers) ||
          (!layers.empty() && layers[0]["config"]["batch_input_shape"].is_list() &&
-          std::ranges::any_of(layers, [&](auto& layer) { return AnyObject(layer, is_time_major); }));
+          std::ranges::any_of(layers,
+                              [&](auto& layer) { return AnyObject(layer, is_time_major); }));
 }
 
 // Adds a Sequential's layers to an old Functional, in the order of their weights, and returns the

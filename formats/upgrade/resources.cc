@@ -4,6 +4,8 @@
 #include <absl/strings/str_split.h>
 #include <fmt/format.h>
 
+#include <ranges>
+
 #include "formats/file.h"
 
 namespace kerf::formats {
@@ -39,9 +41,9 @@ std::optional<Array> Unscaled(const Array& kernel, const Array& scale,
   const Shape& shape = kernel.shape();
   Shape steps(shape.size(), 0);
   int64_t count = 1;
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    if (*axis >= shape.size()) return std::nullopt;
-    steps[*axis] = std::exchange(count, count * shape[*axis]);
+  for (const auto axis : std::views::reverse(axes)) {
+    if (axis >= shape.size()) return std::nullopt;
+    steps[axis] = std::exchange(count, count * shape[axis]);
   }
   if (count != scale.size()) return std::nullopt;
   const std::vector<float> divisors = scale.ToVector<float>();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 namespace kerf::formats {
@@ -47,10 +48,10 @@ class CallGraph {
   std::vector<size_t> Order() {
     std::map<Call, size_t> call_depths;
     std::vector<size_t> depths(layers_.size());
-    for (auto call = finished_.rbegin(); call != finished_.rend(); ++call) {
-      size_t& depth = depths[call->first];
-      depth = std::max(depth, call_depths[*call]);
-      for (const Call& source : sources_[*call]) {
+    for (const Call& call : std::views::reverse(finished_)) {
+      size_t& depth = depths[call.first];
+      depth = std::max(depth, call_depths[call]);
+      for (const Call& source : sources_[call]) {
         call_depths[source] = std::max(call_depths[source], depth + 1);
       }
     }

@@ -138,7 +138,8 @@ void BroadcastTo(Call& call, Name name) {
 }
 
 void Pad(Call& call, Name name) {
-  const std::string mode = absl::AsciiStrToLower(call.Constant("mode", "constant").As<std::string>());
+  const std::string mode =
+      absl::AsciiStrToLower(call.Constant("mode", "constant").As<std::string>());
   List operands(1, call.Operand("x"));
   const Config value = call.Constant("constant_values", 0);
   if (mode == "constant") operands.push_back(value);
@@ -229,7 +230,7 @@ void MoveBlocks(Call& call, Name name) {
 
 // A window is given for one axis, for the two of an image, or for all four.
 List Window(Call& call, Name argument) {
-  const List sizes = AsList(call.Constant(argument, 1));
+  List sizes = AsList(call.Constant(argument, 1));
   if (sizes.size() == 1) return List(2, sizes[0]);
   if (sizes.size() == 2) return sizes;
   if (sizes.size() == 4 && sizes[0] == 1 && sizes[3] == 1) return {sizes[1], sizes[2]};
@@ -272,7 +273,10 @@ void FlipImages(Call& call, Name name) {
 void ResizeBy(Call& call, const Config& method) {
   const Config size = call.Constant("size");
   call.ApplyLayer("Resizing", call.Operand("x"),
-                  {{"height", size[size_t{0}]}, {"width", size[1]}, {"interpolation", method}, {"antialias", call.Flag("antialias")}});
+                  {{"height", size[size_t{0}]},
+                   {"width", size[1]},
+                   {"interpolation", method},
+                   {"antialias", call.Flag("antialias")}});
 }
 
 void Resize(Call& call, Name /*name*/) {

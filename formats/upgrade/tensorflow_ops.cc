@@ -143,7 +143,8 @@ void Sort(Call& call, Name name) {
 }
 
 void CountNonzero(Call& call, Name name) {
-  const Config count = call.Apply(name, call.Emit("NotEqual", {call.Operand("x"), 0}), Extent(call));
+  const Config count =
+      call.Apply(name, call.Emit("NotEqual", {call.Operand("x"), 0}), Extent(call));
   call.Apply("Cast", count, {{"dtype", call.Constant("dtype", "int64")}});
 }
 

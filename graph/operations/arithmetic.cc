@@ -88,7 +88,8 @@ Tensors Reduction(Given& x) {
   return kOp(x.typed(), x.ints("axis"), x.flag("keepdims"));
 }
 
-template <Tensor (*kOp)(const Tensor&, const Ints&, bool), Tensor (*kPair)(const Tensor&, const Tensor&)>
+template <Tensor (*kOp)(const Tensor&, const Ints&, bool),
+          Tensor (*kPair)(const Tensor&, const Tensor&)>
 Tensors Extreme(Given& x) {
   const Tensor extreme = Reduction<kOp>(x).leaf();
   const Tensor initial = x.tensor("initial");

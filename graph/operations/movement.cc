@@ -217,7 +217,8 @@ Tensors CallExtractSequences(Given& x) {
   const int64_t stride = x.integer("sequence_stride");
   x.options().Require(length > 0 && stride > 0, "The length and the stride must be positive");
   const int64_t size = x[0].shape(-1);
-  const int64_t count = size == kNone ? kNone : std::max<int64_t>(size - length + stride, 0) / stride;
+  const int64_t count =
+      size == kNone ? kNone : std::max<int64_t>(size - length + stride, 0) / stride;
   return Take(x[0], ExpandDims(Arange(count), -1) * stride + Arange(length), -1);
 }
 
@@ -241,7 +242,8 @@ Tensors MoveBlocks(Given& x) {
     const int64_t height = over(in[1], block);
     const int64_t width = over(in[2], block);
     y = SwapAxes(Reshape(y, {in[0], height, block, width, block, in[3]}), 2, 3);
-    y = Reshape(first ? MoveAxis(y, -1, 3) : y, {in[0], height, width, times(in[3], block * block)});
+    y = Reshape(first ? MoveAxis(y, -1, 3) : y,
+                {in[0], height, width, times(in[3], block * block)});
   }
   return first ? MoveAxis(y, -1, 1) : y;
 }

@@ -129,9 +129,10 @@ Tensors CallResize(Given& x) {
   const Ints size = x.ints("size");
   x.options().Require(size.size() == 2 && size[0] > 0 && size[1] > 0 && x[0].rank() >= 3,
                       "It takes images, and a positive height and width");
-  const ResizeOptions options = {x.text("interpolation", "bilinear"), x.flag("antialias"),
-                                 x.flag("crop_to_aspect_ratio"),      x.flag("pad_to_aspect_ratio"),
-                                 x.number("fill_value", 0), x.text("data_format", "channels_last")};
+  const ResizeOptions options = {
+      x.text("interpolation", "bilinear"), x.flag("antialias"),
+      x.flag("crop_to_aspect_ratio"),      x.flag("pad_to_aspect_ratio"),
+      x.number("fill_value", 0),           x.text("data_format", "channels_last")};
   CheckInterpolation(options.interpolation);
   return Resize(x[0], size, options);
 }

@@ -11,7 +11,7 @@ const std::array<OpDefinition, kOpCount>& Definitions() {
   static const auto table = [] {
     std::array<OpDefinition, kOpCount> by_op = {};
     for (const auto family : {ElementwiseOps(), MovementOps(), ReductionOps(), WindowOps(),
-                              CompositeOps(), StructureOps()}) {
+                              WinogradOps(), CompositeOps(), StructureOps()}) {
       for (const OpDefinition& definition : family) {
         by_op[static_cast<size_t>(definition.op)] = definition;
       }

@@ -42,6 +42,7 @@ std::span<const OpDefinition> ElementwiseOps();
 std::span<const OpDefinition> MovementOps();
 std::span<const OpDefinition> ReductionOps();
 std::span<const OpDefinition> WindowOps();
+std::span<const OpDefinition> WinogradOps();
 std::span<const OpDefinition> CompositeOps();
 std::span<const OpDefinition> StructureOps();
 

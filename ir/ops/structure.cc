@@ -88,6 +88,8 @@ Types InferScan(const Instruction& scan, const Types& /*declared*/) {
               at.carries <= std::ranges::count(parameters, false, &Parameter::is_variable) &&
               at.carries <= std::ssize(results),
           "the body cannot have {} carries and run {} times", at.carries, at.length);
+  Require(at.tasks == 0 || (at.carries == 0 && at.tasks > 1 && at.tasks <= at.length),
+          "its steps cannot be shared among {} tasks", at.tasks);
   Require(std::ranges::is_sorted(parameters, {}, &Parameter::is_variable), "invariants come last");
   for (size_t i = 0; i < elements.size(); ++i) {
     if (!IsSequence(scan, i)) continue;
@@ -148,7 +150,7 @@ constexpr auto kOps = std::to_array<OpDefinition>({
     {Op::kCustomGradient, "custom_gradient", kVariadic, "body", InferCustomGradient, PassThrough},
     {Op::kGradient, "gradient", kVariadic, "", InferGradient, EvaluateGradient},
     {Op::kHostCall, "host_call", kVariadic, "name", InferHostCall, EvaluateHostCall},
-    {Op::kScan, "scan", kVariadic, "body carries length backwards scratch", InferScan,
+    {Op::kScan, "scan", kVariadic, "body carries length backwards tasks scratch", InferScan,
      EvaluateScan},
     {Op::kFusion, "fusion", kVariadic, "body kernel in_place scratch", InferRegion, EvaluateRegion},
     {Op::kPrepare, "prepare", kVariadic, "body", InferRegion, EvaluateRegion},

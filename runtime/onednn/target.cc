@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "ir/rewriter.h"
 #include "kerf/ir/error.h"
 #include "runtime/onednn/epilogue.h"
 #include "runtime/onednn/primitive.h"
@@ -37,6 +38,10 @@ class Target::Layouts {
     if (std::cmp_not_equal(type.bytes(), memory.get_size())) return std::nullopt;
     by_type_[ToString(type)] = memory;
     return type.layout;
+  }
+
+  bool Knows(const ir::Type& type) const {
+    return type.layout.row_major() || by_type_.contains(ToString(type));
   }
 
   Primitive Reorder(const ir::Instruction& reorder) const {
@@ -89,6 +94,18 @@ bool IsWorthThreads(const ir::Instruction& anchor) {
   double sizes = 1;
   for (const ir::Value value : values) sizes *= static_cast<double>(value.type().size());
   return std::sqrt(sizes) >= kLeastParallelProducts;
+}
+
+// With no prologue, and an epilogue that is one chain with no pooling.
+bool IsAnchorAndEpilogue(const ir::Function& body) {
+  const ir::Instruction& anchor = Anchor(body);
+  const ir::Uses uses(body);
+  return anchor.op != ir::Op::kWinogradConv &&
+         std::ranges::all_of(body.instructions(), [&](const ir::Instruction& op) {
+           if (op.op == ir::Op::kConstant || op.op == ir::Op::kBroadcast) return true;
+           return (&op == &anchor || IsPointwise(op.op)) &&
+                  (uses.only(op.result()) || &op == &body.instructions().back());
+         });
 }
 
 int64_t ScratchBytes(const Primitive& primitive) {
@@ -149,18 +166,23 @@ int Target::ThreadsFor(const ir::Instruction& anchor) const {
 std::optional<ir::KernelOffer> Target::Offer(const ir::KernelRequest& request) {
   const ir::Function& body = request.body;
   const ir::Instruction& anchor = Anchor(body);
+  if (request.serial) return request.Decline("onednn does not run within a task");
+  if (!IsAnchorAndEpilogue(body))
+    return request.Decline("onednn takes only a chain of elementwise ops, after its own");
   const OpenMpThreads threads(ThreadsFor(anchor));
   if (anchor.op == ir::Op::kReorder) {
+    if (!layouts_->Knows(anchor.result().type())) return std::nullopt;
     return ir::KernelOffer{.kernel = std::string(kPrefix) + "reorder",
                            .scratch_bytes = ScratchBytes(layouts_->Reorder(anchor))};
   }
 
   const auto offer = [&](bool pack_matrix) -> std::optional<ir::KernelOffer> {
     const std::optional<Primitive> primitive = Describe(body, pack_matrix);
-    if (!primitive) return std::nullopt;
-    // An epilogue is not worth falling back to oneDNN's unoptimised code for.
+    if (!primitive) return request.Decline("onednn has no primitive for it");
+    // Generated code beats oneDNN's unoptimised path, at the ops that it has kernels for.
     const std::string kernel = KernelName(*primitive);
-    if (kernel.find("ref") != std::string::npos && !EpilogueOps(body).empty()) return std::nullopt;
+    if (kernel.find("ref") != std::string::npos && anchor.op != ir::Op::kConvInputGrad)
+      return request.Decline("onednn has only its unoptimised code for it");
     const auto operand_count = std::ssize(body.parameters());
     std::vector<ir::Layout> layouts(operand_count + body.results().size());
     for (const Binding& binding : primitive->bindings) {

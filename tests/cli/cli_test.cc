@@ -150,11 +150,13 @@ TEST_F(Cli, BadInputGivesOneLineAndStatusOneAndLeavesNothing) {
 }
 
 TEST_F(Cli, PluginsAndCutsGetRoundLayers) {
-  fs::copy(home_ / "tests/cli/plugin.so", "plugin.so");
+  fs::copy(home / "tests/cli/plugin.so", "plugin.so");
   EXPECT_THAT(Predict("model.keras --input data.npz --plugin plugin.so"), ElementsAre(1, 3, 5));
-  EXPECT_THAT(Kerf("summary model.keras --plugin data.npz").err, HasSubstr("Cannot load the plugin"));
+  EXPECT_THAT(Kerf("summary model.keras --plugin data.npz").err,
+              HasSubstr("Cannot load the plugin"));
   EXPECT_EQ(Predict("model.keras --input data.npz --outputs pair"), Values(x));
-  EXPECT_THAT(Succeed("summary model.keras --inputs pair=7,2,sum --outputs sum"), HasSubstr("(None, 1)"));
+  EXPECT_THAT(Succeed("summary model.keras --inputs pair=7,2,sum --outputs sum"),
+              HasSubstr("(None, 1)"));
   EXPECT_THAT(Succeed("summary model.keras --inputs pair=7,2"), HasSubstr("(7, 1)"));
   EXPECT_THAT(Kerf("summary model.keras --inputs pair=").err, HasSubstr("no shape"));
 }

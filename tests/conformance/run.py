@@ -18,7 +18,7 @@ from pack import ARCHIVES
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-DEFAULT_MODES = ("run", "roundtrip", "train")
+DEFAULT_MODES = ("run", "roundtrip", "train", "aot")
 
 
 def label(case: Path) -> str:
@@ -50,7 +50,7 @@ def run_mode(
 ) -> Counter[str]:
     listing = args.lists / f"{mode}.txt"
     entries = listing.read_text().split() if listing.exists() else []
-    cases = [case for case in find_cases(roots, mode) if matches(case, args.only)]
+    cases = [case for case in find_cases(roots, mode) if matches(case, args.only)][:: args.every]
     counts: Counter[str] = Counter()
     with ThreadPoolExecutor(max(args.jobs, 1)) as pool:
         for case, failure in zip(cases, pool.map(partial(verdict, kerf, mode), cases)):
@@ -82,6 +82,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     add("roots", metavar="CASE_OR_FOLDER", nargs="*", type=Path, help="instead of the archives")
     add("--mode", choices=MODES, action="append", help=f"default: {', '.join(DEFAULT_MODES)}")
     add("--only", metavar="GLOB", action="append", help="matches GROUP/NAME or NAME")
+    add("--every", metavar="N", type=int, default=1, help="take only each Nth case")
     add("--prune", action="store_true", help="remove the cases that now pass from the lists")
     add("--verbose", action="store_true", help="say why each unsupported case is refused")
     add("--kerf", metavar="BINARY", type=Path, help="check this one, instead of building the CLI")
@@ -93,6 +94,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         parser.error(f"not a folder: {', '.join(missing)}")
     if args.kerf and not (args.kerf.is_file() and os.access(args.kerf, os.X_OK)):
         parser.error(f"not an executable: {args.kerf}")
+    if args.every < 1:
+        parser.error("--every must be positive")
     args.only = args.only or ["*"]
     return args
 

@@ -43,3 +43,5 @@ filegroup(
     ]),
     visibility = ["//tests:__subpackages__"],
 )
+
+exports_files(["data/loss_scaling.keras"])

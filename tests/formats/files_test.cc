@@ -156,7 +156,8 @@ TEST(KerasFile, UnwrapsLossScaling) {
 TEST(KerasFile, OpensNoFileThatItIsPointedAt) {
   EXPECT_THAT([] { ReadWeightsFile(Fixture("external.weights.h5")); }, Refuses("outside the file"));
   EXPECT_TRUE(ReadWeightsFile(Fixture("linked.weights.h5")).empty());
-  const std::string index = Scratch("far.json", R"({"weight_map": {"/vars": "../a_0.weights.h5"}})");
+  const std::string index =
+      Scratch("far.json", R"({"weight_map": {"/vars": "../a_0.weights.h5"}})");
   EXPECT_THAT([&] { ReadWeightsFile(index); }, Refuses("same folder"));
 }
 

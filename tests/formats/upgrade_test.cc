@@ -66,14 +66,16 @@ TEST(Upgrade, PutsOldOptionsInKeras3sTerms) {
        Layer("Concatenate", "'name': 'm', 'axis': 1")},
       {Layer("Merge", "'mode': 'YwEAAA=='"), Layer("Merge", "'mode': 'YwEAAA=='")},
       {Layer("Dropout", "'p': 0.5"), Layer("Dropout", "'rate': 0.5")},
-      {Layer("BatchNormalization", "'mode': 0, 'axis': 1"), Layer("BatchNormalization", "'axis': 1")},
+      {Layer("BatchNormalization", "'mode': 0, 'axis': 1"),
+       Layer("BatchNormalization", "'axis': 1")},
       // This one normalises by the batch in inference too, so the layer is left to refuse it.
       {Layer("BatchNormalization", "'mode': 2"), Layer("BatchNormalization", "'mode': 2")},
       {Layer("LeakyReLU", "'alpha': 0.1"), Layer("LeakyReLU", "'negative_slope': 0.1")},
       {Layer("ThresholdedReLU", "'theta': 2"), Layer("ReLU", "'threshold': 2")},
       {Layer("DepthwiseConv2D", "'groups': 1, 'activation': 'swish', 'dtype': 'mixed_float16'"),
        Layer("DepthwiseConv2D", "'activation': 'silu', 'dtype': 'float32'")},
-      {Layer("Dense", "'bias_initializer': {'class_name': 'Zeros', 'config': {'dtype': 'float32'}}"),
+      {Layer("Dense",
+             "'bias_initializer': {'class_name': 'Zeros', 'config': {'dtype': 'float32'}}"),
        Layer("Dense", "'bias_initializer': {'class_name': 'Zeros', 'config': {}}")},
       {Layer("RandomWidth", "'name': 'r', 'factor': 0.2"), Layer("Identity", "'name': 'r'")},
   };
@@ -136,8 +138,9 @@ std::vector<std::vector<double>> Upgraded(const Config& layer, const std::vector
 }
 
 TEST(Upgrade, ReordersKernelsAndFlipsTheanos) {
-  const Config planes = Layer(
-      "Convolution2D", "'nb_filter': 2, 'nb_row': 1, 'nb_col': 3, 'dim_ordering': 'th', 'bias': false");
+  const Config planes =
+      Layer("Convolution2D",
+            "'nb_filter': 2, 'nb_row': 1, 'nb_col': 3, 'dim_ordering': 'th', 'bias': false");
   const Array out_first = Counting({2, 1, 1, 3});
   EXPECT_THAT(Upgraded(planes, {out_first})[0], ElementsAre(0, 3, 1, 4, 2, 5));
   EXPECT_THAT(Upgraded(planes, {out_first}, "", "", "W")[0], ElementsAre(2, 5, 1, 4, 0, 3));
@@ -176,7 +179,8 @@ TEST(Upgrade, ConvertsCuDnnWeights) {
 
 TEST(Upgrade, ScalesOnlyWhatFeedsAnOldHardSigmoid) {
   const Config gru = Layer("GRU", "'units': 1, 'recurrent_activation': 'hard_sigmoid'");
-  const std::vector<Array> ones = {Array::Full({1, 3}, 1), Array::Full({1, 3}, 1), Array::Full({3}, 1)};
+  const std::vector<Array> ones = {Array::Full({1, 3}, 1), Array::Full({1, 3}, 1),
+                                   Array::Full({3}, 1)};
   EXPECT_THAT(Upgraded(gru, ones, "2.2.4"), testing::Each(AreNear({1.2, 1.2, 1})));
   EXPECT_THAT(Upgraded(gru, ones, "3.4.0"), testing::Each(AreNear({1, 1, 1})));
 }
@@ -212,8 +216,9 @@ TEST_F(TwoLayers, GetTheirOptimizerSlotsInEveryOldLayout) {
   EXPECT_THAT(State(adam, "2.0.4", arrays), ElementsAre(7, 0.5, 2, 4, 1, 3));
   arrays.insert(arrays.end(), 2, Array::Zeros({1}));
   EXPECT_THAT(State(adam, "2.2.4", arrays), ElementsAre(7, 0.5, 1, 3, 2, 4));
-  EXPECT_THAT(State("{'class_name': 'RMSprop', 'config': {'lr': 0.5}}", "2.0.8", {Slot(1), Slot(2)}),
-              ElementsAre(0, 0.5, 1, 2));
+  EXPECT_THAT(
+      State("{'class_name': 'RMSprop', 'config': {'lr': 0.5}}", "2.0.8", {Slot(1), Slot(2)}),
+      ElementsAre(0, 0.5, 1, 2));
   EXPECT_THAT(warnings, ElementsAre());
   EXPECT_THAT(State(adam, "2.2.4", {Slot(1)}), ElementsAre());
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("afresh")));

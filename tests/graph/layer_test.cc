@@ -5,6 +5,7 @@
 
 #include "graph/program.h"
 #include "graph/trainable_state.h"
+#include "ir/text.h"
 #include "kerf/graph/dynamic.h"
 #include "kerf/graph/gradient.h"
 #include "kerf/graph/jit.h"
@@ -79,7 +80,7 @@ TEST(Module, NameScopesNestAndNameVariablesAndOps) {
   const auto function = [&](const Tensors& x) {
     return inner->WithNameScope([&] { return L::Activation("tanh", {.name = "squash"})(x); });
   };
-  const std::string text = graph::ProgramText(function, TensorSpec{{2}}, {}, "trace");
+  const std::string text = ir::Print(*graph::TraceFunction(function, TensorSpec{{2}}).function);
   EXPECT_NE(text.find("outer/inner/squash"), std::string::npos) << text;
 }
 

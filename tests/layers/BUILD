@@ -2,7 +2,11 @@ load("//tools:rules.bzl", "kerf_test")
 
 kerf_test(
     name = "layers_test",
-    srcs = ["layers_test.cc", "preprocessing_test.cc", "recurrent_test.cc"],
+    srcs = [
+        "layers_test.cc",
+        "preprocessing_test.cc",
+        "recurrent_test.cc",
+    ],
     data = ["//:docs/layers.md"],
     deps = [
         "//layers",

@@ -121,7 +121,8 @@ TEST(Attention, HasKerasShapesAndWeights) {
 }
 
 TEST(SpectralNormalization, BringsTheLargestSingularValueToOneInTraining) {
-  const Ref<Layer> dense = L::Dense(2, {.use_bias = false, .weights = {Floats({2, 2}, {0, 4, 1, 0})}});
+  const Ref<Layer> dense =
+      L::Dense(2, {.use_bias = false, .weights = {Floats({2, 2}, {0, 4, 1, 0})}});
   const Ref<Layer> layer = L::SpectralNormalization(dense, 10);
   const Array x = Floats({1, 2}, {1, 1});
   EXPECT_TRUE(Near(layer(x), {1, 4}));
@@ -164,7 +165,10 @@ TEST(Layers, AreDocumentedAsTheRegistryHasThem) {
   }
   // Files name these too, but keras.layers does not.
   documented.insert({"Functional", "GroupedQueryAttention"});
-  EXPECT_EQ(RegisteredLayers(), std::vector(documented.begin(), documented.end()));
+  for (const std::string& name : RegisteredLayers()) {
+    EXPECT_EQ(documented.erase(name), 1) << name << " is not on the page";
+  }
+  EXPECT_EQ(documented, std::set<std::string>());
 }
 
 TEST(Layers, RefuseBadOptionsAndInputsByName) {

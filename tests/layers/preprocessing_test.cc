@@ -44,7 +44,8 @@ TEST(IntegerLookup, NumbersTokensAsKerasDoes) {
       {{.max_tokens = 6, .num_oov_indices = 2, .mask_token = 0}, {5, 3, 3, 1, 0, 4, 2, 2}},
       {{.mask_token = 0, .output_mode = "count"}, {1, 2, 0, 1, 0, 1, 0, 1, 0, 1}},
       {{.max_tokens = 7, .output_mode = "tf_idf", .pad_to_max_tokens = true},
-       {0.782405, 1.386294, 0, 0.693147, 0, 0, 0, 0.782405, 0, 0.693147, 0, 0.916291, 0.916291, 0}}};
+       {0.782405, 1.386294, 0, 0.693147, 0, 0, 0, 0.782405, 0, 0.693147, 0, 0.916291, 0.916291,
+        0}}};
   const Array tokens = Integers({2, 4}, {3, 7, 7, 4, 0, 9, -5, 5});
   for (const auto& [options, want] : kCases) {
     const Ref<Layer> lookup = L::IntegerLookup(options);

@@ -1,8 +1,10 @@
-// What no file can show of recurrent layers: users' cells, kept states, dropout and the loop itself.
+// What no file can show of recurrent layers: users' cells, kept states, dropout and the loop
+// itself.
 #include <algorithm>
 #include <memory>
 
 #include "graph/program.h"
+#include "ir/text.h"
 #include "kerf/graph/gradient.h"
 #include "kerf/graph/jit.h"
 #include "kerf/graph/network.h"
@@ -146,18 +148,21 @@ TEST(RNN, TrainsAsItInfersWhenItDropsNextToNothing) {
       {L::LSTM(3, {.dropout = kRate, .recurrent_dropout = kRate}), {2, 4, 2}},
       {L::GRU(3, {.dropout = kRate, .recurrent_dropout = kRate}), {2, 4, 2}},
       {L::GRU(3, {.recurrent_dropout = kRate, .reset_after = false}), {2, 4, 2}},
-      {L::ConvLSTM1D(3, 2, {.data_format = "channels_first", .dropout = kRate, .recurrent_dropout = kRate}),
+      {L::ConvLSTM1D(
+           3, 2, {.data_format = "channels_first", .dropout = kRate, .recurrent_dropout = kRate}),
        {2, 3, 2, 4}}};
   for (const auto& [layer, shape] : kCases) {
-    EXPECT_TRUE(Near(layer(Noise(shape), {.training = true}), layer(Noise(shape)))) << layer->name();
+    EXPECT_TRUE(Near(layer(Noise(shape), {.training = true}), layer(Noise(shape))))
+        << layer->name();
   }
 }
 
 TEST(RNN, IsOneLoopAfterOneProductWhateverTheLength) {
   const Ref<Layer> lstm = L::LSTM(7);
   const auto program = [&](int64_t length) {
-    return graph::ProgramText([&](const Tensors& x) { return lstm(x); }, TensorSpec{{2, length, 3}},
-                              {}, "simplify");
+    const auto traced =
+        graph::TraceFunction([&](const Tensors& x) { return lstm(x); }, TensorSpec{{2, length, 3}});
+    return ir::Print(*traced.function);
   };
   const std::string text = program(5000);
   EXPECT_EQ(std::ranges::count(text, '\n'), std::ranges::count(program(50), '\n'));

@@ -190,8 +190,8 @@ TEST(Layouts, MakeTheOperandsOfADotMatrices) {
       %y = dot %x, %t {lhs_contract=[1], rhs_contract=[0]} : f32[2,4,5]
       return %y })",
                 R"(func (%x: f32[2,3,4], %w: f32[5,3]) {
-      %t = transpose %x {axes=[0,2,1]} : f32[2,4,3]
-      %y = dot %t, %w {lhs_contract=[2], rhs_contract=[1]} : f32[2,4,5]
+      %t = transpose %x {axes=[1,0,2]} : f32[3,2,4]
+      %y = dot %t, %w {lhs_contract=[0], rhs_contract=[1]} : f32[2,4,5]
       return %y })");
 }
 

@@ -183,7 +183,7 @@ TEST(GradientCases, CoverEveryOpThatTakesAndGivesFloats) {
                           Op::kAnd, Op::kOr, Op::kXor, Op::kShiftRight, Op::kEqual, Op::kNotEqual,
                           Op::kLessEqual, Op::kIota, Op::kRandomUniform,
                           // Made after differentiation.
-                          Op::kReorder, Op::kFusion, Op::kPrepare,
+                          Op::kReorder, Op::kWinogradConv, Op::kFusion, Op::kPrepare,
                           // Their point is to depart from the differences. See below.
                           Op::kStopGradient, Op::kCustomGradient, Op::kHostCall, Op::kGradient};
   for (const Case& tested : Cases()) {

@@ -66,13 +66,34 @@ TEST(ChooseKernels, EndsAnEpilogueAtAValueThatIsReadElsewhere) {
   ExpectRewrite(Choose, R"(func (%x: f32[3]) {
       %y = dot %x, %x : f32[3,3]
       %out = relu %y : f32[3,3]
-      return %out, %y })",
+      %sum = reduce_sum %y {axes=[0]} : f32[3]
+      return %out, %sum })",
                 R"(func (%x: f32[3]) {
       %y = fusion %x {kernel="fake"} : f32[3,3] {
         %d = dot %x, %x : f32[3,3]
         return %d }
       %out = relu %y : f32[3,3]
-      return %out, %y })");
+      %sum = reduce_sum %y {axes=[0]} : f32[3]
+      return %out, %sum })");
+}
+
+TEST(ChooseKernels, TakesAnEpilogueThatBranchesIntoGatesAndSeveralResults) {
+  ExpectRewrite(Choose, R"(func (%x: f32[4], %c: f32[4,2]) {
+      %z = dot %x, %x : f32[4,4]
+      %gate = slice %z {start=[0,0], limit=[4,2], strides=[1,1]} : f32[4,2]
+      %value = slice %z {start=[0,2], limit=[4,4], strides=[1,1]} : f32[4,2]
+      %next = add %value, %c : f32[4,2]
+      %h = mul %gate, %next : f32[4,2]
+      return %h, %next })",
+                R"(func (%x: f32[4], %c: f32[4,2]) {
+      %next, %h = fusion %x, %c {kernel="fake"} : f32[4,2], f32[4,2] {
+        %z = dot %x, %x : f32[4,4]
+        %gate = slice %z {start=[0,0], limit=[4,2], strides=[1,1]} : f32[4,2]
+        %value = slice %z {start=[0,2], limit=[4,4], strides=[1,1]} : f32[4,2]
+        %n = add %value, %c : f32[4,2]
+        %m = mul %gate, %n : f32[4,2]
+        return %n, %m }
+      return %h, %next })");
 }
 
 TEST(HoistWeights, PreparesWhatNoCallChangesButStoresNoBroadcast) {

@@ -1,8 +1,11 @@
 load("//tools:rules.bzl", "kerf_test")
 
 kerf_test(
-    name = "random_program_test",
+    name = "differential_test",
     srcs = [
+        "kernels_test.cc",
+        "oracle.cc",
+        "oracle.h",
         "random_program.cc",
         "random_program.h",
         "random_program_test.cc",
@@ -10,11 +13,18 @@ kerf_test(
     deps = [
         "//passes",
         "//runtime",
+        "//runtime:compiler",
     ],
 )
 
 kerf_test(
     name = "runtime_test",
-    srcs = ["runtime_test.cc"],
-    deps = ["//runtime"],
+    srcs = [
+        "machine_test.cc",
+        "runtime_test.cc",
+    ],
+    deps = [
+        "//runtime",
+        "//runtime:compiler",
+    ],
 )

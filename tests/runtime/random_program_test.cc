@@ -3,15 +3,15 @@
 
 #include <gtest/gtest.h>
 
-#include <cmath>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <set>
 
-#include "ir/interpreter.h"
 #include "ir/text.h"
 #include "passes/differentiate.h"
-#include "runtime/compile.h"
+#include "runtime/compiler.h"
+#include "tests/runtime/oracle.h"
 
 namespace kerf::runtime {
 namespace {
@@ -28,87 +28,55 @@ Seeds ChosenSeeds() {
   return seeds;
 }
 
-testing::AssertionResult Agree(const Array& got, const Array& want) {
-  if (got.shape() != want.shape()) return testing::AssertionFailure() << "the shapes differ";
-  if (!IsFloat(want.dtype())) {
-    if (got.ToVector<int64_t>() == want.ToVector<int64_t>()) return testing::AssertionSuccess();
-    return testing::AssertionFailure() << "the integers differ";
-  }
-  const std::vector<double> actual = got.ToVector<double>();
-  const std::vector<double> expected = want.ToVector<double>();
-  double largest = 1;
-  for (const double value : expected) largest = std::max(largest, std::abs(value));
-  for (size_t i = 0; i < expected.size(); ++i) {
-    if (std::abs(actual[i] - expected[i]) <= 1e-4 * largest) continue;
-    return testing::AssertionFailure()
-           << "element " << i << " is " << actual[i] << ", not " << expected[i];
-  }
-  return testing::AssertionSuccess();
-}
-
-void ExpectCompiledMatchesInterpreter(const RandomProgram& program, const RuntimeOptions& options) {
-  const ir::Function& function = *program.function;
-  std::vector<Array> widened, inputs;
-  std::vector<std::shared_ptr<Storage>> variables, by_id(function.value_count());
-  for (const auto& [value, name, is_variable] : function.parameters()) {
-    const Array& argument = program.arguments[widened.size()];
-    widened.push_back(IsFloat(argument.dtype()) ? argument.AsType(DType::kFloat64) : argument);
-    if (is_variable) {
-      by_id[value.id()] = variables.emplace_back(std::make_shared<Storage>(argument.Clone()));
-    } else {
-      inputs.push_back(argument.Clone());
-    }
-  }
-  const ir::Outcome want = ir::Interpret(*ir::InFloat64(*passes::Differentiate(function)), widened);
-
-  const auto executable = Compile(function, options);
-  ASSERT_TRUE(executable.ok()) << executable.status();
-  const auto got = (*executable)->Call(*(*executable)->Bind(variables).value(), inputs);
-  ASSERT_TRUE(got.ok()) << got.status();
-  for (size_t i = 0; i < want.results.size(); ++i) {
-    EXPECT_TRUE(Agree((*got)[i], want.results[i])) << "in result " << i;
-  }
-  std::vector<const Array*> after(function.value_count());
-  for (size_t i = 0; i < want.updates.size(); ++i) {
-    after[function.updates()[i].variable.id()] = &want.updates[i];
-  }
-  auto input = inputs.begin();
-  for (size_t i = 0; i < widened.size(); ++i) {
-    const int id = function.parameters()[i].value.id();
-    EXPECT_TRUE(
-        Agree(by_id[id] ? by_id[id]->contents() : *input++, after[id] ? *after[id] : widened[i]))
-        << "in parameter " << i << " afterwards";
-  }
+// The lists' lengths have no common factor, so seeds go through every combination.
+Setting SettingFor(uint32_t seed) {
+  constexpr std::array kBackends = {Backend::kAuto, Backend::kLlvm, Backend::kOneDnn,
+                                    Backend::kLlvm};
+  constexpr std::array kInstructionSets = {"", "avx2", "avx512", "sse4", ""};
+  constexpr std::array kCacheBytes = {1 << 20, 256, 1 << 20, 1 << 10, 1 << 20, 4 << 10, 64};
+  const auto pick = [&](const auto& list) { return list[seed % list.size()]; };
+  return {pick(kBackends), pick(std::array{1, 2, 3}), pick(kInstructionSets), pick(kCacheBytes)};
 }
 
 TEST(RandomPrograms, CompileToWhatTheInterpreterComputes) {
   const auto [first, count] = ChosenSeeds();
   for (uint32_t seed = first; seed < first + count; ++seed) {
     const RandomProgram program = GenerateProgram(seed);
-    const RuntimeOptions options = {seed % 2 == 0 ? Backend::kAuto : Backend::kOneDnn,
-                                    1 + static_cast<int>(seed % 3)};
-    ExpectCompiledMatchesInterpreter(program, options);
-    ASSERT_FALSE(HasFailure()) << "Seed " << seed << ":\n"
-                               << ProgramText(*program.function, {}, "simplify").value_or("")
-                               << "became\n"
-                               << ProgramText(*program.function, options).value_or("");
+    EXPECT_NO_THROW(Oracle(program).ExpectMatch(SettingFor(seed)));
+    ASSERT_FALSE(HasFailure()) << "Seed " << seed << ":\n" << ir::Print(*program.function);
   }
 }
 
-TEST(RandomPrograms, PrintAndParseToAFixedPointAtEveryEnd) {
-  for (uint32_t seed = 0; seed < 100; ++seed) {
-    const RandomProgram program = GenerateProgram(seed);
-    for (const char* after : {"trace", ""}) {
-      const std::string text = ProgramText(*program.function, {}, after).value();
-      const auto parsed = ir::Parse(text);
-      ASSERT_TRUE(parsed.ok()) << parsed.status();
-      ASSERT_EQ(ir::Print(**parsed), text);
-    }
+TEST(RandomPrograms, NeedNoOptionalPass) {
+  std::vector<std::string> optional;
+  for (const passes::Pass& pass : passes::Pipeline({})) {
+    if (!pass.is_required) optional.emplace_back(pass.name);
+  }
+  for (uint32_t seed = 0; seed < 12 * optional.size(); ++seed) {
+    Setting setting = SettingFor(seed / optional.size());
+    setting.disabled_passes = {optional[seed % optional.size()]};
+    EXPECT_NO_THROW(Oracle(GenerateProgram(seed)).ExpectMatch(setting));
+    ASSERT_FALSE(HasFailure()) << "Seed " << seed << " without " << setting.disabled_passes[0];
+  }
+}
+
+TEST(RandomPrograms, PrintAndParseToAFixedPointAtEveryStage) {
+  const auto reprint = [](std::string_view stage, const ir::Function& function, double /*time*/) {
+    const std::string text = ir::Print(function);
+    const auto parsed = ir::Parse(text);
+    ASSERT_TRUE(parsed.ok()) << stage << ": " << parsed.status();
+    ASSERT_EQ(ir::Print(**parsed), text) << stage;
+  };
+  for (uint32_t seed = 0; seed < 100 && !HasFailure(); ++seed) {
+    const Compiler compiler({SettingFor(seed).backend});
+    EXPECT_TRUE(
+        passes::RunPasses(*GenerateProgram(seed).function, compiler.passes(), reprint).ok());
   }
 }
 
 TEST(RandomPrograms, UseEveryOpThatATraceCanHold) {
-  std::set<ir::Op> seen = {ir::Op::kReorder, ir::Op::kCopy, ir::Op::kFusion, ir::Op::kPrepare};
+  std::set<ir::Op> seen = {ir::Op::kReorder, ir::Op::kCopy, ir::Op::kFusion, ir::Op::kPrepare,
+                           ir::Op::kWinogradConv};
   for (uint32_t seed = 0; seed < Seeds().count && seen.size() < ir::kOpCount; ++seed) {
     const RandomProgram program = GenerateProgram(seed);
     const auto differentiated = passes::Differentiate(*program.function);

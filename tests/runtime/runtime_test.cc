@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cmath>
 #include <cstdlib>
+#include <filesystem>
 #include <limits>
 #include <new>
 #include <stdexcept>
@@ -12,7 +13,9 @@
 
 #include "ir/builder.h"
 #include "ir/interpreter.h"
+#include "ir/text.h"
 #include "runtime/compile.h"
+#include "runtime/compiler.h"
 
 namespace {
 std::atomic<int64_t> allocation_count = 0;
@@ -42,7 +45,7 @@ std::shared_ptr<Storage> Filled(Shape shape, double value) {
 
 struct Bound {
   Bound(const ir::Function& function, std::vector<std::shared_ptr<Storage>> variables = {},
-        RuntimeOptions options = {})
+        const RuntimeOptions& options = {})
       : executable(Compile(function, options).value()),
         runner(executable->Bind(std::move(variables)).value()) {}
 
@@ -126,10 +129,31 @@ TEST(Runtime, AResidualBlockIsOneOptimisedPrimitiveForEachConvolution) {
   };
   const Value hidden = ir::Apply(Op::kRelu, {normalized_conv(x)});
   block.AddResult(ir::Apply(Op::kRelu, {normalized_conv(hidden) + x}));
-  const std::string text = ProgramText(block, {}).value();
+  const std::string text = ir::Print(*Compiler({Backend::kOneDnn}).Plan(block));
   const std::string call = text.substr(text.find("\n  }\n"));  // What follows `prepare`.
   EXPECT_THAT(call, testing::MatchesRegex("([^\"]*kernel=\"onednn [^\"]*\"){2}[^\"]*"));
   EXPECT_THAT(call, Not(testing::ContainsRegex("ref|reorder|mul|sub")));
+}
+
+TEST(Runtime, TuningAndTheCacheLeaveTheAnswerAlone) {
+  const std::string folder = testing::TempDir() + "tuning";
+  setenv("KERF_CACHE", folder.c_str(), /*replace=*/1);
+  ir::Function dense;
+  ScaledDense(dense);
+  const auto entries_after = [&](const RuntimeOptions& options) {
+    EXPECT_EQ(Bound(dense, {Filled({64, 80}, 1)}, options)(Array::Full({4, 64}, 1)).At(319), 128);
+    std::error_code absent;
+    return std::distance(std::filesystem::directory_iterator(folder + "/code", absent), {});
+  };
+  EXPECT_EQ(entries_after({.cache = false}), 0);
+  EXPECT_EQ(entries_after({}), 1);
+  EXPECT_EQ(entries_after({}), 1);
+  const auto tuned = entries_after({.tune = true});
+  EXPECT_GT(tuned, 2);
+  EXPECT_EQ(entries_after({.tune = true}), tuned);
+  EXPECT_THAT(Compile(dense, {.backend = Backend::kLlvm, .tune = true}).status().message(),
+              HasSubstr("auto"));
+  unsetenv("KERF_CACHE");
 }
 
 TEST(Runtime, AnExceptionOnTheHostFailsTheCallAndLeavesTheRunnerUsable) {
@@ -161,7 +185,8 @@ TEST(Runtime, RefusesWhatDoesNotFit) {
   EXPECT_THAT(run.executable->Call(*run.runner, {}).status().message(), HasSubstr("takes 1 input"));
   EXPECT_THAT(Compile(unknown, {}).status().message(), HasSubstr("known sizes"));
   EXPECT_THAT(Compile(dense, {.threads = -1}).status().message(), HasSubstr("threads is -1"));
-  EXPECT_THAT(ProgramText(dense, {}, "inline").status().message(), HasSubstr("fuse-loops"));
+  EXPECT_THAT(Compile(dense, {.disabled_passes = {"simplify"}}).status().message(),
+              HasSubstr("fold-weights"));
 }
 
 TEST(GeneratedCode, LongSumsKeepTheirDigitsAtAnyThreadCount) {

@@ -10,6 +10,7 @@ kerf_test(
         "model_file_test.cc",
         "model_test.cc",
         "optimizers_test.cc",
+        "predictor_test.cc",
     ],
     deps = [
         "//:kerf",

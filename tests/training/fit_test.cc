@@ -165,8 +165,8 @@ TEST(Data, AGeneratorsFaultsReachTheCaller) {
   model.Compile({.loss = "sparse_categorical_crossentropy"});
   // Gives two good batches, and then whatever `third` does.
   const auto fit = [&](const Generator& third, FitOptions options = {}) {
-    return [&, third, options]() mutable {
-      options.verbose = false;
+    options.verbose = false;
+    return [&, third, options] {
       model.Fit(
           [&, count = 0]() mutable {
             return count++ < 2 ? Samples{X(), Array::Zeros({10})} : third();

@@ -45,9 +45,10 @@ std::vector<double> Outputs(const Ref<Model>& model, const std::vector<double>& 
 }
 
 TEST(LoadModel, ListsEveryUnknownLayerAtOnce) {
-  const Sequential model({Input({2, 1}), L::Identity({.name = "first"}),
-                          L::TimeDistributed(L::Identity({.name = "wrapped"})),
-                          Make<Sequential>(std::vector<Sequential::Item>{L::Identity({.name = "nested"})})});
+  const Sequential model(
+      {Input({2, 1}), L::Identity({.name = "first"}),
+       L::TimeDistributed(L::Identity({.name = "wrapped"})),
+       Make<Sequential>(std::vector<Sequential::Item>{L::Identity({.name = "nested"})})});
   const std::string path =
       Forge(model, {{"first", "Lambda"}, {"wrapped", "Lambda"}, {"nested", "Mystery"}});
   EXPECT_THAT([&] { LoadModel(path); },

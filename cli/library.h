@@ -1,0 +1,51 @@
+// A library that `kerf compile` made, opened without its header.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "cli/commands.h"
+#include "kerf/training/model.h"
+#include "runtime/standalone/api.h"
+
+namespace kerf::cli {
+
+// Opening a library runs its code, so nothing is taken for one unless its name says so too.
+bool NamesLibrary(const std::string& path);
+
+class Library {
+ public:
+  // It must pass its self-test.
+  explicit Library(const Flags& flags);
+  Library(const Library&) = delete;
+  Library& operator=(const Library&) = delete;
+  ~Library();
+
+  // Throws Error if it is asked for training that the library lacks.
+  const kerf_signature& signature(bool train) const;
+  void Run(bool train, int64_t batch, std::span<const void* const> inputs,
+           std::span<void* const> outputs);
+
+ private:
+  template <typename Function>
+  Function Find(const std::string& name) const;
+  void Check(kerf_status status) const;
+  void Release();
+
+  using Call = kerf_status (*)(void*, void*, int64_t, const void* const*, void* const*);
+
+  std::string path_, prefix_;
+  void* handle_;
+  const kerf_info* info_;
+  Call run_, run_training_;
+  Array workspace_, state_;
+};
+
+// With that batch size, if it is free.
+std::vector<TensorSpec> SpecsOf(const kerf_signature& signature, bool outputs, int64_t batch);
+
+// A model of one layer, which calls the library. It serves to read data and to predict.
+Ref<Model> AsModel(const std::shared_ptr<Library>& library);
+
+}  // namespace kerf::cli

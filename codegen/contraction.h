@@ -1,0 +1,54 @@
+// Dots, convolutions and pooling in one vocabulary: each element of the result combines some terms.
+#pragma once
+
+#include <cstdint>
+
+#include "codegen/elements.h"
+#include "ir/function.h"
+
+namespace kerf::codegen {
+
+struct Contraction {
+  // Of any op for which IsAnchor holds, but conv_input_grad and winograd_conv.
+  explicit Contraction(const ir::Instruction& op);
+
+  const ir::Instruction& op;
+  Shape terms;  // The axes that are summed over.
+
+  // The result's axes. The first operand does not change along columns, nor the second along rows.
+  ir::Dims batch, rows, columns;
+  // The last of the columns is vectorised. It runs through this many groups, in which the first
+  // operand does change.
+  int64_t groups = 1;
+  // Whether it changes in every column, as in pooling and depthwise convolution.
+  bool channelwise = false;
+
+  // The second operand's axes that go with the batch, the columns and the terms. Its last axis
+  // among the columns is one group's worth.
+  ir::Dims rhs_batch, rhs_columns, rhs_terms;
+};
+
+// The terms that one iteration of a nest takes: those from `first` on, `counts` along each axis.
+struct Terms {
+  Index first;
+  Shape counts;
+  bool looped = false;  // Whether the nest's reduced loops go through the others.
+  // They are dealt out among so many sums, which do not wait for one another.
+  int64_t chains = 1;
+};
+
+// All of an op's terms, with no loop.
+Terms Unrolled(const Elements& nest, const ir::Instruction& op);
+
+// Of a dot or a convolution: the element of operand `side` in one term of the element at `index`.
+int Factor(Elements& nest, const ir::Instruction& op, size_t side, const Index& index,
+           const Index& term, int guard = kAlways);
+
+int ContractionElement(Elements& nest, const ir::Instruction& op, const Index& index,
+                       const Terms& terms, int guard = kAlways);
+
+// The second result of a max_pool, given the first.
+int WinningTap(Elements& nest, const ir::Instruction& pool, const Index& index, const Terms& terms,
+               int largest);
+
+}  // namespace kerf::codegen

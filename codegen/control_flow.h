@@ -1,0 +1,33 @@
+// Tasks, loops and branches as LLVM instructions. Each leaves the builder after what it made.
+#pragma once
+
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/Module.h>
+
+#include <cstdint>
+#include <functional>
+
+namespace kerf::codegen {
+
+using Builder = llvm::IRBuilder<>;
+using LoopBody = std::function<void(llvm::Value* counter)>;
+
+// Begins a function of the type Context::Task.
+llvm::Function* BeginTask(Builder& builder, llvm::Module& module, const char* name);
+
+// The `position`th of an array of pointers.
+llvm::Value* PointerAt(Builder& builder, llvm::Value* pointers, size_t position);
+void SetPointerAt(Builder& builder, llvm::Value* pointers, size_t position, llvm::Value* pointer);
+
+// base + count × bytes
+llvm::Value* Advance(Builder& builder, llvm::Value* base, llvm::Value* count, int64_t bytes);
+
+// Over [0, count), which must not be empty.
+void For(Builder& builder, int64_t count, const LoopBody& body);
+// Over the `share`th of `shares` even parts of it, none of them empty.
+void ForShare(Builder& builder, llvm::Value* share, int64_t shares, int64_t count,
+              const LoopBody& body);
+
+void If(Builder& builder, llvm::Value* condition, const std::function<void()>& body);
+
+}  // namespace kerf::codegen

@@ -1,0 +1,290 @@
+#include "codegen/iteration.h"
+
+#include <algorithm>
+#include <bit>
+#include <string>
+#include <utility>
+
+#include "codegen/elementwise.h"
+#include "codegen/nest_builder.h"
+#include "codegen/object.h"
+
+namespace kerf::codegen {
+namespace {
+
+using llvm::Value;
+
+constexpr int64_t kWidestVectorBytes = 512;
+constexpr int64_t kMostZeroBytes = 256 << 10;
+
+int Padded(int width) { return static_cast<int>(std::bit_ceil(static_cast<unsigned>(width))); }
+
+// Never written, and so free of cost in an object file.
+Value* Zeros(Builder& b, int64_t reach) {
+  llvm::Module& module = *b.GetInsertBlock()->getModule();
+  const uint64_t half = std::bit_ceil(static_cast<uint64_t>(reach));
+  const std::string name = std::string(kZerosName) + std::to_string(2 * half);
+  llvm::GlobalVariable* zeros = module.getNamedGlobal(name);
+  if (zeros == nullptr) {
+    llvm::Type* const type = llvm::ArrayType::get(b.getInt8Ty(), 2 * half);
+    zeros = new llvm::GlobalVariable(module, type, /*isConstant=*/false,
+                                     llvm::GlobalValue::InternalLinkage,
+                                     llvm::Constant::getNullValue(type), name);
+    zeros->setAlignment(llvm::Align(64));
+  }
+  return b.CreateConstGEP1_64(b.getInt8Ty(), zeros, half);
+}
+
+}  // namespace
+
+Iteration::Iteration(const LoopNest& nest, const Machine& machine, Builder& builder,
+                     Value* arguments)
+    : nest_(nest),
+      machine_(machine),
+      b_(builder),
+      varies_(VariesAlong(nest, nest.loops.size() - 1)),
+      hottest_(nest.loops.size() - 1),
+      counters_(nest.loops.size()) {
+  for (size_t loop = 0; loop < nest.loops.size(); ++loop) {
+    if (nest.loops[loop].reduced) hottest_ = loop;
+  }
+  varies_in_hottest_ = VariesAlong(nest, hottest_);
+  int64_t reach = 0;
+  for (const Expression& load : nest.expressions) {
+    if (load.kind != Expression::kLoad) continue;
+    buffers_[load.buffer] = nullptr;
+    if (!load.operands.empty()) reach = std::max(reach, Reach(NearPart(load), load.dtype));
+  }
+  if (reach > 0) zeros_ = Zeros(b_, reach);
+  for (const Store& store : nest.stores) buffers_[store.buffer] = nullptr;
+  for (auto& [number, buffer] : buffers_) buffer = PointerAt(b_, arguments, number);
+}
+
+void Iteration::Begin(int width) {
+  width_ = width;
+  values_.assign(nest_.expressions.size(), nullptr);
+}
+
+Value* Iteration::Get(int expression) {
+  Value*& value = values_[expression];
+  if (!value) value = Evaluate(nest_.expressions[expression], varies_[expression] ? width_ : 1);
+  return value;
+}
+
+Value* Iteration::Widen(Value* value, int width) {
+  if (width == 1 || value->getType()->isVectorTy()) return value;
+  return b_.CreateVectorSplat(width, value);
+}
+
+Value* Iteration::Constant(const Array& scalar, int width) {
+  llvm::Type* const type = ScalarType(b_, scalar.dtype());
+  if (IsFloat(scalar.dtype())) return Widen(llvm::ConstantFP::get(type, scalar.At(0)), width);
+  const int64_t number = scalar.ToVector<int64_t>()[0];
+  return Widen(llvm::ConstantInt::get(type, number, number < 0), width);
+}
+
+// In the first lane alone if `width` is 1. What changes least is added first, so that it can leave
+// the loops, and the constant last, so that neighbours share all but a displacement.
+Value* Iteration::Evaluate(const Affine& affine, int width) {
+  Value* sum = nullptr;
+  const auto add = [&](Value* term, int64_t coefficient) {
+    if (coefficient == 0) return;
+    if (coefficient != 1)
+      term = b_.CreateMul(term, llvm::ConstantInt::getSigned(term->getType(), coefficient));
+    if (sum && (sum->getType() != term->getType())) {
+      sum = Widen(sum, width);
+      term = Widen(term, width);
+    }
+    sum = sum ? b_.CreateAdd(sum, term) : term;
+  };
+  const auto add_counters = [&](bool inner) {
+    for (size_t i = 0; i < counters_.size(); ++i) {
+      if ((nest_.loops[i].reduced || i + 1 == counters_.size()) == inner)
+        add(counters_[i], affine.loops[i]);
+    }
+  };
+  add_counters(false);
+  for (const auto& [lookup, coefficient] : affine.lookups) add(Get(lookup), coefficient);
+  add_counters(true);
+  add(b_.getInt64(affine.constant), affine.constant != 0 || !sum);
+  if (width == 1) return sum;
+  std::vector<llvm::Constant*> ramp;
+  for (int lane = 0; lane < width; ++lane) ramp.push_back(b_.getInt64(lane * affine.loops.back()));
+  return b_.CreateAdd(Widen(sum, width), llvm::ConstantVector::get(ramp));
+}
+
+Value* Iteration::Evaluate(const Expression& expression, int width) {
+  if (expression.kind == Expression::kLoad) return Load(expression, width);
+  std::vector<Value*> in;
+  for (const int operand : expression.operands) in.push_back(Widen(Get(operand), width));
+  const auto number = [&](int64_t n) { return Widen(b_.getInt64(n), width); };
+  switch (expression.kind) {
+    case Expression::kConstant:
+      return Constant(expression.value, 1);
+    case Expression::kIndex:
+      return Evaluate(expression.affine, width);
+    case Expression::kInside:
+      return b_.CreateICmpULT(Evaluate(expression.affine, width), number(expression.extent));
+    case Expression::kQuotient:
+      return b_.CreateUDiv(Evaluate(expression.affine, width), number(expression.extent));
+    case Expression::kClamp: {
+      Value* const index = b_.CreateSExt(in[0], number(0)->getType());
+      Value* const above = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, index, number(0));
+      return b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, above, number(expression.extent - 1));
+    }
+    case Expression::kMultiplyAdd:
+      if (const auto* sum = llvm::dyn_cast<llvm::Constant>(in[2]); sum && sum->isNullValue()) {
+        return b_.CreateFMul(in[0], in[1]);
+      }
+      return b_.CreateIntrinsic(llvm::Intrinsic::fmuladd, {in[2]->getType()}, in);
+    default:  // A kApply, since the values of the reductions are Set.
+      const DType from = nest_.expressions[expression.operands.back()].dtype;
+      return EmitElementwise(b_, expression.op, from, expression.dtype, in);
+  }
+}
+
+bool Iteration::IsContiguous(const Affine& offset, int width) const {
+  return width == 1 ||
+         (offset.loops.back() == 1 &&
+          std::ranges::none_of(offset.lookups, [&](auto term) { return varies_[term.first]; }));
+}
+
+llvm::Type* Iteration::MemoryType(DType dtype, int width) {
+  llvm::Type* const scalar = ScalarType(b_, dtype == DType::kBool ? DType::kUInt8 : dtype);
+  return width == 1 ? scalar : llvm::FixedVectorType::get(scalar, width);
+}
+
+// One pointer, or one for each lane if they do not lie together.
+Value* Iteration::Address(int buffer, DType dtype, const Affine& offset, int width) {
+  return b_.CreateGEP(MemoryType(dtype, 1), buffers_[buffer],
+                      Evaluate(offset, IsContiguous(offset, width) ? 1 : width));
+}
+
+// What can be added to a guarded load's pointer after the guard has chosen it. The choice is then
+// made outside the innermost loops, and once for all neighbours that have the same guard.
+Affine Iteration::NearPart(const Expression& load) const {
+  const Affine none = load.affine * 0;
+  Affine near = none + load.affine.constant;
+  near.loops.back() = load.affine.loops.back();
+  if (!varies_in_hottest_[load.operands[0]]) near.loops[hottest_] = load.affine.loops[hottest_];
+  return Reach(near, load.dtype) <= kMostZeroBytes ? near : none;
+}
+
+// In bytes, either way.
+int64_t Iteration::Reach(const Affine& near, DType dtype) const {
+  int64_t reach = std::abs(near.constant);
+  for (size_t i = 0; i < near.loops.size(); ++i)
+    reach += std::abs(near.loops[i]) * nest_.loops[i].extent;
+  return reach * static_cast<int64_t>(ByteSize(dtype)) + kWidestVectorBytes;
+}
+
+// For a guard that is the same in all lanes. It needs no mask, which some machines lack.
+Value* Iteration::AddressOrZeros(const Expression& load) {
+  const Affine near = NearPart(load);
+  Value* const far = Address(load.buffer, load.dtype, load.affine - near, 1);
+  Value* const chosen = b_.CreateSelect(Get(load.operands[0]), far, zeros_);
+  return b_.CreateGEP(MemoryType(load.dtype, 1), chosen, Evaluate(near, 1));
+}
+
+// LLVM would move an odd number of lanes in pieces.
+bool Iteration::NeedsMask(int width) const { return machine_.has_masks && Padded(width) != width; }
+
+Value* Iteration::FirstLanes(int width) {
+  std::vector<llvm::Constant*> lanes;
+  for (int lane = 0; lane < Padded(width); ++lane) lanes.push_back(b_.getInt1(lane < width));
+  return llvm::ConstantVector::get(lanes);
+}
+
+Value* Iteration::Resize(Value* vector, int width, int kept) {
+  std::vector<int> lanes(width, llvm::PoisonMaskElem);
+  for (int lane = 0; lane < kept; ++lane) lanes[lane] = lane;
+  return b_.CreateShuffleVector(vector, lanes);
+}
+
+Value* Iteration::Load(const Expression& load, int width) {
+  llvm::Type* const type = MemoryType(load.dtype, width);
+  const llvm::Align align(ByteSize(load.dtype));
+  Value* const zero = llvm::Constant::getNullValue(type);
+  Value* const guard = load.operands.empty() ? nullptr : Get(load.operands[0]);
+  const bool contiguous = IsContiguous(load.affine, width);
+  const bool masked = guard && (!contiguous || guard->getType()->isVectorTy());
+  Value* const address = guard && !masked ? AddressOrZeros(load)
+                                          : Address(load.buffer, load.dtype, load.affine, width);
+  Value* loaded = nullptr;
+  if (!contiguous) {
+    loaded =
+        b_.CreateMaskedGather(type, address, align, guard ? Widen(guard, width) : nullptr, zero);
+  } else if (masked) {
+    loaded = b_.CreateMaskedLoad(type, address, align, guard, zero);
+  } else if (NeedsMask(width)) {
+    llvm::Type* const padded = MemoryType(load.dtype, Padded(width));
+    loaded = b_.CreateMaskedLoad(padded, address, align, FirstLanes(width),
+                                 llvm::Constant::getNullValue(padded));
+    loaded = Resize(loaded, width, width);
+  } else {
+    loaded = b_.CreateAlignedLoad(type, address, align);
+  }
+  return load.dtype == DType::kBool ? b_.CreateICmpNE(loaded, zero) : loaded;
+}
+
+std::vector<Value*> Iteration::LoadTransposed(int load) {
+  const Expression& source = nest_.expressions[load];
+  std::vector<Value*> rows;
+  for (int lane = 0; lane < width_; ++lane) {
+    const Affine place = source.affine + lane * source.affine.loops.back();
+    rows.push_back(b_.CreateAlignedLoad(MemoryType(source.dtype, width_),
+                                        Address(source.buffer, source.dtype, place, 1),
+                                        llvm::Align(ByteSize(source.dtype))));
+  }
+  // Each round swaps the corners of squares half as large as the last round's.
+  for (int half = width_ / 2; half > 0; half /= 2) {
+    std::vector<int> upper, lower;
+    for (int lane = 0; lane < width_; ++lane) {
+      upper.push_back((lane & half) != 0 ? width_ + lane - half : lane);
+      lower.push_back(upper.back() + half);
+    }
+    for (int row = 0; row < width_; ++row) {
+      if ((row & half) != 0) continue;
+      Value* const top =
+          std::exchange(rows[row], b_.CreateShuffleVector(rows[row], rows[row + half], upper));
+      rows[row + half] = b_.CreateShuffleVector(top, rows[row + half], lower);
+    }
+  }
+  return rows;
+}
+
+Value* Iteration::Read(const Store& store) {
+  const DType dtype = nest_.expressions[store.value].dtype;
+  return Load({.dtype = dtype, .affine = store.offset, .buffer = store.buffer}, width_);
+}
+
+void Iteration::Write(const Store& store, Value* value) {
+  const DType dtype = nest_.expressions[store.value].dtype;
+  const llvm::Align align(ByteSize(dtype));
+  Value* const address = Address(store.buffer, dtype, store.offset, width_);
+  if (dtype == DType::kBool) value = b_.CreateZExt(value, MemoryType(dtype, width_));
+  if (!IsContiguous(store.offset, width_)) {
+    b_.CreateMaskedScatter(value, address, align);
+  } else if (NeedsMask(width_)) {
+    b_.CreateMaskedStore(Resize(value, Padded(width_), width_), address, align, FirstLanes(width_));
+  } else {
+    b_.CreateAlignedStore(value, address, align);
+  }
+}
+
+void Iteration::Prefetch(int load) {
+  const Expression& place = nest_.expressions[load];
+  Prefetch(Address(place.buffer, place.dtype, place.affine, 1));
+}
+
+void Iteration::Prefetch(const Store& store) {
+  Prefetch(Address(store.buffer, nest_.expressions[store.value].dtype, store.offset, 1));
+}
+
+// For reading, into L2, of data.
+void Iteration::Prefetch(Value* address) {
+  b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
+                     {address, b_.getInt32(0), b_.getInt32(2), b_.getInt32(1)});
+}
+
+}  // namespace kerf::codegen

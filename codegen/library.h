@@ -1,0 +1,48 @@
+// Kernels for several machines, their data and a runtime, as one object file that stands alone.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "codegen/machine.h"
+#include "codegen/program.h"
+
+namespace kerf::codegen {
+
+// 64 bits of constant data: a number, or an address.
+struct Word {
+  Word(int64_t number) : number(number) {}
+  // Of more words. With none it is null.
+  static Word Of(std::vector<Word> words);
+  static Word OfEntry(std::string symbol);
+  // A zero is added, as for a C string. The bytes must outlive the word.
+  static Word OfBytes(std::string_view bytes, int64_t alignment = 1);
+
+  int64_t number;  // Or the alignment of the bytes.
+  std::vector<Word> words;
+  std::string symbol;
+  std::string_view bytes;
+};
+
+struct LibraryParts {
+  struct Variant {
+    Machine machine;
+    std::vector<EntryPoint> entries;
+  };
+  std::vector<Variant> variants;  // Of one architecture.
+
+  std::string_view runtime;  // LLVM bitcode.
+  std::string data_symbol;   // What it calls the data.
+  std::vector<Word> data;
+  // The only symbols that are exported: the runtime's that begin with the first, which becomes the
+  // second, and further C strings.
+  std::string runtime_prefix, prefix;
+  std::map<std::string, std::string> strings;
+};
+
+std::string EmitLibraryObject(const LibraryParts& parts);
+
+}  // namespace kerf::codegen

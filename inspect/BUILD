@@ -1,0 +1,45 @@
+load("//tools:rules.bzl", "kerf_embed", "kerf_library")
+
+kerf_embed(
+    name = "page",
+    files = {
+        "view.html": "kPage",
+        "view.js": "kScript",
+    },
+    namespace = "kerf::inspect",
+)
+
+kerf_library(
+    name = "inspect",
+    srcs = [
+        "diff.cc",
+        "diff.h",
+        "drawing.cc",
+        "drawing.h",
+        "layers.cc",
+        "page.cc",
+        "profile.cc",
+        "program.cc",
+        "subject.cc",
+        "subject.h",
+        "view.cc",
+    ],
+    implementation_deps = ["//runtime:compiler"],
+    public_hdrs = [
+        "layers.h",
+        "profile.h",
+        "program.h",
+    ],
+    visibility = [
+        "//:__pkg__",
+        "//cli:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//formats:config",
+        "//formats:file",
+        "//graph",
+        "//third_party:fmt",
+        "//training",
+    ],
+)

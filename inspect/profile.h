@@ -1,0 +1,50 @@
+// Where a model's time goes, kernel by kernel and layer by layer.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "kerf/ir/api.h"
+#include "kerf/training/model.h"
+
+namespace kerf::inspect {
+
+struct ProfileOptions {
+  bool train = false;  // A training step, for which the batch needs its targets.
+  double seconds = 1;
+};
+
+// Times are medians over the calls, and all figures are for one call.
+struct KERF_API Profile {
+  struct Cost {
+    double milliseconds = 0;
+    std::int64_t flops = 0;  // Of dots and convolutions, by their plain formulas.
+    std::int64_t bytes = 0;  // Of operands and results.
+  };
+  struct Kernel {
+    std::string layer;  // Its name scope.
+    std::string ops, implementation, result;
+    int depth = 0;  // How many loops it is in. A loop's own time leaves out its kernels'.
+    Cost cost;
+  };
+  struct Layer {
+    std::string name;
+    Cost cost;
+  };
+
+  std::vector<Kernel> kernels;  // In the order in which they run.
+  std::vector<Layer> layers;    // The slowest first.
+  double milliseconds = 0;      // The sum of the kernels'.
+
+  std::string ToTable() const;
+  std::string ToJson() const;
+  // A call made of the median times, in the Trace Event format that Perfetto opens.
+  std::string ToTrace() const;
+};
+
+// The model is left as it is.
+KERF_API Profile MeasureProfile(const Model& model, const Samples& batch,
+                                const ProfileOptions& options = {});
+
+}  // namespace kerf::inspect

@@ -1,0 +1,148 @@
+#include "kerf/inspect/program.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "inspect/diff.h"
+#include "inspect/subject.h"
+#include "ir/remarks.h"
+#include "ir/text.h"
+#include "runtime/compile.h"
+#include "runtime/compiler.h"
+#include "runtime/dump.h"
+
+namespace kerf::inspect {
+namespace {
+
+using runtime::Checked;
+
+constexpr int64_t kLargestShownConstant = 16;
+
+// `known` is what else the name could have been, after a comma.
+size_t PositionOf(const std::string& name, const std::vector<passes::Pass>& all,
+                  std::string known = "") {
+  const auto pass = std::ranges::find(all, name, &passes::Pass::name);
+  if (pass != all.end()) return pass - all.begin();
+  for (const passes::Pass& other : all) known.append(", ").append(other.name);
+  throw Error(
+      fmt::format("There is no pass \"{}\" to run. Choose from {}.", name, known.substr(2)));
+}
+
+// How many passes to run.
+size_t CountOf(const TextOptions& options, const std::vector<passes::Pass>& all) {
+  const bool is_code = options.form == TextOptions::kLlvm || options.form == TextOptions::kAssembly;
+  if (is_code && (!options.pass.empty() || !options.only.empty())) {
+    throw Error(
+        "Machine code comes after all the passes and is shared between layers, so name neither.");
+  }
+  if (options.before || options.form == TextOptions::kDiff) {
+    return PositionOf(options.pass, all) + (options.before ? 0 : 1);
+  }
+  if (options.pass.empty()) return all.size();
+  return options.pass == "trace" ? 0 : PositionOf(options.pass, all, ", trace") + 1;
+}
+
+}  // namespace
+
+std::string ProgramText(const Model& model, const Samples& batch, const TextOptions& options) {
+  const Subject subject(model, batch, options.train);
+  const ir::Function& traced = *subject.traced.function;
+  if (!options.only.empty() && std::ranges::none_of(traced.instructions(), [&](const auto& op) {
+        return IsWithin(op, options.only);
+      })) {
+    throw Error(fmt::format("No op comes from a layer named \"{}\". The summary lists the layers.",
+                            options.only));
+  }
+  ir::PrintOptions print = {.only = options.only};
+  if (options.constants) {
+    for (const auto& variable : subject.traced.variables)
+      print.variables.push_back(variable->contents());
+  }
+  const runtime::Compiler compiler(subject.options);
+  const size_t count = CountOf(options, compiler.passes());
+  std::optional<runtime::Dump> dump;
+  if (!compiler.dump_folder().empty())
+    dump.emplace(compiler.dump_folder(), ir::PrintOptions{.variables = print.variables});
+  if (!options.constants) print.largest_constant = kLargestShownConstant;
+
+  std::optional<ir::Remarks> remarks;
+  if (options.form == TextOptions::kRemarks) remarks.emplace();
+  std::string earlier, text, reasons;
+  size_t stage = 0;
+  const auto observe = [&](std::string_view name, const ir::Function& function,
+                           double milliseconds) {
+    if (dump) dump->Add(name, function, milliseconds);
+    for (const auto& [scope, remark] :
+         remarks ? remarks->Take() : std::vector<ir::Remarks::Entry>()) {
+      if (ir::IsWithin(scope, options.only))
+        reasons += fmt::format("{}: {:?}: {}\n", name, scope, remark);
+    }
+    if (++stage >= count) earlier = std::exchange(text, ir::Print(function, print));
+  };
+  const auto last =
+      Checked(passes::RunPasses(traced, std::span(compiler.passes()).first(count), observe));
+  switch (options.form) {
+    case TextOptions::kIr:
+      return text;
+    case TextOptions::kDiff:
+      return Diff(earlier, text);
+    case TextOptions::kRemarks:
+      return reasons;
+    default:
+      if (subject.options.backend == Backend::kReference)
+        throw Error("The reference backend generates no code. Choose another.");
+      return codegen::EmitText(runtime::EntriesOf(*last), compiler.machine(),
+                               options.form == TextOptions::kAssembly);
+  }
+}
+
+std::vector<PassInfo> ListPasses() {
+  std::vector<PassInfo> list;
+  for (const passes::Pass& pass : passes::Pipeline({}))
+    list.push_back({std::string(pass.name), pass.is_required});
+  return list;
+}
+
+std::string RunPasses(const std::string& text, const std::vector<std::string>& passes,
+                      const RuntimeOptions& options) {
+  ir::PrintOptions print;
+  const std::unique_ptr<ir::Function> function = Checked(ir::Parse(text, &print.variables));
+  if (!passes.empty()) runtime::CheckStaticShapes(*function);
+  const runtime::Compiler compiler(options);
+  std::vector<passes::Pass> chosen;
+  for (const std::string& name : passes)
+    chosen.push_back(compiler.passes()[PositionOf(name, compiler.passes())]);
+  return ir::Print(*Checked(passes::RunPasses(*function, chosen)), print);
+}
+
+std::vector<Array> RunProgram(const std::string& text, const std::vector<Array>& inputs,
+                              const RuntimeOptions& options) {
+  std::vector<Array> values;
+  const std::unique_ptr<ir::Function> function = Checked(ir::Parse(text, &values));
+  const runtime::Signature signature = runtime::SignatureOf(*function);
+  if (values.size() != signature.variables.size()) {
+    throw Error(
+        "Its variables have no values. Print it with its constants, as `kerf ir --constants` "
+        "does.");
+  }
+  // Kernels were chosen for one machine, and offsets in a file are not to be trusted with memory.
+  const auto has_kernels = [](const auto& self, const ir::Function& body) -> bool {
+    return std::ranges::any_of(body.instructions(), [&](const ir::Instruction& op) {
+      return op.op == ir::Op::kFusion || op.op == ir::Op::kPrepare ||
+             !op.attributes.offsets.empty() || (op.body && self(self, *op.body));
+    });
+  };
+  const auto executable = Checked(runtime::Compile(
+      *function,
+      has_kernels(has_kernels, *function) ? RuntimeOptions{Backend::kReference} : options));
+  std::vector<std::shared_ptr<runtime::Storage>> variables;
+  for (const Array& value : values) variables.push_back(std::make_shared<runtime::Storage>(value));
+  std::vector<Array> cast = inputs;
+  for (size_t i = 0; i < std::min(cast.size(), signature.inputs.size()); ++i)
+    cast[i] = cast[i].AsType(signature.inputs[i].dtype);
+  return Checked(executable->Call(*Checked(executable->Bind(variables)), cast));
+}
+
+}  // namespace kerf::inspect

@@ -1,0 +1,42 @@
+#include "inspect/subject.h"
+
+#include <utility>
+
+#include "runtime/compiler.h"
+#include "training/trainer.h"
+
+namespace kerf::inspect {
+
+Subject::Subject(const Model& model, const Samples& batch, bool train)
+    : options(model.runtime_options()) {
+  const Arrays all =
+      train ? Arrays{batch.x, batch.y, batch.sample_weight} : Arrays{batch.x, {}, {}};
+  const auto mode = train ? training::Mode::kTrain : training::Mode::kPredict;
+  traced = training::Trainer::Of(model).Trace(mode, graph::SpecsOf(all));
+  inputs = all.Flatten();
+}
+
+ProbedProgram::ProbedProgram(const Subject& subject, runtime::Probe probe) {
+  if (subject.options.backend == Backend::kReference) {
+    throw Error("The reference backend has no kernels to look at. Choose another.");
+  }
+  runtime::Compiler compiler(subject.options);
+  const ir::Function& function = *subject.traced.function;
+  planned_ = compiler.Plan(function);
+  const runtime::Signature signature = runtime::SignatureOf(function);
+  auto variables = subject.traced.variables;
+  for (size_t i = 0; i < variables.size(); ++i) {
+    if (!signature.updated[i]) continue;
+    variables[i] = std::make_shared<runtime::Storage>(variables[i]->contents().Clone());
+  }
+  const auto executable = NativeExecutable(signature, compiler.Link(planned_, std::move(probe)));
+  runner_ = runtime::Checked(executable->Bind(std::move(variables)));
+  for (const Array& input : subject.inputs) inputs_.push_back(input.bytes());
+  for (const ir::Type& type : signature.outputs) {
+    outputs_.push_back(results_.emplace_back(Array::Uninitialized(type.shape, type.dtype)).bytes());
+  }
+}
+
+void ProbedProgram::Run() { runtime::Check(runner_->Run(inputs_, outputs_)); }
+
+}  // namespace kerf::inspect

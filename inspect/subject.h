@@ -1,0 +1,41 @@
+// A model's step on one batch, as every view of the compiler's work begins.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/program.h"
+#include "ir/function.h"
+#include "kerf/training/model.h"
+#include "runtime/native.h"
+
+namespace kerf::inspect {
+
+struct Subject {
+  // Without targets the step predicts, and with them it trains.
+  Subject(const Model& model, const Samples& batch, bool train);
+
+  graph::TracedFunction traced;
+  RuntimeOptions options;
+  std::vector<Array> inputs;  // Flattened.
+};
+
+// The subject's program with a probe round each step. It runs on copies of the variables that it
+// updates, so the model stays as it is.
+class ProbedProgram {
+ public:
+  ProbedProgram(const Subject& subject, runtime::Probe probe);
+
+  const ir::Function& planned() const { return *planned_; }
+  void Run();
+
+ private:
+  std::shared_ptr<const ir::Function> planned_;
+  std::unique_ptr<runtime::Runner> runner_;
+  std::vector<Array> results_;
+  std::vector<const void*> inputs_;
+  std::vector<void*> outputs_;
+};
+
+}  // namespace kerf::inspect

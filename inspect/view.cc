@@ -1,0 +1,113 @@
+// Gathers what view.html shows, and writes it into the page.
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "formats/file.h"
+#include "inspect/drawing.h"
+#include "inspect/subject.h"
+#include "ir/buffer.h"
+#include "ir/remarks.h"
+#include "ir/text.h"
+#include "kerf/inspect/layers.h"
+#include "kerf/inspect/profile.h"
+#include "runtime/compiler.h"
+
+namespace kerf::inspect {
+
+extern const std::string_view kPage, kScript;
+
+namespace {
+
+constexpr int64_t kLargestShownConstant = 8;
+
+// The page compares scopes as the IR spells them.
+Config ScopesOf(const ir::Instruction& step) {
+  std::set<std::string> scopes;
+  const auto add = [&](const auto& self, const ir::Instruction& op) -> void {
+    if (op.op != ir::Op::kConstant) scopes.insert(ir::Escape(op.scope));
+    if (!op.body) return;
+    for (const ir::Instruction& inner : op.body->instructions()) self(self, inner);
+  };
+  add(add, step);
+  return Config::List(scopes.begin(), scopes.end());
+}
+
+// What lies in the arena, from the step that writes it to the last that reads it.
+Config Buffers(const ir::Function& planned) {
+  std::map<int, Config> buffers;  // By value id; scratch has negative ones.
+  int64_t time = 0;
+  for (const ir::Instruction& step : planned.instructions()) {
+    if (!IsStep(step)) continue;
+    for (const ir::Value operand : step.operands) {
+      if (const auto read = buffers.find(BufferOf(operand).id()); read != buffers.end())
+        read->second.Set("last", time);
+    }
+    for (size_t i = 0; const int64_t offset : step.attributes.offsets) {
+      const ir::Value result = i < step.results.size() ? step.results[i] : ir::Value();
+      ++i;
+      if (offset == ir::kOutsideArena) continue;
+      buffers[result ? result.id() : -1 - step.position] = {
+          {"first", time},
+          {"last", time},
+          {"offset", offset},
+          {"bytes", result ? result.type().bytes() : step.attributes.scratch},
+          {"title", (result ? ToString(result.type()) : "scratch") + ' ' + step.scope},
+          {"scopes", ScopesOf(step)}};
+    }
+    ++time;
+  }
+  Config::List list;
+  for (auto& [id, buffer] : buffers) list.push_back(std::move(buffer));
+  return list;
+}
+
+// With no "<", nothing in it can end its script element.
+std::string InertJson(const Config& data) {
+  std::string json;
+  for (const char c : data.ToJson()) c == '<' ? json += "\\u003c" : json += c;
+  return json;
+}
+
+}  // namespace
+
+void View(const Model& model, const Samples& batch, const std::string& path,
+          const ViewOptions& options) {
+  formats::CheckReplaceable(path);
+  const Drawing drawing(model, /*expand_nested=*/true);
+  const std::string svg = drawing.ToSvg();
+  const Profile profile = MeasureProfile(model, batch, {options.train, options.seconds});
+
+  const Subject subject(model, batch, options.train);
+  const runtime::Compiler compiler(subject.options);
+  Config::List stages, reasons, layers, kernel_scopes;
+  ir::Remarks remarks;
+  const auto observe = [&](std::string_view name, const ir::Function& function,
+                           double milliseconds) {
+    stages.push_back({{"name", std::string(name)},
+                      {"ms", milliseconds},
+                      {"text", ir::Print(function, {.largest_constant = kLargestShownConstant})}});
+    for (const auto& [scope, text] : remarks.Take())
+      reasons.push_back({{"scope", ir::Escape(scope)}, {"text", text}});
+  };
+  const auto planned =
+      runtime::Checked(passes::RunPasses(*subject.traced.function, compiler.passes(), observe));
+  for (const std::string& scope : drawing.scopes)
+    layers.push_back({{"name", scope}, {"scope", ir::Escape(scope)}});
+  std::ranges::transform(ir::AllSteps(*planned), std::back_inserter(kernel_scopes),
+                         [](auto* step) { return ScopesOf(*step); });
+
+  const Config data = {{"name", model.name()},
+                       {"svg", svg.substr(svg.find("<svg"))},
+                       {"layers", layers},
+                       {"stages", stages},
+                       {"remarks", reasons},
+                       {"profile", Config::FromJson(profile.ToJson())},
+                       {"kernel_scopes", kernel_scopes},
+                       {"buffers", Buffers(*planned)}};
+  formats::ReplaceFile(path, std::string(kPage) + "<script id=\"data\" type=\"application/json\">" +
+                                 InertJson(data) + "</script>\n<script>\n" + std::string(kScript) +
+                                 "</script>\n");
+}
+
+}  // namespace kerf::inspect

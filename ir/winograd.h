@@ -1,0 +1,31 @@
+// Winograd's convolution F(m×m, 3×3). A square of m² outputs takes (m + 2)² multiplications for
+// each pair of channels, and not 9m²:
+//
+//   y = output · [(kernel · g · kernelᵀ) ⊙ (input · x · inputᵀ)] · outputᵀ
+//
+// where g is a 3×3 kernel, and x the square of side m + 2 that the outputs see.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "ir/function.h"
+
+namespace kerf::ir {
+
+struct Winograd {
+  using Matrix = std::vector<std::vector<double>>;  // By rows.
+
+  // `outputs` is m: 2 or 4.
+  explicit Winograd(int64_t outputs);
+  // The one that a winograd_conv uses.
+  explicit Winograd(const Instruction& conv);
+
+  int64_t outputs, inputs;  // The sides of the two squares.
+  Matrix input, kernel, output;
+};
+
+// Conv(x, kernel) for a 3×3 kernel with no stride, dilation or groups. It has no gradient.
+Value WinogradConv(Value x, Value kernel, const Winograd& winograd, Dims low, Dims high);
+
+}  // namespace kerf::ir

@@ -1,0 +1,220 @@
+#include "passes/convolutions.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "ir/builder.h"
+#include "ir/remarks.h"
+#include "ir/rewriter.h"
+#include "ir/winograd.h"
+#include "passes/dead_code.h"
+#include "passes/invariance.h"
+
+namespace kerf::passes {
+namespace {
+
+using ir::CeilDivide;
+using ir::Dims;
+using ir::Instruction;
+using ir::Op;
+using ir::Value;
+
+// With fewer, asking whether a tap is padding takes longer than its multiplications do.
+constexpr int64_t kFewChannels = 8;
+
+// Winograd's costs are counted in multiplications. Fetching a weight takes as long as this many,
+// from the cache and from memory.
+constexpr int64_t kCachedWeightCost = 4;
+constexpr double kDistantWeightCost = 1.75;   // For each lane, since memory is no quicker for them.
+constexpr int64_t kTransformCost = 12;        // Of an element.
+constexpr int64_t kWeightTransformCost = 48;  // With its packing.
+constexpr int64_t kFewestLanes = 16;
+// Its weights take more memory, so it must win clearly.
+constexpr double kWinogradMargin = 0.8;
+
+std::optional<ir::Winograd> CheapestWinograd(const Instruction& conv, bool fixed_weights,
+                                             const ConvolutionOptions& options) {
+  const Shape& kernel = conv.operands[1].shape();
+  const Shape& image = conv.result().shape();
+  const Dims ones = {1, 1};
+  if (conv.attributes.strides != ones || conv.attributes.dilations != ones || kernel.size() != 4 ||
+      kernel[0] != 3 || kernel[1] != 3 || conv.result().dtype() != DType::kFloat32) {
+    return std::nullopt;
+  }
+  const int64_t inputs = kernel[2];
+  const int64_t outputs = std::max(kernel[3], kFewestLanes);
+  const auto products = [&](int64_t uses, int64_t taps) {
+    const int64_t weights = taps * inputs * outputs;
+    const bool cached = weights * static_cast<int64_t>(sizeof(float)) <= options.cache_bytes / 2;
+    const double fetching = cached ? kCachedWeightCost : kDistantWeightCost * options.lanes;
+    return static_cast<double>(weights) * std::max(static_cast<double>(uses), fetching);
+  };
+  std::optional<ir::Winograd> cheapest;
+  const double direct = products(image[0] * image[1] * image[2], 9);
+  double least = kWinogradMargin * direct;
+  for (const int64_t side : {2, 4}) {
+    const int64_t squares = image[0] * CeilDivide(image[1], side) * CeilDivide(image[2], side);
+    const int64_t points = (side + 2) * (side + 2);
+    const int64_t transformed = squares * points * (std::max(inputs, kFewestLanes) + outputs);
+    const int64_t weights = fixed_weights ? 0 : points * inputs * outputs;
+    const double cost =
+        products(squares, points) +
+        static_cast<double>(kTransformCost * transformed + kWeightTransformCost * weights);
+    if (cost >= least) continue;
+    least = cost;
+    cheapest.emplace(side);
+  }
+  if (cheapest) {
+    ir::Remarks::Add(
+        conv, "Winograd's {0}x{0} convolution is estimated at {1:.0f}% of the direct one's cost.",
+        cheapest->outputs, 100 * least / direct);
+  } else {
+    ir::Remarks::Add(conv,
+                     "Winograd's convolution would save too little here, after its transforms and "
+                     "larger weights.");
+  }
+  return cheapest;
+}
+
+bool IsWorthPadding(const Instruction& conv) {
+  const Dims none(conv.attributes.low.size(), 0);
+  return conv.operands[0].shape().back() < kFewChannels &&
+         (conv.attributes.low != none || conv.attributes.high != none);
+}
+
+// The last spatial axis is padded together with the channels, which fills the vectors.
+Value PaddedInMemory(Value x, const ir::Attributes& at) {
+  Shape rows(x.shape().begin(), x.shape().end() - 1);
+  const int64_t channels = x.shape().back();
+  Dims low = ir::Join({0}, at.low);
+  Dims high = ir::Join({0}, at.high);
+  for (Dims* sizes : {&rows, &low, &high}) sizes->back() *= channels;
+  const Value padded = ir::Pad(ir::Reshape(x, rows), low, high, ir::ScalarLike(x, 0));
+  Shape shape = ir::Join(padded.shape(), {channels});
+  shape.end()[-2] /= channels;
+  return ir::Reshape(padded, shape);
+}
+
+// Element q·stride + r of the result sees only the taps k for which r + low - k·dilation is a
+// multiple of the stride. For each phase r, those make a plain convolution over q.
+class Transposed {
+ public:
+  explicit Transposed(const Instruction& op) : at_(op.attributes), shape_(op.result().shape()) {}
+
+  Value Make(Value dy, Value kernel) const {
+    const int64_t spatial = std::ssize(at_.strides);
+    Dims swapped = ir::AxesBesides(kernel.rank());
+    std::swap(swapped[spatial], swapped.back());
+    return Phases(dy, ir::Transpose(kernel, swapped), {});
+  }
+
+ private:
+  // `window` is settled for the axes before the one that this call splits.
+  Value Phases(Value dy, Value kernel, const ir::Window& window) const {
+    const int64_t axis = std::ssize(window.strides);
+    if (axis == std::ssize(at_.strides)) {
+      return ir::Conv(dy, ir::Reverse(kernel, ir::AxesBesides(axis)), window);
+    }
+    const int64_t stride = at_.strides[axis];
+    if (stride == 1) return Phase(dy, kernel, window, 0);
+    Shape interleaved = PhaseShape(axis);
+    const auto after = interleaved.begin() + axis + 2;
+    const Shape spread =
+        ir::Join(ir::Join({interleaved.begin(), after}, {1}), {after, interleaved.end()});
+    std::vector<Value> phases;
+    for (int64_t r = 0; r < stride; ++r)
+      phases.push_back(ir::Reshape(Phase(dy, kernel, window, r), spread));
+    interleaved[axis + 1] *= stride;
+    const Value all = ir::Reshape(ir::Concatenate(phases, axis + 2), interleaved);
+    return interleaved[axis + 1] == shape_[axis + 1]
+               ? all
+               : ir::SliceAxis(all, axis + 1, 0, shape_[axis + 1]);
+  }
+
+  Shape PhaseShape(int64_t axis) const {
+    Shape shape = shape_;
+    for (int64_t i = 0; i <= axis; ++i) shape[i + 1] = CeilDivide(shape[i + 1], at_.strides[i]);
+    return shape;
+  }
+
+  Value Phase(Value dy, Value kernel, ir::Window window, int64_t r) const {
+    const int64_t axis = std::ssize(window.strides);
+    const int64_t stride = at_.strides[axis];
+    const int64_t dilation = at_.dilations[axis];
+    const int64_t size = kernel.shape()[axis];
+    const auto zeros = [&] { return ir::Full(dy.function(), {dy.dtype(), PhaseShape(axis)}, 0); };
+    int64_t first = 0;
+    while (first < size && (r + at_.low[axis] - first * dilation) % stride != 0) ++first;
+    if (first == size) return zeros();
+
+    Dims start(kernel.rank(), 0), steps(kernel.rank(), 1);
+    start[axis] = first;
+    steps[axis] = stride / std::gcd(stride, dilation);
+    kernel = ir::Slice(kernel, start, kernel.shape(), steps);
+    const int64_t spacing = dilation / std::gcd(stride, dilation);
+    const int64_t reach = (kernel.shape()[axis] - 1) * spacing;
+    // The phase sees [begin, end) of dy.
+    const int64_t begin = (r + at_.low[axis] - first * dilation) / stride - reach;
+    const int64_t end = begin + PhaseShape(axis)[axis + 1] + reach;
+    const int64_t extent = dy.shape()[axis + 1];
+    if (begin >= extent || end <= 0) return zeros();
+    if (begin > 0 || end < extent) {
+      dy = ir::SliceAxis(dy, axis + 1, std::max<int64_t>(begin, 0), std::min(end, extent));
+    }
+    window.strides.push_back(1);
+    window.dilations.push_back(spacing);
+    window.low.push_back(std::max<int64_t>(-begin, 0));
+    window.high.push_back(std::max<int64_t>(end - extent, 0));
+    return Phases(dy, kernel, window);
+  }
+
+  const ir::Attributes& at_;
+  const Shape& shape_;
+};
+
+// Applies `rule(conv, operands, whether the weights are fixed)` to each `op` in scope.
+template <typename Rule>
+std::unique_ptr<ir::Function> RewriteAll(const ir::Function& function, Op op,
+                                         const ConvolutionOptions& options, Rule rule) {
+  const std::vector<bool> invariant = InvariantValues(function);
+  return ir::Rewrite(function, [&](const Instruction& conv, const std::vector<Value>& in, auto&) {
+    const bool in_scope =
+        conv.op == op && (options.lowers_float32 || conv.result().dtype() != DType::kFloat32);
+    const Value result = in_scope ? rule(conv, in, invariant[conv.operands[1].id()]) : Value();
+    return result ? std::vector{result} : std::vector<Value>();
+  });
+}
+
+}  // namespace
+
+std::unique_ptr<ir::Function> LowerConvolutions(const ir::Function& function,
+                                                const ConvolutionOptions& options) {
+  using Values = std::vector<Value>;
+  const auto untranspose = [](const Instruction& conv, const Values& in, bool /*fixed*/) {
+    return Transposed(conv).Make(in[0], in[1]);
+  };
+  const auto lower = [&](const Instruction& conv, const Values& in, bool fixed) {
+    const ir::Attributes& at = conv.attributes;
+    if (const auto winograd =
+            options.winograd ? CheapestWinograd(conv, fixed, options) : std::nullopt) {
+      return ir::WinogradConv(in[0], in[1], *winograd, at.low, at.high);
+    }
+    if (!IsWorthPadding(conv)) return Value();
+    return ir::Conv(PaddedInMemory(in[0], at), in[1], {at.strides, at.dilations});
+  };
+  const auto pad = [](const Instruction& conv, const Values& in, bool /*fixed*/) {
+    const ir::Attributes& at = conv.attributes;
+    if (!IsWorthPadding(conv)) return Value();
+    return ir::ConvKernelGrad(PaddedInMemory(in[0], at), in[1], {at.strides, at.dilations},
+                              conv.result().shape());
+  };
+  std::unique_ptr<ir::Function> lowered =
+      RewriteAll(function, Op::kConvInputGrad, options, untranspose);
+  lowered = RewriteAll(*lowered, Op::kConv, options, lower);
+  return RemoveDeadCode(*RewriteAll(*lowered, Op::kConvKernelGrad, options, pad));
+}
+
+}  // namespace kerf::passes

@@ -1,0 +1,27 @@
+// Rewrites convolutions into the forms that generated kernels are fastest at.
+//
+// - A 3×3 convolution becomes Winograd's, where that is the cheaper.
+// - A transposed convolution becomes a plain one for each phase of its stride, so that nothing is
+//   multiplied by the zeros between its inputs.
+// - An input of few channels is padded in memory, so that a row of the window is one run.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "ir/function.h"
+
+namespace kerf::passes {
+
+struct ConvolutionOptions {
+  // Otherwise those are left as they are, for a library.
+  bool lowers_float32 = false;
+  bool winograd = false;
+  int lanes = 16;           // Floats in a vector.
+  int64_t cache_bytes = 0;  // Of one core.
+};
+
+std::unique_ptr<ir::Function> LowerConvolutions(const ir::Function& function,
+                                                const ConvolutionOptions& options);
+
+}  // namespace kerf::passes

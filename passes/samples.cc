@@ -1,0 +1,243 @@
+#include "passes/samples.h"
+
+#include <algorithm>
+#include <optional>
+#include <ranges>
+#include <set>
+#include <vector>
+
+#include "ir/scan.h"
+
+namespace kerf::passes {
+namespace {
+
+using ir::Dims;
+using ir::Instruction;
+using ir::Op;
+using ir::Value;
+
+// The part of a value that sample s needs: the places i along `axis` where i / run % batch = s. A
+// reshape may have merged the samples' axis with its neighbours.
+struct Part {
+  int64_t axis, run = 1;
+  auto operator<=>(const Part&) const = default;
+};
+using Need = std::optional<Part>;  // Nothing stands for the whole.
+using Needs = std::vector<Need>;
+
+Need Moved(Part part, int64_t axis) { return Part{axis, part.run}; }
+
+Needs OfDot(const Instruction& dot, Part part) {
+  const ir::Attributes& at = dot.attributes;
+  const size_t axis = part.axis;
+  if (axis < at.lhs_batch.size())
+    return {Moved(part, at.lhs_batch[axis]), Moved(part, at.rhs_batch[axis])};
+  const Dims rows =
+      ir::AxesBesides(dot.operands[0].rank(), ir::Join(at.lhs_batch, at.lhs_contract));
+  const Dims columns =
+      ir::AxesBesides(dot.operands[1].rank(), ir::Join(at.rhs_batch, at.rhs_contract));
+  const size_t free = axis - at.lhs_batch.size();
+  if (free < rows.size()) return {Moved(part, rows[free]), {}};
+  return {{}, Moved(part, columns[free - rows.size()])};
+}
+
+Needs OfGather(const Instruction& gather, Part part) {
+  const int64_t axis = gather.attributes.axes[0];
+  const int64_t rank = gather.operands[1].rank();
+  if (part.axis < axis) return {part, {}};
+  if (part.axis < axis + rank) return {{}, Moved(part, part.axis - axis)};
+  return {Moved(part, part.axis - rank + 1), {}};
+}
+
+// take_along_axis: gather(table, row × width + min(max(within, 0), width - 1)), where `row` counts
+// through all axes but the last. Returns `width`, or zero for any other gather.
+int64_t RowWidth(const Instruction& gather) {
+  const auto operand = [](Value x, Op op, size_t position) {
+    const Instruction* maker = x ? x.ProducedBy(op) : nullptr;
+    return maker != nullptr ? maker->operands[position] : Value();
+  };
+  const auto number = [](Value x) { return x ? ir::ConstantValue(x) : std::nullopt; };
+  Value start = operand(gather.operands[1], Op::kAdd, 0);
+  if (const Value narrow = operand(start, Op::kBroadcast, 0)) start = narrow;
+  const Value row = operand(start, Op::kMul, 0), within = operand(gather.operands[1], Op::kAdd, 1);
+  const double width = number(operand(start, Op::kMul, 1)).value_or(0);
+  const Shape& shape = gather.result().shape();
+  const bool fits = row && row.ProducedBy(Op::kIota) && !shape.empty() &&
+                    gather.operands[0].rank() == 1 &&
+                    row.producer()->attributes.axes == ir::AxesBesides(row.rank()) &&
+                    row.shape() == ir::Join({shape.begin(), shape.end() - 1}, {1}) &&
+                    number(operand(within, Op::kMin, 1)) == width - 1 &&
+                    number(operand(operand(within, Op::kMin, 0), Op::kMax, 1)) == 0;
+  return fits ? static_cast<int64_t>(width) : 0;
+}
+
+// Demands flow back from the results, and must reach the inputs as each sample's own part.
+class Prover {
+ public:
+  Prover(const ir::Function& function, int64_t batch)
+      : function_(function), batch_(batch), needs_(function.value_count()) {}
+
+  void Demand(Value x, Need need) { needs_[x.id()].insert(need); }
+  const std::set<Need>& Of(Value x) const { return needs_[x.id()]; }
+
+  // `given` says what each parameter is by sample; nothing for one that is the same for all.
+  const Instruction* Propagate(const Needs& given) {
+    std::vector<bool> varies(function_.value_count());
+    for (size_t i = 0; i < given.size(); ++i)
+      varies[function_.parameters()[i].value.id()] = given[i].has_value();
+    for (const Instruction& op : function_.instructions()) {
+      const bool any = std::ranges::any_of(op.operands, [&](Value x) { return varies[x.id()]; });
+      for (const Value result : op.results) varies[result.id()] = any;
+    }
+    for (const ir::Update& update : function_.updates()) {
+      if (varies[update.value.id()])
+        return update.value.producer() ? update.value.producer() : &function_.instructions().back();
+    }
+    for (const Instruction& op : std::views::reverse(function_.instructions())) {
+      if (const Instruction* fault = Through(op)) return fault;
+      for (const Value x : op.operands) {
+        if (varies[x.id()] && Of(x).contains(std::nullopt)) return &op;
+        if (x.producer() == nullptr && !Allows(given, x)) return &op;
+      }
+    }
+    return nullptr;
+  }
+
+ private:
+  bool Allows(const Needs& given, Value parameter) const {
+    const auto& all = function_.parameters();
+    const Need own = given[std::ranges::find(all, parameter, &ir::Parameter::value) - all.begin()];
+    return std::ranges::all_of(Of(parameter), [&](const Need& need) { return need == own; });
+  }
+
+  const Instruction* Through(const Instruction& op) {
+    if (op.op == Op::kScan) return ThroughScan(op);
+    for (size_t result = 0; result < op.results.size(); ++result) {
+      for (const Need& need : Of(op.results[result])) {
+        if (need && op.op == Op::kGather && need->axis + 1 < op.result().rank() &&
+            RowWidth(op) > 0) {
+          const Shape& shape = op.result().shape();
+          Demand(op.operands[0], Part{0, need->run * ir::RowMajorStrides(shape)[need->axis] /
+                                             shape.back() * RowWidth(op)});
+          Demand(op.operands[1].producer()->operands[1], need);
+          continue;
+        }
+        const std::optional<Needs> needs =
+            need ? OperandNeeds(op, result, *need) : Needs(op.operands.size());
+        if (!needs) return &op;
+        for (size_t i = 0; i < op.operands.size(); ++i) Demand(op.operands[i], (*needs)[i]);
+      }
+    }
+    return nullptr;
+  }
+
+  std::optional<Needs> OfReshape(const Instruction& reshape, Part part) const {
+    const int64_t step = part.run * ir::RowMajorStrides(reshape.result().shape())[part.axis];
+    const Shape& shape = reshape.operands[0].shape();
+    const Dims strides = ir::RowMajorStrides(shape);
+    for (int64_t axis = 0; step > 0 && axis < std::ssize(shape); ++axis) {
+      if (step % strides[axis] == 0 && strides[axis] * shape[axis] % (step * batch_) == 0) {
+        return Needs{Part{axis, step / strides[axis]}};
+      }
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Needs> OperandNeeds(const Instruction& op, size_t result, Part part) const {
+    const ir::Attributes& at = op.attributes;
+    const int64_t axis = part.axis;
+    Needs same;
+    for (const Value x : op.operands) same.push_back(x.rank() > 0 ? Need(part) : Need());
+    const auto same_if = [&](bool holds) { return holds ? std::optional(same) : std::nullopt; };
+    if (IsPointwise(op.op) || op.op == Op::kCopy) return same;
+    if (IsReduction(op.op) || (op.op == Op::kNormalize && result > 0)) {
+      return Needs{Moved(part, ir::AxesBesides(op.operands[0].rank(), at.axes)[axis])};
+    }
+    switch (op.op) {
+      case Op::kBroadcast: {
+        const int64_t from = std::ranges::find(at.axes, axis) - at.axes.begin();
+        const bool repeats = from == std::ssize(at.axes) || op.operands[0].shape()[from] == 1;
+        return Needs{repeats ? Need() : Moved(part, from)};
+      }
+      case Op::kTranspose:
+        return Needs{Moved(part, at.axes[axis])};
+      case Op::kReshape:
+        return OfReshape(op, part);
+      case Op::kSlice:
+      case Op::kPad:
+        return same_if(op.operands[0].shape()[axis] == op.result().shape()[axis]);
+      case Op::kConcatenate:
+        return same_if(at.axes[0] != axis || op.operands.size() == 1);
+      case Op::kIota:
+      case Op::kReverse:
+      case Op::kSoftmax:
+      case Op::kLogSoftmax:
+      case Op::kNormalize:
+        return same_if(!ir::Contains(at.axes, axis));
+      case Op::kRandomUniform:  // Each call draws anew, so samples still get different numbers.
+        return Needs(1);
+      case Op::kDot:
+        return OfDot(op, part);
+      case Op::kGather:
+        return OfGather(op, part);
+      case Op::kConv:
+      case Op::kConvInputGrad:
+        same[1].reset();
+        [[fallthrough]];
+      case Op::kMaxPool:
+      case Op::kAvgPool:
+        return same_if(axis == 0);
+      default:
+        return std::nullopt;
+    }
+  }
+
+  // What is needed of a carry at the start of a step is needed at the end of the one before.
+  const Instruction* ThroughScan(const Instruction& scan) {
+    const ir::Function& body = *scan.body;
+    const auto shifted = [](Need need, int64_t by) {
+      return need ? Moved(*need, need->axis + by) : need;
+    };
+    Prover step(body, batch_);
+    for (size_t i = 0; i < scan.results.size(); ++i) {
+      for (const Need& need : Of(scan.results[i])) {
+        if (!IsCarry(scan, i) && need && need->axis == 0) return &scan;
+        step.Demand(body.results()[i], shifted(need, IsCarry(scan, i) ? 0 : -1));
+      }
+    }
+    for (std::vector<std::set<Need>> before; before != step.needs_;) {
+      before = step.needs_;
+      for (const Instruction& op : std::views::reverse(body.instructions())) {
+        if (const Instruction* fault = step.Through(op)) return fault;
+      }
+      for (size_t i = 0; IsCarry(scan, i); ++i) {
+        for (const Need& need : std::set(step.Of(body.parameters()[i].value)))
+          step.Demand(body.results()[i], need);
+      }
+    }
+    for (size_t i = 0; i < scan.operands.size(); ++i) {
+      for (const Need& need : step.Of(body.parameters()[i].value)) {
+        Demand(scan.operands[i], shifted(need, IsSequence(scan, i) ? 1 : 0));
+      }
+    }
+    return nullptr;
+  }
+
+  const ir::Function& function_;
+  const int64_t batch_;
+  std::vector<std::set<Need>> needs_;  // By value id.
+};
+
+}  // namespace
+
+const Instruction* FindWhereSamplesMeet(const ir::Function& function, int64_t batch) {
+  Prover prover(function, batch);
+  for (const Value result : function.results()) prover.Demand(result, Part{0});
+  Needs given;
+  for (const ir::Parameter& parameter : function.parameters()) {
+    given.push_back(parameter.is_variable ? Need() : Part{0});
+  }
+  return prover.Propagate(given);
+}
+
+}  // namespace kerf::passes

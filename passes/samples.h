@@ -1,0 +1,15 @@
+// Proves that a program treats each sample of its batch by itself.
+#pragma once
+
+#include <cstdint>
+
+#include "ir/function.h"
+
+namespace kerf::passes {
+
+// The function has been differentiated, and axis 0 of its inputs and results counts `batch`
+// samples, which is a prime. Returns an instruction in which a sample may meet another, or learn
+// its place in the batch. Null proves that there is none, nor any update that depends on a sample.
+const ir::Instruction* FindWhereSamplesMeet(const ir::Function& function, int64_t batch);
+
+}  // namespace kerf::passes

@@ -1,0 +1,63 @@
+// The targets and the passes for one machine and one set of options. All here throws Error.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "codegen/machine.h"
+#include "codegen/program.h"
+#include "codegen/targets.h"
+#include "ir/function.h"
+#include "kerf/runtime/options.h"
+#include "passes/pipeline.h"
+#include "runtime/disk_cache.h"
+#include "runtime/native.h"
+#include "runtime/onednn/target.h"
+#include "runtime/tuned_target.h"
+
+namespace kerf::runtime {
+
+class Compiler {
+ public:
+  // For this machine.
+  explicit Compiler(const RuntimeOptions& options);
+  Compiler(const RuntimeOptions& options, codegen::Machine machine);
+
+  const codegen::Machine& machine() const { return machine_; }
+  const std::vector<passes::Pass>& passes() const { return passes_; }
+
+  // Empty if there is to be no dump.
+  const std::string& dump_folder() const { return dump_folder_; }
+
+  // Runs all the passes. The function's shapes must be static.
+  std::shared_ptr<const ir::Function> Plan(const ir::Function& function) const;
+
+  // From now on, weights of a shape that has been packed are packed in the same way.
+  void KeepPanels() { tiles_.KeepPanels(); }
+
+  // Generates the code of a function that this compiler planned, and links it into the process.
+  NativeProgram Link(const std::shared_ptr<const ir::Function>& planned, Probe probe = nullptr);
+
+ private:
+  std::vector<passes::Pass> PassesFor(const RuntimeOptions& options);
+  Stage MakeStage(const std::shared_ptr<const ir::Function>& planned, codegen::Entry entry);
+
+  const codegen::Machine machine_;
+  const std::string dump_folder_;
+  const DiskCache cache_;
+  codegen::TileTarget best_tiles_, tiles_;
+  onednn::Target onednn_;
+  TunedTarget tuned_;
+  codegen::LoopTarget loops_;
+  const std::vector<passes::Pass> passes_;
+};
+
+void CheckStaticShapes(const ir::Function& function);
+
+// The program's, and that of its `prepare` region if it has one.
+std::vector<codegen::EntryPoint> EntriesOf(const ir::Function& planned);
+
+// Null if there is nothing to prepare.
+const ir::Instruction* PrepareOf(const ir::Function& planned);
+
+}  // namespace kerf::runtime

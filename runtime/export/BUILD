@@ -1,0 +1,22 @@
+load("//tools:rules.bzl", "kerf_library")
+
+kerf_library(
+    name = "export",
+    srcs = [
+        "batches.cc",
+        "header.cc",
+        "header.h",
+        "library.cc",
+        "state.cc",
+    ],
+    hdrs = [
+        "library.h",
+        "state.h",
+    ],
+    implementation_deps = [
+        "//runtime:compiler",
+        "//runtime/standalone:embedded",
+    ],
+    visibility = ["//training:__pkg__"],
+    deps = ["//runtime:executable"],
+)

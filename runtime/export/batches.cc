@@ -1,0 +1,76 @@
+// What decides how a library runs a batch of any size.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "ir/cost.h"
+#include "kerf/ir/error.h"
+#include "passes/differentiate.h"
+#include "passes/samples.h"
+#include "runtime/export/library.h"
+
+namespace kerf::runtime {
+namespace {
+
+[[noreturn]] void Refuse(const std::string& cause, const ExportedStep& step) {
+  Shape shape = std::ranges::find(step.function->parameters(), false, &ir::Parameter::is_variable)
+                    ->value.shape();
+  throw Error(fmt::format(
+      "{}, so the batch cannot be free. Fix its size in the inputs' shapes, as --shape x0=8{}{} "
+      "does.",
+      cause, shape.size() > 1 ? "," : "", fmt::join(shape.begin() + 1, shape.end(), ",")));
+}
+
+std::vector<const ir::Instruction*> Scalars(const ir::Function& function) {
+  std::vector<const ir::Instruction*> scalars;
+  for (const ir::Instruction& op : function.instructions()) {
+    if (op.op == ir::Op::kConstant && op.result().rank() == 0) scalars.push_back(&op);
+    if (op.op == ir::Op::kScan) std::ranges::copy(Scalars(*op.body), std::back_inserter(scalars));
+  }
+  return scalars;
+}
+
+}  // namespace
+
+void CheckSamplesAreIndependent(const ExportedStep& step, const ExportedStep& other) {
+  std::vector<std::unique_ptr<ir::Function>> functions;
+  for (const ExportedStep* traced : {&step, &other}) {
+    const ir::Function& function =
+        *functions.emplace_back(passes::Differentiate(*traced->function));
+    for (const ir::Value result : function.results()) {
+      if (result.rank() > 0 && result.shape()[0] == traced->batch) continue;
+      Refuse(fmt::format("The output of \"{}\" has no row for each sample",
+                         result.producer() ? result.producer()->scope : "the model"),
+             step);
+    }
+    if (const ir::Instruction* op = passes::FindWhereSamplesMeet(function, traced->batch)) {
+      Refuse(fmt::format("Samples may affect one another in the {} of \"{}\"", Name(op->op),
+                         op->scope),
+             step);
+    }
+  }
+  // A model can read the batch's size as a number.
+  const auto scalars = Scalars(*functions[0]);
+  const auto same = [](const ir::Instruction* x, const ir::Instruction* y) {
+    const Array& value = *x->attributes.value;
+    return x->result().type() == y->result().type() &&
+           std::equal(value.bytes(), value.bytes() + value.byte_size(),
+                      y->attributes.value->bytes());
+  };
+  const auto others = Scalars(*functions[1]);
+  if (const auto first = std::ranges::mismatch(scalars, others, same).in1; first != scalars.end()) {
+    Refuse(fmt::format("\"{}\" computes with the size of the batch", (*first)->scope), step);
+  }
+}
+
+// A small model is all overhead, and one that uses each weight a few times waits for memory.
+bool GainsFromBatching(const ExportedStep& one_sample) {
+  constexpr int64_t kSmallModel = 50'000'000, kFewUses = 8;
+  int64_t weights = 0;
+  for (const auto& variable : one_sample.variables) weights += variable->contents().size();
+  const int64_t multiplications = ir::Multiplications(*one_sample.function);
+  return multiplications > 0 && multiplications < std::max(kSmallModel, kFewUses * weights);
+}
+
+}  // namespace kerf::runtime

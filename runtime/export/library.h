@@ -1,0 +1,61 @@
+// Programs as a library that stands alone, with a C header. All here throws Error.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/function.h"
+#include "runtime/storage.h"
+
+namespace kerf::runtime {
+
+using Variables = std::vector<std::shared_ptr<Storage>>;
+
+struct ExportedStep {
+  std::shared_ptr<const ir::Function> function;
+  Variables variables;  // In the order of its parameters.
+  int64_t batch;
+};
+
+struct ExportedCall {
+  // One step; or for a free batch, that for one sample, and then perhaps a larger one.
+  std::vector<ExportedStep> steps;
+  bool has_free_batch = false;
+  std::vector<std::string> input_names, output_names;
+};
+
+struct LibraryPlan {
+  enum Kind : uint8_t { kShared, kArchive, kObject };
+
+  Kind kind;
+  std::string file_name, model_name, prefix;
+  ExportedCall predict;
+  std::optional<ExportedCall> train;
+  // Those that a state can be read back into, which it knows by their positions here.
+  Variables numbered;
+
+  std::string architecture;
+  std::vector<std::string> cpus;  // By default, all of the architecture's.
+  int threads;
+  bool winograd, weights_apart;
+};
+
+struct LibraryFiles {
+  std::string code, header;
+  std::string weights;  // Empty unless they are apart.
+};
+
+LibraryFiles BuildLibrary(const LibraryPlan& plan);
+
+// Two traces of a model, at batch sizes that are primes. Throws an Error that names a layer unless
+// a batch of any size may be run in pieces.
+void CheckSamplesAreIndependent(const ExportedStep& step, const ExportedStep& other);
+
+// Whether a step for several samples would be much quicker than one for each, and so worth its
+// code.
+bool GainsFromBatching(const ExportedStep& one_sample);
+
+}  // namespace kerf::runtime

@@ -1,0 +1,88 @@
+#include "runtime/export/state.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "ir/buffer.h"
+#include "kerf/ir/error.h"
+
+namespace kerf::runtime {
+namespace {
+
+constexpr std::string_view kMagic = "KERFST01";
+constexpr int64_t kUnnumbered = -1;
+
+struct Head {
+  char magic[kMagic.size()];
+  int64_t id, numbered_count, entry_count;
+};
+
+struct Entry {
+  int64_t number, offset, bytes;
+};
+
+template <typename T>
+T ReadAt(std::string_view state, size_t offset) {
+  if (offset + sizeof(T) > state.size()) throw Error("It is cut short.");
+  T value;
+  std::memcpy(&value, state.data() + offset, sizeof value);
+  return value;
+}
+
+}  // namespace
+
+StateLayout::StateLayout(const Variables& changed, const Variables& numbered) {
+  if (changed.empty()) return;
+  Head head = {{}, 0, std::ssize(numbered), std::ssize(changed)};
+  kMagic.copy(head.magic, kMagic.size());
+  initial_.assign(reinterpret_cast<const char*>(&head), sizeof head);
+  initial_.resize(sizeof(Head) + changed.size() * sizeof(Entry));
+  for (size_t i = 0; i < changed.size(); ++i) {
+    const Array& contents = changed[i]->contents();
+    const auto found = std::ranges::find(numbered, changed[i]);
+    const Entry entry = {found == numbered.end() ? kUnnumbered : found - numbered.begin(),
+                         ir::AlignedBytes(std::ssize(initial_)),
+                         static_cast<int64_t>(contents.byte_size())};
+    std::memcpy(&initial_[sizeof(Head) + i * sizeof(Entry)], &entry, sizeof entry);
+    initial_.resize(offsets_[changed[i].get()] = entry.offset);
+    initial_.append(reinterpret_cast<const char*>(contents.bytes()), contents.byte_size());
+  }
+}
+
+std::optional<int64_t> StateLayout::OffsetOf(const Storage& variable) const {
+  const auto found = offsets_.find(&variable);
+  return found == offsets_.end() ? std::nullopt : std::optional(found->second);
+}
+
+void ReadState(std::string_view state, const Variables& numbered) {
+  if (!state.starts_with(kMagic)) throw Error("It is not the state of a library that Kerf made.");
+  const auto head = ReadAt<Head>(state, 0);
+  constexpr std::string_view kRemedy =
+      "Use the model, and the optimizer, that the library was made from.";
+  if (head.numbered_count != std::ssize(numbered)) {
+    throw Error(
+        fmt::format("It is for {} weights and optimizer variables, but the model has {}. {}",
+                    head.numbered_count, numbered.size(), kRemedy));
+  }
+  std::vector<Entry> entries;
+  for (int64_t i = 0; i < head.entry_count; ++i) {
+    const auto entry = ReadAt<Entry>(state, sizeof(Head) + i * sizeof(Entry));
+    if (entry.number == kUnnumbered) continue;
+    if (entry.number < 0 || entry.number >= head.numbered_count ||
+        std::cmp_not_equal(entry.bytes, numbered[entry.number]->contents().byte_size())) {
+      throw Error(fmt::format("Its variable {} has {} bytes, and the model has no such one. {}",
+                              entry.number, entry.bytes, kRemedy));
+    }
+    if (entry.offset < 0 || entry.offset > std::ssize(state) - entry.bytes)
+      throw Error("It is cut short.");
+    entries.push_back(entry);
+  }
+  for (const auto& [number, offset, bytes] : entries) {
+    std::copy_n(state.data() + offset, bytes, reinterpret_cast<char*>(numbered[number]->Write()));
+  }
+}
+
+}  // namespace kerf::runtime

@@ -1,0 +1,66 @@
+/* What all the libraries that Kerf makes have in common. */
+#ifndef KERF_LIBRARY_API_1
+#define KERF_LIBRARY_API_1
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* NOLINTBEGIN: linters that read this as C++ would object to C. */
+typedef enum kerf_status {
+  KERF_OK = 0,
+  KERF_BAD_ARGUMENT = 1,    /* A null pointer, or a negative number of threads. */
+  KERF_UNSUPPORTED_CPU = 2, /* This processor lacks instructions that the code needs. */
+  KERF_BAD_WORKSPACE = 3,   /* Too small, not initialised, or moved since. */
+  KERF_BAD_BATCH = 4,       /* Negative, or not the size that the library fixes. */
+  KERF_BAD_STATE = 5,       /* Never reset, or another library's. */
+  KERF_BAD_WEIGHTS = 6,     /* The weights file is missing, cut short, or another library's. */
+  KERF_WRONG_ANSWER = 7     /* The self-test failed. */
+} kerf_status;
+
+/* A bool is a byte that holds 0 or 1. */
+enum { KERF_FLOAT32, KERF_FLOAT64, KERF_INT32, KERF_INT64, KERF_UINT8, KERF_BOOL };
+
+/* A dense, row-major array. Where the batch is free, this describes a batch of one. */
+typedef struct kerf_tensor {
+  const char* name; /* UTF-8 */
+  int64_t dtype;
+  int64_t rank;
+  const int64_t* shape;
+  int64_t bytes;
+} kerf_tensor;
+
+typedef struct kerf_signature {
+  int64_t batch; /* The size that the library fixes, or 0 if it is free. */
+  int64_t input_count;
+  const kerf_tensor* inputs;
+  int64_t output_count;
+  const kerf_tensor* outputs;
+} kerf_signature;
+
+typedef struct kerf_info {
+  const char* name;
+  int64_t workspace_bytes, state_bytes, self_test_bytes;
+  int64_t threads; /* The most that it can keep busy. */
+  const kerf_signature* predict;
+  const kerf_signature* train; /* Null if it does not train. */
+} kerf_info;
+
+typedef void (*kerf_task)(void* const* arguments, int64_t index);
+
+/* Zero, or null, is each member's default. */
+typedef struct kerf_options {
+  /* So many threads work on each call: the caller's, and others that the workspace keeps. */
+  int threads;
+  /* In their place: calls task(arguments, i) for each i below count, and returns when all have.
+     Tasks never wait for one another, so any order on any number of threads will do. */
+  void (*parallel_for)(void* user, kerf_task task, void* const* arguments, int64_t count);
+  void* user;
+  /* For a library whose weights are apart: the file to map, or else its contents, which must be
+     aligned to 64 bytes and outlive the workspace. */
+  const char* weights_path;
+  const void* weights;
+  size_t weights_bytes;
+} kerf_options;
+/* NOLINTEND */
+
+#endif

@@ -1,0 +1,68 @@
+// What the compiler writes into a library for the library's own runtime to read. Every member is
+// one 64-bit word, so that a structure is just a list of numbers and addresses.
+#pragma once
+
+#include "codegen/abi.h"
+#include "runtime/standalone/api.h"
+
+namespace kerf::standalone {
+
+// Where one of an entry's buffers is.
+struct Slot {
+  enum Kind : uint8_t { kInput, kOutput, kState, kWeights };
+  int64_t kind;
+  int64_t at;  // A position among the inputs or outputs, or else an offset in bytes.
+};
+
+struct Program {
+  int64_t batch;
+  codegen::Entry entry;
+  int64_t slot_count;
+  const Slot* slots;
+};
+
+// The code for one kind of processor.
+struct Variant {
+  int64_t level;           // Of x86-64, from 2 to 4. Zero needs nothing.
+  const Program* predict;  // For a free batch, ever smaller ones down to 1.
+  const Program* train;
+};
+
+// An element of an output for the self-test's sample. The numbers are doubles.
+struct Answer {
+  int64_t output, position, value, tolerance;
+};
+
+struct Library {
+  const kerf_info* info;
+  int64_t id;  // A digest of the weights and of the state's layout.
+  int64_t variant_count;
+  const Variant* variants;       // The most demanding first.
+  const unsigned char* weights;  // Null if they are in a file.
+  int64_t weights_bytes;
+  int64_t initial_state;  // An offset in the weights.
+  int64_t most_slots;
+  int64_t answer_count;
+  const Answer* answers;
+};
+
+// Begins the weights, and the state.
+struct Header {
+  char magic[8];
+  int64_t id;
+};
+
+// A workspace is the session, a worker for each further thread, the slots and the arena. It may lie
+// anywhere, so each starts at the next multiple of this.
+inline constexpr int64_t kAlignment = 128;
+inline constexpr int64_t Aligned(int64_t bytes) {
+  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
+}
+
+// The self-test's inputs. As integers, 0 and 1 are in every vocabulary.
+inline double SampleElement(int64_t position, bool is_float) {
+  const auto scattered = static_cast<double>((position * 97 + 31) % 251);
+  return is_float ? scattered / 256 : (scattered > 125 ? 1 : 0);
+}
+
+}  // namespace kerf::standalone

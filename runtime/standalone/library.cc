@@ -1,0 +1,286 @@
+// The runtime inside an exported library. It is built as LLVM bitcode, to which an export links the
+// kernels and `kerf_library`, and whose functions it renames from `kerf_api_*`.
+#include "runtime/standalone/layout.h"
+#include "runtime/standalone/pool.h"
+#include "runtime/standalone/system.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+extern "C" const kerf::standalone::Library kerf_library;  // NOLINT(readability-identifier-naming)
+
+inline void* operator new(size_t /*bytes*/, kerf::standalone::Worker* place) noexcept {
+  return place;
+}
+
+namespace kerf::standalone {
+namespace {
+
+const Library& Own() { return kerf_library; }
+
+// The x86-64 level that both the processor and the kernel support.
+int64_t CpuLevel() {
+#ifdef __x86_64__
+  const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
+  unsigned a = 0, b = 0, d = 0, basic = 0, extended = 0, structured = 0, saved = 0;
+  __get_cpuid(0x80000001, &a, &b, &extended, &d);
+  __get_cpuid(1, &a, &b, &basic, &d);
+  if (!has(basic, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT | bit_CMPXCHG16B))
+    return 1;
+  if (!has(basic, bit_AVX | bit_FMA | bit_F16C | bit_MOVBE | bit_OSXSAVE)) return 2;
+  __get_cpuid_count(7, 0, &a, &structured, &b, &d);
+  asm volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+  constexpr unsigned kSavesYmm = 0x06, kSavesZmm = 0xe6;
+  if (!has(structured, bit_AVX2 | bit_BMI | bit_BMI2) || !has(extended, bit_LZCNT) ||
+      !has(saved, kSavesYmm))
+    return 2;
+  constexpr unsigned kAvx512 =
+      bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL;
+  return has(structured, kAvx512) && has(saved, kSavesZmm) ? 4 : 3;
+#else
+  return 0;
+#endif
+}
+
+// It may be misaligned.
+bool HasOwnHeader(const void* memory) {
+  Header header;
+  __builtin_memcpy(&header, memory, sizeof header);
+  return header.id == Own().id;
+}
+
+unsigned char* AlignedStart(void* memory) {
+  return reinterpret_cast<unsigned char*>(Aligned(reinterpret_cast<intptr_t>(memory)));
+}
+
+struct Session : codegen::Context {
+  // Null unless it was initialised here, by this library.
+  static Session* In(void* workspace) {
+    auto* const session = reinterpret_cast<Session*>(AlignedStart(workspace));
+    return workspace != nullptr && session->seal == session->Seal() ? session : nullptr;
+  }
+  intptr_t Seal() const {
+    return reinterpret_cast<intptr_t>(this) ^ reinterpret_cast<intptr_t>(&Own()) ^ Own().id;
+  }
+
+  Worker* workers() { return reinterpret_cast<Worker*>(this) + 1; }
+  void** slots() { return reinterpret_cast<void**>(workers() + Own().info->threads - 1); }
+  unsigned char* arena() { return AlignedStart(slots() + Own().most_slots); }
+
+  intptr_t seal;
+  const Variant* variant;
+  const unsigned char* weights;
+  bool is_mapped;
+  int64_t worker_count;
+  decltype(kerf_options::parallel_for) parallel_for;
+  void* user;
+};
+static_assert(sizeof(Session) <= kAlignment && sizeof(Worker) == kAlignment);
+
+void Parallel(codegen::Context* context, Task task, void* const* arguments, int64_t count) {
+  auto& session = static_cast<Session&>(*context);
+  if (session.parallel_for != nullptr)
+    return session.parallel_for(session.user, task, arguments, count);
+  Worker::ShareOut(session.workers(), session.worker_count, task, arguments, count);
+}
+
+const unsigned char* MapWeights(const char* path) {
+  const int file = open(path, kOpenToRead);
+  if (file < 0) return nullptr;
+  void* memory = nullptr;
+  if (lseek(file, 0, kSeekFromEnd) == Own().weights_bytes) {
+    memory = mmap(nullptr, Own().weights_bytes, kMapReadable, kMapPrivate, file, 0);
+  }
+  close(file);
+  return reinterpret_cast<intptr_t>(memory) == -1 ? nullptr : static_cast<unsigned char*>(memory);
+}
+
+bool FindWeights(const kerf_options& options, Session& session) {
+  session.weights = Own().weights;
+  session.is_mapped = session.weights == nullptr && options.weights_path != nullptr;
+  if (session.is_mapped) {
+    session.weights = MapWeights(options.weights_path);
+  } else if (session.weights == nullptr && reinterpret_cast<intptr_t>(options.weights) % 64 == 0 &&
+             static_cast<int64_t>(options.weights_bytes) == Own().weights_bytes) {
+    session.weights = static_cast<const unsigned char*>(options.weights);
+  }
+  return session.weights != nullptr && HasOwnHeader(session.weights);
+}
+
+void UnmapWeights(const Session& session) {
+  if (!session.is_mapped || session.weights == nullptr) return;
+  munmap(const_cast<unsigned char*>(session.weights), Own().weights_bytes);
+}
+
+struct Call {
+  const kerf_signature& signature;
+  void* state;
+  const void* const* inputs;
+  void* const* outputs;
+
+  kerf_status Check(int64_t batch) const {
+    if (batch < 0 || (signature.batch > 0 && batch != signature.batch)) return KERF_BAD_BATCH;
+    if (Own().info->state_bytes > 0 && (state == nullptr || !HasOwnHeader(state)))
+      return KERF_BAD_STATE;
+    for (int64_t i = 0; i < signature.input_count; ++i) {
+      if (inputs == nullptr || inputs[i] == nullptr) return KERF_BAD_ARGUMENT;
+    }
+    for (int64_t i = 0; i < signature.output_count; ++i) {
+      if (outputs == nullptr || outputs[i] == nullptr) return KERF_BAD_ARGUMENT;
+    }
+    return KERF_OK;
+  }
+
+  const void* Address(const Session& session, const Slot& slot, int64_t sample) const {
+    const auto after = [](const void* base, int64_t bytes) {
+      return static_cast<const char*>(base) + bytes;
+    };
+    switch (slot.kind) {
+      case Slot::kInput:
+        return after(inputs[slot.at], sample * signature.inputs[slot.at].bytes);
+      case Slot::kOutput:
+        return after(outputs[slot.at], sample * signature.outputs[slot.at].bytes);
+      default:
+        return after(slot.kind == Slot::kState ? state : session.weights, slot.at);
+    }
+  }
+
+  kerf_status Run(void* workspace, const Program* Variant::* programs, int64_t batch) const {
+    Session* const session = Session::In(workspace);
+    if (session == nullptr) return KERF_BAD_WORKSPACE;
+    if (const kerf_status status = Check(batch); status != KERF_OK) return status;
+    const Program* program = session->variant->*programs;
+    for (int64_t sample = 0; sample < batch; sample += program->batch) {
+      while (program->batch > batch - sample) ++program;
+      for (int64_t i = 0; i < program->slot_count; ++i) {
+        session->slots()[i] = const_cast<void*>(Address(*session, program->slots[i], sample));
+      }
+      program->entry(session, session->slots(), session->arena());
+    }
+    return KERF_OK;
+  }
+};
+
+// Calls `visit` with the array as a pointer to its elements.
+template <typename Visitor>
+void WithElements(const kerf_tensor& tensor, void* array, Visitor visit) {
+  switch (tensor.dtype) {
+    case KERF_FLOAT32:
+      return visit(static_cast<float*>(array));
+    case KERF_FLOAT64:
+      return visit(static_cast<double*>(array));
+    case KERF_INT32:
+      return visit(static_cast<int32_t*>(array));
+    case KERF_INT64:
+      return visit(static_cast<int64_t*>(array));
+    default:
+      return visit(static_cast<uint8_t*>(array));
+  }
+}
+
+bool IsRight(const Answer& answer, double got) {
+  const auto want = __builtin_bit_cast(double, answer.value);
+  return got == want || (__builtin_isnan(got) && __builtin_isnan(want)) ||
+         __builtin_fabs(got - want) <= __builtin_bit_cast(double, answer.tolerance);
+}
+
+}  // namespace
+
+extern "C" {
+
+const kerf_info* kerf_api_info() { return Own().info; }
+
+kerf_status kerf_api_init(void* workspace, size_t bytes, const kerf_options* given) {
+  const kerf_options options = given != nullptr ? *given : kerf_options{};
+  if (workspace == nullptr || options.threads < 0) return KERF_BAD_ARGUMENT;
+  if (bytes < static_cast<size_t>(Own().info->workspace_bytes)) return KERF_BAD_WORKSPACE;
+  Session& session = *reinterpret_cast<Session*>(AlignedStart(workspace));
+  session = {{Parallel}};
+  for (int64_t i = Own().variant_count - 1, level = CpuLevel(); i >= 0; --i) {
+    if (Own().variants[i].level <= level) session.variant = &Own().variants[i];
+  }
+  if (session.variant == nullptr) return KERF_UNSUPPORTED_CPU;
+  if (!FindWeights(options, session)) {
+    UnmapWeights(session);
+    return KERF_BAD_WEIGHTS;
+  }
+  session.parallel_for = options.parallel_for;
+  session.user = options.user;
+  for (int i = 1; !options.parallel_for && i < options.threads && i < Own().info->threads; ++i) {
+    (new (session.workers() + session.worker_count++) Worker)->Start();
+  }
+  session.seal = session.Seal();
+  return KERF_OK;
+}
+
+void kerf_api_release(void* workspace) {
+  Session* const session = Session::In(workspace);
+  if (session == nullptr) return;
+  for (int64_t i = 0; i < session->worker_count; ++i) session->workers()[i].Stop();
+  UnmapWeights(*session);
+  *session = {};
+}
+
+kerf_status kerf_api_reset(void* workspace, void* state) {
+  const Session* const session = Session::In(workspace);
+  if (session == nullptr) return KERF_BAD_WORKSPACE;
+  if (Own().info->state_bytes == 0) return KERF_OK;
+  if (state == nullptr) return KERF_BAD_ARGUMENT;
+  __builtin_memcpy(state, session->weights + Own().initial_state, Own().info->state_bytes);
+  return KERF_OK;
+}
+
+kerf_status kerf_api_run(void* workspace, void* state, int64_t batch, const void* const* inputs,
+                         void* const* outputs) {
+  return Call{*Own().info->predict, state, inputs, outputs}.Run(workspace, &Variant::predict,
+                                                                batch);
+}
+
+kerf_status kerf_api_run_training(void* workspace, void* state, int64_t batch,
+                                  const void* const* inputs, void* const* outputs) {
+  if (Own().info->train == nullptr) return KERF_BAD_ARGUMENT;
+  return Call{*Own().info->train, state, inputs, outputs}.Run(workspace, &Variant::train, batch);
+}
+
+// The scratch holds the arrays' addresses, a state, then the arrays.
+kerf_status kerf_api_self_test(void* workspace, void* scratch) {
+  if (scratch == nullptr) return KERF_BAD_ARGUMENT;
+  const kerf_signature& signature = *Own().info->predict;
+  unsigned char* next = AlignedStart(scratch);
+  const auto take = [&](int64_t bytes) {
+    next += Aligned(bytes);
+    return next - Aligned(bytes);
+  };
+  auto** const inputs = reinterpret_cast<void**>(
+      take((signature.input_count + signature.output_count) * sizeof(void*)));
+  void** const outputs = inputs + signature.input_count;
+  void* const state = take(Own().info->state_bytes);
+  for (int64_t i = 0; i < signature.input_count; ++i) {
+    const kerf_tensor& tensor = signature.inputs[i];
+    WithElements(tensor, inputs[i] = take(tensor.bytes), [&]<typename T>(T* elements) {
+      for (int64_t j = 0; j < tensor.bytes / static_cast<int64_t>(sizeof(T)); ++j) {
+        elements[j] = static_cast<T>(SampleElement(j, tensor.dtype <= KERF_FLOAT64));
+      }
+    });
+  }
+  for (int64_t i = 0; i < signature.output_count; ++i)
+    outputs[i] = take(signature.outputs[i].bytes);
+
+  kerf_status status = kerf_api_reset(workspace, state);
+  if (status == KERF_OK) {
+    status =
+        kerf_api_run(workspace, state, signature.batch > 0 ? signature.batch : 1, inputs, outputs);
+  }
+  for (int64_t i = 0; status == KERF_OK && i < Own().answer_count; ++i) {
+    const Answer& answer = Own().answers[i];
+    WithElements(signature.outputs[answer.output], outputs[answer.output], [&](auto* elements) {
+      if (!IsRight(answer, static_cast<double>(elements[answer.position])))
+        status = KERF_WRONG_ANSWER;
+    });
+  }
+  return status;
+}
+
+}  // extern "C"
+}  // namespace kerf::standalone

@@ -1,0 +1,109 @@
+#include "runtime/standalone/pool.h"
+
+#include "runtime/standalone/system.h"
+
+namespace kerf::standalone {
+namespace {
+
+// Longer than the serial steps between two parallel ones, and than a caller takes between calls.
+constexpr int64_t kSpinNanoseconds = 500'000;
+// Between offers of the core to whoever else wants it: some microseconds.
+constexpr int kSpinsPerYield = 512;
+
+// Whether `done` came true within one round of spinning.
+template <typename Condition>
+bool Spin(Condition done) {
+  for (int i = 0; i < kSpinsPerYield; ++i) {
+    if (done()) return true;
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+  }
+  sched_yield();
+  return false;
+}
+
+int64_t Nanoseconds() {
+  int64_t time[2];
+  clock_gettime(kMonotonicClock, time);
+  return time[0] * 1'000'000'000 + time[1];
+}
+
+}  // namespace
+
+void Worker::Start() {
+  // Signals are for the program's own threads.
+  const uint64_t all[kSignalSetWords] = {~uint64_t{0}};
+  uint64_t before[kSignalSetWords];
+  pthread_sigmask(kSetSignalMask, all, before);
+  const auto serve = [](void* self) -> void* {
+    static_cast<Worker*>(self)->Serve();
+    return nullptr;
+  };
+  has_thread_ = pthread_create(&thread_, nullptr, serve, this) == 0;
+  pthread_sigmask(kSetSignalMask, before, nullptr);
+}
+
+void Worker::Stop() {
+  Signal(kStopping);
+  if (has_thread_) pthread_join(thread_, nullptr);
+}
+
+void Worker::ShareOut(Worker* workers, int64_t worker_count, Task task, void* const* arguments,
+                      int64_t count) {
+  const int64_t shares = count <= worker_count ? count : worker_count + 1;
+  if (shares == 0) return;
+  Worker* const end = workers + shares - 1;
+  const int64_t own = count / shares;
+  for (int64_t share = 1, first = own; share < shares; ++share) {
+    Worker& worker = workers[share - 1];
+    worker.task_ = task;
+    worker.arguments_ = arguments;
+    worker.first_ = first;
+    worker.end_ = first = (share + 1) * count / shares;
+    worker.Signal(kPosted);
+  }
+  for (int64_t index = 0; index < own; ++index) task(arguments, index);
+  for (Worker* worker = workers; worker != end; ++worker) {
+    if (worker->Change(kPosted, kIdle)) worker->RunTasks();
+  }
+  for (Worker* worker = workers; worker != end; ++worker) {
+    while (!Spin([&] { return __atomic_load_n(&worker->state_, __ATOMIC_ACQUIRE) != kRunning; })) {
+    }
+  }
+}
+
+void Worker::Signal(State state) {
+  if (__atomic_exchange_n(&state_, state, __ATOMIC_RELEASE) == kAsleep) {
+    syscall(kFutexCall, &state_, kFutexWake, 1);
+  }
+}
+
+// Looks first, since even an exchange that fails takes the cache line away.
+bool Worker::Change(State from, State to) {
+  int expected = from;
+  return __atomic_load_n(&state_, __ATOMIC_RELAXED) == from &&
+         __atomic_compare_exchange_n(&state_, &expected, to, false, __ATOMIC_ACQUIRE,
+                                     __ATOMIC_RELAXED);
+}
+
+void Worker::RunTasks() const {
+  for (int64_t index = first_; index < end_; ++index) task_(arguments_, index);
+}
+
+void Worker::Serve() {
+  const auto is = [&](State state) { return __atomic_load_n(&state_, __ATOMIC_RELAXED) == state; };
+  for (;;) {
+    for (int64_t since = 0; !Spin([&] { return Change(kPosted, kRunning); });) {
+      if (is(kStopping)) return;
+      if (since == 0) since = Nanoseconds();
+      if (Nanoseconds() - since < kSpinNanoseconds || !Change(kIdle, kAsleep)) continue;
+      while (is(kAsleep)) syscall(kFutexCall, &state_, kFutexWait, kAsleep, nullptr);
+      since = 0;
+    }
+    RunTasks();
+    __atomic_store_n(&state_, kIdle, __ATOMIC_RELEASE);
+  }
+}
+
+}  // namespace kerf::standalone

@@ -1,0 +1,75 @@
+// `driver BATCH` runs a library where kerf itself cannot, as under an emulator. It reads all the
+// inputs as doubles, and prints each output as a line of its shape and a line of its elements.
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "model.h"
+
+enum { kMostArrays = 64 };
+
+#define WITH_ELEMENTS(tensor, array, STATEMENT) \
+  switch ((tensor)->dtype) {                    \
+    case KERF_FLOAT32: {                        \
+      float* e = (array);                       \
+      STATEMENT;                                \
+    } break;                                    \
+    case KERF_FLOAT64: {                        \
+      double* e = (array);                      \
+      STATEMENT;                                \
+    } break;                                    \
+    case KERF_INT32: {                          \
+      int32_t* e = (array);                     \
+      STATEMENT;                                \
+    } break;                                    \
+    case KERF_INT64: {                          \
+      int64_t* e = (array);                     \
+      STATEMENT;                                \
+    } break;                                    \
+    default: {                                  \
+      uint8_t* e = (array);                     \
+      STATEMENT;                                \
+    }                                           \
+  }
+
+static void Check(kerf_status status) {
+  if (status == KERF_OK) return;
+  fprintf(stderr, "status %d\n", status);
+  exit(3);
+}
+
+static double Read(void) {
+  double number;
+  if (fread(&number, sizeof number, 1, stdin) != 1) exit(4);
+  return number;
+}
+
+int main(int argc, char** argv) {
+  const kerf_signature* call = model_info()->predict;
+  const kerf_options options = {.threads = 2};
+  const int64_t batch = atoi(argv[argc - 1]), repeats = call->batch == 0 ? batch : 1;
+  void *workspace = malloc(MODEL_WORKSPACE_BYTES), *state = malloc(MODEL_STATE_BYTES);
+  void *inputs[kMostArrays], *outputs[kMostArrays];
+  Check(model_init(workspace, MODEL_WORKSPACE_BYTES, &options));
+  Check(model_self_test(workspace, malloc(MODEL_SELF_TEST_BYTES)));
+  Check(model_reset(workspace, state));
+  for (int i = 0; i < call->input_count; ++i) {
+    const size_t bytes = repeats * call->inputs[i].bytes;
+    WITH_ELEMENTS(&call->inputs[i], inputs[i] = malloc(bytes),
+                  for (size_t j = 0; j < bytes / sizeof *e; ++j) e[j] = Read())
+  }
+  for (int i = 0; i < call->output_count; ++i)
+    outputs[i] = malloc(repeats * call->outputs[i].bytes);
+  Check(model_run(workspace, state, batch, (const void* const*)inputs, outputs));
+  for (int i = 0; i < call->output_count; ++i) {
+    const kerf_tensor* y = &call->outputs[i];
+    for (int axis = 0; axis < y->rank; ++axis)
+      printf("%ld ", (long)(y->shape[axis] * (axis == 0 ? repeats : 1)));
+    puts("");
+    WITH_ELEMENTS(y, outputs[i],
+                  for (size_t j = 0; j < repeats * y->bytes / sizeof *e; ++j)
+                      printf("%.17g ", (double)e[j]))
+    puts("");
+  }
+  model_release(workspace);
+  return 0;
+}

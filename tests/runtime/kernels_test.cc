@@ -1,0 +1,186 @@
+// Each generated kernel against the interpreter, on shapes that are large or that fit no tile.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <functional>
+#include <random>
+
+#include "ir/builder.h"
+#include "ir/scan.h"
+#include "ir/text.h"
+#include "tests/runtime/oracle.h"
+
+namespace kerf::runtime {
+namespace {
+
+using ir::Op;
+using ir::Value;
+
+// Makes parameters, with arguments of about unit size once they are multiplied and summed.
+class Operands {
+ public:
+  Value Input(Shape shape) {
+    return Add(program.function->AddInput({.shape = std::move(shape)}), 1);
+  }
+  Value Weight(Shape shape) {
+    const int64_t terms = ElementCount(shape) / shape.back();
+    return Add(program.function->AddVariable({.shape = std::move(shape)}), 1 / std::sqrt(terms));
+  }
+
+  RandomProgram program = {std::make_unique<ir::Function>()};
+
+ private:
+  Value Add(Value parameter, double scale) {
+    Array& argument = program.arguments.emplace_back(Array::Uninitialized(parameter.shape()));
+    std::normal_distribution<float> normal(0, static_cast<float>(scale));
+    for (float& x : argument.values<float>()) x = normal(random_);
+    return parameter;
+  }
+
+  std::mt19937 random_;
+};
+
+using Values = std::vector<Value>;
+
+struct Case {
+  std::string name;
+  std::string kernel;  // What the planned program must hold, or the case tests nothing.
+  std::function<Values(Operands&)> build;
+};
+
+Value Relu(Value x) { return ir::Apply(Op::kRelu, {x}); }
+Value Matmul(Value x, Value y) { return ir::Dot(x, y, {{x.rank() - 1}, {0}}); }
+
+Case Dense(int64_t rows, int64_t terms, int64_t columns) {
+  return {"Dense" + std::to_string(rows), "llvm tiles", [=](Operands& o) {
+            const Value y = Matmul(o.Input({rows, terms}), o.Weight({terms, columns}));
+            return Values{Relu(y + o.Weight({columns})) + o.Input({rows, columns})};
+          }};
+}
+
+Case Convolution(std::string name, std::string kernel, const Shape& image, const Shape& weights,
+                 const ir::Window& window, bool pooled = false) {
+  return {std::move(name), std::move(kernel), [=](Operands& o) {
+            const Value y = Relu(ir::Conv(o.Input(image), o.Weight(weights), window));
+            return Values{pooled ? ir::MaxPool(y, {2, 2}, {{2, 2}}) : y};
+          }};
+}
+
+// Both gradients of a convolution whose kernel is trained.
+Case Backward(const std::string& name, const Shape& image, const Shape& weights,
+              const ir::Window& window) {
+  return {name + "Backward", "conv_kernel_grad", [=](Operands& o) {
+            const Value x = o.Input(image);
+            const Value kernel = o.Input(weights);
+            const Value y = ir::Conv(x, kernel, window);
+            return ir::Gradient(ir::Sum(y * o.Input(y.shape()), ir::AxesBesides(y.rank())),
+                                {x, kernel});
+          }};
+}
+
+Values InvertedResidual(Operands& o) {
+  const Value x = o.Input({1, 48, 37, 6});
+  const Value wide = Relu(ir::Conv(x, o.Weight({1, 1, 6, 52}), {}) + o.Weight({52}));
+  const Value mixed = Relu(ir::Conv(wide, o.Weight({3, 3, 1, 52, 1}), {{}, {}, {1, 1}, {1, 1}}));
+  return {ir::Conv(mixed, o.Weight({1, 1, 52, 6}), {}) + x};
+}
+
+Values Attention(Operands& o) {
+  const Shape shape = {1, 61, 12, 9};
+  const Value scores = ir::Dot(o.Input(shape), o.Input(shape), {{3}, {3}, {0, 2}, {0, 2}});
+  return {ir::Dot(ir::Softmax(scores * 0.3, {3}), o.Input(shape), {{3}, {1}, {0, 1}, {0, 2}})};
+}
+
+Values Recurrence(Operands& o) {
+  const Value kernel = o.Weight({203, 203});
+  const ir::ScanValues made =
+      ir::Scan({{o.Input({3, 203})}, {o.Input({7, 3, 203})}}, [&](const ir::ScanValues& step) {
+        const Value state = ir::Tanh(Matmul(step.carries[0], kernel) + step.sequences[0]);
+        return ir::ScanValues{{state}, {state}};
+      });
+  return ir::Gradient(ir::Sum(made.sequences[0], {0, 1, 2}), {kernel});
+}
+
+Values Pooling(Operands& o) {
+  const Value x = o.Input({2, 31, 29, 43});
+  const Value y = ir::MaxPool(x, {3, 3}, {{2, 2}, {}, {1, 1}, {1, 1}});
+  const Value z = ir::AvgPool(y, {2, 5}, {{1, 2}, {}, {0, 2}, {1, 2}});
+  return {z, ir::Gradient(ir::Sum(z * z, {0, 1, 2, 3}), {x})[0]};
+}
+
+std::vector<Case> Cases() {
+  const ir::Window same = {{}, {}, {1, 1}, {1, 1}};
+  const ir::Window halving = {{2, 2}, {}, {0, 0}, {1, 1}};
+  return {
+      Dense(1, 1031, 517),
+      Dense(5, 3001, 67),
+      Dense(131, 129, 97),
+      Dense(1009, 33, 3),
+      {"DenseBackward", "llvm tiles",
+       [](Operands& o) {
+         const Value x = o.Input({83, 71});
+         const Value kernel = o.Input({71, 101});
+         return ir::Gradient(ir::Sum(ir::Tanh(Matmul(x, kernel) * 0.1), {0, 1}), {x, kernel});
+       }},
+      {"LongSum", "long sums",
+       [](Operands& o) {
+         const Value sum =
+             ir::Dot(o.Input({7, 251, 53}), o.Input({7, 251, 3, 23}), {{0, 1}, {0, 1}});
+         return Values{ir::Tanh(sum * 0.02), sum};
+       }},
+      {"Gates", "slice",
+       [](Operands& o) {
+         const Value z = Matmul(o.Input({3, 77}), o.Weight({77, 144}));
+         const Value state = ir::SliceAxis(z, 1, 0, 48) * ir::Sigmoid(ir::SliceAxis(z, 1, 96, 144));
+         return Values{state, ir::Tanh(state) + ir::SliceAxis(z, 1, 48, 96)};
+       }},
+      {"Transposition", "transpose",
+       [](Operands& o) {
+         return Values{ir::Transpose(o.Input({3, 67, 40}), {0, 2, 1}) + o.Input({3, 40, 67})};
+       }},
+      Convolution("Stem", "llvm tiles", {1, 45, 39, 3}, {7, 7, 3, 35},
+                  {{2, 2}, {}, {3, 3}, {3, 3}}),
+      Convolution("Dilated", "llvm tiles", {2, 13, 17, 19}, {3, 2, 19, 21},
+                  {{}, {2, 3}, {2, 1}, {2, 2}}),
+      Convolution("Grouped", "llvm tiles", {1, 15, 14, 27}, {3, 3, 9, 3, 17}, halving),
+      Convolution("Pooled", "max_pool", {3, 27, 25, 2}, {3, 3, 2, 33}, {}, true),
+      Convolution("Volume", "llvm tiles", {1, 5, 7, 9, 11}, {2, 3, 3, 11, 13}, {{1, 2, 1}}),
+      Convolution("Depthwise", "channelwise", {2, 29, 31, 75}, {3, 3, 1, 75, 1}, halving),
+      Convolution("WideDepthwise", "channelwise", {1, 17, 13, 41}, {7, 7, 1, 41, 1},
+                  {{}, {}, {3, 3}, {3, 3}}),
+      Convolution("Winograd", "winograd", {1, 23, 18, 37}, {3, 3, 37, 45}, same),
+      Convolution("PooledWinograd", "winograd", {2, 15, 17, 35}, {3, 3, 35, 50}, {}, true),
+      Backward("Plain", {3, 13, 11, 17}, {3, 3, 17, 29}, same),
+      Backward("Wide", {8, 14, 14, 48}, {1, 1, 48, 70}, {}),
+      Backward("Strided", {2, 21, 20, 5}, {5, 3, 5, 19}, {{3, 2}, {}, {2, 0}, {1, 1}}),
+      Backward("Depthwise", {2, 19, 23, 45}, {3, 3, 1, 45, 1}, halving),
+      {"InvertedResidual", "scan", InvertedResidual},
+      {"Attention", "scan", Attention},
+      {"Recurrence", "scan", Recurrence},
+      {"Pooling", "channelwise", Pooling},
+  };
+}
+
+class Kernels : public testing::TestWithParam<Case> {};
+
+// A small cache makes the blocks and tiles that a real one would for much larger shapes.
+TEST_P(Kernels, MatchTheInterpreterAtEveryVectorWidth) {
+  Operands operands;
+  for (const Value result : GetParam().build(operands))
+    operands.program.function->AddResult(result);
+  const Oracle oracle(operands.program);
+  std::string plans;
+  for (const Setting& setting :
+       {Setting{Backend::kLlvm, 2, "avx512", 64 << 10}, Setting{Backend::kLlvm, 3, "avx2", 1 << 20},
+        Setting{Backend::kLlvm, 1, "sse4", 16 << 10}, Setting{Backend::kAuto, 2, "", 1 << 20}}) {
+    plans += oracle.ExpectMatch(setting);
+  }
+  EXPECT_THAT(plans, testing::HasSubstr(GetParam().kernel));
+}
+
+INSTANTIATE_TEST_SUITE_P(, Kernels, testing::ValuesIn(Cases()),
+                         [](const auto& tested) { return tested.param.name; });
+
+}  // namespace
+}  // namespace kerf::runtime
