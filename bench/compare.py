@@ -1,76 +1,31 @@
-"""Checks Kerf's outputs against Keras's, then times Kerf beside a peer in interleaved rounds."""
+"""Checks Kerf's answers against Keras's, then times Kerf beside its peers in interleaved rounds."""
 
 import argparse
-import functools
-import hashlib
 import json
 import os
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from statistics import median
 
+import fit
 import numpy as np
-from peers import INFERENCE_ONLY, PEERS
-from workloads import WORKLOADS
+import report
+from contestants import PEERS, ROOT, Failure, Kerf, Peer, model_folder, output_of, write_missing
+from workloads import WORKLOADS, Case
 
-HERE = Path(__file__).resolve().parent
-ROOT = HERE.parent
 RTOL, ATOL = 1e-4, 1e-6  # The conformance cases' tolerance.
+# A peer that takes this many times as long as another in the first round sits the others out.
+HOPELESS = 1.6
 
 
-class Failure(Exception):
-    """Why a workload has no result."""
-
-
-@dataclass(frozen=True)
-class Row:
-    workload: str
-    peer: str
-    train: bool
-
-    def __str__(self) -> str:
-        return f"{self.workload} {'training' if self.train else 'inference'}"
-
-
-DEFAULT_ROWS = Row("resnet50", "onnxruntime", train=False), Row("cnn", "tensorflow", train=True)
-
-
-def output_of(*command: object) -> str:
-    """Peers log a great deal, so stderr is shown only on failure."""
-    words = list(map(str, command))
-    environment = {**os.environ, "KERAS_BACKEND": "jax", "PYTHONDONTWRITEBYTECODE": "1"}
-    done = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise Failure(f"{' '.join(words)} exited with {done.returncode}:\n{done.stderr.strip()}")
-    return done.stdout
-
-
-@functools.cache
-def environment_for(peer: str) -> Path:
-    name = "tensorflow" if peer in ("tensorflow", "tflite") else "peers"
-    return Path(subprocess.check_output([ROOT / "dev", "environment", name], text=True).strip())
-
-
-def model_file(workload: str) -> Path:
-    """Has Keras write the workload and its answers, unless they are in the cache."""
-    recipe = (HERE / "workloads.py").read_bytes() + (ROOT / "tools/peers.txt").read_bytes()
-    folder = Path(os.environ["KERF_CACHE"], f"workloads-{hashlib.sha256(recipe).hexdigest()[:12]}")
-    path = folder / f"{workload}.keras"
-    if not path.exists():
-        python = environment_for("jax") / "bin/python"
-        print(f"Writing {path}", file=sys.stderr)
-        output_of(python, "-s", HERE / "workloads.py", folder, workload)
-    return path
-
-
-def check(kerf: Path, workload: str, threads: int) -> None:
-    model = model_file(workload)
+def check(kerf: Kerf, case: Case) -> None:
+    model = model_folder() / case.file("keras")
     with tempfile.TemporaryDirectory() as folder:
         given, output = model.with_suffix(".input.npz"), Path(folder, "output.npz")
-        output_of(kerf, "run", model, "--input", given, "--output", output, "--threads", threads)
+        flags = ["--threads", str(case.threads), "--batch-size", str(case.batch), *kerf.flags]
+        output_of(kerf.binary, "run", model, "--input", given, "--output", output, *flags)
         got = np.load(output)["y0"]
     want = np.load(model.with_suffix(".expected.npz"))["y0"].astype(np.float64)
     if got.shape != want.shape:
@@ -78,87 +33,165 @@ def check(kerf: Path, workload: str, threads: int) -> None:
     error, limit = np.abs(got - want).max(), RTOL * np.abs(want).max() + ATOL
     if not error <= limit:  # A NaN fails too.
         raise Failure(f"the output differs from Keras's by {error:.3g}; the limit is {limit:.3g}")
-    print(f"{workload} matches Keras (error {error:.3g}, limit {limit:.3g})", flush=True)
+    print(f"{case.name} matches Keras (error {error:.3g}, limit {limit:.3g})", file=sys.stderr)
 
 
-def measure(kerf: Path, row: Row, threads: int, rounds: int) -> None:
-    batch = WORKLOADS[row.workload].train_batch if row.train else 1
-    flags = ["--threads", threads, *(["--train"] if row.train else [])]
-    python = environment_for(row.peer) / "bin/python"
-    commands = {
-        "kerf": [kerf, "bench", model_file(row.workload), "--batch", batch, *flags, "--json"],
-        row.peer: [python, "-s", HERE / "peers.py", row.peer, row.workload, *flags],
+def check_training(kerf: Kerf, case: Case) -> None:
+    """Training amplifies rounding, so later steps may differ as much as Keras does from itself."""
+    want, nudged = np.loadtxt(model_folder() / case.file("losses"))
+    with tempfile.TemporaryDirectory() as folder:
+        data, history = Path(folder, "data.npz"), Path(folder, "history.json")
+        np.savez(data, x0=case.data()[0], y0=case.data()[1])
+        command: list[object] = [
+            kerf.binary,
+            "train",
+            model_folder() / case.file("keras"),
+            "--data",
+            data,
+        ]
+        command += ["--epochs", len(want), "--batch-size", case.batch, "--no-shuffle", *kerf.flags]
+        command += ["--threads", case.threads, "--history", history]
+        output_of(*command, "--output", Path(folder, "trained.keras"))
+        errors = np.abs(json.loads(history.read_text())["loss"] - want)
+    limits = RTOL * np.abs(want).max() + ATOL + np.zeros_like(want)
+    limits[1:] = np.maximum(limits, 3 * np.maximum.accumulate(np.abs(nudged - want)))[1:]
+    figures = ", ".join(f"{error:.2g} of {limit:.2g}" for error, limit in zip(errors, limits))
+    if not np.all(errors <= limits):
+        raise Failure(f"{case.name}'s losses differ from Keras's by {figures} allowed")
+    print(f"{case.name} trains as in Keras (errors {figures})", file=sys.stderr)
+
+
+def overheads_of(peers: Mapping[str, Peer], threads: int) -> dict[str, float]:
+    for peer in peers.values():
+        peer.open(Case("identity", 1, threads))
+    return {name: peer.time(0.3)["median_ms"] for name, peer in peers.items()}
+
+
+def measure(
+    row: report.Row, contestants: Mapping[str, Kerf | Peer], args: argparse.Namespace, peak: float
+) -> None:
+    first_calls = {
+        name: one.open(row.case).get("first_call_ms") for name, one in contestants.items()
     }
-    times: dict[str, list[float]] = {name: [] for name in commands}
-    for index in range(rounds):
+    names = list(contestants)
+    for _ in range(args.rounds):
+        for name in names:
+            figures = contestants[name].time(args.seconds)
+            row.times.setdefault(name, []).append(figures["median_ms"])
+            if name == "kerf":
+                row.peak_ms = figures["flops"] / peak / 1e6
+            if args.costs and len(row.times[name]) == 1:
+                start = first_calls[name] or figures["compile_ms"] + figures["first_call_ms"]
+                memory = figures["peak_rss_mib"]
+                print(f"{row.case.name}, {name}: {start:.0f} ms to start, peak {memory:.0f} MiB")
+        limit = HOPELESS * row.net(row.best_peer())
         # Taking turns to go first cancels a steady drift in the machine's speed.
-        for name in reversed(commands) if index % 2 else commands:
-            output = output_of(*commands[name])
-            times[name].append(json.loads(output[output.index("{") :])["median_ms"])
-    ratios = [ours / theirs for ours, theirs in zip(times["kerf"], times[row.peer])]
-    medians = ", ".join(f"{name} {median(values):.4g} ms" for name, values in times.items())
-    print(
-        f"{row}, batch {batch}, {threads} threads: {medians},"
-        f" ratio {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f} in {rounds} rounds)",
-        flush=True,
-    )
+        names = [name for name in reversed(names) if name not in PEERS or row.net(name) < limit]
 
 
-def parse() -> tuple[argparse.Namespace, list[Row]]:
-    parser = argparse.ArgumentParser(
-        prog="./dev bench",
-        description=__doc__,
-        epilog="With no workload: " + ", and ".join(f"{r} beside {r.peer}" for r in DEFAULT_ROWS),
-    )
+def compare(cases: Sequence[Case], args: argparse.Namespace) -> list[report.Row]:
+    """The cases have one thread count, and every process is kept to that many cores."""
+    threads = cases[0].threads
+    ours = {"kerf": Kerf(args.kerf, [])}
+    if args.llvm:
+        ours["llvm"] = Kerf(args.kerf, ["--backend", "llvm"])
+    if args.train:
+        write_missing(cases, "losses")
+    for case in cases:
+        for kerf in ours.values():
+            (check_training if args.train else check)(kerf, case)
+    if args.check_only:
+        return []
+
+    for ending in {PEERS[name].reads for name in args.peer} - {""}:
+        write_missing([*cases, Case("identity", 1)], ending)
+    peak = float(output_of(ROOT / "bazel-bin/bench/fma_peak", threads))
+    print(f"The FMA peak of {threads} threads is {peak:.0f} GFLOP/s", file=sys.stderr)
+    peers = {name: Peer(name) for name in args.peer}
+    try:
+        overheads = {} if args.train else overheads_of(peers, threads)
+        rows = [report.Row(case, {}, overheads, 0) for case in cases]
+        for row in rows:
+            for peer in peers.values() if args.costs else ():
+                peer.close()  # Its peak would be that of earlier cases.
+            measure(row, {**ours, **peers}, args, peak)
+            print(report.title(row.case), report.table([row]).splitlines()[-1], file=sys.stderr)
+        return rows
+    finally:
+        for peer in peers.values():
+            peer.close()
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
-    add("workloads", metavar="WORKLOAD", nargs="*", help=", ".join(WORKLOADS))
-    add("--peer", choices=PEERS, action="append", help="default: onnxruntime; tensorflow to train")
-    add("--train", action="store_true", help="time a training step instead of inference at batch 1")
-    add("--threads", metavar="N", type=int, default=2)
+    add("workloads", metavar="WORKLOAD", nargs="*", help=f"default: {', '.join(WORKLOADS)}")
+    add("--peer", choices=PEERS, action="append", help="default: all")
+    add("--train", action="store_true", help="time a training step instead of inference")
+    add("--fit", metavar="FOLDER", type=Path, help="instead, train on Fashion-MNIST's files there")
+    add("--batch", metavar="N", type=int, action="append", help="default: 1 and 32")
+    add("--threads", metavar="N", type=int, action="append", help="default: 2 and 1; 2 to train")
     add("--rounds", metavar="N", type=int, default=5)
+    add("--seconds", metavar="S", type=float, default=0.5, help="of each turn")
+    add("--llvm", action="store_true", help="also time --backend llvm")
+    add(
+        "--costs", action="store_true", help="also print the time to a first result, and the memory"
+    )
+    add("--docs", action="store_true", help="write the results into docs/performance.md")
     add("--check-only", action="store_true", help="compare with Keras, and time nothing")
     add("--kerf", metavar="BINARY", type=Path, help="use this one, instead of building the CLI")
     args = parser.parse_intermixed_args()
 
-    peers = args.peer or ["tensorflow" if args.train else "onnxruntime"]
+    able = [name for name, kind in PEERS.items() if not (args.train and kind.reads)]
     cores = len(os.sched_getaffinity(0))
+    args.workloads = args.workloads or list(WORKLOADS)
+    args.peer = args.peer or able
+    args.threads = args.threads or sorted({min(2, cores), *([] if args.train else [1])})[::-1]
     if unknown := [name for name in args.workloads if name not in WORKLOADS]:
         parser.error(f"no workload is called {unknown[0]}; choose from {', '.join(WORKLOADS)}")
-    if not args.workloads and (args.peer or args.train):
-        parser.error("--peer and --train need a workload")
-    if args.train and (unable := [peer for peer in peers if peer in INFERENCE_ONLY]):
+    if unable := [name for name in args.peer if name not in able]:
         parser.error(f"{unable[0]} does not train")
-    if args.rounds < 1 or not 1 <= args.threads <= cores:
-        parser.error(f"--rounds must be at least 1, and --threads from 1 to {cores}")
+    if min(args.rounds, args.seconds, *args.threads, *args.batch or []) <= 0:
+        parser.error("--rounds, --seconds, --threads and --batch must be positive")
+    if max(args.threads) > cores:
+        parser.error(f"--threads can be at most {cores} here")
+    if args.docs and len(args.workloads) < len(WORKLOADS):
+        parser.error("--docs needs all the workloads")
     if args.kerf and not (args.kerf.is_file() and os.access(args.kerf, os.X_OK)):
         parser.error(f"not an executable: {args.kerf}")
-    rows = [Row(workload, peer, args.train) for workload in args.workloads for peer in peers]
-    return args, rows or list(DEFAULT_ROWS)
+    return args
 
 
-def main() -> int:
-    args, rows = parse()
-    if not args.kerf:
-        subprocess.run([ROOT / "dev", "build", "//cli:kerf"], check=True)
-    kerf = (args.kerf or ROOT / "bazel-bin/cli/kerf").absolute()
-    # Both sides inherit the same cores.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.threads])
+def main() -> None:
+    args = parse()
+    targets = ["//bench:fma_peak", *([] if args.kerf else ["//cli:kerf"])]
+    subprocess.run([ROOT / "dev", "build", *targets], check=True)
+    args.kerf = (args.kerf or ROOT / "bazel-bin/cli/kerf").absolute()
+    rows, cores = [], sorted(os.sched_getaffinity(0))
+    if args.fit:
+        os.sched_setaffinity(0, cores[: args.threads[0]])
+        fit.race(args.kerf, args.fit, args.peer, args.threads[0])
+        return
 
-    status = 0
-    for workload in dict.fromkeys(row.workload for row in rows):
-        try:
-            check(kerf, workload, args.threads)
-            for row in rows:
-                if row.workload == workload and not args.check_only:
-                    measure(kerf, row, args.threads, args.rounds)
-        except Failure as failure:
-            print(f"FAIL {workload}: {failure}", flush=True)
-            status = 1
-    return status
+    write_missing([Case(name, 1) for name in args.workloads], "keras")
+    for threads in args.threads:
+        os.sched_setaffinity(0, cores[:threads])
+        cases = [
+            Case(name, batch or WORKLOADS[name].train_batch, threads, args.train)
+            for batch in args.batch or ([0] if args.train else [1, 32])
+            for name in args.workloads
+        ]
+        rows += compare(cases, args)
+    for heading, group in report.sections(rows).items():
+        print(f"{heading}\n{report.table(group)}{report.means(group)}\n")
+    if args.docs:
+        report.write_docs(rows)
 
 
 if __name__ == "__main__":
     try:
-        sys.exit(main())
+        main()
+    except Failure as failure:
+        sys.exit(f"FAIL {failure}")
     except subprocess.CalledProcessError as error:  # ./dev has said why.
         sys.exit(error.returncode)

@@ -1,42 +1,44 @@
-"""Times one peer on one workload in float32: inference at batch 1, or an Adam training step."""
+"""A process that times one peer in float32. It answers each line of JSON with another:
 
-import argparse
+{"open": CASE} builds the case and warms it up, and {"seconds": S} times it for that long.
+"""
+
 import json
 import os
+import resource
 import statistics
-import tempfile
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from workloads import WORKLOADS
+from workloads import Case
 
 Step = Callable[[], object]
 
-
-def batch(args: argparse.Namespace) -> tuple[np.ndarray, np.ndarray]:
-    workload = WORKLOADS[args.workload]
-    return workload.batch(workload.train_batch if args.train else 1)
+# Reading the clock then takes under a thousandth of a block's time.
+BLOCK_SECONDS = 2e-4
 
 
-def keras_model(args: argparse.Namespace) -> Any:
-    model = WORKLOADS[args.workload].model()
-    if args.train:
+def keras_model(case: Case) -> Any:
+    model = case.workload.model()
+    if case.train:
         model.optimizer.build(model.trainable_variables)
     return model
 
 
-def jax_step(args: argparse.Namespace) -> Step:
+def jax_step(case: Case, _: Path) -> Step:
     import jax
 
-    model = keras_model(args)
-    x, y = map(jax.numpy.asarray, batch(args))
+    model = keras_model(case)
+    x, y = map(jax.numpy.asarray, case.data())
     weights = [v.value for v in model.trainable_variables]
     fixed = [v.value for v in model.non_trainable_variables]
-    if not args.train:
+    if not case.train:
         forward = jax.jit(lambda w, f, x: model.stateless_call(w, f, x)[0])
         return lambda: forward(weights, fixed, x).block_until_ready()
 
@@ -60,50 +62,26 @@ def jax_step(args: argparse.Namespace) -> Step:
     return step
 
 
-def tensorflow_step(args: argparse.Namespace) -> Step:
+def tensorflow_step(case: Case, _: Path) -> Step:
     import tensorflow as tf
 
-    model = keras_model(args)
-    x, y = map(tf.constant, batch(args))
-    if args.train:
+    model = keras_model(case)
+    x, y = map(tf.constant, case.data())
+    if case.train:
         return partial(tf.function(model.train_step).get_concrete_function((x, y)), (x, y))
     return partial(tf.function(model).get_concrete_function(x), x)
 
 
-def tflite_step(args: argparse.Namespace) -> Step:
-    import tensorflow as tf
-    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-
-    x, _ = batch(args)
-    traced = tf.function(keras_model(args)).get_concrete_function(tf.constant(x))
-    frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
-    flat = tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert()
-    interpreter = tf.lite.Interpreter(model_content=flat, num_threads=args.threads)
-    interpreter.allocate_tensors()
-    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
-    return partial(interpreter.invoke)
-
-
-def torch_case(args: argparse.Namespace) -> tuple[Any, Any, Any]:
+def torch_step(case: Case, _: Path, compiled: bool = False) -> Step:
     import torch
-    from twins import TWINS
+    from twins import twin
 
-    torch.set_num_threads(args.threads)
-    model = TWINS[args.workload]().train(args.train)
-    x, y = map(torch.from_numpy, batch(args))
-    if x.ndim == 4:
-        model, x = model.to(memory_format=torch.channels_last), x.permute(0, 3, 1, 2)
-    return model, x, y.long()
-
-
-def torch_step(args: argparse.Namespace, compiled: bool = False) -> Step:
-    os.environ["TORCHINDUCTOR_FREEZING"] = "1"
-    import torch
-
-    model, x, y = torch_case(args)
-    forward = torch.compile(model) if compiled else model
-    torch.set_grad_enabled(args.train)
-    if not args.train:
+    torch.set_num_threads(case.threads)
+    torch.set_grad_enabled(case.train)
+    torch.compiler.reset()
+    model, x, y = twin(case)
+    forward = torch.compile(model, dynamic=False) if compiled else model
+    if not case.train:
         return partial(forward, x)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
 
@@ -115,65 +93,89 @@ def torch_step(args: argparse.Namespace, compiled: bool = False) -> Step:
     return step
 
 
-def export_onnx(args: argparse.Namespace, path: Path) -> np.ndarray:
-    import torch
-
-    model, x, _ = torch_case(args)
-    torch.onnx.export(model, (x.contiguous(),), path, input_names=["x"], dynamo=False)
-    return np.ascontiguousarray(x.numpy())
+def channels_first(case: Case) -> np.ndarray:
+    x, _ = case.data()
+    return np.ascontiguousarray(x.transpose(0, 3, 1, 2)) if x.ndim == 4 else x
 
 
-def onnxruntime_step(args: argparse.Namespace) -> Step:
+def onnxruntime_step(case: Case, folder: Path) -> Step:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = args.threads
-    with tempfile.TemporaryDirectory() as folder:
-        x = export_onnx(args, Path(folder, "model.onnx"))
-        session = onnxruntime.InferenceSession(Path(folder, "model.onnx"), options)
-    return partial(session.run, None, {"x": x})
+    options.intra_op_num_threads = case.threads
+    session = onnxruntime.InferenceSession(folder / case.file("onnx"), options)
+    return partial(session.run, None, {"x": channels_first(case)})
 
 
-PEERS: dict[str, Callable[[argparse.Namespace], Step]] = {
+def openvino_step(case: Case, folder: Path) -> Step:
+    # The package's converter reports its use over the network as it is imported.
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+    import openvino
+
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": case.threads,
+    }
+    model = openvino.Core().compile_model(folder / case.file("onnx"), "CPU", settings)
+    request = model.create_infer_request()
+    request.set_input_tensor(openvino.Tensor(channels_first(case)))
+    return partial(request.infer, share_outputs=True)
+
+
+def litert_step(case: Case, folder: Path) -> Step:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(folder / case.file("tflite")), num_threads=case.threads)
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], case.data()[0])
+    return partial(interpreter.invoke)
+
+
+STEPS: dict[str, Callable[[Case, Path], Step]] = {
+    "onnxruntime": onnxruntime_step,
+    "openvino": openvino_step,
+    "litert": litert_step,
     "jax": jax_step,
     "tensorflow": tensorflow_step,
     "torch": torch_step,
     "inductor": partial(torch_step, compiled=True),
-    "tflite": tflite_step,
-    "onnxruntime": onnxruntime_step,
 }
-INFERENCE_ONLY = ("tflite", "onnxruntime")
 
 
-def timed(step: Step) -> float:
+def seconds_each(step: Step, calls: int) -> float:
     start = time.perf_counter()
-    step()
-    return 1e3 * (time.perf_counter() - start)
+    for _ in repeat(None, calls):
+        step()
+    return (time.perf_counter() - start) / calls
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=PEERS)
-    parser.add_argument("workload", choices=WORKLOADS)
-    parser.add_argument("--train", action="store_true")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--seconds", type=float, default=2)
-    args = parser.parse_args()
-    if args.train and args.peer in INFERENCE_ONLY:
-        parser.error(f"{args.peer} does not train")
+def median_ms(step: Step, seconds: float) -> float:
+    deadline = time.perf_counter() + seconds
+    calls, times = 1, [seconds_each(step, 1)]
+    while time.perf_counter() < deadline:
+        calls = max(calls, int(BLOCK_SECONDS / times[-1]))
+        times.append(seconds_each(step, calls))
+    return 1e3 * statistics.median(times)
 
-    # Keras reads this when imported, which importing TensorFlow already does.
-    os.environ["KERAS_BACKEND"] = "jax" if args.peer == "jax" else "tensorflow"
-    # XLA and TensorFlow size their pools from the affinity mask.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.threads])
-    step = PEERS[args.peer](args)
-    first, *_ = (timed(step) for _ in range(3))
-    times: list[float] = []
-    deadline = time.perf_counter() + args.seconds
-    while len(times) < 5 or time.perf_counter() < deadline:
-        times.append(timed(step))
-    print(json.dumps({**vars(args), "first_ms": first, "median_ms": statistics.median(times)}))
+
+def serve(peer: str, folder: Path) -> None:
+    # Libraries print, so the answers get a copy of the standard output to themselves.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    # These are read on import.
+    os.environ["KERAS_BACKEND"] = "jax" if peer == "jax" else "tensorflow"
+    os.environ["TORCHINDUCTOR_FREEZING"] = "1"
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")
+    for request in map(json.loads, sys.stdin):
+        if "open" in request:
+            step = STEPS[peer](Case(**request["open"]), folder)
+            answer = {"first_call_ms": 1e3 * seconds_each(step, 1)}
+        else:
+            answer = {"median_ms": median_ms(step, request["seconds"])}
+        answer["peak_rss_mib"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        print(json.dumps(answer), file=answers, flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    serve(sys.argv[1], Path(sys.argv[2]))

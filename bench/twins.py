@@ -3,7 +3,7 @@
 import torch
 import torchvision
 from torch import nn
-from workloads import VOCABULARY
+from workloads import VOCABULARY, Case
 
 
 class LastStep(nn.Module):
@@ -55,4 +55,14 @@ TWINS = {
     "mobilenet_v2": lambda: torchvision.models.mobilenet_v2(dropout=0.0),
     "resnet50": resnet50,
     "encoder": encoder,
+    "identity": nn.Identity,
 }
+
+
+def twin(case: Case) -> tuple[nn.Module, torch.Tensor, torch.Tensor]:
+    """The model and its batch. Images have their channels last in memory, which is the faster."""
+    model = TWINS[case.name]().train(case.train)
+    x, y = map(torch.from_numpy, case.data())
+    if x.ndim == 4:
+        model, x = model.to(memory_format=torch.channels_last), x.permute(0, 3, 1, 2)
+    return model, x, y.long()

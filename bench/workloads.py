@@ -1,19 +1,12 @@
-"""The benchmark workloads as Keras 3 models.
+"""The benchmark workloads as Keras 3 models."""
 
-`workloads.py DIR [NAME...]` writes each as DIR/NAME.keras, with a batch of inputs and Keras's
-outputs for it in DIR/NAME.input.npz and DIR/NAME.expected.npz.
-"""
-
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 VOCABULARY = 10_000
-CHECKED_BATCH = 2
 
 
 @dataclass(frozen=True)
@@ -102,20 +95,33 @@ WORKLOADS = {
 }
 
 
-def write(name: str, folder: Path) -> None:
-    workload = WORKLOADS[name]
-    model = workload.calibrated()
-    x, _ = workload.batch(CHECKED_BATCH)
-    np.savez(folder / f"{name}.input.npz", x0=x)
-    np.savez(folder / f"{name}.expected.npz", y0=model.predict_on_batch(x))
-    # The model appears last and whole, so that its presence shows all three files to be complete.
-    partial = folder / f"{name}.partial.keras"
-    model.save(partial)
-    partial.replace(folder / f"{name}.keras")
+class Identity(Workload):
+    """A model that does nothing, whose time is that of calling a peer from Python."""
+
+    def model(self) -> Any:
+        import keras
+
+        x = keras.Input(self.shape)
+        return keras.Model(x, self.body(keras, x))
 
 
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in sys.argv[2:] or WORKLOADS:
-        write(name, folder)
+IDENTITY = Identity((1,), 1, 1, lambda keras, x: keras.layers.Identity()(x))
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    batch: int
+    threads: int = 1
+    train: bool = False
+
+    @property
+    def workload(self) -> Workload:
+        return IDENTITY if self.name == "identity" else WORKLOADS[self.name]
+
+    def data(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.workload.batch(self.batch)
+
+    def file(self, ending: str) -> str:
+        """Only a Keras file serves every batch size."""
+        return f"{self.name}.keras" if ending == "keras" else f"{self.name}-{self.batch}.{ending}"
