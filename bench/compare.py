@@ -38,7 +38,8 @@ def check(kerf: Kerf, case: Case) -> None:
 
 def check_training(kerf: Kerf, case: Case) -> None:
     """Training amplifies rounding, so later steps may differ as much as Keras does from itself."""
-    want, nudged = np.loadtxt(model_folder() / case.file("losses"))
+    runs = np.loadtxt(model_folder() / case.file("losses"))
+    want, spread = runs[0], np.ptp(runs, axis=0)
     with tempfile.TemporaryDirectory() as folder:
         data, history = Path(folder, "data.npz"), Path(folder, "history.json")
         np.savez(data, x0=case.data()[0], y0=case.data()[1])
@@ -54,7 +55,7 @@ def check_training(kerf: Kerf, case: Case) -> None:
         output_of(*command, "--output", Path(folder, "trained.keras"))
         errors = np.abs(json.loads(history.read_text())["loss"] - want)
     limits = RTOL * np.abs(want).max() + ATOL + np.zeros_like(want)
-    limits[1:] = np.maximum(limits, 3 * np.maximum.accumulate(np.abs(nudged - want)))[1:]
+    limits[1:] = np.maximum(limits, 3 * spread)[1:]
     figures = ", ".join(f"{error:.2g} of {limit:.2g}" for error, limit in zip(errors, limits))
     if not np.all(errors <= limits):
         raise Failure(f"{case.name}'s losses differ from Keras's by {figures} allowed")
@@ -95,9 +96,9 @@ def compare(cases: Sequence[Case], args: argparse.Namespace) -> list[report.Row]
     ours = {"kerf": Kerf(args.kerf, [])}
     if args.llvm:
         ours["llvm"] = Kerf(args.kerf, ["--backend", "llvm"])
-    if args.train:
+    if args.train and not args.no_check:
         write_missing(cases, "losses")
-    for case in cases:
+    for case in [] if args.no_check else cases:
         for kerf in ours.values():
             (check_training if args.train else check)(kerf, case)
     if args.check_only:
@@ -139,6 +140,7 @@ def parse() -> argparse.Namespace:
     )
     add("--docs", action="store_true", help="write the results into docs/performance.md")
     add("--check-only", action="store_true", help="compare with Keras, and time nothing")
+    add("--no-check", action="store_true", help="only time, as after a run with --check-only")
     add("--kerf", metavar="BINARY", type=Path, help="use this one, instead of building the CLI")
     args = parser.parse_intermixed_args()
 

@@ -13,6 +13,8 @@ from workloads import Case
 
 CHECKED_BATCH = 2
 CHECKED_STEPS = 5
+# Scales and shifts of the input: none, and then each way to change it by 1e-7.
+NUDGES = (1, 0), (1 + 1e-7, 0), (1 - 1e-7, 0), (1, 1e-7), (1, -1e-7)
 
 
 def write_keras(case: Case, path: Path) -> None:
@@ -27,16 +29,23 @@ def write_losses(case: Case, path: Path) -> None:
     import keras
 
     x, y = case.data()
-    runs: list[list[float]] = []
-    for nudge in np.array([0, 1e-7], np.float32):
-        model = keras.saving.load_model(path.with_name(case.file("keras")))
-        given = x if case.workload.tokens else x * (1 + nudge)
+    model = keras.saving.load_model(path.with_name(case.file("keras")))
+    model.optimizer.build(model.trainable_variables)
+    start = [
+        (variable, variable.numpy()) for variable in model.variables + model.optimizer.variables
+    ]
+    runs = []
+    for scale, shift in np.array(NUDGES, np.float32):
+        for variable, value in start:
+            variable.assign(value)
         if case.workload.tokens:  # What the tokens stand for is the first real input.
-            model.weights[0].assign(model.weights[0] * (1 + nudge))
-        runs.append([])
+            model.weights[0].assign(model.weights[0] * scale + shift)
+        given = x if case.workload.tokens else x * scale + shift
+        losses = []
         for _ in range(CHECKED_STEPS):
             model.reset_metrics()
-            runs[-1].append(float(model.train_on_batch(given, y)))
+            losses.append(float(model.train_on_batch(given, y)))
+        runs.append(losses)
     np.savetxt(path, runs)
 
 

@@ -22,9 +22,9 @@ class Row:
     peak_ms: float  # How long the multiplications take at the measured peak.
 
     def overhead(self, name: str) -> float:
-        overhead, total = self.overheads.get(name, 0), median(self.times[name])
-        # A difference that is lost in the noise of the two would make any peer the fastest.
-        return min(overhead, 0.9 * total) if overhead > OVERHEAD_SHARE * total else 0
+        overhead, times = self.overheads.get(name, 0), self.times[name]
+        # It was measured at another moment, and no round's time can have been all overhead.
+        return min(overhead, 0.9 * min(times)) if overhead > OVERHEAD_SHARE * median(times) else 0
 
     def net(self, name: str) -> float:
         return median(self.times[name]) - self.overhead(name)

@@ -1,5 +1,7 @@
 #include "codegen/control_flow.h"
 
+#include <algorithm>
+
 namespace kerf::codegen {
 namespace {
 
@@ -24,6 +26,11 @@ void ForRange(Builder& b, Value* begin, Value* end, const LoopBody& body) {
   b.SetInsertPoint(after);
 }
 
+// Where a share begins.
+Value* ShareBound(Builder& b, Value* share, int64_t shares, int64_t count) {
+  return b.CreateUDiv(b.CreateMul(share, b.getInt64(count)), b.getInt64(shares));
+}
+
 }  // namespace
 
 llvm::Function* BeginTask(Builder& b, llvm::Module& module, const char* name) {
@@ -34,11 +41,11 @@ llvm::Function* BeginTask(Builder& b, llvm::Module& module, const char* name) {
   return task;
 }
 
-Value* PointerAt(Builder& b, Value* pointers, size_t position) {
+Value* PointerAt(Builder& b, Value* pointers, int64_t position) {
   return b.CreateLoad(b.getPtrTy(), b.CreateConstGEP1_64(b.getPtrTy(), pointers, position));
 }
 
-void SetPointerAt(Builder& b, Value* pointers, size_t position, Value* pointer) {
+void SetPointerAt(Builder& b, Value* pointers, int64_t position, Value* pointer) {
   b.CreateStore(pointer, b.CreateConstGEP1_64(b.getPtrTy(), pointers, position));
 }
 
@@ -54,11 +61,34 @@ void For(Builder& b, int64_t count, const LoopBody& body) {
 void ForShare(Builder& b, Value* share, int64_t shares, int64_t count, const LoopBody& body) {
   if (shares == 1) return For(b, count, body);
   if (shares == count) return body(share);
-  const auto bound = [&](Value* i) {
-    return b.CreateUDiv(b.CreateMul(i, b.getInt64(count)), b.getInt64(shares));
-  };
-  Value* const begin = bound(share);
-  ForRange(b, begin, bound(b.CreateAdd(share, b.getInt64(1))), body);
+  Value* const begin = ShareBound(b, share, shares, count);
+  ForRange(b, begin, ShareBound(b, b.CreateAdd(share, b.getInt64(1)), shares, count), body);
+}
+
+void ForClaimed(Builder& b, int64_t tasks, int64_t count, const LoopBody& body) {
+  // Each look at a neighbour's counter is a cache miss.
+  constexpr int64_t kMostSharesVisited = 4;
+  llvm::Function* const task = b.GetInsertBlock()->getParent();
+  Value* const counters = PointerAt(b, task->getArg(0), -1);
+  For(b, std::min(tasks, kMostSharesVisited), [&](Value* visit) {
+    Value* const share = b.CreateURem(b.CreateAdd(task->getArg(1), visit), b.getInt64(tasks));
+    Value* const begin = ShareBound(b, share, tasks, count);
+    Value* const end = ShareBound(b, b.CreateAdd(share, b.getInt64(1)), tasks, count);
+    Value* const counter = Advance(b, counters, share, kCounterBytes);
+    llvm::BasicBlock* const claim = NewBlock(b);
+    llvm::BasicBlock* const work = NewBlock(b);
+    llvm::BasicBlock* const after = NewBlock(b);
+    b.CreateBr(claim);
+    b.SetInsertPoint(claim);
+    Value* const claimed =
+        b.CreateAdd(begin, b.CreateAtomicRMW(llvm::AtomicRMWInst::Add, counter, b.getInt64(1), {},
+                                             llvm::AtomicOrdering::Monotonic));
+    b.CreateCondBr(b.CreateICmpSLT(claimed, end), work, after);
+    b.SetInsertPoint(work);
+    body(claimed);
+    b.CreateBr(claim);
+    b.SetInsertPoint(after);
+  });
 }
 
 void If(Builder& b, Value* condition, const std::function<void()>& body) {

@@ -21,6 +21,9 @@ constexpr int64_t kLeastInstructionsPerTask = 16384;
 constexpr int64_t kBytesPerInstruction = 8;
 // With this many items a task, none waits long for another.
 constexpr int64_t kItemsPerTask = 32;
+// A long task is cut into pieces, of which another can take the last. With fewer than the first
+// number, that saves less than the counters cost.
+constexpr int64_t kFewestPieces = 4, kMostPieces = 16;
 // A reduction takes up to this many vectors a step, since each accumulator is a chain of latencies.
 constexpr int kMostAccumulators = 4;
 
@@ -64,20 +67,30 @@ class NestEmitter {
     const int64_t tasks =
         nest_.scatters ? 1
                        : std::clamp<int64_t>(work / kLeastInstructionsPerTask, 1, machine_.threads);
-    ChooseItems(tasks);
-    if (!last_.reduced && !IsEven(tasks)) strips_ = std::clamp<int64_t>(vectors_, 1, tasks);
-    return std::move(*this).Emit(std::min(tasks, items_ * strips_));
+    const int64_t each = std::min(work / kLeastInstructionsPerTask / tasks, kMostPieces);
+    const int64_t pieces = tasks > 1 && each >= kFewestPieces ? tasks * each : tasks;
+    ChooseItems(tasks, pieces);
+    if (!last_.reduced && items_ % tasks != 0 && items_ < kItemsPerTask * tasks) {
+      strips_ = std::clamp<int64_t>(vectors_, 1, tasks);
+    }
+    return Finish(std::min(tasks, items_ * strips_), std::min(pieces, items_ * strips_));
   }
 
   Tasks Emit(int64_t tasks) && {
-    if (strips_ == 1) ChooseItems(tasks);
-    ForShare(b_, function_->getArg(1), tasks, items_ * strips_,
-             [&](Value* item) { EmitItem(item); });
-    b_.CreateRetVoid();
-    return {function_, tasks};
+    ChooseItems(tasks, tasks);
+    return Finish(tasks, tasks);
   }
 
  private:
+  Tasks Finish(int64_t tasks, int64_t pieces) {
+    const auto emit = [&](Value* piece) {
+      ForShare(b_, piece, pieces, items_ * strips_, [&](Value* item) { EmitItem(item); });
+    };
+    pieces > tasks ? ForClaimed(b_, tasks, pieces, emit) : emit(function_->getArg(1));
+    b_.CreateRetVoid();
+    return {function_, tasks, pieces > tasks};
+  }
+
   // A vector of accumulators for each store that reduces, and null for each other.
   using Accumulators = std::vector<llvm::AllocaInst*>;
 
@@ -92,13 +105,12 @@ class NestEmitter {
     iteration_.SetCounter(loop, b_.CreateMul(trip, Int(StepOf(loop))));
   }
 
-  bool IsEven(int64_t tasks) const {
-    return items_ % tasks == 0 || items_ >= kItemsPerTask * tasks;
-  }
-
   // An item's counters take divisions, so they are as few as share out evenly.
-  void ChooseItems(int64_t tasks) {
-    for (; !IsEven(tasks) && shared_ + 1 < nest_.loops.size(); ++shared_) {
+  void ChooseItems(int64_t tasks, int64_t pieces) {
+    const auto is_even = [&] {
+      return (items_ % tasks == 0 && items_ >= pieces) || items_ >= kItemsPerTask * tasks;
+    };
+    for (; !is_even() && shared_ + 1 < nest_.loops.size(); ++shared_) {
       if (!nest_.loops[shared_].reduced) items_ *= Trips(shared_);
     }
   }
@@ -340,11 +352,15 @@ std::vector<Tasks> EmitKernel(const LoopKernel& kernel, size_t scratch, const Ma
     const int64_t step = i == scratch ? kernel.scratch_bytes / kernel.tasks : 0;
     SetPointerAt(b, own, i, Advance(b, PointerAt(b, task->getArg(0), i), task->getArg(1), step));
   }
-  ForShare(b, task->getArg(1), kernel.tasks, kernel.blocks, [&](Value* block) {
+  const auto emit = [&](Value* block) {
     for (const Tasks& nest : nests) b.CreateCall(nest.task, {own, block});
-  });
+  };
+  const bool balances =
+      kernel.last_nests.empty() && kernel.tasks > 1 && kernel.blocks > kernel.tasks;
+  balances ? ForClaimed(b, kernel.tasks, kernel.blocks, emit)
+           : ForShare(b, task->getArg(1), kernel.tasks, kernel.blocks, emit);
   b.CreateRetVoid();
-  nests = {{task, kernel.tasks}};
+  nests = {{task, kernel.tasks, balances}};
   for (const LoopNest& nest : kernel.last_nests)
     nests.push_back(NestEmitter(nest, machine, module).Emit());
   return nests;

@@ -91,7 +91,9 @@ struct LoopKernel {
   // all the nests, whose first loops run over the blocks, in its own part of the scratch.
   int64_t blocks = 0;
   int64_t tasks = 1;
-  std::vector<LoopNest> last_nests;  // Run after all the blocks, on the whole scratch.
+  // Run after all the blocks, on the whole scratch. Without any, a block leaves nothing there, and
+  // so any task may take it.
+  std::vector<LoopNest> last_nests;
 };
 
 // Adds a loop that nothing depends on.

@@ -61,7 +61,9 @@ std::vector<Cpu> FindCpus(std::string architecture, std::vector<std::string> nam
             {"x86-64-v3", 3, {triple, "x86-64-v3", "", 32, 16, false, 512 << 10, threads}},
             {"x86-64-v2", 2, {triple, "x86-64-v2", "", 16, 16, false, 256 << 10, threads}}};
   } else if (architecture == "aarch64") {
-    cpus = {{"neon", 0, {triple, "generic", "+neon", 16, 32, false, 512 << 10, threads}}};
+    cpus = {{"neon",
+             0,
+             {triple, "generic", "+neon,-outline-atomics", 16, 32, false, 512 << 10, threads}}};
   } else {
     throw Error(fmt::format("There is no target \"{}\". Choose x86_64 or aarch64.", architecture));
   }

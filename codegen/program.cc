@@ -45,6 +45,8 @@ class Kernels {
  public:
   Kernels(const Machine& machine, llvm::Module& module) : machine_(machine), module_(module) {}
 
+  int threads() const { return machine_.threads; }
+
   const std::vector<Tasks>& For(const Instruction& fusion, bool serial) {
     std::vector<Tasks>& tasks = by_text_[serial][ir::Print(*fusion.body, {.names = false})];
     if (tasks.empty()) {
@@ -190,7 +192,13 @@ class EntryEmitter {
       constexpr size_t kScratchAndContext = 2;
       most = std::max(most, step->operands.size() + step->results.size() + kScratchAndContext);
     }
-    llvm::Value* const arguments = b_.CreateAlloca(llvm::ArrayType::get(b_.getPtrTy(), most));
+    llvm::Value* const arguments =
+        AtByte(b_.CreateAlloca(llvm::ArrayType::get(b_.getPtrTy(), most + 1)), sizeof(void*));
+    if (!serial_) {
+      counters_ =
+          b_.CreateAlloca(llvm::ArrayType::get(b_.getInt8Ty(), kernels_.threads() * kCounterBytes));
+      counters_->setAlignment(llvm::Align(kCounterBytes));
+    }
     for (const Instruction* step : steps) {
       const int64_t number = numbering_.probes++;
       const auto probe = [&](bool is_after) {
@@ -238,7 +246,7 @@ class EntryEmitter {
       return Advance(b, PointerAt(b, task->getArg(0), argument), number, bytes);
     };
     llvm::Value* const arena = part(values.size(), task->getArg(1), at.scratch / at.tasks);
-    ForShare(b, task->getArg(1), at.tasks, at.length, [&](llvm::Value* step) {
+    ForClaimed(b, at.tasks, at.length, [&](llvm::Value* step) {
       for (size_t i = 0; i < values.size(); ++i) {
         const bool sliced = i >= scan.operands.size() || IsSequence(scan, i);
         SetPointerAt(b, buffers, i,
@@ -247,10 +255,15 @@ class EntryEmitter {
       b.CreateCall(body, {PointerAt(b, task->getArg(0), values.size() + 1), buffers, arena});
     });
     b.CreateRetVoid();
-    return {task, at.tasks};
+    return {task, at.tasks, /*are_balanced=*/true};
   }
 
   void Run(const Tasks& tasks, llvm::Value* arguments) {
+    if (tasks.are_balanced) {
+      SetPointerAt(b_, arguments, -1, counters_);
+      for (int64_t i = 0; i < tasks.count; ++i)
+        b_.CreateStore(b_.getInt64(0), AtByte(counters_, i * kCounterBytes));
+    }
     if (tasks.count == 1) {
       b_.CreateCall(tasks.task, {arguments, b_.getInt64(0)});
     } else {
@@ -328,6 +341,7 @@ class EntryEmitter {
   Builder b_;
   std::vector<Place> places_;  // By buffer id.
   llvm::Function* current_ = nullptr;
+  llvm::AllocaInst* counters_ = nullptr;  // The current part's, for balanced tasks.
 };
 
 std::string Emit(std::span<const EntryPoint> entries, const Machine& machine, Output output) {

@@ -44,7 +44,7 @@ KERF_API std::vector<PassInfo> ListPasses();
 KERF_API std::string RunPasses(const std::string& text, const std::vector<std::string>& passes,
                                const RuntimeOptions& options = {});
 
-// Runs IR that was printed with its constants. From choose-kernels on, it is interpreted.
+// Runs IR that was printed with its constants. What is planned for a machine is interpreted.
 KERF_API std::vector<Array> RunProgram(const std::string& text, const std::vector<Array>& inputs,
                                        const RuntimeOptions& options = {});
 

@@ -103,7 +103,7 @@ std::vector<Array> Prepare(const ir::Instruction& prepare, const Variables& oper
     buffers.push_back(
         results.emplace_back(Array::Zeros({result.type().bytes()}, DType::kUInt8)).bytes());
   }
-  Array arena = Array::Uninitialized({ArenaBytes(*prepare.body)}, DType::kUInt8);
+  Array arena = Array::Zeros({ArenaBytes(*prepare.body)}, DType::kUInt8);
   codegen::Context context = {PoolParallel};
   code.Find(entry.symbol)(&context, buffers.data(), arena.bytes());
   return results;

@@ -1,5 +1,6 @@
 // A user's program, which dist_test.sh builds against libkerf.so without Bazel.
 #include <cmath>
+#include <fstream>
 #include <iostream>
 #include <string>
 
@@ -42,6 +43,11 @@ int main() {
   model.Fit(kerf::Array({3, 1}, {-1.0f, 0.0f, 1.0f}), kerf::Array({3, 1}, {-1.0f, 1.0f, 3.0f}),
             {.epochs = 100, .verbose = false});
   model.Save("line.keras");
+  model.Export("libline.so");
+  Expect(std::ifstream("line.h").good(), "it links a library, and can compile again afterwards");
+  Expect(kerf::inspect::ProgramText(model, {kerf::Array::Zeros({1, 1})}).find("kernel=") !=
+             std::string::npos,
+         "it shows its kernels");
 
   const kerf::Array y = kerf::LoadModel("line.keras")->Predict(kerf::Array({1, 1}, {10.0f}));
   Expect(std::abs(y.At(0) - 21) < 1e-3, "the saved model has learned y = 2x + 1");

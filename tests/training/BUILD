@@ -4,6 +4,7 @@ kerf_test(
     name = "training_test",
     srcs = [
         "allocation_test.cc",
+        "export_test.cc",
         "fit_test.cc",
         "lines.h",
         "measures_test.cc",
