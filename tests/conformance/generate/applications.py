@@ -28,12 +28,21 @@ MODELS = {
     "ConvNeXtTiny": 64,
 }
 BATCH = 8
+# Without skip connections, each ReLU of a random network amplifies rounding errors. Raising the
+# batch norms' offsets makes it more nearly linear, and is tried in steps until Keras agrees with
+# itself to this share of the largest output: a quarter of the tolerance.
+LIFTS = 0, 0.5, 1, 1.5
+MAX_DRIFT = 2.5e-5
 
 
 def randomise(model: Any, rng: np.random.Generator) -> None:
     for weight in model.weights:
         if "float" in weight.dtype:
             weight.assign(np.asarray(random_weight(rng, weight.name, weight.shape), np.float32))
+    # Until it is told, it goes on with a copy of its old statistics.
+    for layer in model.layers:
+        if isinstance(layer, L.Normalization):
+            layer.finalize_state()
 
 
 def calibrate(model: Any, images: np.ndarray) -> None:
@@ -50,16 +59,29 @@ def calibrate(model: Any, images: np.ndarray) -> None:
         layer.momentum = momentum
 
 
-def write(name: str, folder: Path, rng: np.random.Generator) -> None:
+def draw(name: str, lift: float, rng: np.random.Generator) -> tuple[Any, np.ndarray]:
     reset_names()
     shape = (MODELS[name], MODELS[name], 3)
     build = getattr(keras.applications, name)
     model = build(weights=None, input_shape=shape, classifier_activation=None)
     randomise(model, rng)
+    for beta in (weight for weight in model.weights if weight.name == "beta"):
+        beta.assign(np.asarray(beta) + lift)
     images = rng.uniform(0, 255, (BATCH, *shape)) * rng.uniform(0.3, 1, (BATCH, 1, 1, 3))
     images = images.astype(np.float32)
     calibrate(model, images)
-    logits = np.asarray(model.predict_on_batch(images[:2]))
+    return model, images
+
+
+def write(name: str, folder: Path, rng: np.random.Generator) -> None:
+    for lift in LIFTS:
+        model, images = draw(name, lift, rng)
+        logits = np.asarray(model.predict_on_batch(images[:2]))
+        nudged = np.asarray(model.predict_on_batch(np.nextafter(images[:2], np.float32(0))))
+        if np.abs(nudged - logits).max() <= MAX_DRIFT * np.abs(logits).max():
+            break
+    else:
+        raise WeakCase(f"{name} is ill-conditioned")
     if not np.isfinite(logits).all() or distance(logits[:1], logits) < MIN_SIGNAL:
         raise WeakCase(f"the outputs of {name} hardly depend on the input")
     folder.mkdir(parents=True, exist_ok=True)

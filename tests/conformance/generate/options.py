@@ -29,6 +29,13 @@ def pixels(d: Draw) -> Tensor:
     return d.input(d.odd, d.even, 3, fill=lambda rng, s: rng.integers(0, 256, s), dtype="uint8")
 
 
+def resizing_integers(d: Draw) -> Any:
+    """Doubling has exact weights, so rounding errors do not decide which way a half goes."""
+    x = pixels(d)
+    doubled = L.Resizing(2 * x.shape[1], 2 * x.shape[2])
+    return fan(x, L.Resizing(13, 16, "nearest"), doubled, L.CenterCrop(3, 4))
+
+
 def on_boundaries(rng: np.random.Generator, shape: Shape) -> np.ndarray:
     return rng.integers(-6, 7, shape) / 4
 
@@ -155,9 +162,7 @@ CASES: dict[str, Recipe] = {
         L.UpSampling2D(2, interpolation="bilinear", **FIRST),
     ),
     "resizing_free_size": lambda d: fan(d.image(free=[0, 1]), L.Resizing(5, 6), L.CenterCrop(4, 5)),
-    "resizing_integers": lambda d: fan(
-        pixels(d), L.Resizing(13, 16, "nearest"), L.Resizing(4, 5), L.CenterCrop(3, 4)
-    ),
+    "resizing_integers": resizing_integers,
     "dormant_augmentations": lambda d: chain(
         d.input(d.odd, d.even, 3), L.Dense(3), *map(dormant, DORMANT.split())
     ),
