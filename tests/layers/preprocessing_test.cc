@@ -34,7 +34,7 @@ TEST(Resizing, HasTensorFlowsOtherFilters) {
       {"nearest", {1, 4, 4, 2, 8, 8, 5}}};
   for (const auto& [name, want] : kCases) {
     const Ref<Layer> layer = L::Resizing(1, std::ssize(want), {.interpolation = name});
-    EXPECT_TRUE(Near(layer(Integers({1, 1, 5, 1}, {1, 4, 2, 8, 5})), want)) << name;
+    EXPECT_TRUE(Near(layer(Floats({1, 1, 5, 1}, {1, 4, 2, 8, 5})), want)) << name;
   }
 }
 
