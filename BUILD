@@ -1,5 +1,5 @@
 load("//tools:distribution.bzl", "kerf_distribution")
-load("//tools:rules.bzl", "kerf_binary", "kerf_library")
+load("//tools:rules.bzl", "kerf_binary", "kerf_headers", "kerf_library")
 
 exports_files(
     ["docs/layers.md"],
@@ -31,21 +31,36 @@ kerf_binary(
         "-Wl,--undefined-glob=_ZN4kerf*",
         "-Wl,--undefined-glob=_ZNK4kerf*",
         "-Wl,--version-script=$(location //tools:exports.lds)",
-        "-Wl,--no-undefined",
+        "-Wl,-soname,libkerf.so",
         "-Wl,--gc-sections",
-        "-Wl,--strip-all",
     ],
     linkshared = True,
+    visibility = ["//:__subpackages__"],
     deps = [
         ":kerf",
+        "//cli:entry",
         "//tools:exports.lds",
     ],
 )
 
-# Kerf for any other program: bazel-bin/dist, with include/kerf and lib/libkerf.so.
+kerf_headers(
+    name = "headers",
+    library = ":kerf",
+)
+
+# The same API from libkerf.so, for the front ends and for plugins.
+kerf_library(
+    name = "shared",
+    srcs = [":libkerf.so"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":headers",
+        "//third_party:search_paths",
+    ],
+)
+
+# Kerf for any other program: the folder that ./dev package puts in its archive.
 kerf_distribution(
     name = "dist",
-    api = ":kerf",
-    library = ":libkerf.so",
-    visibility = ["//tests:__subpackages__"],
+    visibility = ["//:__subpackages__"],
 )

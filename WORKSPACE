@@ -1,8 +1,11 @@
 workspace(name = "kerf")
 
+load("//third_party:python.bzl", "python_repository")
 load("//third_party:toolchain.bzl", "toolchain_repository")
 
 toolchain_repository(name = "toolchain")
+
+python_repository(name = "python")
 
 # Bazel would download these three. Kerf uses native rules alone, so stubs keep the build offline.
 [

@@ -18,6 +18,7 @@
 #include "kerf/inspect/layers.h"
 #include "kerf/inspect/profile.h"
 #include "kerf/inspect/program.h"
+#include "kerf/inspect/version.h"
 #include "kerf/ir/array.h"
 #include "kerf/ir/error.h"
 #include "kerf/layers/layers.h"

@@ -5,3 +5,15 @@ kerf_binary(
     srcs = ["fma_peak.cc"],
     copts = ["-ffp-contract=fast"],
 )
+
+[
+    kerf_binary(
+        name = name,
+        srcs = [name + ".cc"],
+        deps = ["//:shared"],
+    )
+    for name in [
+        "predict_call",
+        "serving",
+    ]
+]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import fit
 import numpy as np
+import python_call
 import report
 from contestants import PEERS, ROOT, Failure, Kerf, Peer, model_folder, output_of, write_missing
 from workloads import WORKLOADS, Case
@@ -130,6 +131,7 @@ def parse() -> argparse.Namespace:
     add("--peer", choices=PEERS, action="append", help="default: all")
     add("--train", action="store_true", help="time a training step instead of inference")
     add("--fit", metavar="FOLDER", type=Path, help="instead, train on Fashion-MNIST's files there")
+    add("--python", action="store_true", help="instead, time predict from Python and from C++")
     add("--batch", metavar="N", type=int, action="append", help="default: 1 and 32")
     add("--threads", metavar="N", type=int, action="append", help="default: 2 and 1; 2 to train")
     add("--rounds", metavar="N", type=int, default=5)
@@ -166,6 +168,9 @@ def parse() -> argparse.Namespace:
 
 def main() -> None:
     args = parse()
+    if args.python:
+        python_call.race(args.rounds)
+        return
     targets = ["//bench:fma_peak", *([] if args.kerf else ["//cli:kerf"])]
     subprocess.run([ROOT / "dev", "build", *targets], check=True)
     args.kerf = (args.kerf or ROOT / "bazel-bin/cli/kerf").absolute()

@@ -71,14 +71,19 @@ def model_folder() -> Path:
     return Path(os.environ["KERF_CACHE"], f"workloads-{digest.hexdigest()[:12]}")
 
 
+def is_made_on_jax(case: Case, ending: str) -> bool:
+    """TensorFlow is the quicker, but its Adam squares each use of a repeated token apart."""
+    return ending in ("keras", "onnx") or (ending == "losses" and case.workload.tokens)
+
+
 def write_missing(cases: Iterable[Case], ending: str) -> None:
-    names = {case.file(ending) for case in cases}
-    if missing := sorted(name for name in names if not (model_folder() / name).exists()):
-        print(f"Writing {', '.join(missing)} in {model_folder()}", file=sys.stderr)
-        on_jax = ending in ("keras", "onnx")
-        environment, backend = ("peers", "jax") if on_jax else ("tensorflow", "tensorflow")
-        script = [*python_of(environment), HERE / "files.py"]
-        output_of(*script, model_folder(), *missing, KERAS_BACKEND=backend)
+    makers = {case.file(ending): is_made_on_jax(case, ending) for case in cases}
+    for environment, backend in ("peers", "jax"), ("tensorflow", "tensorflow"):
+        names = (name for name, on_jax in makers.items() if on_jax == (backend == "jax"))
+        if missing := sorted(name for name in names if not (model_folder() / name).exists()):
+            print(f"Writing {', '.join(missing)} in {model_folder()}", file=sys.stderr)
+            script = [*python_of(environment), HERE / "files.py"]
+            output_of(*script, model_folder(), *missing, KERAS_BACKEND=backend)
 
 
 class Kerf:

@@ -33,25 +33,34 @@ kerf_library(
     ],
 )
 
-kerf_binary(
-    name = "kerf",
-    srcs = ["main.cc"],
+kerf_library(
+    name = "entry",
+    srcs = [
+        "entry.cc",
+        "flags.cc",
+        "flags.h",
+    ],
+    hdrs = ["entry.h"],
     # Parsing flags takes no time, and optimising CLI11 takes long.
     copts = [
         "-O0",
         "-U_FORTIFY_SOURCE",
     ],
-    # A plugin finds the whole API in the program itself.
-    linkopts = [
-        "-Wl,--undefined-glob=_ZN4kerf*",
-        "-Wl,--undefined-glob=_ZNK4kerf*",
-        "-Wl,--export-dynamic",
-        "-Wl,--version-script=$(location //tools:exports.lds)",
-    ],
-    visibility = ["//visibility:public"],
+    visibility = ["//:__pkg__"],
     deps = [
         ":commands",
+        "//runtime:threads",
         "//third_party:cli11",
-        "//tools:exports.lds",
     ],
+    alwayslink = True,
+)
+
+kerf_binary(
+    name = "kerf",
+    srcs = [
+        "entry.h",
+        "main.cc",
+    ],
+    visibility = ["//visibility:public"],
+    deps = ["//:shared"],
 )

@@ -2,28 +2,14 @@
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
-#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include "cli/library.h"
 #include "graph/program.h"
+#include "kerf/graph/registry.h"
 
 namespace kerf::cli {
 namespace {
-
-// Its static initializers do the registering. It stays loaded, since layers refer to its code.
-void LoadPlugin(const std::string& path) {
-  // A bare name would be looked for among the system's libraries.
-  const std::string file = path.find('/') == std::string::npos ? "./" + path : path;
-  const bool is_loaded = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr;
-  const std::string cause = is_loaded ? "" : dlerror();  // NOLINT(concurrency-mt-unsafe)
-  if (cause.find("libkerf.so") != std::string::npos ||
-      dlopen("libkerf.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr) {
-    throw Error(fmt::format(
-        "The plugin \"{}\" would bring a second copy of Kerf. Link it without -lkerf.", path));
-  }
-  if (!is_loaded) throw Error(fmt::format("Cannot load the plugin \"{}\". {}.", path, cause));
-}
 
 // Each of `lists` is like "a,b=None,20,c": names, each perhaps with a shape.
 void ParseTensors(const std::vector<std::string>& lists, std::vector<std::string>& names,

@@ -128,10 +128,14 @@ void RunIr(const Flags& flags) {
   std::vector<Array> inputs;
   while (given.contains(fmt::format("x{}", inputs.size())))
     inputs.push_back(given.at(fmt::format("x{}", inputs.size())));
-  SaveNumbered(flags.output, formats::ParseFile(flags.model, [&](const Array& bytes) {
-                 return inspect::RunProgram(std::string(formats::AsText(bytes)), inputs,
-                                            flags.runtime);
-               }));
+  const std::string text(formats::AsText(formats::ReadFile(flags.model)));
+  std::vector<Array> outputs;
+  try {
+    outputs = inspect::RunProgram(text, inputs, flags.runtime);
+  } catch (const Error& cause) {
+    throw Error(fmt::format("Cannot run \"{}\". {}", flags.model, cause.what()));
+  }
+  SaveNumbered(flags.output, outputs);
 }
 
 void RunAllLayers(Flags flags) {

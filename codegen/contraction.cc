@@ -14,8 +14,6 @@ using ir::Instruction;
 using ir::Op;
 using ir::Value;
 
-Dims Range(int64_t first, int64_t end) { return AxesBesides(end, AxesBesides(first)); }
-
 // Combines the terms: `step` takes what has been combined so far, and a term's index.
 int Fold(Elements& nest, const Terms& terms, Op reduction, DType dtype,
          const std::function<int(int, const Index&)>& step) {
@@ -128,9 +126,9 @@ int Pool(Elements& nest, const Instruction& pool, const Index& index, const Term
                             const auto [place, inside] = UnderTap(nest, pool, index, tap, guard);
                             const int next = nest.At(x, place, inside);
                             if (sums) return nest.Apply(Op::kAdd, x.dtype(), {so_far, next});
-                            // One instruction, where `max` takes three for the sake of NaN.
-                            const int loses = nest.Apply(Op::kLess, DType::kBool, {next, so_far});
-                            return nest.Select(inside, nest.Select(loses, so_far, next), so_far);
+                            // It passes over NaN, in one instruction where `max` takes three.
+                            const int wins = nest.Apply(Op::kLess, DType::kBool, {so_far, next});
+                            return nest.Select(inside, nest.Select(wins, next, so_far), so_far);
                           });
   return sums ? OverTapCount(nest, folded, pool, x.shape(), index) : folded;
 }
@@ -168,22 +166,22 @@ Contraction::Contraction(const Instruction& op) : op(op) {
   const Shape& shape = op.result().shape();
   const int64_t rank = std::ssize(shape);
   const int64_t spatial = std::ssize(at.strides);
-  batch = Range(0, std::ssize(at.lhs_batch));
+  batch = ir::AxesBetween(0, std::ssize(at.lhs_batch));
   columns = {rank - 1};
   if (op.op == Op::kDot) {
     rhs_batch = at.rhs_batch;
     rhs_terms = at.rhs_contract;
     rhs_columns = AxesBesides(rhs.rank(), ir::Join(rhs_batch, rhs_terms));
-    columns = Range(rank - std::ssize(rhs_columns), rank);
+    columns = ir::AxesBetween(rank - std::ssize(rhs_columns), rank);
   } else if (op.op == Op::kConv) {
-    rhs_terms = Range(0, spatial + 1);
-    rhs_columns = Range(spatial + 1, rhs.rank());
+    rhs_terms = ir::AxesBetween(0, spatial + 1);
+    rhs_columns = ir::AxesBetween(spatial + 1, rhs.rank());
     groups = shape.back() / rhs.shape().back();
     channelwise = groups > 1 && rhs.shape().back() == 1 && rhs.shape()[spatial] == 1;
   } else if (op.op == Op::kConvKernelGrad) {
-    rhs_terms = Range(0, spatial + 1);
+    rhs_terms = ir::AxesBetween(0, spatial + 1);
     channelwise = rank == spatial + 3 && shape.back() == 1 && shape[spatial] == 1;
-    columns = channelwise ? Dims{rank - 2} : Range(spatial + 1, rank);
+    columns = channelwise ? Dims{rank - 2} : ir::AxesBetween(spatial + 1, rank);
   } else {
     channelwise = true;
   }
@@ -222,10 +220,10 @@ int WinningTap(Elements& nest, const Instruction& pool, const Index& index, cons
   return Fold(nest, terms, Op::kReduceMin, dtype, [&](int first, const Index& tap) {
     const auto [place, inside] = UnderTap(nest, pool, index, tap, kAlways);
     const int next = nest.At(pool.operands[0], place, inside);
-    const int loses = nest.Apply(Op::kLess, DType::kBool, {next, largest});
+    const int wins = nest.Apply(Op::kEqual, DType::kBool, {next, largest});
     const int number = nest.Number(nest.Position(tap, pool.attributes.window), dtype);
     const int earlier = nest.Apply(Op::kMin, dtype, {first, number});
-    return nest.Select(inside, nest.Select(loses, first, earlier), first);
+    return nest.Select(inside, nest.Select(wins, earlier, first), first);
   });
 }
 

@@ -32,8 +32,7 @@ Index Elements::InTable(const Instruction& op, const Shape& table, Index index, 
 }
 
 int Elements::ParameterBuffer(Value parameter) const {
-  const auto& all = body_.parameters();
-  return static_cast<int>(std::ranges::find(all, parameter, &ir::Parameter::value) - all.begin());
+  return static_cast<int>(body_.PositionOf(parameter));
 }
 
 int Elements::ResultBuffer(size_t result) const {

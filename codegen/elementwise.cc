@@ -22,7 +22,7 @@ namespace intrinsic = llvm::Intrinsic;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Transcendental functions of floats, inline, since a call into libm would end vectorisation. Each
-// is within a few units in the last place. Results too small to be normal are zero.
+// is within a few units in the last place. An exp too small to be normal is zero.
 class Float32Math {
  public:
   Float32Math(Builder& builder, llvm::Type* type)

@@ -8,6 +8,7 @@
 #include "codegen/elementwise.h"
 #include "codegen/nest_builder.h"
 #include "codegen/object.h"
+#include "ir/buffer.h"
 
 namespace kerf::codegen {
 namespace {
@@ -272,9 +273,12 @@ void Iteration::Write(const Store& store, Value* value) {
   }
 }
 
-void Iteration::Prefetch(int load) {
+void Iteration::Prefetch(int load, int lanes) {
   const Expression& place = nest_.expressions[load];
-  Prefetch(Address(place.buffer, place.dtype, place.affine, 1));
+  const int64_t line = ir::kBufferAlignment / static_cast<int64_t>(ByteSize(place.dtype));
+  for (int64_t lane = 0; lane < lanes; lane += line) {
+    Prefetch(Address(place.buffer, place.dtype, place.affine + lane, 1));
+  }
 }
 
 void Iteration::Prefetch(const Store& store) {

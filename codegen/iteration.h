@@ -35,7 +35,7 @@ class Iteration {
   llvm::Value* Read(const Store& store);
   void Write(const Store& store, llvm::Value* value);
   // The first lane's place.
-  void Prefetch(int load);
+  void Prefetch(int load, int lanes = 1);
   void Prefetch(const Store& store);
 
  private:

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "codegen/contraction.h"
+#include "codegen/lookahead.h"
 #include "codegen/tiles.h"
 #include "ir/buffer.h"
 #include "ir/builder.h"
@@ -102,7 +103,7 @@ class BlockedProduct {
         if (load.kind == Expression::kLoad) into_scratch(load.buffer, load.affine);
       }
       for (Store& store : nest.stores) into_scratch(store.buffer, store.offset);
-      nest.prefetch.reset();
+      nest.prefetches.clear();
       kernel.nests.push_back(std::move(nest));
     }
     return kernel;
@@ -251,6 +252,7 @@ class ChannelwiseSums {
  public:
   ChannelwiseSums(const ir::Function& body, const Machine& machine)
       : body_(body),
+        machine_(machine),
         contraction_(AnchorOf(body)),
         type_(contraction_.op.result().type()),
         image_rows_(contraction_.terms.begin(), contraction_.terms.end() - 1),
@@ -266,7 +268,9 @@ class ChannelwiseSums {
     const Index index = last.counters();
     const int64_t step = scratch_bytes() / tasks_ / static_cast<int64_t>(ByteSize(type_.dtype));
     const int sum = SumOverTasks(last, type_.dtype, last.Position(index, type_), tasks_, step);
-    return {{clear.nest(), Accumulate()},
+    LoopNest accumulate = Accumulate();
+    AddLookahead(accumulate, machine_);
+    return {{clear.nest(), accumulate},
             scratch_bytes(),
             tasks_,
             tasks_,
@@ -302,6 +306,7 @@ class ChannelwiseSums {
   }
 
   const ir::Function& body_;
+  const Machine& machine_;
   const Contraction contraction_;
   const ir::Type& type_;
   const Shape image_rows_;  // Samples, and all spatial axes but the last.

@@ -189,12 +189,17 @@ class NestEmitter {
     const Accumulators accumulators = NewAccumulators(width);
     ForReduced(0, [&] {
       iteration_.Begin(width);
+      EmitPrefetches(width);
       EmitStores(accumulators);
     });
     iteration_.Begin(width);
     for (size_t i = 0; i < accumulators.size(); ++i) {
       if (accumulators[i]) iteration_.Write(nest_.stores[i], Read(accumulators[i]));
     }
+  }
+
+  void EmitPrefetches(int width) {
+    for (const int load : nest_.prefetches) iteration_.Prefetch(load, width);
   }
 
   void EmitTile(int width) {
@@ -210,7 +215,7 @@ class NestEmitter {
     }
     ForReduced(0, [&] {
       iteration_.Begin(width);
-      if (nest_.prefetch) iteration_.Prefetch(*nest_.prefetch);
+      EmitPrefetches(width);
       for (const auto& [total, sum] : registers) {
         const std::vector<int>& operands = nest_.expressions[total].operands;
         iteration_.Set(operands[0], Read(sum));

@@ -74,8 +74,8 @@ struct LoopNest {
   std::vector<Store> stores;
   // Iterations for which it is false are skipped. It is the same throughout a reduction's.
   int guard = kAlways;
-  // A kLoad whose place the reduced loops fetch into the cache. It need not exist.
-  std::optional<int> prefetch;
+  // The kLoads whose places each iteration fetches into the cache. Those need not exist.
+  std::vector<int> prefetches;
   // Whether what it loads and stores after the reduced loops is fetched into the cache before them.
   bool prefetches_epilogue = false;
   // Its one store adds to what is there, at places that may collide, so it runs on one thread.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "codegen/elements.h"
+#include "kerf/ir/error.h"
 
 namespace kerf::codegen {
 namespace {
@@ -47,6 +48,7 @@ void LowerScatterAdd(const ir::Function& body, const Instruction& scatter, LoopK
 // the padding of the last panel as it is, since nothing reads it.
 void LowerReorder(const ir::Function& body, const Instruction& reorder, LoopKernel& kernel) {
   const ir::Type& packed = reorder.result().type();
+  if (packed.layout.blocks.size() != 1) throw Error("loops reorder only into panels");
   const auto [axis, width] = packed.layout.blocks[0];
   for (const Run& run : Runs(packed.shape[axis], width)) {
     Shape panels = packed.shape;

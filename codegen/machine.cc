@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <llvm-c/Core.h>
 #include <llvm-c/TargetMachine.h>
+#include <llvm/Config/llvm-config.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -86,6 +87,8 @@ std::vector<Cpu> FindCpus(std::string architecture, std::vector<std::string> nam
   });
   return cpus;
 }
+
+std::string LlvmVersion() { return LLVM_VERSION_STRING; }
 
 Machine EmulatedHere(Machine machine) {
   machine.triple = Take(LLVMGetDefaultTargetTriple());

@@ -42,6 +42,8 @@ struct Cpu {
 // and "native" is the best that the host runs. Throws Error at a name that it does not know.
 std::vector<Cpu> FindCpus(std::string architecture, std::vector<std::string> names, int threads);
 
+std::string LlvmVersion();
+
 // The same tiles and layouts, in instructions that every machine of the host's architecture has.
 Machine EmulatedHere(Machine machine);
 

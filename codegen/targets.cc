@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "codegen/long_sums.h"
+#include "codegen/lookahead.h"
 #include "codegen/lowering.h"
 #include "codegen/tiles.h"
 #include "codegen/winograd.h"
@@ -176,9 +177,8 @@ class Bid {
   }
 
   size_t PositionOf(Value x) const {
-    const std::vector<ir::Parameter>& all = body_.parameters();
     while (x.producer() != nullptr) x = x.producer()->operands[0];
-    return std::ranges::find(all, x, &ir::Parameter::value) - all.begin();
+    return body_.PositionOf(x);
   }
 
   // What has a prologue is asked for again without, and the prologue then joins the packing.
@@ -260,7 +260,16 @@ std::optional<ir::KernelOffer> TileTarget::Offer(const ir::KernelRequest& reques
 }
 
 LoopKernel Lower(const Instruction& fusion, const Machine& machine) {
-  if (fusion.attributes.kernel == kLoopKernel) return LowerToLoops(*fusion.body);
+  if (fusion.attributes.kernel == kLoopKernel) {
+    LoopKernel kernel = LowerToLoops(*fusion.body);
+    for (LoopNest& nest : kernel.nests) {
+      // These go down one strip of columns after another.
+      const bool sums_columns =
+          !nest.loops.back().reduced && std::ranges::any_of(nest.loops, &Loop::reduced);
+      if (sums_columns) AddLookahead(nest, machine);
+    }
+    return kernel;
+  }
   const auto body =
       ir::Rewrite(*fusion.body, [](const Instruction& op, const std::vector<Value>& in, auto&) {
         return IsComposite(op.op) ? ir::Expand(op, in[0]) : std::vector<Value>();
@@ -268,8 +277,10 @@ LoopKernel Lower(const Instruction& fusion, const Machine& machine) {
   if (fusion.attributes.kernel == kLongSumKernel) return LowerLongSum(*body, machine);
   const Instruction& anchor = AnchorOf(*body);
   if (anchor.op == Op::kWinogradConv) return LowerWinograd(*body, machine);
-  if (Contraction(anchor).channelwise) return {ChannelwiseNests(*body)};
-  return {ProductNests(Product(*body, machine))};
+  if (!Contraction(anchor).channelwise) return {ProductNests(Product(*body, machine))};
+  LoopKernel kernel = {ChannelwiseNests(*body)};
+  for (LoopNest& nest : kernel.nests) AddLookahead(nest, machine);
+  return kernel;
 }
 
 }  // namespace kerf::codegen

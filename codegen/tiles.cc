@@ -21,6 +21,7 @@ constexpr int64_t kBusySums = 8;
 constexpr int64_t kMostUnrolledTerms = 9;
 // A tile of so many takes as long as memory does to answer.
 constexpr int64_t kTermsToHideFetching = 64;
+constexpr int64_t kElementsAhead = 1024;
 
 // For one term of a tile. The last part stands for the loads that do not hide behind the
 // arithmetic: a vector comes from L2, and a row's element mostly from L1.
@@ -94,6 +95,14 @@ int64_t TilesPerBlock(const Product& product) {
   return CeilDivide(tiles, blocks);
 }
 
+// Whether the left operand is a plain matrix, which comes from memory as fast as it is used up.
+bool StreamsItsRows(const Product& product) {
+  const Value left = product.contraction.op.operands[0];
+  return left.producer() == nullptr && left.type().bytes() > 4 * product.machine.cache_bytes &&
+         left.shape().back() == ElementCount(product.contraction.terms) &&
+         TilesPerBlock(product) == 1;
+}
+
 // The loops are: the batch, blocks of rows, columns by panels, the block's tiles, terms, lanes.
 LoopNest ProductNest(const Product& product, const Run& panels) {
   const Contraction& contraction = product.contraction;
@@ -144,23 +153,32 @@ LoopNest ProductNest(const Product& product, const Run& panels) {
   nest.nest().prefetches_epilogue = result.type().bytes() > product.machine.cache_bytes &&
                                     ElementCount(contraction.terms) >= kTermsToHideFetching;
 
-  // Weights come from far away, so a block's tiles each fetch their share of the next panel.
-  const Value weights = contraction.op.operands[1];
+  const Value left = contraction.op.operands[0], weights = contraction.op.operands[1];
   nest.nest().streamed_bytes =
       weights.type().bytes() / product.columns * panels.count * panels.size;
+  const Affine term = nest.Position(terms.first, contraction.terms);
+  const int64_t depth = ElementCount(contraction.terms);
+  const auto first_load = [&](Value x) {
+    return std::ranges::find_if(nest.nest().expressions,
+                                [&](const Expression& load) {
+                                  return load.kind == Expression::kLoad &&
+                                         load.buffer == nest.ParameterBuffer(x);
+                                })
+        ->affine;
+  };
+  const auto prefetch = [&](Value x, const Affine& place) {
+    nest.nest().prefetches = {nest.Load(nest.ParameterBuffer(x), x.dtype(), place)};
+  };
   if (!weights.type().layout.row_major() && terms.looped && block >= vectors &&
       product.gates == 1) {
-    const std::vector<Expression>& made = nest.nest().expressions;
-    Affine place =
-        std::ranges::find_if(made, [&](const Expression& load) {
-          return load.kind == Expression::kLoad && load.buffer == nest.ParameterBuffer(weights);
-        })->affine;
-    const Affine term = nest.Position(terms.first, contraction.terms);
-    const int64_t depth = ElementCount(contraction.terms);
-    place = place - nest.counters().back() - term * product.tile_columns +
-            depth * product.tile_columns +
-            (in_block * depth + term) * CeilDivide(product.tile_columns, block);
-    nest.nest().prefetch = nest.Load(nest.ParameterBuffer(weights), weights.dtype(), place);
+    // Weights come from far away, so a block's tiles each fetch their share of the next panel.
+    prefetch(weights, first_load(weights) - nest.counters().back() - term * product.tile_columns +
+                          depth * product.tile_columns +
+                          (in_block * depth + term) * CeilDivide(product.tile_columns, block));
+  } else if (terms.looped && StreamsItsRows(product)) {
+    const int64_t tile = product.tile_rows * depth;
+    prefetch(left, first_load(left) + term * (product.tile_rows - 1) +
+                       CeilDivide(kElementsAhead, tile) * tile);
   }
   return std::move(nest).Finish();
 }
@@ -228,7 +246,7 @@ Product::Product(const ir::Function& body, const Machine& machine, int64_t panel
       lanes(machine.Lanes(contraction.op.result().dtype())) {
   const int64_t all = CeilDivide(columns, lanes);
   const ir::Layout& packed = contraction.op.operands[1].type().layout;
-  if (!packed.row_major()) panel = packed.blocks[0].size;
+  if (!packed.blocks.empty()) panel = packed.blocks[0].size;
   constexpr double kMisfit = 1e3;
   double least = std::numeric_limits<double>::infinity();
   for (int64_t vectors = 1; vectors <= all && vectors * gates <= kMostTileVectors; ++vectors) {

@@ -15,9 +15,9 @@ kerf_library(
     srcs = [
         "config.cc",
         "json.cc",
-        "nesting.h",
         "yaml.cc",
     ],
+    implementation_deps = ["//ir:limits"],
     public_hdrs = ["config.h"],
     deps = [
         "//ir:array",
@@ -48,6 +48,7 @@ kerf_library(
     name = "zip_archive",
     srcs = ["zip_archive.cc"],
     hdrs = ["zip_archive.h"],
+    implementation_deps = ["//ir:limits"],
     visibility = ["//tests:__subpackages__"],
     deps = [
         ":file",
@@ -74,15 +75,19 @@ kerf_library(
     srcs = [
         "hdf5_image.cc",
         "pickled_arrays.cc",
-        "pickled_arrays.h",
         "stored_weights.cc",
     ],
     hdrs = [
         "hdf5_image.h",
+        "pickled_arrays.h",
         "stored_weights.h",
         "weight_map.h",
     ],
-    visibility = ["//tests:__subpackages__"],
+    implementation_deps = ["//ir:limits"],
+    visibility = [
+        "//inspect:__pkg__",
+        "//tests:__subpackages__",
+    ],
     deps = [
         ":config",
         ":file",
@@ -98,6 +103,7 @@ kerf_library(
     name = "upgrade",
     srcs = glob(["upgrade/*.cc"]),
     hdrs = glob(["upgrade/*.h"]),
+    implementation_deps = ["//ir:limits"],
     visibility = ["//tests:__subpackages__"],
     deps = [
         ":config",
@@ -141,6 +147,7 @@ kerf_library(
         "numpy.cc",
     ],
     hdrs = ["numpy.h"],
+    implementation_deps = ["//ir:limits"],
     public_hdrs = ["array_file.h"],
     deps = [
         ":file",
@@ -170,6 +177,7 @@ kerf_library(
 kerf_library(
     name = "image",
     srcs = ["image.cc"],
+    implementation_deps = ["//ir:limits"],
     public_hdrs = ["image.h"],
     deps = [
         ":file",

@@ -41,6 +41,12 @@ const Config& Config::At(std::string_view key) const {
   throw Error(fmt::format("The key \"{}\" is missing.", key));
 }
 
+Config& Config::At(std::string_view key) {
+  return const_cast<Config&>(std::as_const(*this).At(key));
+}
+
+Config& Config::At(size_t index) { return const_cast<Config&>(std::as_const(*this)[index]); }
+
 const Config* Config::Find(std::string_view key) const {
   if (!is_object()) return nullptr;
   const auto member = std::ranges::find(members(), key, &Member::first);

@@ -92,6 +92,7 @@ class KERF_API Config {
   const Config& operator[](std::string_view key) const;
   // A member that must be there.
   const Config& At(std::string_view key) const;
+  Config& At(std::string_view key);
   const Config* Find(std::string_view key) const;
   Config* Find(std::string_view key);
   bool Has(std::string_view key) const { return Find(key) != nullptr; }
@@ -102,6 +103,7 @@ class KERF_API Config {
   Config Take(std::string_view key);
 
   const Config& operator[](std::size_t index) const;
+  Config& At(std::size_t index);
   // Adds an item. Null becomes a list.
   void Append(Config item);
 

@@ -10,7 +10,7 @@
 namespace kerf::formats {
 namespace {
 
-Config::List& LayersOf(Config& graph) { return graph.Find("layers")->items(); }
+Config::List& LayersOf(Config& graph) { return graph.At("layers").items(); }
 
 Config* FindLayer(Config& graph, const std::string& name) {
   const auto found = std::ranges::find(LayersOf(graph), name, NameOf);
@@ -86,16 +86,16 @@ Config Resolve(Config& graph, const std::string& tensor) {
 void ForEachUse(Config& graph, const std::function<void(Config& reference)>& visit) {
   for (Config& layer : LayersOf(graph)) {
     if (Config* nodes = layer.Find("inbound_nodes")) {
-      ForEachTensor(*nodes, [&](Config& x) { visit(*OptionsOf(x).Find("keras_history")); });
+      ForEachTensor(*nodes, [&](Config& x) { visit(OptionsOf(x).At("keras_history")); });
     }
   }
   if (Config* attached = graph.Find("attached")) ForEachEnd(*attached, visit);
   const auto recount = [&](Config& end, int sign) {
     const Config* layer = FindLayer(graph, end[size_t{0}].As<std::string>());
     if (layer == nullptr) return;
-    end.items()[1] = std::max(end[1].As<int>() + sign * FirstCallAtEnd(*layer), 0);
+    end.At(1) = std::max(end[1].As<int>() + sign * FirstCallAtEnd(*layer), 0);
   };
-  ForEachEnd(*graph.Find("output_layers"), [&](Config& end) {
+  ForEachEnd(graph.At("output_layers"), [&](Config& end) {
     recount(end, -1);
     visit(end);
     recount(end, 1);
@@ -111,7 +111,7 @@ void Redirect(Config& graph, const Config& from, const std::string& input) {
 void SetOutputs(Config& model, Config::List references) {
   Config& graph = OptionsOf(model);
   for (Config& end : references) {
-    end.items()[1] = FirstCallAtEnd(*FindLayer(graph, end[size_t{0}].As<std::string>()));
+    end.At(1) = FirstCallAtEnd(*FindLayer(graph, end[size_t{0}].As<std::string>()));
   }
   graph.Set("output_layers", references.size() == 1 ? references[0] : references);
   graph.Take("attached");
@@ -121,7 +121,7 @@ void SetOutputs(Config& model, Config::List references) {
 // Drops the calls that no output depends on, and then the layers without any, but for inputs.
 void Prune(Config& graph) {
   std::set<std::string> inputs;
-  ForEachEnd(*graph.Find("input_layers"),
+  ForEachEnd(graph.At("input_layers"),
              [&](Config& end) { inputs.insert(end[size_t{0}].As<std::string>()); });
   std::map<std::string, std::vector<size_t>> used;
   for (const auto& [position, call] : UsedCalls(graph)) {
@@ -143,7 +143,7 @@ void Prune(Config& graph) {
   }
   ForEachUse(graph, [&](Config& reference) {
     const std::vector<size_t>& calls = used[reference[size_t{0}].As<std::string>()];
-    reference.items()[1] = std::ranges::find(calls, reference[1].As<size_t>()) - calls.begin();
+    reference.At(1) = std::ranges::find(calls, reference[1].As<size_t>()) - calls.begin();
   });
 }
 
@@ -151,7 +151,7 @@ void Prune(Config& graph) {
 // recorded it in the nodes that use it.
 Config Describe(Config model, const Config& reference, const Cut& cut) {
   Config recorded;
-  ForEachTensor(*OptionsOf(model).Find("layers"), [&](Config& tensor) {
+  ForEachTensor(OptionsOf(model).At("layers"), [&](Config& tensor) {
     if (ReferenceOf(tensor) == reference) recorded = tensor["config"];
   });
   SetOutputs(model, Config::List(1, reference));
@@ -206,7 +206,7 @@ void SetInputs(Config& graph, Config whole, const Cut& cut) {
     if (FindLayer(graph, name) != nullptr) continue;
     Redirect(graph, ends[i], name);
     Rename(*FindLayer(graph, interim(name)), name);
-    ends[i].items()[0] = name;
+    ends[i].At(0) = name;
   }
   graph.Set("input_layers", ends.size() == 1 ? ends[0] : ends);
 }

@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <deque>
 #include <filesystem>
 #include <map>
 #include <mutex>
@@ -17,6 +18,9 @@
 
 namespace kerf::formats {
 namespace {
+
+// Mapping one of this size gains nothing, and hides reads beyond its end from the sanitizers.
+constexpr size_t kSmallFile = 64 << 10;
 
 [[noreturn]] void ThrowErrno(std::string_view verb, const std::string& path, int code = errno) {
   throw Error(
@@ -77,6 +81,7 @@ Array ReadStream(const Descriptor& file, const std::string& path) {
     if (count < 0 && errno != EINTR) ThrowErrno("read", path);
     if (count > 0) content->append(block, count);
   }
+  if (content->size() <= kSmallFile) return AsBytes(*content);
   return Array::Borrow({std::ssize(*content)}, DType::kUInt8, content->data(), content);
 }
 
@@ -93,7 +98,7 @@ struct Destination {
 
 Destination Inspect(const std::string& path) {
   struct stat status{};
-  if (path.empty()) ThrowErrno("write", path, ENOENT);
+  if (path.empty() || path.find('\0') != std::string::npos) ThrowErrno("write", path, ENOENT);
   if (stat(path.c_str(), &status) != 0) return {.path = path};
   if (S_ISDIR(status.st_mode)) ThrowErrno("write", path, EISDIR);
   if (access(path.c_str(), W_OK) != 0) ThrowErrno("write", path);
@@ -106,7 +111,51 @@ std::string TemporaryBeside(const std::string& path) {
   return fmt::format("{}.kerf-{}-{}.tmp", path.substr(0, path.rfind('/') + 1), getpid(), count++);
 }
 
+// A file's successor, which is removed again unless it is finished.
+class Replacement {
+ public:
+  explicit Replacement(std::string path) : path_(std::move(path)), destination_(Inspect(path_)) {}
+  Replacement(const Replacement&) = delete;
+  Replacement& operator=(const Replacement&) = delete;
+  ~Replacement() {
+    if (!temporary_.empty()) unlink(temporary_.c_str());
+  }
+
+  bool is_stream() const { return destination_.is_stream(); }
+
+  void Write(std::string_view content) {
+    const std::string name = is_stream() ? path_ : TemporaryBeside(destination_.path);
+    const Descriptor file(name, is_stream() ? O_WRONLY : O_WRONLY | O_CREAT | O_EXCL);
+    if (!file.is_open()) ThrowErrno("write", path_);
+    if (!is_stream()) {
+      temporary_ = name;
+      if (destination_.exists) fchmod(file.get(), destination_.mode & ACCESSPERMS);
+    }
+    if (!file.WriteAll(content) || (!is_stream() && fsync(file.get()) != 0))
+      ThrowErrno("write", path_);
+  }
+
+  void Finish() {
+    if (is_stream()) return;
+    if (rename(temporary_.c_str(), destination_.path.c_str()) != 0) ThrowErrno("write", path_);
+    temporary_.clear();
+  }
+
+ private:
+  std::string path_;
+  Destination destination_;
+  std::string temporary_;
+};
+
 }  // namespace
+
+Array ReadPlainFile(const std::string& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
+    throw Error(fmt::format("\"{}\" is not a plain file.", path));
+  }
+  return ReadFile(path);
+}
 
 bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
@@ -115,6 +164,7 @@ Array ReadFile(const std::string& path) {
   struct stat status{};
   if (!file.is_open() || fstat(file.get(), &status) != 0) ThrowErrno("read", path);
   const size_t size = status.st_size;
+  if (size <= kSmallFile) return ReadStream(file, path);
   // Without a reservation, a file that is larger than memory maps too.
   void* memory =
       mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file.get(), 0);
@@ -134,31 +184,18 @@ void Evict(const Array& part) {
 }
 
 void ReplaceFile(const std::string& path, std::string_view content) {
-  const Destination destination = Inspect(path);
-  if (destination.is_stream()) {
-    const Descriptor stream(path, O_WRONLY);
-    if (!stream.is_open() || !stream.WriteAll(content)) ThrowErrno("write", path);
-    return;
-  }
-  const std::string temporary = TemporaryBeside(destination.path);
-  const Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
-  if (!file.is_open()) ThrowErrno("write", path);
-  if (destination.exists) fchmod(file.get(), destination.mode & ACCESSPERMS);
-  if (!file.WriteAll(content) || fsync(file.get()) != 0 ||
-      rename(temporary.c_str(), destination.path.c_str()) != 0) {
-    const int cause = errno;
-    unlink(temporary.c_str());
-    ThrowErrno("write", path, cause);
-  }
+  ReplaceFiles({{path, content}});
+}
+
+void ReplaceFiles(const std::vector<NewFile>& files) {
+  std::deque<Replacement> replacements;
+  for (const auto& [path, content] : files) replacements.emplace_back(path).Write(content);
+  for (Replacement& replacement : replacements) replacement.Finish();
 }
 
 void CheckReplaceable(const std::string& path) {
-  const Destination destination = Inspect(path);
-  if (destination.is_stream()) return;
-  const std::string temporary = TemporaryBeside(destination.path);
-  const Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
-  if (!file.is_open()) ThrowErrno("write", path);
-  unlink(temporary.c_str());
+  Replacement trial(path);
+  if (!trial.is_stream()) trial.Write("");
 }
 
 void CreateFolderOf(const std::string& path) {

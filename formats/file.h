@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "kerf/ir/array.h"
 #include "kerf/ir/error.h"
@@ -11,8 +12,11 @@ namespace kerf::formats {
 
 bool Exists(const std::string& path);
 
-// Maps the file where it can. Writes to the array never reach the file.
+// Maps a large file where it can. Writes to the array never reach the file.
 Array ReadFile(const std::string& path);
+
+// For a name that another file gave. A pipe or a device might never end.
+Array ReadPlainFile(const std::string& path);
 
 // Lets the system take back the memory of a part of a mapped file, which has been read and has not
 // been written to. It is read again if it is used again. Any other array is left alone.
@@ -20,6 +24,13 @@ void Evict(const Array& part);
 
 // Writes a file beside `path` and renames it, so that a failure leaves what was there before.
 void ReplaceFile(const std::string& path, std::string_view content);
+
+// The same for files that belong together: none is renamed until all are written.
+struct NewFile {
+  std::string path;
+  std::string_view content;
+};
+void ReplaceFiles(const std::vector<NewFile>& files);
 
 // Throws what ReplaceFile would if `path` cannot be written. It is for calling before long work.
 void CheckReplaceable(const std::string& path);
@@ -39,8 +50,9 @@ inline std::string_view AsText(const Array& array) {
 
 // Returns parse(the file's bytes), and puts the file's name before any error.
 template <typename Parser>
-auto ParseFile(const std::string& path, Parser parse) {
-  const Array bytes = ReadFile(path);
+auto ParseFile(const std::string& path, Parser parse,
+               Array (*read)(const std::string&) = ReadFile) {
+  const Array bytes = read(path);
   try {
     return parse(bytes);
   } catch (const Error& error) {

@@ -8,28 +8,34 @@
 #include <mutex>
 
 #include "formats/file.h"
-#include "kerf/ir/error.h"
+#include "ir/limits.h"
 
 namespace kerf::formats {
 namespace {
 
 // Held during every use of the library, which may be built without locks, and which prints its
-// errors unless told not to. The host program's own choice is restored afterwards.
+// errors and loads plugins unless told not to. The host program's choices are restored afterwards.
 class LibraryAccess {
  public:
   LibraryAccess() {
     H5Eget_auto2(H5E_DEFAULT, &printer_, &printer_data_);
     H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+    H5PLget_loading_state(&plugins_);
+    H5PLset_loading_state(0);
   }
   LibraryAccess(const LibraryAccess&) = delete;
   LibraryAccess& operator=(const LibraryAccess&) = delete;
-  ~LibraryAccess() { H5Eset_auto2(H5E_DEFAULT, printer_, printer_data_); }
+  ~LibraryAccess() {
+    H5PLset_loading_state(plugins_);
+    H5Eset_auto2(H5E_DEFAULT, printer_, printer_data_);
+  }
 
  private:
   static inline std::mutex mutex_;
   std::lock_guard<std::mutex> lock_{mutex_};
   H5E_auto2_t printer_ = nullptr;
   void* printer_data_ = nullptr;
+  unsigned plugins_ = 0;
 };
 
 // Every HDF5 function reports failure by a negative result.
@@ -106,23 +112,43 @@ Array ReadBrainFloats(hid_t dataset, hid_t type) {
   return array;
 }
 
-Array ReadDataset(hid_t dataset, const std::string& path, const Array& file) {
-  // Such a dataset would have the library open other files on this machine.
+// What would have the library open other files on this machine, or load a plugin.
+void RefuseWhatIsElsewhere(hid_t dataset, const std::string& path) {
   const Handle creation(H5Dget_create_plist(dataset));
   if (H5Pget_layout(*creation) == H5D_VIRTUAL || H5Pget_external_count(*creation) != 0) {
     throw Error(fmt::format("The array \"{}\" refers to data outside the file.", path));
   }
-  const Handle type(H5Dget_type(dataset));
-  const Shape shape = ShapeOf(dataset);
-  // A damaged shape must not lead to a huge allocation.
-  if (H5Pget_layout(*creation) == H5D_CONTIGUOUS) {
-    const size_t most = file.byte_size() / std::max<size_t>(H5Tget_size(*type), 1);
-    Check(std::cmp_less_equal(ElementCount(shape), most) ? 0 : -1);
+  for (int i = 0; i < Check(H5Pget_nfilters(*creation)); ++i) {
+    const H5Z_filter_t filter =
+        H5Pget_filter2(*creation, i, nullptr, nullptr, nullptr, 0, nullptr, nullptr);
+    if (filter == H5Z_FILTER_DEFLATE || filter == H5Z_FILTER_SHUFFLE ||
+        filter == H5Z_FILTER_FLETCHER32)
+      continue;
+    throw Error(
+        fmt::format("The array \"{}\" needs HDF5's filter {}, and Kerf reads only gzip. Run "
+                    "h5repack -f NONE on the file.",
+                    path, filter));
   }
+}
+
+// A chunk is unpacked whole, and may be larger than its array.
+uint64_t UnpackedBytes(hid_t dataset) {
+  const Handle creation(H5Dget_create_plist(dataset));
+  const Shape shape = ShapeOf(dataset);
+  std::vector<hsize_t> chunk(shape.size());
+  if (H5Pget_layout(*creation) == H5D_CHUNKED) {
+    Check(H5Pget_chunk(*creation, static_cast<int>(chunk.size()), chunk.data()));
+  }
+  const size_t element = std::clamp<size_t>(H5Tget_size(*Handle(H5Dget_type(dataset))), 4, 8);
+  return std::max(ElementCount(shape), ElementCount({chunk.begin(), chunk.end()})) * element;
+}
+
+Array ReadDataset(hid_t dataset, const std::string& path) {
+  const Handle type(H5Dget_type(dataset));
   if (H5Tget_class(*type) == H5T_OPAQUE && H5Tget_size(*type) == 2) {
     return ReadBrainFloats(dataset, *type);
   }
-  Array array = Array::Uninitialized(shape, WidenedType(*type, path));
+  Array array = Array::Uninitialized(ShapeOf(dataset), WidenedType(*type, path));
   Check(H5Dread(dataset, NativeType(array.dtype()), H5S_ALL, H5S_ALL, H5P_DEFAULT, array.bytes()));
   return array;
 }
@@ -165,15 +191,17 @@ void ReadAttributes(hid_t group, const std::string& path, Hdf5Tree& tree) {
   }
 }
 
-// As h5py writes a string: a scalar of variable length.
-void WriteText(hid_t group, const std::string& name, const std::string& value) {
+// As h5py writes strings: of variable length, and a single one as a scalar.
+void WriteTexts(hid_t group, const std::string& name, const std::vector<std::string>& values) {
   const Handle type(H5Tcopy(H5T_C_S1));
   Check(H5Tset_size(*type, H5T_VARIABLE));
   Check(H5Tset_cset(*type, H5T_CSET_UTF8));
-  const Handle space(H5Screate(H5S_SCALAR));
+  const hsize_t count = values.size();
+  const Handle space(H5Screate_simple(count == 1 ? 0 : 1, &count, nullptr));
   const Handle attribute(H5Acreate2(group, name.c_str(), *type, *space, H5P_DEFAULT, H5P_DEFAULT));
-  const char* text = value.c_str();
-  Check(H5Awrite(*attribute, *type, static_cast<const void*>(&text)));
+  std::vector<const char*> texts;
+  for (const std::string& value : values) texts.push_back(value.c_str());
+  if (count > 0) Check(H5Awrite(*attribute, *type, static_cast<const void*>(texts.data())));
 }
 
 // Soft and external links are not followed.
@@ -188,6 +216,10 @@ std::vector<std::string> ObjectPaths(hid_t file) {
 }
 
 }  // namespace
+
+std::string Hdf5Version() {
+  return fmt::format("{}.{}.{}", H5_VERS_MAJOR, H5_VERS_MINOR, H5_VERS_RELEASE);
+}
 
 bool IsHdf5(std::string_view bytes) { return bytes.starts_with("\x89HDF"); }
 
@@ -211,14 +243,20 @@ Hdf5Tree DecodeHdf5(Array bytes) {
                                         H5LT_FILE_IMAGE_DONT_COPY | H5LT_FILE_IMAGE_DONT_RELEASE));
   Hdf5Tree tree;
   ReadAttributes(*Handle(H5Gopen2(*file, "/", H5P_DEFAULT)), "", tree);
+  std::vector<std::string> datasets;
+  uint64_t unpacked = 0;
   for (const std::string& path : ObjectPaths(*file)) {
     const Handle object(H5Oopen(*file, path.c_str(), H5P_DEFAULT));
     if (H5Iget_type(*object) == H5I_DATASET) {
-      tree.datasets[path] = ReadDataset(*object, path, bytes);
-      if (tree.datasets[path].byte_size() > kWorthEvicting) Evict(bytes);
+      RefuseWhatIsElsewhere(*object, datasets.emplace_back(path));
+      limits::CheckExpansion(bytes.byte_size(), unpacked += UnpackedBytes(*object));
     } else {
       ReadAttributes(*object, path, tree);
     }
+  }
+  for (const std::string& path : datasets) {
+    tree.datasets[path] = ReadDataset(*Handle(H5Dopen2(*file, path.c_str(), H5P_DEFAULT)), path);
+    if (tree.datasets[path].byte_size() > kWorthEvicting) Evict(bytes);
   }
   return tree;
 }
@@ -235,8 +273,10 @@ Array EncodeHdf5(const Hdf5Tree& tree) {
   const Handle file(H5Fcreate("/dev/null/weights.h5", H5F_ACC_TRUNC, H5P_DEFAULT, *in_memory));
   // A group sorts before those inside it, so none has been made on the way to another.
   for (const auto& [path, attributes] : tree.texts) {
-    const Handle group(H5Gcreate2(*file, path.c_str(), *with_groups, H5P_DEFAULT, H5P_DEFAULT));
-    for (const auto& [name, texts] : attributes) WriteText(*group, name, texts.at(0));
+    const Handle group(
+        path.empty() ? H5Gopen2(*file, "/", H5P_DEFAULT)
+                     : H5Gcreate2(*file, path.c_str(), *with_groups, H5P_DEFAULT, H5P_DEFAULT));
+    for (const auto& [name, texts] : attributes) WriteTexts(*group, name, texts);
   }
   for (const auto& [path, array] : tree.datasets) {
     const std::vector<hsize_t> sizes(array.shape().begin(), array.shape().end());

@@ -10,6 +10,8 @@
 
 namespace kerf::formats {
 
+std::string Hdf5Version();
+
 bool IsHdf5(std::string_view bytes);
 
 // By path. That of the root is "".
@@ -26,7 +28,6 @@ struct Hdf5Tree {
 
 // A mapped file does not stay in memory beside the datasets that have been copied out of it.
 Hdf5Tree DecodeHdf5(Array bytes);
-// Each attribute must be one string.
 Array EncodeHdf5(const Hdf5Tree& tree);
 
 }  // namespace kerf::formats

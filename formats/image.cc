@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "formats/file.h"
+#include "ir/limits.h"
 
 namespace kerf {
 namespace {
@@ -19,9 +20,10 @@ constexpr int64_t kRgba = 4;
 
 // uint8 of shape (height, width, 4).
 Array NewPixels(int64_t height, int64_t width) {
-  constexpr int64_t kMostPixels = 1 << 28;
-  if (height < 1 || width < 1 || height * width > kMostPixels) {
-    throw Error(fmt::format("It is a damaged image, which claims {} by {} pixels.", width, height));
+  if (height < 1 || width < 1) throw Error("It is a damaged image, which has no size.");
+  if (height * width > limits::kPixels) {
+    throw Error(fmt::format("The image claims {} by {} pixels, and the limit is {} in all.", width,
+                            height, limits::kPixels));
   }
   return Array::Uninitialized({height, width, kRgba}, DType::kUInt8);
 }

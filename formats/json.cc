@@ -4,8 +4,9 @@
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <unordered_map>
 
-#include "formats/nesting.h"
+#include "ir/limits.h"
 #include "kerf/formats/config.h"
 
 namespace kerf {
@@ -45,13 +46,26 @@ std::string WithStandIns(std::string_view text) {
       in_string = !in_string;
     } else if (in_string) {
       if (strict[i] == '\\') ++i;
-    } else {
+    } else if (strict[i] == '-' || strict[i] == 'I' || strict[i] == 'N') {
       for (const auto& [word, stand_in, value] : kNonFinite) {
         if (HasWordAt(text, i, word)) strict.replace(i, word.size(), stand_in);
       }
     }
   }
   return strict;
+}
+
+// As in Python, a key stands where it first came, with its last value. Config::Set would do that
+// too, but in quadratic time.
+void MergeRepeatedKeys(Config::Object& members) {
+  std::unordered_map<std::string, size_t> places;
+  Config::Object merged;
+  for (auto& [key, value] : members) {
+    const auto [place, is_new] = places.try_emplace(key, merged.size());
+    if (is_new) merged.emplace_back(std::move(key), nullptr);
+    merged[place->second].second = std::move(value);
+  }
+  members = std::move(merged);
 }
 
 // Builds a Config from the parser's events.
@@ -79,7 +93,10 @@ class ConfigBuilder final : public Json::json_sax_t {
   }
   bool start_object(size_t /*size*/) override { return Open(Config::Object()); }
   bool start_array(size_t /*size*/) override { return Open(Config::List()); }
-  bool end_object() override { return Close(); }
+  bool end_object() override {
+    MergeRepeatedKeys(open_.back()->members());
+    return Close();
+  }
   bool end_array() override { return Close(); }
 
   bool parse_error(size_t /*position*/, const std::string& /*token*/,
@@ -94,15 +111,19 @@ class ConfigBuilder final : public Json::json_sax_t {
   Config& Place(Config value) {
     if (open_.empty()) return root_ = std::move(value);
     Config& parent = *open_.back();
+    if (++count_ > limits::kConfigValues) {
+      throw Error(
+          fmt::format("The config has more values than the limit of {}.", limits::kConfigValues));
+    }
     return parent.is_list() ? parent.items().emplace_back(std::move(value))
-                            : parent.Set(key_, std::move(value));
+                            : parent.members().emplace_back(key_, std::move(value)).second;
   }
   bool Add(Config value) {
     Place(std::move(value));
     return true;
   }
   bool Open(Config container) {
-    formats::CheckNesting(open_.size());
+    limits::CheckNesting(open_.size());
     open_.push_back(&Place(std::move(container)));
     return true;
   }
@@ -114,6 +135,7 @@ class ConfigBuilder final : public Json::json_sax_t {
   Config& root_;
   std::vector<Config*> open_;
   std::string key_;
+  int64_t count_ = 0;
 };
 
 std::string Quote(const std::string& text) {
@@ -159,6 +181,7 @@ void Write(const Config& config, std::string& out) {
 }  // namespace
 
 Config Config::FromJson(std::string_view text) {
+  limits::CheckConfigText(text.size());
   Config config;
   ConfigBuilder builder(config);
   const std::string strict = WithStandIns(text);

@@ -81,8 +81,12 @@ Contents DecodeArchive(const Array& bytes) {
 
 Contents DecodeFolder(const std::string& path) {
   const auto read = [path](const std::string& name) {
+    // Parts of a name come from the config.
+    if (name.find("..") != std::string::npos || name.find('\0') != std::string::npos) {
+      throw Error(fmt::format("It refers to \"{}\", which is outside it.", name));
+    }
     const std::string member = path + '/' + name;
-    return Exists(member) ? std::optional(ReadFile(member)) : std::nullopt;
+    return Exists(member) ? std::optional(ReadPlainFile(member)) : std::nullopt;
   };
   return DecodeMembers(read, "folder");
 }

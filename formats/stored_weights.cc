@@ -133,7 +133,8 @@ StoredWeights ReadShards(const Config& index, const std::string& folder) {
   StoredWeights stored;
   for (const std::string& name : names) {
     StoredWeights shard = ParseFile(
-        folder + name, [](const Array& bytes) { return DecodeWeights(DecodeHdf5(bytes)); });
+        folder + name, [](const Array& bytes) { return DecodeWeights(DecodeHdf5(bytes)); },
+        ReadPlainFile);
     stored.by_path.merge(shard.by_path);
     stored.by_path.layer_names.merge(shard.by_path.layer_names);
   }

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "formats/nesting.h"
+#include "ir/limits.h"
 #include "kerf/formats/config.h"
 
 namespace kerf {
@@ -23,7 +23,7 @@ Config ReadScalar(const YAML::Node& node) {
 
 // Aliases let a short text stand for a vast value, so the values read count against a budget.
 Config Read(const YAML::Node& node, size_t depth, size_t& budget) {
-  formats::CheckNesting(depth);
+  limits::CheckNesting(depth);
   if (budget-- == 0) throw Error("Bad YAML: its aliases expand to too many values.");
   if (node.IsScalar()) return ReadScalar(node);
   if (node.IsSequence()) {
@@ -75,7 +75,8 @@ void Write(const Config& config, YAML::Emitter& out) {
 
 Config Config::FromYaml(std::string_view text) {
   constexpr size_t kValuesPerCharacter = 64;
-  size_t budget = (text.size() + 1) * kValuesPerCharacter;
+  limits::CheckConfigText(text.size());
+  size_t budget = std::min<size_t>((text.size() + 1) * kValuesPerCharacter, limits::kConfigValues);
   try {
     return Read(YAML::Load(std::string(text)), 0, budget);
   } catch (const YAML::Exception& error) {

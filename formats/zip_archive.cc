@@ -7,7 +7,7 @@
 #include <tuple>
 
 #include "formats/file.h"
-#include "kerf/ir/error.h"
+#include "ir/limits.h"
 
 namespace kerf::formats {
 namespace {
@@ -69,6 +69,13 @@ ZipReader::ZipReader(Array bytes)
   if (!archive_) {
     throw Error("It is a zip archive that is truncated or damaged. Copy or download it again.");
   }
+  // Members may overlap, so it is their sum that counts.
+  uint64_t unpacked = 0;
+  zip_stat_t status;
+  for (uint64_t i = 0; zip_stat_index(archive_.get(), i, 0, &status) == 0; ++i) {
+    limits::CheckExpansion(bytes_.byte_size(), status.size);
+    limits::CheckExpansion(bytes_.byte_size(), unpacked += status.size);
+  }
 }
 
 std::vector<std::string> ZipReader::Names() const {
@@ -90,9 +97,6 @@ Array ZipReader::Read(const std::string& name) const {
   }
   const OpenMember member(zip_fopen_index(archive_.get(), status.index, 0), zip_fclose);
   if (!member) ThrowDamaged(name, zip_strerror(archive_.get()));
-  constexpr uint64_t kBestDeflateRatio = 1032;
-  if (status.size / kBestDeflateRatio > bytes_.byte_size()) ThrowDamaged(name, "impossible size");
-
   Array content = Array::Uninitialized({static_cast<int64_t>(status.size)}, DType::kUInt8);
   // Each block is checksummed while it is in cache. libzip reports the result at the end.
   constexpr int64_t kBlock = 256 << 10;

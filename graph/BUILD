@@ -22,7 +22,9 @@ kerf_library(
         "operations/movement.cc",
         "operations/neural.cc",
         "operations/row.h",
+        "option_list.cc",
         "outline.cc",
+        "plugin.cc",
         "program.cc",
         "random.cc",
         "reduction_ops.cc",
@@ -51,6 +53,7 @@ kerf_library(
         "trainable_state.h",
         "weight_paths.h",
     ],
+    implementation_deps = ["//ir:limits"],
     public_hdrs = [
         "dynamic.h",
         "gradient.h",

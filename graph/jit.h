@@ -18,7 +18,7 @@ namespace graph {
 class ProgramCache;
 }
 
-// The part of Jitted that does not depend on the function's type.
+// Internal. The part of Jitted that does not depend on the function's type.
 class KERF_API JitCache {
  protected:
   explicit JitCache(const RuntimeOptions& options);

@@ -64,6 +64,7 @@ Shape ShapeFromConfig(const Config& config) {
   for (const Config& size : Untupled(config).items()) {
     shape.push_back(size.is_null() ? kNone : size.As<int64_t>());
   }
+  ElementCount(shape);  // It refuses impossible sizes.
   return shape;
 }
 

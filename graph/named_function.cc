@@ -1,4 +1,3 @@
-// Named functions, and the option lists that describe them and layers alike.
 #include "kerf/graph/named_function.h"
 
 #include <fmt/format.h>
@@ -12,56 +11,6 @@
 #include "kerf/graph/registry.h"
 
 namespace kerf {
-
-OptionList& OptionList::operator()(std::string_view key, Ref<Layer>& layer) {
-  if (const Config* value = Consume(key)) {
-    layer = value->is_null() ? nullptr : DeserializeLayer(*value);
-  }
-  if (destination_ != nullptr) destination_->Set(key, layer ? SerializeLayer(*layer) : Config());
-  return *this;
-}
-
-OptionList& OptionList::Only(std::string_view key, const Config& neutral) {
-  const Config* value = Consume(key);
-  if (value != nullptr && !value->is_null() && *value != neutral) {
-    throw Error(fmt::format("Kerf does not implement the option \"{}\" with the value {}, only {}.",
-                            key, value->ToJson(), neutral.ToJson()));
-  }
-  return *this;
-}
-
-OptionList& OptionList::Ignore(std::string_view key) {
-  Consume(key);
-  return *this;
-}
-
-OptionList& OptionList::Require(bool met, std::string_view requirement) {
-  if (!met) throw Error(fmt::format("{}.", requirement));
-  return *this;
-}
-
-void OptionList::RefuseOthers() const {
-  if (source_ == nullptr || source_->is_null()) return;
-  for (const auto& [key, value] : source_->members()) {
-    if (!value.is_null() && std::ranges::find(listed_, key) == listed_.end()) {
-      throw Error(fmt::format("Kerf does not implement the option \"{}\", which is set to {:.80}.",
-                              key, value.ToJson()));
-    }
-  }
-}
-
-Ints OptionList::ReadInts(const Config& value) { return graph::AxesFromConfig(value); }
-
-const Config* OptionList::Consume(std::string_view key) {
-  if (source_ == nullptr) return nullptr;
-  listed_.emplace_back(key);
-  return source_->Find(key);
-}
-
-void OptionList::ThrowForKey(std::string_view key, const Error& cause) {
-  throw Error(fmt::format("In the option \"{}\": {}", key, cause.what()));
-}
-
 namespace {
 
 template <typename Kind>

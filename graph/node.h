@@ -60,11 +60,13 @@ struct CallOptions {
 // Tensors keep the node that made them alive, and a node its layer and its inputs.
 class KERF_API Node : public std::enable_shared_from_this<Node> {
  public:
+  // Internal.
   struct Output {
     TensorSpec spec;
     std::optional<Shape> mask;
   };
 
+  // Internal.
   Node(Ref<Layer> layer, Tensors inputs, CallOptions options, Nest<Output> outputs);
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;

@@ -16,8 +16,10 @@ namespace {
 using runtime::Check;
 using runtime::Checked;
 
-// Enough for a few batch sizes and sequence lengths, each with its arena.
-constexpr size_t kCachedPrograms = 16;
+// A cache keeps its latest few programs whatever they take, so that a large model can alternate
+// between some shapes. It keeps others as long as all of them together stay within these bounds.
+constexpr size_t kFewestPrograms = 8, kMostPrograms = 1024;
+constexpr int64_t kMostCachedBytes = int64_t{512} << 20;
 
 // Below this many elements in every value, interpreting once is quicker than compiling.
 constexpr int64_t kLargestToInterpret = 1 << 14;
@@ -29,6 +31,14 @@ std::string Describe(const TensorSpecs& specs) {
                         ShapeToString(spec.shape));
   });
   return text.empty() ? "no array" : text;
+}
+
+size_t HashOfShapes(const TensorSpecs& specs) {
+  size_t hash = 0;
+  specs.ForEach([&](const TensorSpec& spec) {
+    for (const int64_t size : spec.shape) hash = hash * 1'000'003 + size;
+  });
+  return hash;
 }
 
 bool IsSmall(const ir::Function& function) {
@@ -75,7 +85,8 @@ Program::Program(TracedFunction traced, const RuntimeOptions& options)
     : inputs_(std::move(traced.inputs)),
       outputs_(std::move(traced.outputs)),
       executable_(Checked(runtime::Compile(*traced.function, options))),
-      variables_(std::move(traced.variables)) {}
+      variables_(std::move(traced.variables)),
+      has_updates_(!traced.function->updates().empty()) {}
 
 Program::~Program() = default;
 
@@ -88,14 +99,29 @@ void Program::Detach() {
     variables_[i] = std::make_shared<runtime::Storage>(
         variables_[i]->Snapshot(/*with_contents=*/!executable_->IsOnlyPrepared(i)));
   }
-  first_runner_ = Checked(executable_->Bind(variables_));
+  first_runner_ = NewRunner();
   Check(first_runner_->Prepare());
+}
+
+std::unique_ptr<runtime::Runner> Program::NewRunner() const {
+  ++runner_count_;
+  return Checked(executable_->Bind(variables_));
+}
+
+int64_t Program::bytes() const {
+  const auto [each, shared] = executable_->footprint();
+  return shared + each * std::max<int64_t>(runner_count_, 1);
 }
 
 Arrays Program::Call(const Arrays& inputs) const {
   if (const TensorSpecs given = SpecsOf(inputs); given.Flatten() != inputs_.Flatten()) {
     throw Error(fmt::format("The program was compiled for {}, but got {}.", Describe(inputs_),
                             Describe(given)));
+  }
+  if (inputs.is_map() && inputs.size() > 1 && inputs.keys() != inputs_.keys()) {
+    throw Error(
+        "The program was not compiled for a map with these keys. Give the arrays as its inputs "
+        "were given.");
   }
   std::vector<const void*> input_data;
   inputs.ForEach([&](const Array& input) { input_data.push_back(input.bytes()); });
@@ -111,10 +137,12 @@ Arrays Program::Call(const Arrays& inputs) const {
 
 void Program::Run(std::span<const void* const> inputs, std::span<void* const> outputs) const {
   const TracePause pause;  // For the sake of dynamic layers.
+  std::unique_lock turn(updating_, std::defer_lock);
+  if (has_updates_) turn.lock();
   if (!first_is_busy_.test_and_set(std::memory_order_acquire)) {
     const auto release = [](std::atomic_flag* flag) { flag->clear(std::memory_order_release); };
     const std::unique_ptr<std::atomic_flag, decltype(release)> taken(&first_is_busy_);
-    if (first_runner_ == nullptr) first_runner_ = Checked(executable_->Bind(variables_));
+    if (first_runner_ == nullptr) first_runner_ = NewRunner();
     return Check(first_runner_->Run(inputs, outputs));
   }
   std::unique_ptr<runtime::Runner> runner;
@@ -122,7 +150,7 @@ void Program::Run(std::span<const void* const> inputs, std::span<void* const> ou
     runner = std::move(idle_runners_.back());
     idle_runners_.pop_back();
   }
-  if (runner == nullptr) runner = Checked(executable_->Bind(variables_));
+  if (runner == nullptr) runner = NewRunner();
   Check(runner->Run(inputs, outputs));
   const std::lock_guard lock(mutex_);
   idle_runners_.push_back(std::move(runner));
@@ -132,32 +160,54 @@ struct ProgramCache::Entry {
   TensorSpecs inputs;
   RuntimeOptions options;
   std::string variant;
-  std::mutex compiling;  // Callers of other programs do not wait for it.
-  std::shared_ptr<const Program> program;
+  uint64_t last_use = 0;
+  std::mutex compiling;                    // Callers of other programs do not wait for it.
+  std::shared_ptr<const Program> program;  // Written under both mutexes.
 };
 
 std::shared_ptr<const Program> ProgramCache::Get(const TensorFunction& function,
                                                  const TensorSpecs& inputs,
                                                  const RuntimeOptions& options,
                                                  std::string_view variant) {
-  std::shared_ptr<Entry> entry;
-  {
-    const std::lock_guard lock(mutex_);
-    const auto found = std::ranges::find_if(entries_, [&](const auto& cached) {
-      return cached->inputs == inputs && cached->options == options && cached->variant == variant;
-    });
-    if (found != entries_.end()) {
-      entries_.splice(entries_.begin(), entries_, found);
-    } else {
-      entries_.emplace_front(new Entry{inputs, options, std::string(variant)});
-      if (entries_.size() > kCachedPrograms) entries_.pop_back();
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Entry> entry = FindOrAdd(inputs, options, variant);
+  entry->last_use = ++clock_;
+  if (entry->program) return entry->program;
+  Trim();
+  lock.unlock();
+
+  const std::lock_guard compiling(entry->compiling);
+  if (entry->program) return entry->program;
+  auto program = std::make_shared<const Program>(TraceFunction(function, inputs), options);
+  const std::lock_guard publishing(mutex_);
+  return entry->program = std::move(program);
+}
+
+std::shared_ptr<ProgramCache::Entry> ProgramCache::FindOrAdd(const TensorSpecs& inputs,
+                                                             const RuntimeOptions& options,
+                                                             std::string_view variant) {
+  const size_t hash = HashOfShapes(inputs);
+  for (auto [found, end] = entries_.equal_range(hash); found != end; ++found) {
+    const Entry& entry = *found->second;
+    if (entry.inputs == inputs && entry.options == options && entry.variant == variant) {
+      return found->second;
     }
-    entry = entries_.front();
   }
-  const std::lock_guard lock(entry->compiling);
-  if (!entry->program)
-    entry->program = std::make_shared<Program>(TraceFunction(function, inputs), options);
-  return entry->program;
+  return entries_.emplace(hash, new Entry{inputs, options, std::string(variant)})->second;
+}
+
+void ProgramCache::Trim() {
+  std::vector<const Entry*> latest_first;
+  for (const auto& [hash, entry] : entries_) latest_first.push_back(entry.get());
+  std::ranges::sort(latest_first, std::greater(), &Entry::last_use);
+  int64_t bytes = 0;
+  for (size_t kept = 0; kept < latest_first.size(); ++kept) {
+    if (const auto& program = latest_first[kept]->program) bytes += program->bytes();
+    if (kept < kFewestPrograms || (kept < kMostPrograms && bytes <= kMostCachedBytes)) continue;
+    const uint64_t too_old = latest_first[kept]->last_use;
+    std::erase_if(entries_, [&](const auto& entry) { return entry.second->last_use <= too_old; });
+    return;
+  }
 }
 
 void ProgramCache::Clear() {

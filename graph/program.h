@@ -3,12 +3,12 @@
 
 #include <atomic>
 #include <functional>
-#include <list>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "kerf/graph/tensor.h"
@@ -46,7 +46,7 @@ std::shared_ptr<runtime::Storage> StorageOf(const Variable& variable);
 Tensors RunAtOnce(const std::function<Tensors()>& function);
 
 // Bound to the variables that the function used. Threads may share it: each concurrent call takes
-// an arena of its own. Everything here throws Error.
+// an arena of its own, and they take turns if it updates variables. Everything here throws Error.
 class Program {
  public:
   Program(TracedFunction traced, const RuntimeOptions& options);
@@ -59,6 +59,9 @@ class Program {
   const TensorSpecs& inputs() const { return inputs_; }
   const TensorSpecs& outputs() const { return outputs_; }
 
+  // About how much memory it keeps, variables aside.
+  int64_t bytes() const;
+
   // Checks the inputs, and allocates the outputs.
   Arrays Call(const Arrays& inputs) const;
 
@@ -66,17 +69,22 @@ class Program {
   void Run(std::span<const void* const> inputs, std::span<void* const> outputs) const;
 
  private:
+  std::unique_ptr<runtime::Runner> NewRunner() const;
+
   TensorSpecs inputs_, outputs_;
   std::shared_ptr<const runtime::Executable> executable_;
   std::vector<std::shared_ptr<runtime::Storage>> variables_;
+  bool has_updates_;
+  mutable std::recursive_mutex updating_;
   // A lone caller takes the first runner, which needs no lock.
   mutable std::atomic_flag first_is_busy_;
   mutable std::unique_ptr<runtime::Runner> first_runner_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<runtime::Runner>> idle_runners_;
+  mutable std::atomic<int64_t> runner_count_ = 0;
 };
 
-// Keeps the programs that were used last. Threads may share it.
+// Keeps the programs that were used last, within a bound on their memory. Threads may share it.
 class ProgramCache {
  public:
   // Traces and compiles `function` unless there is a program for these inputs, options and
@@ -88,8 +96,13 @@ class ProgramCache {
  private:
   struct Entry;
 
+  std::shared_ptr<Entry> FindOrAdd(const TensorSpecs& inputs, const RuntimeOptions& options,
+                                   std::string_view variant);
+  void Trim();
+
   std::mutex mutex_;
-  std::list<std::shared_ptr<Entry>> entries_;  // The latest first.
+  std::unordered_multimap<size_t, std::shared_ptr<Entry>> entries_;  // By a hash of the shapes.
+  uint64_t clock_ = 0;
 };
 
 }  // namespace kerf::graph

@@ -14,7 +14,7 @@ namespace kerf {
 class Module;
 struct CallOptions;
 
-// What Ref needs of a Module, which is incomplete here.
+// Internal. What Ref needs of a Module, which is incomplete here.
 class KERF_API Ownership {
   template <typename>
   friend class Ref;

@@ -12,6 +12,7 @@
 #include "graph/layer_state.h"
 #include "graph/naming.h"
 #include "graph/operation.h"
+#include "ir/limits.h"
 
 namespace kerf {
 namespace {
@@ -84,6 +85,8 @@ LayerFactory FindFactory(const Config& serialized) {
   return nullptr;
 }
 
+constexpr const char* kKeysOfInnerLayers[] = {"layers", "layer", "cell", "cells"};
+
 // The names of the layers of each unknown class, at any depth of nesting.
 using UnknownLayers = std::map<std::string, std::vector<std::string>>;
 
@@ -99,7 +102,7 @@ void FindUnknown(const Config& serialized, UnknownLayers& unknown) {
   }
   if (!serialized.is_object() || (is_layer && FindReplacement(serialized) != nullptr)) return;
   const Config& options = is_layer ? serialized["config"] : serialized;
-  for (const char* key : {"layers", "layer", "cell", "cells"}) FindUnknown(options[key], unknown);
+  for (const char* key : kKeysOfInnerLayers) FindUnknown(options[key], unknown);
 }
 
 void RefuseUnknown(const UnknownLayers& unknown) {
@@ -115,9 +118,33 @@ void RefuseUnknown(const UnknownLayers& unknown) {
       "The model has layers that Kerf does not implement: {}.{} Write each in C++ and, before "
       "loading, call kerf::RegisterLayer<YourLayer>(\"{}\") for a whole class or "
       "kerf::RegisterReplacement<YourLayer>(\"{}\") for one layer. The command line takes a "
-      "library that does so with --plugin, and cuts layers off with --inputs and --outputs.",
+      "library that does so with --plugin, and cuts layers off with --inputs and --outputs. In "
+      "Python those options are plugins, inputs and outputs.",
       list, unknown.contains("Lambda") ? " A Lambda is Python code, which Kerf never runs." : "",
       is_class ? class_name : "ClassName", names[0]));
+}
+
+// How many calls of layers one call of `serialized` comes to. `by_id` has those of shared layers,
+// whose later mentions may leave their insides out.
+int64_t CountCalls(const Config& serialized, std::map<int64_t, int64_t>& by_id) {
+  const bool is_layer = serialized["class_name"].is_string();
+  const Config& id = serialized["shared_object_id"];
+  if (id.is_integer() && by_id.contains(id.As<int64_t>())) return by_id[id.As<int64_t>()];
+  int64_t calls = 1;
+  const auto add = [&](const Config& part) {
+    if (!part.is_object()) return;
+    const auto uses = static_cast<int64_t>(std::max<size_t>(part["inbound_nodes"].size(), 1));
+    if ((calls += uses * CountCalls(part, by_id)) <= limits::kLayerCalls) return;
+    throw Error(fmt::format(
+        "With its nested models spelled out, \"{}\" calls more layers than the limit of {}.",
+        NameIn(serialized), limits::kLayerCalls));
+  };
+  for (const char* key : kKeysOfInnerLayers) {
+    const Config& inner = (is_layer ? serialized["config"] : serialized)[key];
+    inner.is_list() ? void(std::ranges::for_each(inner.items(), add)) : add(inner);
+  }
+  if (id.is_integer()) by_id[id.As<int64_t>()] = calls;
+  return calls;
 }
 
 // Whether the file says that the class is not one of Keras's.
@@ -208,6 +235,8 @@ SharingScope::SharingScope(const Config& config) {
   UnknownLayers unknown;
   FindUnknown(config, unknown);
   RefuseUnknown(unknown);
+  std::map<int64_t, int64_t> calls_by_id;
+  CountCalls(config, calls_by_id);
   outermost_scope = this;
 }
 

@@ -46,6 +46,10 @@ void RegisterReplacement(const std::string& layer_name) {
   RegisterReplacement(layer_name, [](const Config&) -> Ref<Layer> { return Make<T>(); });
 }
 
+// Loads a shared library for good, so that its static initializers register what it has. This runs
+// the library's code.
+KERF_API void LoadPlugin(const std::string& path);
+
 // Sorted.
 KERF_API std::vector<std::string> RegisteredLayers();
 

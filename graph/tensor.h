@@ -42,6 +42,7 @@ inline constexpr Ellipsis kEllipsis;
 //  - concrete, when it is made of numbers. Outside a trace, ops on such tensors run at once.
 class KERF_API Tensor {
  public:
+  // Internal.
   struct Impl;
 
   // No tensor: false in a condition, and an error in an op.
@@ -52,6 +53,7 @@ class KERF_API Tensor {
   template <typename T>
     requires std::is_arithmetic_v<T>
   Tensor(T number) : Tensor(Number(static_cast<Widened<T>>(number))) {}
+  // Internal.
   explicit Tensor(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 
   explicit operator bool() const { return impl_ != nullptr; }
@@ -77,6 +79,7 @@ class KERF_API Tensor {
   // Whether both are the same tensor, symbolic or not. Equal compares elements.
   bool Is(const Tensor& other) const;
 
+  // Internal.
   const Impl& impl() const;
 
  private:

@@ -22,13 +22,18 @@ kerf_library(
         "program.cc",
         "subject.cc",
         "subject.h",
+        "version.cc",
         "view.cc",
     ],
-    implementation_deps = ["//runtime:compiler"],
+    implementation_deps = [
+        "//formats:stored_weights",
+        "//runtime:compiler",
+    ],
     public_hdrs = [
         "layers.h",
         "profile.h",
         "program.h",
+        "version.h",
     ],
     visibility = [
         "//:__pkg__",

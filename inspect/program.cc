@@ -130,8 +130,9 @@ std::vector<Array> RunProgram(const std::string& text, const std::vector<Array>&
   // Kernels were chosen for one machine, and offsets in a file are not to be trusted with memory.
   const auto has_kernels = [](const auto& self, const ir::Function& body) -> bool {
     return std::ranges::any_of(body.instructions(), [&](const ir::Instruction& op) {
-      return op.op == ir::Op::kFusion || op.op == ir::Op::kPrepare || op.attributes.tasks > 0 ||
-             !op.attributes.offsets.empty() || (op.body && self(self, *op.body));
+      return op.op == ir::Op::kFusion || op.op == ir::Op::kPrepare || op.op == ir::Op::kReorder ||
+             op.attributes.tasks > 0 || !op.attributes.offsets.empty() ||
+             (op.body && self(self, *op.body));
     });
   };
   const auto executable = Checked(runtime::Compile(

@@ -13,7 +13,7 @@
 namespace kerf::inspect {
 
 struct Subject {
-  // Without targets the step predicts, and with them it trains.
+  // A training step needs the batch's targets.
   Subject(const Model& model, const Samples& batch, bool train);
 
   graph::TracedFunction traced;

@@ -3,6 +3,11 @@ load("//tools:rules.bzl", "kerf_library")
 package(default_visibility = ["//:__subpackages__"])
 
 kerf_library(
+    name = "limits",
+    hdrs = ["limits.h"],
+)
+
+kerf_library(
     name = "array",
     srcs = [
         "array.cc",
@@ -10,6 +15,7 @@ kerf_library(
         "shape.cc",
     ],
     hdrs = ["element.h"],
+    implementation_deps = [":limits"],
     public_hdrs = [
         "api.h",
         "array.h",
@@ -51,6 +57,7 @@ kerf_library(
         "verifier.h",
         "winograd.h",
     ],
+    implementation_deps = [":limits"],
     deps = [
         ":array",
         "//third_party:absl",

@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 
 #include <cstdlib>
+#include <fstream>
 
 #include "ir/element.h"
 #include "kerf/ir/error.h"
@@ -22,11 +24,27 @@ int64_t KnownElementCount(const Shape& shape) {
   return count;
 }
 
+// Linux may promise more than this, and then kill the process that uses it.
+size_t MemoryOfMachine() {
+  static const size_t bytes = [] {
+    struct sysinfo machine;
+    if (sysinfo(&machine) != 0) return SIZE_MAX;
+    const size_t swap = machine.totalswap * machine.mem_unit;
+    size_t memory = machine.totalram * machine.mem_unit;
+    if (size_t quota = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> quota) {
+      memory = std::min(memory, quota);
+    }
+    return memory + swap;
+  }();
+  return bytes;
+}
+
 // Returns null if there is not enough memory. Weights and arenas are streamed through on every
 // call, so large blocks ask for huge pages, which spare most of the TLB misses.
 void* AllocateAligned(size_t bytes) {
   const bool huge = bytes >= kHugePage;
   void* memory = nullptr;
+  if (huge && bytes > MemoryOfMachine()) return nullptr;
   if (posix_memalign(&memory, huge ? kHugePage : kCacheLine, std::max(bytes, kCacheLine)) != 0) {
     return nullptr;
   }
@@ -40,8 +58,11 @@ Array Array::Uninitialized(Shape shape, DType dtype) {
   const size_t bytes = KnownElementCount(shape) * ByteSize(dtype);
   void* memory = AllocateAligned(bytes);
   if (memory == nullptr) {
-    throw Error(fmt::format("Out of memory: a {} array of shape {} needs {} MiB.", DTypeName(dtype),
-                            ShapeToString(shape), bytes >> 20));
+    const std::string what =
+        dtype == DType::kUInt8 && shape.size() == 1
+            ? "one block"
+            : fmt::format("a {} array of shape {}", DTypeName(dtype), ShapeToString(shape));
+    throw Error(fmt::format("Out of memory: {} needs {} MiB.", what, bytes >> 20));
   }
   return Borrow(std::move(shape), dtype, memory, std::shared_ptr<void>(memory, std::free));
 }

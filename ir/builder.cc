@@ -92,8 +92,6 @@ Value Select(Value condition, Value if_true, Value if_false) {
   return Apply(Op::kSelect, {condition, if_true, if_false});
 }
 
-Value Not(Value x) { return Equal(x, ScalarLike(x, 0)); }
-
 Value Reshape(Value x, Shape shape) {
   if (x.shape() == shape) return x;
   return Append(Op::kReshape, {x}, {}, {{x.dtype(), std::move(shape)}});

@@ -28,9 +28,7 @@ Value Iota(Function& function, const Type& type, Dims axes);
 Value Apply(Op op, std::vector<Value> operands);
 Value Convert(Value x, DType dtype);
 Value Select(Value condition, Value if_true, Value if_false);
-Value Not(Value x);
 
-inline Value Abs(Value x) { return Apply(Op::kAbs, {x}); }
 inline Value Rsqrt(Value x) { return Apply(Op::kRsqrt, {x}); }
 inline Value Exp(Value x) { return Apply(Op::kExp, {x}); }
 inline Value Log(Value x) { return Apply(Op::kLog, {x}); }

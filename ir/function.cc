@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "ir/ops/definition.h"
 #include "kerf/ir/error.h"
 
@@ -16,6 +18,9 @@ std::string Describe(const Instruction& instruction) {
   return fmt::format("{}({})", Name(instruction.op), operands);
 }
 
+// So that no later arithmetic on them need fear an overflow.
+void CheckSizes(const Type& type) { ElementCount(type.shape); }
+
 }  // namespace
 
 const Instruction* Value::ProducedBy(Op op) const {
@@ -23,6 +28,7 @@ const Instruction* Value::ProducedBy(Op op) const {
 }
 
 Value Function::AddInput(Type type, std::string name) {
+  CheckSizes(type);
   parameters_.push_back({Define(std::move(type), nullptr), std::move(name)});
   return parameters_.back().value;
 }
@@ -50,12 +56,17 @@ const Instruction& Function::Append(Op op, std::vector<Value> operands, Attribut
   std::vector<Type> types;
   try {
     types = InferResultTypes(instruction, declared);
+    for (const Type& type : types) CheckSizes(type);
   } catch (const Error& error) {
     throw Error(fmt::format("{}: {}", Describe(instruction), error.what()));
   }
   Instruction& appended = instructions_.emplace_back(std::move(instruction));
   for (Type& type : types) appended.results.push_back(Define(std::move(type), &appended));
   return appended;
+}
+
+size_t Function::PositionOf(Value parameter) const {
+  return std::ranges::find(parameters_, parameter, &Parameter::value) - parameters_.begin();
 }
 
 Value Function::Define(Type type, const Instruction* producer) {

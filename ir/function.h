@@ -104,6 +104,7 @@ class Function {
   const std::deque<Instruction>& instructions() const { return instructions_; }
   const std::vector<Value>& results() const { return results_; }
   const std::vector<Update>& updates() const { return updates_; }
+  size_t PositionOf(Value parameter) const;  // The number of parameters, for any other value.
   int value_count() const { return static_cast<int>(values_.size()); }
 
  private:

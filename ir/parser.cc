@@ -7,15 +7,13 @@
 #include <unordered_map>
 
 #include "ir/element.h"
+#include "ir/limits.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
 #include "kerf/ir/error.h"
 
 namespace kerf::ir {
 namespace {
-
-// Regions nest, and the parser recurses into them.
-constexpr int kDeepestNesting = 32;
 
 struct SyntaxError {
   std::string_view token;
@@ -176,7 +174,7 @@ class Parser {
   }
 
   void ParseBody(Function& function, Names names, int depth) {
-    if (depth > kDeepestNesting) Fail(Peek(), "regions nest too deeply");
+    if (depth > limits::kRegionNesting) Fail(Peek(), "regions nest too deeply");
     Expect("{");
     while (Peek().starts_with('%')) ParseInstruction(function, names, depth);
     while (Accept("update")) {

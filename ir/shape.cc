@@ -2,22 +2,26 @@
 
 #include <algorithm>
 
-#include "kerf/ir/error.h"
+#include "ir/limits.h"
 
 namespace kerf {
 
 int64_t ElementCount(const Shape& shape) {
-  // Leaves room to multiply by an element size, and to add up the buffers of a program.
-  constexpr int64_t kMostElements = int64_t{1} << 48;
-  if (std::ranges::count(shape, kNone) > 0) return kNone;
-  int64_t count = 1;
+  if (std::ssize(shape) > limits::kAxes) {
+    throw Error("A shape has " + std::to_string(shape.size()) + " axes, and the limit is " +
+                std::to_string(limits::kAxes) + ".");
+  }
+  // An empty or unknown axis excuses no other: strides are still worked out from them.
+  int64_t product = 1;
   for (const int64_t size : shape) {
-    if (size < 0) throw Error("The shape " + ShapeToString(shape) + " has a negative size.");
-    if (__builtin_mul_overflow(count, size, &count) || count > kMostElements) {
+    if (size < kNone) throw Error("The shape " + ShapeToString(shape) + " has a negative size.");
+    if (size > 0 &&
+        (__builtin_mul_overflow(product, size, &product) || product > limits::kElements)) {
       throw Error("The shape " + ShapeToString(shape) + " has too many elements to address.");
     }
   }
-  return count;
+  if (std::ranges::count(shape, kNone) > 0) return kNone;
+  return std::ranges::count(shape, 0) > 0 ? 0 : product;
 }
 
 std::string ShapeToString(const Shape& shape) {

@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "ir/element.h"
+#include "ir/limits.h"
 
 namespace kerf::ir {
 
@@ -56,6 +57,9 @@ std::optional<Layout> ParseLayout(std::string_view text, int64_t rank) {
     }
     at = letter;
   }
+  double tile = 1;
+  for (const Layout::Block& block : layout.blocks) tile *= static_cast<double>(block.size);
+  if (tile > limits::kWindowSize) return std::nullopt;
   if (!std::ranges::is_permutation(layout.order, AxesBesides(rank))) return std::nullopt;
   return layout;
 }
@@ -67,6 +71,8 @@ Dims AxesBesides(int64_t rank, const Dims& excluded) {
   }
   return axes;
 }
+
+Dims AxesBetween(int64_t first, int64_t end) { return AxesBesides(end, AxesBesides(first)); }
 
 Dims Pick(const Dims& values, const Dims& positions) {
   Dims picked;

@@ -53,6 +53,9 @@ std::optional<Layout> ParseLayout(std::string_view text, int64_t rank);
 // {0, 1, ..., rank - 1}, less `excluded`.
 Dims AxesBesides(int64_t rank, const Dims& excluded = {});
 
+// {first, ..., end - 1}
+Dims AxesBetween(int64_t first, int64_t end);
+
 // values[positions[0]], values[positions[1]], ...
 Dims Pick(const Dims& values, const Dims& positions);
 

@@ -19,6 +19,8 @@ using ir::Op;
 using ir::Value;
 using Values = std::vector<Value>;
 
+std::unique_ptr<Function> ExpandGradients(const Function& function);
+
 // The gradient for each of `xs`, given one for each of `ys`. Null stands for zero in both.
 Values Backpropagate(const Values& ys, const Values& dys, const Values& xs);
 
@@ -43,7 +45,8 @@ Values CustomGradients(const Instruction& custom, Values arguments) {
   for (size_t i = 0; i < arguments.size(); ++i)
     arguments[i] = OrZeros(arguments[i], custom.results[i]);
   arguments.insert(arguments.end(), custom.operands.begin(), custom.operands.end());
-  Values gradients = ir::Inline(*custom.body, custom.result().function(), arguments);
+  Values gradients =
+      ir::Inline(*ExpandGradients(*custom.body), custom.result().function(), arguments);
   gradients.insert(gradients.begin(), custom.results.size(), Value());
   return gradients;
 }
@@ -63,15 +66,13 @@ Values Products(const Function& body) {
 
 // The same scan with more sequences, in case a gradient follows: each step's products, then the
 // carries that it began with. Those that none needs are dead code.
-Values AppendRecording(const Instruction& scan, const Function& step, const Values& operands) {
+Values AppendRecording(const Instruction& scan, const Function& step, const Values& operands,
+                       Function& function) {
   std::unique_ptr<Function> body = ir::Copy(step);
   Values records = Products(*body);
   for (size_t i = 0; IsCarry(scan, i); ++i) records.push_back(body->parameters()[i].value);
   for (const Value record : records) body->AddResult(record);
-  return operands[0]
-      .function()
-      .Append(Op::kScan, operands, scan.attributes, {}, std::move(body))
-      .results;
+  return function.Append(Op::kScan, operands, scan.attributes, {}, std::move(body)).results;
 }
 
 // The step of such a scan, which takes its products as further inputs. Gradients go round them.
@@ -153,7 +154,7 @@ Values ScanGradients(const Instruction& scan, const Values& dys, const std::vect
       ir::Iota(scan.result().function(), {DType::kInt32, {scan.attributes.length}}, {0}));
   ir::Scan(initial, step_back, !scan.attributes.backwards);
   const Instruction& back = scan.result().function().instructions().back();
-  const Values summed = AppendRecording(back, *back.body, back.operands);
+  const Values summed = AppendRecording(back, *back.body, back.operands, scan.result().function());
 
   Values gradients(scan.operands.size());
   auto carry = summed.begin();
@@ -202,8 +203,8 @@ Values Backpropagate(const Values& ys, const Values& dys, const Values& xs) {
 }
 
 std::unique_ptr<Function> ExpandGradients(const Function& function) {
-  return ir::Rewrite(function, [](const Instruction& old, const Values& in, Function& /*target*/) {
-    if (old.op == Op::kScan) return AppendRecording(old, *ExpandGradients(*old.body), in);
+  return ir::Rewrite(function, [](const Instruction& old, const Values& in, Function& target) {
+    if (old.op == Op::kScan) return AppendRecording(old, *ExpandGradients(*old.body), in, target);
     if (old.op != Op::kGradient) return Values();
     const Values xs(in.begin() + 1, in.end());
     Values gradients = Backpropagate({in[0]}, {ir::ScalarLike(in[0], 1)}, xs);

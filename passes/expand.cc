@@ -12,12 +12,6 @@ using ir::Dims;
 using ir::Join;
 using ir::Value;
 
-Dims Range(int64_t first, size_t count) {
-  Dims axes = ir::AxesBesides(static_cast<int64_t>(count));
-  for (int64_t& axis : axes) axis += first;
-  return axes;
-}
-
 // A sum of products over [batch..., lhs's others..., contracted..., rhs's others...].
 Value ExpandDot(const ir::Attributes& at, Value lhs, Value rhs) {
   const Dims lhs_free = ir::AxesBesides(lhs.rank(), Join(at.lhs_batch, at.lhs_contract));
@@ -25,10 +19,11 @@ Value ExpandDot(const ir::Attributes& at, Value lhs, Value rhs) {
   const Value left = ir::Transpose(lhs, Join(Join(at.lhs_batch, lhs_free), at.lhs_contract));
   const Value right = ir::Transpose(rhs, Join(Join(at.rhs_batch, at.rhs_contract), rhs_free));
   const Shape shape = Join(left.shape(), ir::Pick(rhs.shape(), rhs_free));
-  const Dims lhs_only = Range(std::ssize(at.lhs_batch), lhs_free.size());
-  const Value spread = ir::Unreduce(left, shape, Range(left.rank(), rhs_free.size()));
+  const int64_t terms = left.rank() - std::ssize(at.lhs_contract);  // Their first axis.
+  const Dims lhs_only = ir::AxesBetween(std::ssize(at.lhs_batch), terms);
+  const Value spread = ir::Unreduce(left, shape, ir::AxesBetween(left.rank(), std::ssize(shape)));
   return ir::Sum(spread * ir::Unreduce(right, shape, lhs_only),
-                 Range(left.rank() - std::ssize(at.lhs_contract), at.lhs_contract.size()));
+                 ir::AxesBetween(terms, left.rank()));
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
-// Spells out what no target took whole, in ops that loops can compute: composites, and dots on
-// types that the targets lack.
+// Spells out what no target took whole, in ops that loops can compute: composites, and the dots
+// that every target declined.
 //
 //   %0 = silu %x   =>   %0 = sigmoid %x
 //                       %1 = mul %x, %0

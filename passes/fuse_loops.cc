@@ -60,6 +60,7 @@ std::vector<bool> FindInlined(const ir::Function& function, const ir::Uses& uses
     std::set<int> ops, tensors;  // By value id.
   };
   std::vector<Recipe> recipes(function.value_count());
+  std::vector<size_t> depths(function.value_count());  // How many indexing ops lead up to each.
   std::vector<bool> inlined(function.instructions().size());
   const auto is_stored = [&](Value x) {
     return !x.producer() || !RunsInLoop(*x.producer()) || EndsLoop(x.producer()->op) ||
@@ -71,6 +72,10 @@ std::vector<bool> FindInlined(const ir::Function& function, const ir::Uses& uses
     const Op op = instruction.op;
     const Value result = instruction.result();
     if (op == Op::kConstant || op == Op::kIota || op == Op::kBroadcast || op == Op::kSlice) {
+      const size_t depth =
+          instruction.operands.empty() ? 0 : depths[instruction.operands[0].id()] + 1;
+      if (depth == kLargestGroup) continue;
+      depths[result.id()] = depth;
       inlined[instruction.position] = true;
       if (op == Op::kSlice) recipes[result.id()].tensors = {result.id()};
       continue;
@@ -87,6 +92,7 @@ std::vector<bool> FindInlined(const ir::Function& function, const ir::Uses& uses
       if (operand.producer() && inlined[operand.producer()->position]) {
         const auto& [ops, tensors] = recipes[operand.id()];
         recipe.ops.insert(ops.begin(), ops.end());
+        depths[result.id()] = std::max(depths[result.id()], depths[operand.id()]);
         recipe.tensors.insert(tensors.begin(), tensors.end());
       } else {
         from_memory &= is_stored(operand);
@@ -328,7 +334,7 @@ class Fuser {
     if (results.empty()) return;
     const auto [body, operands] = ir::Outline(all, results);
     const std::optional<ir::KernelOffer> offer =
-        target.Offer({*body, std::vector<bool>(operands.size())});
+        RequestKernel(target, {*body, std::vector<bool>(operands.size())});
     if (!offer) throw Error("the target declined a loop in \"" + group.root->scope + '"');
     rewriter.function().set_scope(group.root->scope);
     rewriter.Replace(results, AppendKernel(rewriter.function(), *offer, rewriter[operands], body));

@@ -29,11 +29,8 @@ std::vector<Value> HoistOutOfScan(const Instruction& scan, std::vector<Value> op
       ir::Rewrite(*split, [&](const Instruction& region, const auto& /*in*/, ir::Function& inner) {
         std::vector<Value> values;
         if (region.op != Op::kPrepare) return values;
-        const std::vector<ir::Parameter>& parameters = split->parameters();
-        for (const Value used : region.operands) {
-          values.push_back(operands[std::ranges::find(parameters, used, &ir::Parameter::value) -
-                                    parameters.begin()]);
-        }
+        for (const Value used : region.operands)
+          values.push_back(operands[split->PositionOf(used)]);
         values = ir::Inline(*region.body, outer, values);
         operands.insert(operands.end(), values.begin(), values.end());
         for (Value& value : values) value = inner.AddVariable(value.type());

@@ -15,6 +15,7 @@
 
 #include "ir/remarks.h"
 #include "ir/rewriter.h"
+#include "kerf/ir/error.h"
 #include "passes/dead_code.h"
 #include "passes/invariance.h"
 
@@ -258,7 +259,7 @@ class Chooser {
         .body = *outlined.body, .serial = serial_, .objections = &objections_};
     for (const Value operand : outlined.operands)
       request.prepared.push_back(invariant_[operand.id()]);
-    const std::optional<ir::KernelOffer> offer = target.Offer(request);
+    const std::optional<ir::KernelOffer> offer = RequestKernel(target, request);
     if (!offer) return false;
     for (const Instruction* instruction : chain) claimed_[instruction->position] = true;
     kernels_[chain.back()->position] = {chain[0], results, outlined, *offer, &target};
@@ -323,6 +324,16 @@ class Chooser {
 std::unique_ptr<ir::Function> ChooseKernels(const ir::Function& function,
                                             std::span<ir::Target* const> targets, bool serial) {
   return Chooser(function, targets, serial).Choose();
+}
+
+std::optional<ir::KernelOffer> RequestKernel(ir::Target& target, const ir::KernelRequest& request) {
+  const auto is_empty = [](Value x) { return x.type().size() == 0; };
+  for (const Instruction& op : request.body.instructions()) {
+    if (std::ranges::any_of(op.operands, is_empty) || std::ranges::any_of(op.results, is_empty)) {
+      throw Error("no kernel takes an empty tensor: run simplify first");
+    }
+  }
+  return target.Offer(request);
 }
 
 std::vector<Value> AppendKernel(ir::Function& function, const ir::KernelOffer& offer,

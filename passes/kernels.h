@@ -33,4 +33,7 @@ std::vector<ir::Value> AppendKernel(ir::Function& function, const ir::KernelOffe
                                     std::vector<ir::Value> operands,
                                     std::shared_ptr<const ir::Function> body);
 
+// Throws Error for a body that no target could be asked about.
+std::optional<ir::KernelOffer> RequestKernel(ir::Target& target, const ir::KernelRequest& request);
+
 }  // namespace kerf::passes

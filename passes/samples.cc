@@ -74,10 +74,13 @@ int64_t RowWidth(const Instruction& gather) {
 // Demands flow back from the results, and must reach the inputs as each sample's own part.
 class Prover {
  public:
-  Prover(const ir::Function& function, int64_t batch)
-      : function_(function), batch_(batch), needs_(function.value_count()) {}
+  Prover(const ir::Function& function, int64_t batch, std::vector<const Instruction*>& shared)
+      : function_(function), batch_(batch), needs_(function.value_count()), shared_(shared) {}
 
-  void Demand(Value x, Need need) { needs_[x.id()].insert(need); }
+  void Demand(Value x, Need need) {
+    if (needs_[x.id()].insert(need).second && !need && x.producer())
+      shared_.push_back(x.producer());
+  }
   const std::set<Need>& Of(Value x) const { return needs_[x.id()]; }
 
   // `given` says what each parameter is by sample; nothing for one that is the same for all.
@@ -105,8 +108,7 @@ class Prover {
 
  private:
   bool Allows(const Needs& given, Value parameter) const {
-    const auto& all = function_.parameters();
-    const Need own = given[std::ranges::find(all, parameter, &ir::Parameter::value) - all.begin()];
+    const Need own = given[function_.PositionOf(parameter)];
     return std::ranges::all_of(Of(parameter), [&](const Need& need) { return need == own; });
   }
 
@@ -198,7 +200,7 @@ class Prover {
     const auto shifted = [](Need need, int64_t by) {
       return need ? Moved(*need, need->axis + by) : need;
     };
-    Prover step(body, batch_);
+    Prover step(body, batch_, shared_);
     for (size_t i = 0; i < scan.results.size(); ++i) {
       for (const Need& need : Of(scan.results[i])) {
         if (!IsCarry(scan, i) && need && need->axis == 0) return &scan;
@@ -226,12 +228,14 @@ class Prover {
   const ir::Function& function_;
   const int64_t batch_;
   std::vector<std::set<Need>> needs_;  // By value id.
+  std::vector<const Instruction*>& shared_;
 };
 
 }  // namespace
 
-const Instruction* FindWhereSamplesMeet(const ir::Function& function, int64_t batch) {
-  Prover prover(function, batch);
+const Instruction* FindWhereSamplesMeet(const ir::Function& function, int64_t batch,
+                                        std::vector<const Instruction*>& shared) {
+  Prover prover(function, batch, shared);
   for (const Value result : function.results()) prover.Demand(result, Part{0});
   Needs given;
   for (const ir::Parameter& parameter : function.parameters()) {

@@ -244,7 +244,7 @@ Values WithoutEmptyTensors(const Site& site, Function& function) {
     }
     return known;
   }
-  if (site.op() == Op::kScan) return {};
+  if (site.instruction.body) return {};
   if (std::ranges::none_of(site.in, IsEmpty)) return {};
   if (IsComposite(site.op())) return Expand(site.instruction, site.in[0]);
   if (site.op() == Op::kPad) return {BroadcastTo(site.in[1], site.shape())};

@@ -1,5 +1,5 @@
 // Algebra, constant folding, common subexpressions and dead code, until none finds anything more.
-// No rule changes what a NaN or an infinity gives, so `x * 0` stays.
+// No rule changes what a NaN or an infinity gives, so `x * 0` stays. A zero may change its sign.
 //
 //   %0 = pad %x, 0 {low=[0,1,1,0], high=[0,1,1,0]}
 //   %1 = conv %0, %w {low=[0,0], high=[0,0]}     =>   %0 = conv %x, %w {low=[1,1], high=[1,1]}

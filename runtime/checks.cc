@@ -145,10 +145,12 @@ Probe CheckingProbe(std::shared_ptr<const ir::Function> planned, const RuntimeOp
     const Instruction& step = *steps[number];
     if (step.op != ir::Op::kFusion && step.op != ir::Op::kHostCall) return;
     // Results may overwrite them. A host call may run other programs in between.
-    thread_local std::vector<Arrays> pending;
-    if (!is_after) return pending.push_back(Unpacked(step.operands, arguments));
-    const Arrays operands = std::move(pending.back());
-    pending.pop_back();
+    thread_local std::vector<std::pair<const Instruction*, Arrays>> pending;
+    // A step that failed never reached its second probe.
+    const auto own = std::ranges::find(pending, &step, &decltype(pending)::value_type::first);
+    const Arrays operands = own != pending.end() ? std::move(own->second) : Arrays();
+    pending.erase(own, pending.end());
+    if (!is_after) return pending.push_back({&step, Unpacked(step.operands, arguments)});
     const Arrays results = Unpacked(step.results, arguments + operands.size());
     if (options.check_finite) CheckFinite(step, operands, results);
     if (options.check && step.op == ir::Op::kFusion)

@@ -170,6 +170,9 @@ void CheckStaticShapes(const ir::Function& function) {
   for (const ir::Parameter& parameter : function.parameters()) check(parameter.value);
   for (const ir::Instruction& instruction : function.instructions()) {
     std::ranges::for_each(instruction.results, check);
+    if (instruction.attributes.length == kNone)
+      throw Error("A program is compiled for known sizes, but a scan of this one has no length.");
+    if (instruction.body) CheckStaticShapes(*instruction.body);
   }
 }
 

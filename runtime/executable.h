@@ -56,6 +56,12 @@ class Executable : public std::enable_shared_from_this<Executable> {
 
   const Signature& signature() const { return signature_; }
 
+  // The memory that each runner takes, and what all of them take together besides.
+  struct Footprint {
+    int64_t each = 0, shared = 0;
+  };
+  virtual Footprint footprint() const { return {}; }
+
   // Whether a run reads nothing of the variable but what was prepared from it.
   virtual bool IsOnlyPrepared(size_t /*variable*/) const { return false; }
 

@@ -26,12 +26,14 @@ class StageRunner : private codegen::Context {
                 CallProbe},
         probe_(program.probe),
         entry_(stage.entry),
+        openmp_threads_(program.openmp_threads),
         arena_(Bytes(stage.arena_bytes)) {
     for (const ExternalKernel& kernel : stage.externals) calls_.push_back(kernel());
   }
 
   absl::Status Run(const std::vector<void*>& buffers) {
-    entry_(this, buffers.data(), arena_.bytes());
+    const auto enter = [&] { entry_(this, buffers.data(), arena_.bytes()); };
+    openmp_threads_ > 0 ? WithOpenMp(openmp_threads_, std::cref(enter)) : enter();
     if (!has_failed_.load(std::memory_order_relaxed)) return absl::OkStatus();
     has_failed_ = false;
     return absl::UnknownError(failure_);
@@ -66,6 +68,7 @@ class StageRunner : private codegen::Context {
 
   const Probe& probe_;
   codegen::Entry entry_;
+  int openmp_threads_;
   Array arena_;
   std::vector<ExternalCall> calls_;
   std::atomic<bool> has_failed_ = false;
@@ -131,8 +134,6 @@ class NativeRunner : public Runner {
   }
 
   absl::Status Run(std::span<const void* const> inputs, std::span<void* const> outputs) override {
-    std::optional<OpenMpThreads> threads;
-    if (program_.openmp_threads > 0) threads.emplace(program_.openmp_threads);
     // A program that updates a variable makes a later version itself, and so always looks again.
     if (const uint64_t latest = Storage::LatestVersion(); latest != seen_) {
       if (absl::Status status = Prepare(); !status.ok()) return status;
@@ -188,8 +189,6 @@ class NativeRunner : public Runner {
   }
 
   std::shared_ptr<const Prepared> RunPreparation() const {
-    std::optional<OpenMpThreads> threads;
-    if (program_.openmp_threads > 0) threads.emplace(program_.openmp_threads);
     auto prepared = std::make_shared<Prepared>(Bytes(offsets_.back()));
     std::vector<void*> buffers;
     for (const size_t variable : program_.prepare.variables) buffers.push_back(Address(variable));
@@ -217,6 +216,13 @@ class Native : public Executable {
       : Executable(std::move(signature)), program_(std::move(program)) {}
 
   bool IsOnlyPrepared(size_t variable) const override { return program_.only_prepared[variable]; }
+
+  Footprint footprint() const override {
+    constexpr int64_t kCodeAndLinker = 256 << 10;  // Measured on small models, where it matters.
+    Footprint bytes = {.each = program_.run.arena_bytes, .shared = kCodeAndLinker};
+    for (const ir::Type& type : program_.prepare.results) bytes.shared += type.bytes();
+    return bytes;
+  }
 
  private:
   std::unique_ptr<Runner> NewRunner(

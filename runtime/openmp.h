@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "codegen/abi.h"
 
@@ -18,6 +19,9 @@ class OpenMpThreads {
  private:
   int previous_;
 };
+
+// Runs `work`, whose parallel regions take that many threads. It is safe after a fork.
+void WithOpenMp(int threads, const std::function<void()>& work);
 
 // A Context::parallel.
 void OpenMpParallel(codegen::Context* context, codegen::Context::Task task, void* const* arguments,

@@ -1,5 +1,7 @@
 #include "runtime/thread_pool.h"
 
+#include <pthread.h>
+
 #include <array>
 #include <atomic>
 
@@ -11,6 +13,12 @@ namespace {
 std::atomic_flag taken;
 std::array<standalone::Worker, kMostThreads - 1> workers;  // They outlive static destruction.
 int64_t started = 0;
+
+// A forked child has none of the threads, and starts its own.
+[[maybe_unused]] const int kWatchesForks = pthread_atfork(nullptr, nullptr, [] {
+  while (started > 0) workers[--started] = {};
+  taken.clear();
+});
 
 }  // namespace
 

@@ -1,4 +1,13 @@
 exports_files([
-    "bundle.sh",
+    "bundle.py",
     "exports.lds",
 ])
+
+filegroup(
+    name = "templates",
+    srcs = glob([
+        "package/*.cmake",
+        "package/*.pc",
+    ]),
+    visibility = ["//:__subpackages__"],
+)

@@ -1,14 +1,18 @@
 """A base for tests that use the built `kerf` as a user would, in a folder of their own."""
 
 import contextlib
+import importlib
 import json
+import re
 import shutil
 import subprocess
+import sys
 import tarfile
 import tempfile
 import unittest
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +26,16 @@ def needs(*programs: str) -> Callable[[Test], Test]:
     """Skips a test on a machine that lacks the programs. .ci/run installs them all."""
     missing = [program for program in programs if not shutil.which(program)]
     return unittest.skipIf(missing, f"needs {', '.join(missing)}")
+
+
+def import_kerf() -> ModuleType:
+    """The Python package that Bazel has built."""
+    sys.path.insert(0, str(ROOT / "bazel-bin/python"))
+    return importlib.import_module("kerf")
+
+
+def code_blocks(page: Path, language: str) -> list[str]:
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 class CliCase(unittest.TestCase):

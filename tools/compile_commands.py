@@ -9,6 +9,11 @@ from workspace import CACHE, ROOT, TOOLCHAIN, files_under
 
 TARGET = "x86_64-conda-linux-gnu"
 LANGUAGE = ["-xc++", "-std=c++20", "-DNDEBUG"]
+PYTHON_HEADERS = [
+    "include/python3.??",
+    "lib/python3.??/site-packages/nanobind/include",
+    "lib/python3.??/site-packages/numpy/_core/include",
+]
 
 
 def public_include_folder() -> Path:
@@ -30,6 +35,7 @@ def clang_flags() -> list[str]:
         f"-I{ROOT}",
         f"-I{public_include_folder()}",
         f"-isystem{TOOLCHAIN / 'include'}",
+        *(f"-isystem{folder}" for pattern in PYTHON_HEADERS for folder in TOOLCHAIN.glob(pattern)),
         # Only GCC has omp.h.
         *(f"-idirafter{folder}" for folder in TOOLCHAIN.glob(f"lib/gcc/{TARGET}/*/include")),
     ]

@@ -1,18 +1,31 @@
-"""A folder that holds all that a C++ program needs to use Kerf, and that can be moved anywhere."""
+"""A folder that holds all that a user of Kerf needs, and that can be moved anywhere."""
+
+load("@toolchain//:prefix.bzl", "PREFIX")
 
 def _kerf_distribution(ctx):
     folder = ctx.actions.declare_directory(ctx.label.name)
     headers = [
         header
-        for header in ctx.attr.api[CcInfo].compilation_context.headers.to_list()
+        for header in ctx.attr._api[CcInfo].compilation_context.headers.to_list()
         if "_public/kerf/" in header.path
     ]
-    compiler = ctx.attr._cc_toolchain[cc_common.CcToolchainInfo].compiler_executable
+    files = {
+        "--command": [ctx.executable._command],
+        "--extension": ctx.files.extension,
+        "--headers": headers,
+        "--library": ctx.files._library,
+        "--license": ctx.files._license,
+        "--sources": ctx.files.sources,
+        "--templates": ctx.files._templates,
+    }
+    arguments = ctx.actions.args().add("-I").add(ctx.file._bundle)
+    arguments.add("--toolchain", PREFIX).add("--folder", folder.path)
+    for flag, values in files.items():
+        arguments.add_all(flag, values)
     ctx.actions.run(
-        executable = ctx.file._bundle,
-        arguments = [compiler.rpartition("/bin/")[0], ctx.file.library.path, folder.path] +
-                    [header.path for header in headers],
-        inputs = headers + [ctx.file.library],
+        executable = PREFIX + "/bin/python",
+        arguments = [arguments],
+        inputs = [ctx.file._bundle] + [file for values in files.values() for file in values],
         outputs = [folder],
         use_default_shell_env = True,
         # Copying is as quick as the cache, which would keep every version.
@@ -24,9 +37,13 @@ def _kerf_distribution(ctx):
 kerf_distribution = rule(
     _kerf_distribution,
     attrs = {
-        "api": attr.label(providers = [CcInfo], doc = "Its public headers are installed."),
-        "library": attr.label(allow_single_file = True, doc = "Becomes lib/libkerf.so."),
-        "_bundle": attr.label(default = "//tools:bundle.sh", allow_single_file = True),
-        "_cc_toolchain": attr.label(default = "@bazel_tools//tools/cpp:current_cc_toolchain"),
+        "extension": attr.label(allow_single_file = True, doc = "Makes the folder a Python package."),
+        "sources": attr.label_list(allow_files = True, doc = "That package's other files."),
+        "_api": attr.label(default = "//:kerf"),
+        "_bundle": attr.label(default = "//tools:bundle.py", allow_single_file = True),
+        "_command": attr.label(default = "//cli:kerf", executable = True, cfg = "target"),
+        "_library": attr.label(default = "//:libkerf.so", allow_single_file = True),
+        "_license": attr.label(default = "//:LICENSE", allow_single_file = True),
+        "_templates": attr.label(default = "//tools:templates"),
     },
 )

@@ -5,6 +5,7 @@
     _ZN4kerf*;    /* functions and variables */
     _ZNK4kerf*;   /* const methods */
     _ZT?N4kerf*;  /* type information and vtables */
+    kerf_command_line;
   local:
     *;
 };

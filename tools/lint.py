@@ -38,7 +38,7 @@ def is_starlark(file: Path) -> bool:
 
 
 def is_python(file: Path) -> bool:
-    return file.suffix == ".py"
+    return file.suffix in (".py", ".pyi")
 
 
 def is_python_source(file: Path) -> bool:

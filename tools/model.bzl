@@ -19,7 +19,7 @@ _compiled_model = rule(
         "model": attr.label(allow_single_file = True),
         "object": attr.output(),
         # The usual "exec" would build all of Kerf a second time.
-        "_kerf": attr.label(default = "//cli:kerf", executable = True, cfg = "target"),
+        "_kerf": attr.label(default = "//cli:kerf", allow_files = True, executable = True, cfg = "target"),
     },
 )
 

@@ -34,15 +34,15 @@ def kerf_test(name, copts = [], deps = [], **kwargs):
         **kwargs
     )
 
-_headers_of = rule(
+kerf_headers = rule(
     lambda ctx: [CcInfo(compilation_context = ctx.attr.library[CcInfo].compilation_context)],
     attrs = {"library": attr.label(providers = [CcInfo])},
+    doc = "A library's headers without its code.",
 )
 
 def kerf_plugin(name, **kwargs):
-    """A library for `kerf --plugin`. It links none of Kerf, which it finds in the program."""
-    _headers_of(name = name + "_api", library = "//:kerf")
-    kerf_binary(name = name, linkshared = True, deps = [name + "_api"], **kwargs)
+    """A library for `kerf --plugin` and Python's `kerf.load`."""
+    kerf_binary(name = name, linkshared = True, deps = [Label("//:shared")], **kwargs)
 
 def kerf_example(name, data = []):
     """A program of one file that checks its own result, and so is also a test."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +11,14 @@ TOOLCHAIN = Path(os.environ["KERF_TOOLCHAIN"])
 CACHE = Path(os.environ["KERF_CACHE"])
 
 INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
+
+
+def build(target: str, *flags: str) -> Path:
+    """Builds a Bazel target, and returns the file that is named after it."""
+    bazel = [str(ROOT / "dev"), "bazel"]
+    subprocess.run([*bazel, "build", *flags, target], check=True)
+    folder = subprocess.check_output([*bazel, "info", *flags, "bazel-bin"], text=True).strip()
+    return Path(folder, target.replace(":", "/").lstrip("/"))
 
 
 def files_under(folder: Path) -> Iterator[Path]:

@@ -107,6 +107,7 @@ kerf_library(
     srcs = [
         "adapt.cc",
         "backup.cc",
+        "batch_sizes.cc",
         "callback_list.h",
         "callbacks.cc",
         "compile_config.cc",
@@ -128,6 +129,7 @@ kerf_library(
     ],
     hdrs = [
         "backup.h",
+        "batch_sizes.h",
         "objective.h",
         "outputs.h",
         "trainer.h",

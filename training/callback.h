@@ -14,10 +14,6 @@ namespace kerf {
 
 class Model;
 
-namespace training {
-class CallbackList;
-}
-
 // The loss and the metrics under Keras's names: "loss", "accuracy", "val_loss" and so on.
 using Logs = std::map<std::string, double>;
 
@@ -65,12 +61,6 @@ class KERF_API Callback : public Module {
   // These throw Error outside a hook.
   Model& model() const;
   const Params& params() const;
-
- private:
-  friend class training::CallbackList;
-  const training::CallbackList& list() const;
-
-  const training::CallbackList* list_ = nullptr;
 };
 
 using Callbacks = std::vector<Ref<Callback>>;

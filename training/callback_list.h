@@ -1,6 +1,7 @@
 // The callbacks of one call of Fit, Evaluate or Predict, attached to it for as long as it lasts.
 #pragma once
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -16,15 +17,19 @@ class CallbackList {
       if (!callback) throw Error("One of the callbacks is null.");
       callbacks_.push_back(callback.get());
     }
-    for (Callback* callback : callbacks_) outer_.push_back(std::exchange(callback->list_, this));
+    outer_ = std::exchange(innermost_, this);
   }
   CallbackList(const CallbackList&) = delete;
   CallbackList& operator=(const CallbackList&) = delete;
-  ~CallbackList() {
-    for (size_t i = callbacks_.size(); i-- > 0;) callbacks_[i]->list_ = outer_[i];
-  }
+  ~CallbackList() { innermost_ = outer_; }
 
-  static const CallbackList& Of(const Callback& callback) { return callback.list(); }
+  // The call on this thread that the callback is taking part in.
+  static const CallbackList& Of(const Callback& callback) {
+    for (const CallbackList* list = innermost_; list != nullptr; list = list->outer_) {
+      if (std::ranges::count(list->callbacks_, &callback) > 0) return *list;
+    }
+    throw Error("A callback has a model only inside Fit, Evaluate or Predict.");
+  }
 
   const std::vector<Callback*>& all() const { return callbacks_; }
 
@@ -39,7 +44,8 @@ class CallbackList {
 
  private:
   std::vector<Callback*> callbacks_;
-  std::vector<const CallbackList*> outer_;  // A hook may itself call Evaluate with callbacks.
+  const CallbackList* outer_;  // A hook may itself call Evaluate with callbacks.
+  static inline thread_local const CallbackList* innermost_ = nullptr;
 };
 
 }  // namespace kerf::training

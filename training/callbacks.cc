@@ -15,13 +15,10 @@
 
 namespace kerf {
 
-const training::CallbackList& Callback::list() const {
-  if (list_ == nullptr) throw Error("A callback has a model only inside Fit, Evaluate or Predict.");
-  return *list_;
+Model& Callback::model() const { return training::CallbackList::Of(*this).model; }
+const Callback::Params& Callback::params() const {
+  return training::CallbackList::Of(*this).params;
 }
-
-Model& Callback::model() const { return list().model; }
-const Callback::Params& Callback::params() const { return list().params; }
 
 namespace callbacks {
 namespace {

@@ -117,18 +117,22 @@ double ReadLossWeight(const Config& weight) {
   return weight.is_null() ? 1 : Unwrap(weight).As<double>();
 }
 
-MetricList ReadMetrics(const Config& config) {
+MetricList MetricsIn(const Config& nest, Ref<Metric> (*get)(const Config&)) {
   Config::List identifiers;
-  if (!config.is_null()) Flatten(config, identifiers);
+  if (!nest.is_null()) Flatten(nest, identifiers);
   MetricList metrics;
-  for (const Config& identifier : identifiers) {
-    try {
-      metrics.emplace_back(GetMetric(identifier));
-    } catch (const Error& reason) {
-      metrics.emplace_back(Make<UnknownMetric>(identifier, reason.what()));
-    }
-  }
+  for (const Config& identifier : identifiers) metrics.emplace_back(get(identifier));
   return metrics;
+}
+
+MetricList ReadMetrics(const Config& nest) {
+  return MetricsIn(nest, [](const Config& identifier) -> Ref<Metric> {
+    try {
+      return GetMetric(identifier);
+    } catch (const Error& reason) {
+      return Make<UnknownMetric>(identifier, reason.what());
+    }
+  });
 }
 
 Config WriteMetrics(const PerOutput<MetricList>& metrics) {
@@ -226,6 +230,27 @@ void ReadCompilation(const formats::KerasFile& file, Model& model) {
         "The file's optimizer state does not fit the model's trainable weights, so the optimizer "
         "starts afresh.";
   }
+}
+
+CompileOptions ReadKnownCompileOptions(const Config& config) {
+  constexpr std::string_view kKeys[] = {"optimizer", "loss", "loss_weights", "metrics",
+                                        "weighted_metrics"};
+  for (const auto& [key, value] : config.members()) {
+    if (std::ranges::count(kKeys, key) == 0) {
+      throw Error(fmt::format("Kerf does not implement the compile option \"{}\".", key));
+    }
+  }
+  const auto read_loss = +[](const Config& identifier) { return Loss(identifier); };
+  const auto read_metrics = +[](const Config& nest) { return MetricsIn(nest, GetMetric); };
+  CompileOptions options = {
+      .loss = ReadPerOutput(FlatIfNested(config["loss"]), read_loss),
+      .loss_weights = ReadPerOutput(FlatIfNested(config["loss_weights"]), ReadLossWeight),
+      .metrics = ReadPerOutput(config["metrics"], read_metrics),
+      .weighted_metrics = ReadPerOutput(config["weighted_metrics"], read_metrics)};
+  if (const Config* optimizer = config.Find("optimizer")) {
+    options.optimizer = optimizer->is_null() ? nullptr : GetOptimizer(*optimizer);
+  }
+  return options;
 }
 
 void ReadOptimizerState(const formats::WeightMap& weights, Model& model) {

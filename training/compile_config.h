@@ -14,6 +14,9 @@ void WriteOptimizerState(const Model& model, formats::WeightMap& weights);
 // throws the reason when it is used, and is saved as what it stands for.
 void ReadCompilation(const formats::KerasFile& file, Model& model);
 
+// Throws Error at once for whatever Kerf cannot make.
+CompileOptions ReadKnownCompileOptions(const Config& config);
+
 // For a model that is compiled already. It leaves alone an optimizer that the state does not fit.
 void ReadOptimizerState(const formats::WeightMap& weights, Model& model);
 

@@ -65,6 +65,7 @@ struct Data {
 
   explicit operator bool() const { return source.index() != 0; }
 
+  // Internal.
   std::variant<std::monostate, Samples, std::shared_ptr<Dataset>, std::shared_ptr<Generator>>
       source;
   DataOptions options;

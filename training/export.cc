@@ -114,7 +114,7 @@ runtime::ExportedCall Prediction(const Model& model, const Inputs& inputs) {
       {trace(inputs.fixed_batch().value_or(1))}, !inputs.fixed_batch(), inputs.names()};
   call.output_names = OutputNames(model, call.steps[0].function->results().size());
   if (call.has_free_batch) {
-    runtime::CheckSamplesAreIndependent(trace(5), trace(7));
+    runtime::CheckSamplesAreIndependent(trace);
     if (runtime::GainsFromBatching(call.steps[0])) call.steps.push_back(trace(kSeveralSamples));
   }
   return call;
@@ -165,9 +165,9 @@ void Model::Export(const std::string& path, const ExportOptions& options) const 
   if (options.train) plan.train = Training(*this, inputs, options.batch_size);
   plan.numbered = Numbered(*this, options.train);
   const runtime::LibraryFiles files = runtime::BuildLibrary(plan);
-  formats::ReplaceFile(path, files.code);
-  if (options.external_weights) formats::ReplaceFile(paths[2], files.weights);
-  formats::ReplaceFile(paths[1], files.header);
+  std::vector<formats::NewFile> written = {{path, files.code}, {paths[1], files.header}};
+  if (options.external_weights) written.push_back({paths[2], files.weights});
+  formats::ReplaceFiles(written);
 }
 
 void Model::LoadTrainedState(const std::string& path) {

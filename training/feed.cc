@@ -15,7 +15,7 @@ namespace {
 
 Arrays AsList(const Samples& samples) { return {samples.x, samples.y, samples.sample_weight}; }
 
-Shape WithRows(Shape shape, int64_t rows) {
+Shape WithFirstAxis(Shape shape, int64_t rows) {
   shape[0] = rows;
   return shape;
 }
@@ -69,7 +69,7 @@ class ArrayFeed final : public Feed {
     if (!options_.shuffle) return;
     for (const Array& source : sources_) {
       const int64_t rows = std::max(full_.shard.rows, last_.shard.rows);
-      buffers_.push_back(Array::Uninitialized(WithRows(source.shape(), rows), source.dtype()));
+      buffers_.push_back(Array::Uninitialized(WithFirstAxis(source.shape(), rows), source.dtype()));
     }
   }
 
@@ -79,7 +79,7 @@ class ArrayFeed final : public Feed {
  private:
   FedBatch Describe(const Arrays& arrays, const Shard& shard) const {
     const auto spec = [&](const Array& array) {
-      return TensorSpec{WithRows(array.shape(), shard.rows), array.dtype()};
+      return TensorSpec{WithFirstAxis(array.shape(), shard.rows), array.dtype()};
     };
     return {arrays.Map(spec), std::vector<const void*>(sources_.size()), shard};
   }

@@ -110,12 +110,7 @@ void Model::StopTraining() {
 void Model::Interrupt() { trainer_->halt = training::Halt::kInterrupt; }
 
 std::vector<std::string> Model::metrics_names() const {
-  if (!compiled()) return {};
-  std::vector<std::string> keys;
-  for (const auto& [key, metric] : trainer_->objective().reported()) {
-    keys.insert(key == "loss" ? keys.begin() : keys.end(), key);
-  }
-  return keys;
+  return compiled() ? trainer_->objective().OrderedKeys() : std::vector<std::string>();
 }
 
 std::vector<Ref<Metric>> Model::metrics() const {

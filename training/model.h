@@ -112,6 +112,8 @@ class KERF_API Model : public Network {
 
   // Chooses how the model is trained and measured, and fixes which of its weights are trained.
   void Compile(CompileOptions options);
+  // The same from Keras's "compile_config": {"optimizer": ..., "loss": ..., "metrics": ...}.
+  void CompileFromConfig(const Config& config);
   bool compiled() const;
   // What Compile was given, or what the file said. They throw Error unless the model is compiled.
   const CompileOptions& compile_options() const;
@@ -123,7 +125,7 @@ class KERF_API Model : public Network {
   Logs Evaluate(const Arrays& x, const Arrays& y, const EvaluateOptions& options = {});
   Logs Evaluate(const Data& data, const EvaluateOptions& options = {});
 
-  // Threads may share a model to predict.
+  // Threads may share a model to predict. They take turns where that changes a state.
   Array Predict(const Arrays& x, const PredictOptions& options = {});
   Array Predict(const Data& data, const PredictOptions& options = {});
   // The same for a model that has several outputs.

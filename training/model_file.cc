@@ -51,6 +51,10 @@ void Model::Save(const std::string& path) const {
   formats::WriteKerasFile(path, file);
 }
 
+void Model::CompileFromConfig(const Config& config) {
+  Compile(training::ReadKnownCompileOptions(config));
+}
+
 void Model::SaveWeights(const std::string& path) const {
   if (!built()) return Network::SaveWeights(path);  // It says why not.
   formats::WeightMap weights = graph::ExportWeights(*this);

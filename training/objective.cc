@@ -86,6 +86,8 @@ Tensor Objective::Measure(const Network& model, const Tensors& predictions, cons
   outputs_ = DescribeOutputs(model, graph::SpecsOf(predictions), options_);
   const std::vector<Comparison> comparisons = Pair(predictions, targets, sample_weights);
   Keys keys;
+  metric_keys_.clear();
+  loss_keys_.clear();
   std::vector<Tensor> terms = MeasureLosses(comparisons, batch_size, keys);
   terms.insert(terms.end(), added_losses.begin(), added_losses.end());
   if (terms.empty()) {
@@ -139,7 +141,8 @@ std::vector<Tensor> Objective::MeasureLosses(const std::vector<Comparison>& comp
       if (value.rank() > 0) throw Error("Training needs a loss whose reduction is not \"none\".");
       return value;
     });
-    if (!key_of.empty()) Reported<MeanMetric>(key_of[&output]).Add(loss, batch_size);
+    if (!key_of.empty())
+      Reported<MeanMetric>(loss_keys_.emplace_back(key_of[&output])).Add(loss, batch_size);
     terms.push_back(output.loss_weight == 1 ? loss : output.loss_weight * loss);
   }
   return terms;
@@ -154,9 +157,21 @@ void Objective::MeasureMetrics(const std::vector<Comparison>& comparisons, bool 
       ForOutput(output, c.target, "metrics",
                 [&] { metric->Update(c.target, c.prediction, weighted ? c.weight : Tensor()); });
       const bool clashes = weighted && keys.IsTaken(prefix + metric->name());
-      reported_[keys.Take(prefix + (clashes ? "weighted_" : "") + metric->name())] = metric;
+      metric_keys_.push_back(keys.Take(prefix + (clashes ? "weighted_" : "") + metric->name()));
+      reported_[metric_keys_.back()] = metric;
     }
   }
+}
+
+std::vector<std::string> Objective::OrderedKeys() const {
+  std::vector<std::string> keys;
+  if (reported_.contains("loss")) keys.emplace_back("loss");
+  keys.insert(keys.end(), metric_keys_.begin(), metric_keys_.end());
+  keys.insert(keys.end(), loss_keys_.begin(), loss_keys_.end());
+  for (const auto& [key, metric] : reported_) {
+    if (std::ranges::count(keys, key) == 0) keys.push_back(key);
+  }
+  return keys;
 }
 
 void Objective::MeasureAdded(const AddedMetric& added, const Keys& keys) {

@@ -33,6 +33,8 @@ class Objective {
 
   // By their keys in the logs. They are known once a step has been traced.
   const std::map<std::string, Ref<Metric>>& reported() const { return reported_; }
+  // Those keys in Keras's order: the loss, the compiled metrics, each output's loss, and the rest.
+  std::vector<std::string> OrderedKeys() const;
   std::vector<Variable> totals() const;
 
   // Inside a trace: the metrics' values, by key.
@@ -63,7 +65,8 @@ class Objective {
   CompileOptions options_;
   std::vector<Output> outputs_;
   std::map<std::string, Ref<Metric>> reported_;
-  std::shared_ptr<const graph::Program> reader_;  // Null when `reported_` may have changed.
+  std::vector<std::string> metric_keys_, loss_keys_;  // As they were compiled.
+  std::shared_ptr<const graph::Program> reader_;      // Null when `reported_` may have changed.
 };
 
 }  // namespace kerf::training

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <bit>
 #include <set>
 
 #include "training/ranks.h"
@@ -48,6 +49,22 @@ class Joined {
   int64_t used_ = 0;
 };
 
+std::vector<FedBatch> InPowersOfTwo(const FedBatch& batch) {
+  std::vector<FedBatch> pieces;
+  std::vector<const void*> next = batch.data;
+  for (uint64_t left = batch.shard.rows; left > 0; left -= std::bit_floor(left)) {
+    const auto rows = static_cast<int64_t>(std::bit_floor(left));
+    pieces.push_back({WithRows(batch.specs, rows), next, Shard::Whole(rows)});
+    auto array = next.begin();
+    pieces.back().specs.ForEach([&](const TensorSpec& spec) {
+      *array =
+          static_cast<const std::byte*>(*array) + ElementCount(spec.shape) * ByteSize(spec.dtype);
+      ++array;
+    });
+  }
+  return pieces;
+}
+
 FeedOptions ForFeed(Trainer& trainer, Mode mode, const PassOptions& options) {
   FeedOptions feed = {options.batch_size, options.shuffle, mode != Mode::kPredict};
   if (mode == Mode::kPredict) {
@@ -67,10 +84,12 @@ Pass::Pass(Trainer& trainer, Mode mode, const Data& data, const PassOptions& opt
     : trainer_(trainer), mode_(mode), feed_(Feed::Open(data, ForFeed(trainer, mode, options))) {
   const std::vector<const FedBatch*> batches = feed_->Foresee();
   first_batch_ = batches[0]->specs;
+  if (mode == Mode::kPredict) return;
+  keeps_objective_ = trainer.in_use;
   for (const FedBatch* batch : batches) ProgramFor(*batch);
   CheckLoaded(*batches[0]);
   const auto* samples = std::get_if<Samples>(&data.source);
-  if (samples != nullptr && mode != Mode::kPredict) trainer.objective().CheckTargets(samples->y);
+  if (samples != nullptr) trainer.objective().CheckTargets(samples->y);
 }
 
 const graph::Program& Pass::ProgramFor(const FedBatch& batch) {
@@ -85,7 +104,7 @@ const graph::Program& Pass::ProgramFor(const FedBatch& batch) {
 }
 
 void Pass::CheckLoaded(const FedBatch& batch) const {
-  if (!batch.loaded || mode_ == Mode::kPredict) return;
+  if (!batch.loaded) return;
   try {
     trainer_.objective().CheckTargets(batch.loaded->y);
   } catch (const Error& cause) {
@@ -93,11 +112,11 @@ void Pass::CheckLoaded(const FedBatch& batch) const {
   }
 }
 
-void Pass::Step(std::span<void* const> outputs) {
+void Pass::Step() {
   const FedBatch& batch = *feed_->Peek();
   const graph::Program& program = ProgramFor(batch);
   CheckLoaded(batch);
-  program.Run(batch.data, outputs);
+  program.Run(batch.data, {});
   feed_->Advance();
 }
 
@@ -132,17 +151,31 @@ Arrays Pass::Predict(std::optional<int64_t> steps, const CallbackList& callbacks
   Rewind(steps);
   std::optional<int64_t> batches = feed_->steps();
   if (batches && steps) batches = std::min(*batches, *steps);
-  const TensorSpecs structure = ProgramFor(*feed_->Peek()).outputs();
-  std::vector<Joined> results(structure.Flatten().size());
+  TensorSpecs structure;
+  std::vector<Joined> results;
   std::vector<void*> places;
+  const auto predict = [&](const FedBatch& batch) {
+    const graph::Program& program = ProgramFor(batch);
+    if (results.empty()) {
+      structure = program.outputs();
+      structure.ForEach([&](const TensorSpec& /*spec*/) { results.emplace_back(); });
+    }
+    places.clear();
+    program.outputs().ForEach([&](const TensorSpec& spec) {
+      places.push_back(results.at(places.size()).Extend(spec, batches));
+    });
+    program.Run(batch.data, places);
+  };
   callbacks.Call(&Callback::OnPredictBegin);
   for (int64_t step = 0; Continues(step, steps); ++step) {
     callbacks.Call(&Callback::OnPredictBatchBegin, step);
-    places.clear();
-    ProgramFor(*feed_->Peek()).outputs().ForEach([&](const TensorSpec& spec) {
-      places.push_back(results.at(places.size()).Extend(spec, batches));
-    });
-    Step(places);
+    const FedBatch& batch = *feed_->Peek();
+    if (trainer_.PredictsInPieces(batch.specs, batch.shard.rows)) {
+      std::ranges::for_each(InPowersOfTwo(batch), predict);
+    } else {
+      predict(batch);
+    }
+    feed_->Advance();
     callbacks.Call(&Callback::OnPredictBatchEnd, step);
   }
   callbacks.Call(&Callback::OnPredictEnd);

@@ -27,8 +27,8 @@ class Pass {
   Feed& feed() { return *feed_; }
   const TensorSpecs& first_batch() const { return first_batch_; }
 
-  // Runs the step on the feed's current batch, and advances.
-  void Step(std::span<void* const> outputs = {});
+  // Runs a test or training step on the feed's current batch, and advances.
+  void Step();
 
   // These start from the first batch, unless the data is a generator's, and take at most `steps`.
   Logs Test(std::optional<int64_t> steps, const CallbackList& callbacks);
@@ -50,6 +50,7 @@ class Pass {
 
   Trainer& trainer_;
   Mode mode_;
+  std::shared_ptr<void> keeps_objective_;
   std::unique_ptr<Feed> feed_;
   TensorSpecs first_batch_;
   Variant latest_, previous_;  // A full batch's and the last one's, without asking the trainer.

@@ -17,7 +17,6 @@ class KERF_API LearningRate {
   // A number, or one of Keras's schedules as {"class_name": ..., "config": ...}.
   explicit LearningRate(const Config& config);
 
-  bool is_schedule() const { return schedule_ != nullptr; }
   // The rate after `step` steps.
   Tensor operator()(const Tensor& step) const;
 

@@ -38,6 +38,11 @@ void RefuseSynchronizedLayers(const Model& model) {
 }  // namespace
 
 void Trainer::Compile(CompileOptions options) {
+  if (in_use.use_count() > 1) {
+    throw Error(fmt::format(
+        "Model \"{}\" cannot be compiled while it is fitted or evaluated. Stop the run first.",
+        model_.name()));
+  }
   if (objective_ && objective_->options().optimizer != options.optimizer) warning.clear();
   objective_.emplace(std::move(options));
   trainable_ = graph::TrainableState(model_);
@@ -59,6 +64,16 @@ std::shared_ptr<const graph::Program> Trainer::ProgramFor(Mode mode, const Tenso
                                           shard.is_shared ? shard.batch_size : 0, shard.is_idle);
   return programs_.Get(shard.is_shared ? ShardedStepFor(mode, batch, shard) : StepFor(mode), batch,
                        model_.runtime_options(), variant);
+}
+
+bool Trainer::PredictsInPieces(const TensorSpecs& batch, int64_t rows) {
+  return batch_sizes_.RunsInPieces(
+      batch, rows, [this](const TensorSpecs& specs) { return Trace(Mode::kPredict, specs); });
+}
+
+void Trainer::ForgetPrograms() {
+  programs_.Clear();
+  batch_sizes_.Clear();
 }
 
 graph::TracedFunction Trainer::Trace(Mode mode, const TensorSpecs& batch) {

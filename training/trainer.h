@@ -12,6 +12,7 @@
 #include "graph/program.h"
 #include "graph/trainable_state.h"
 #include "kerf/training/model.h"
+#include "training/batch_sizes.h"
 #include "training/objective.h"
 #include "training/shard.h"
 
@@ -45,9 +46,14 @@ class Trainer {
   TensorSpecs TargetsFor(const TensorSpecs& x);
   graph::Outline Outline(Mode mode, const TensorSpecs& batch);
 
-  // For when the model's graph has changed.
-  void ForgetPrograms() { programs_.Clear(); }
+  // Whether to predict on this batch by programs for smaller ones.
+  bool PredictsInPieces(const TensorSpecs& batch, int64_t rows);
 
+  // For when the model's graph has changed.
+  void ForgetPrograms();
+
+  // While a copy of it lives, the model cannot be compiled anew.
+  const std::shared_ptr<void> in_use = std::make_shared<bool>();
   // Something that the user should hear before training starts.
   std::string warning;
   std::atomic<Halt> halt = Halt::kNo;
@@ -60,6 +66,7 @@ class Trainer {
   std::optional<Objective> objective_;
   graph::TrainableState trainable_;
   graph::ProgramCache programs_;
+  BatchSizes batch_sizes_;
 };
 
 }  // namespace kerf::training

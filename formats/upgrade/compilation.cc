@@ -139,7 +139,7 @@ Config UpgradeMetrics(Config metrics, const std::vector<std::string>& outputs) {
 std::vector<std::string> OutputNames(Config& model) {
   if (!IsFunctional(model)) return {""};
   std::vector<std::string> names;
-  ForEachEnd(*OptionsOf(model).Find("output_layers"),
+  ForEachEnd(OptionsOf(model).At("output_layers"),
              [&](Config& end) { names.push_back(end[size_t{0}].As<std::string>()); });
   return names;
 }
@@ -271,7 +271,7 @@ void UpgradeOptimizerState(const Config& model, const StoredWeights& stored,
 void UnwrapLossScaling(Config& model, WeightMap& weights) {
   const Config& optimizer = model["compile_config"]["optimizer"];
   if (optimizer["class_name"] != "LossScaleOptimizer") return;
-  model.Find("compile_config")->Set("optimizer", optimizer["config"]["inner_optimizer"]);
+  model.At("compile_config").Set("optimizer", optimizer["config"]["inner_optimizer"]);
   std::vector<Array> inner;
   while (const auto next =
              weights.extract(fmt::format("optimizer/inner_optimizer/vars/{}", inner.size()))) {

@@ -21,7 +21,7 @@ class GraphUpgrade {
 
   void Run(const std::vector<Adaptations>& adaptations, Warnings& warnings) {
     for (size_t i = 0; i < old_.size(); ++i) {
-      Config& layer = old_.items()[i];
+      Config& layer = old_.At(i);
       Config::List nodes;
       for (const Config& node : layer.Get("inbound_nodes", Config::List())) {
         nodes.push_back(UpgradeNode(node, layer, adaptations[i]));
@@ -30,7 +30,7 @@ class GraphUpgrade {
     }
     RecountCallsOfModels();
     for (size_t i = 0; i < old_.size(); ++i) {
-      Add(std::move(old_.items()[i]), adaptations[i], warnings);
+      Add(std::move(old_.At(i)), adaptations[i], warnings);
     }
     Redirect();
     options_.Set("layers", std::move(layers_));
@@ -89,11 +89,10 @@ class GraphUpgrade {
   void RecountCallsOfModels() {
     const auto for_each_reference = [&](const std::function<void(Config&, bool is_end)>& visit) {
       for (Config& layer : old_.items()) {
-        ForEachTensor(*layer.Find("inbound_nodes"), [&](Config& tensor) {
-          visit(*OptionsOf(tensor).Find("keras_history"), false);
-        });
+        ForEachTensor(layer.At("inbound_nodes"),
+                      [&](Config& tensor) { visit(OptionsOf(tensor).At("keras_history"), false); });
       }
-      ForEachEnd(*options_.Find("output_layers"), [&](Config& end) { visit(end, true); });
+      ForEachEnd(options_.At("output_layers"), [&](Config& end) { visit(end, true); });
     };
     std::set<std::string> from_zero;
     for_each_reference([&](Config& reference, bool /*is_end*/) {
@@ -103,7 +102,7 @@ class GraphUpgrade {
       const auto model = models_.find(reference[size_t{0}].As<std::string>());
       if (model == models_.end()) return;
       const int call = reference[1].As<int>() - (from_zero.contains(model->first) ? 0 : 1);
-      reference.items()[1] = call + (is_end && IsFunctional(*model->second) ? 1 : 0);
+      reference.At(1) = call + (is_end && IsFunctional(*model->second) ? 1 : 0);
     });
   }
 
@@ -130,8 +129,8 @@ class GraphUpgrade {
       return TranslateTensorFlowOp(layer, fresh_name, layers_, warnings);
     }
     if (IsOneOf(ClassOf(layer), "AddLoss AddMetric")) return Attach(layer);
-    for (size_t call = 0; Config& node : layer.Find("inbound_nodes")->items()) {
-      Config& input = node.Find("args")->items()[0];
+    for (size_t call = 0; Config& node : layer.At("inbound_nodes").items()) {
+      Config& input = node.At("args").At(0);
       if (adaptations.amplified) {
         input = AddStep(
             CalledLayer("Rescaling", FreshName(name + "_gain"), Amplification(), AsList(input)));
@@ -161,13 +160,13 @@ class GraphUpgrade {
       const Config swapped = SwapBatchAndTime(sequence[size_t{0}].As<std::string>() + "_time_major",
                                               TensorAt(sequence));
       for (size_t i = 0; i < users; ++i) {
-        ForEachTensor(*layers_[i].Find("inbound_nodes"), [&](Config& tensor) {
+        ForEachTensor(layers_[i].At("inbound_nodes"), [&](Config& tensor) {
           if (ReferenceOf(tensor) == sequence) tensor = swapped;
         });
       }
       for (const std::string_view key : Words("output_layers attached")) {
         if (!options_.Has(key)) continue;
-        ForEachEnd(*options_.Find(key), [&](Config& end) {
+        ForEachEnd(options_.At(key), [&](Config& end) {
           if (end == sequence) end = ReferenceOf(swapped);
         });
       }
@@ -180,10 +179,10 @@ class GraphUpgrade {
     const std::string kind = ClassOf(layer) == "AddLoss" ? "loss" : "mean";
     if (!options_.Has("attached")) options_.Set("attached", Config::List());
     for (const Config& node : layer["inbound_nodes"].items()) {
-      options_.Find("attached")
-          ->Append({{"kind", kind},
-                    {"name", options.Get("metric_name", "")},
-                    {"tensor", ReferenceOf(node["args"][size_t{0}])}});
+      options_.At("attached")
+          .Append({{"kind", kind},
+                   {"name", options.Get("metric_name", "")},
+                   {"tensor", ReferenceOf(node["args"][size_t{0}])}});
     }
   }
 
@@ -192,7 +191,7 @@ class GraphUpgrade {
     const std::vector<size_t> order = LoadedOrder(options_);
     const std::set<size_t> used(order.begin(), order.end());
     size_t position = 0;
-    std::erase_if(options_.Find("layers")->items(), [&](const Config& layer) {
+    std::erase_if(options_.At("layers").items(), [&](const Config& layer) {
       return !used.contains(position++) && (IsOperation(layer) || IsUntranslated(layer));
     });
   }

@@ -227,7 +227,7 @@ Adaptations UpgradeLayerOptions(Config& layer, Warnings& warnings) {
   if (ClassOf(layer) == "Merge") UpgradeMerge(layer);
   if (IsOneOf(ClassOf(layer), "RandomHeight RandomWidth")) DropAugmentation(layer, warnings);
   const std::string old_class = ClassOf(layer);
-  Replace(*layer.Find("class_name"), kClasses);
+  Replace(layer.At("class_name"), kClasses);
   const std::string class_name = ClassOf(layer);
   const std::string module = layer.Get("module", layer.Has("module") ? "" : "keras");
   if (IsOneOf(module.substr(0, module.find('.')), "keras tf_keras tensorflow")) {

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "formats/snake_case.h"
+#include "ir/limits.h"
 
 namespace kerf::formats {
 namespace {
@@ -42,12 +43,19 @@ void CountWeights(LayerTree& layer) {
 class Describer {
  public:
   LayerTree Describe(Config& layer) {
+    if (++count_ > limits::kLayerCalls) {
+      throw Error(fmt::format("It has more layers than the limit of {}.", limits::kLayerCalls));
+    }
     // A registered class is written as "Package>Class".
     const std::string class_name = ClassOf(layer);
     LayerTree tree =
         Make(class_name.substr(class_name.rfind('>') + 1), NameOf(layer), &OptionsOf(layer), "");
     AddParts(tree);
     if (IsFunctional(layer)) {
+      if (tree.parts.size() != tree.options->At("layers").size()) {
+        throw Error(
+            fmt::format("Some of the layers of \"{}\" lack a class_name or a config.", tree.name));
+      }
       tree.loaded_order = LoadedOrder(*tree.options);
     } else {
       tree.loaded_order.resize(tree.parts.size());
@@ -109,10 +117,10 @@ class Describer {
         add_implicit("Dense", fmt::format("{}{}_dense", prefix, role));
       }
     } else if (tree.class_name == "Bidirectional") {
-      auto& forward = const_cast<Config&>(options.At("layer"));
+      auto& forward = options.At("layer");
       const bool has_backward = !options["backward_layer"].is_null();
       AddPart(tree, forward, "forward_layer");
-      AddPart(tree, has_backward ? *options.Find("backward_layer") : forward, "backward_layer");
+      AddPart(tree, has_backward ? options.At("backward_layer") : forward, "backward_layer");
       for (const LayerTree& copy : tree.parts) ids_.erase(copy.options);
     } else if (options.is_object()) {
       for (auto& [key, value] : options.members()) AddExplicitParts(tree, key, value);
@@ -134,6 +142,7 @@ class Describer {
 
   std::map<const Config*, int64_t> ids_;
   std::map<int64_t, std::string> shared_paths_;
+  int64_t count_ = 0;  // A Bidirectional has its layer twice, so nesting them multiplies it.
 };
 
 }  // namespace

@@ -77,7 +77,7 @@ void AddInputLayer(Config::List& layers) {
 Config::List& LayersOfSequential(Config& model) {
   Config& options = OptionsOf(model);
   if (options.is_list()) options = {{"name", model.Get("name", "sequential")}, {"layers", options}};
-  return const_cast<Config&>(options.At("layers")).items();
+  return options.At("layers").items();
 }
 
 bool StartsWithMerge(const Config::List& layers) {
@@ -109,8 +109,8 @@ Config Unroll(Config& sequential, Config& functional) {
     const Config reference = Config::List{NameOf(layer), 0, 0};
     layer.Set("name", NameOf(layer));
     layer.Set("inbound_nodes", sources.is_null() ? Config::List() : Config::List(1, sources));
-    if (sources.is_null()) functional.Find("input_layers")->Append(reference);
-    functional.Find("layers")->Append(layer);
+    if (sources.is_null()) functional.At("input_layers").Append(reference);
+    functional.At("layers").Append(layer);
     sources = Config::List(1, reference);
   }
   return sources[size_t{0}];
@@ -209,11 +209,11 @@ class ModelUpgrade {
     if (options["trainable"].is_null()) options.Set("trainable", true);
     // Keras 2 took a list of one tensor for the tensor, and Keras 3 does not.
     for (const std::string_view key : Words("input_layers output_layers")) {
-      Config& ends = *options.Find(key);
+      Config& ends = options.At(key);
       if (ends.is_list() && ends.size() == 1) ends = ends[size_t{0}];
     }
     std::vector<Adaptations> adaptations;
-    for (Config& layer : options.Find("layers")->items()) {
+    for (Config& layer : options.At("layers").items()) {
       layer.Set("name", NameOf(layer));
       adaptations.push_back(UpgradeInner(layer));
     }

@@ -30,9 +30,9 @@ using Call = LayerCall;
 // The calls that lead to a Functional's outputs.
 class CallGraph {
  public:
-  explicit CallGraph(Config& model) : layers_(model.Find("layers")->items()) {
+  explicit CallGraph(Config& model) : layers_(model.At("layers").items()) {
     for (size_t i = 0; i < layers_.size(); ++i) positions_[NameOf(layers_[i])] = i;
-    ForEachEnd(*model.Find("output_layers"), [&](Config& end) {
+    ForEachEnd(model.At("output_layers"), [&](Config& end) {
       Call call = CallAt(end);
       if (IsFunctional(layers_[call.first]) && call.second > 0) --call.second;
       Visit(call);
@@ -78,7 +78,7 @@ class CallGraph {
       if (seen_.insert(call.first).second) met_.push_back(call.first);
       Config* nodes = layers_[call.first].Find("inbound_nodes");
       if (nodes != nullptr && call.second < nodes->size()) {
-        ForEachTensor(nodes->items()[call.second], [&](Config& tensor) {
+        ForEachTensor(nodes->At(call.second), [&](Config& tensor) {
           sources_[call].push_back(CallAt(ReferenceOf(tensor)));
         });
       }
@@ -142,7 +142,7 @@ std::string WithoutSlashes(std::string name) {
   return name;
 }
 
-Config& OptionsOf(Config& layer) { return const_cast<Config&>(layer.At("config")); }
+Config& OptionsOf(Config& layer) { return layer.At("config"); }
 
 bool IsFunctional(const Config& layer) {
   const Config& options = layer["config"];

@@ -22,6 +22,12 @@ Config Slice(const Config& start, const Config& stop, const Config& step = nullp
 
 Config Ellipsis() { return {{"class_name", "__ellipsis__"}, {"config", Config::Object()}}; }
 
+// Of 32 bits each, as in TensorFlow, so that their sums cannot overflow.
+Integers AsSizes(const Config& list) {
+  const auto sizes = list.As<std::vector<int32_t>>();
+  return {sizes.begin(), sizes.end()};
+}
+
 // Shapes.
 
 void Identity(Call& call, Name name) {
@@ -104,7 +110,7 @@ void Split(Call& call, Name name) {
   Config parts = call.Constant("num_or_size_splits", count);
   call.Take("num");
   if (parts.is_list()) {
-    Integers ends = parts.As<Integers>();
+    Integers ends = AsSizes(parts);
     if (!ends.empty()) ends.pop_back();
     if (std::ranges::count(ends, -1) > 0) throw Error("Only the last of its sizes may be -1.");
     for (size_t i = 1; i < ends.size(); ++i) ends[i] += ends[i - 1];
@@ -162,7 +168,7 @@ void GetItem(Call& call, Name name) {
 }
 
 void SliceBySize(Call& call, Name name) {
-  const Integers begin = call.Constant("begin").As<Integers>();
+  const Integers begin = AsSizes(call.Constant("begin"));
   const Config size = call.Constant("size");
   List key;
   for (size_t i = 0; i < begin.size(); ++i) {

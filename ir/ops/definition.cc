@@ -4,6 +4,8 @@
 #include <array>
 #include <string>
 
+#include "ir/limits.h"
+
 namespace kerf::ir {
 namespace {
 
@@ -23,6 +25,23 @@ const std::array<OpDefinition, kOpCount>& Definitions() {
 
 bool Lists(std::string_view words, std::string_view word) {
   return fmt::format(" {} ", words).find(fmt::format(" {} ", word)) != std::string::npos;
+}
+
+void RequireModestAttributes(const Attributes& all) {
+  const auto require = [](std::string_view name, int64_t number, int64_t most) {
+    Require(number >= -most && number <= most, "{} holds {}, and the limit is {}", name, number,
+            most);
+  };
+  ForEachAttribute(all, [&]<typename T>(std::string_view name, const T& value) {
+    if constexpr (std::is_same_v<T, int64_t>) require(name, value, limits::kElements);
+    if constexpr (std::is_same_v<T, Dims>) {
+      const bool is_of_window =
+          &value == &all.window || &value == &all.strides || &value == &all.dilations;
+      for (const int64_t number : value) {
+        require(name, number, is_of_window ? limits::kWindowSize : limits::kElements);
+      }
+    }
+  });
 }
 
 }  // namespace
@@ -48,10 +67,8 @@ Types InferResultTypes(const Instruction& instruction, const Types& declared) {
   const bool takes_body = Lists(definition.attributes, "body");
   Require(takes_body == (instruction.body != nullptr), "{} body",
           takes_body ? "needs a" : "has no");
-  for (const Type& type : declared) {
-    Require(std::ranges::all_of(type.shape, [](int64_t size) { return size >= kNone; }),
-            "the shape {} has a negative size", ShapeToString(type.shape));
-  }
+  RequireModestAttributes(instruction.attributes);
+  for (const Type& type : declared) ElementCount(type.shape);  // It refuses impossible sizes.
   return definition.infer(instruction, declared);
 }
 

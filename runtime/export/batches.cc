@@ -22,19 +22,19 @@ namespace {
       cause, shape.size() > 1 ? "," : "", fmt::join(shape.begin() + 1, shape.end(), ",")));
 }
 
-std::vector<const ir::Instruction*> Scalars(const ir::Function& function) {
-  std::vector<const ir::Instruction*> scalars;
-  for (const ir::Instruction& op : function.instructions()) {
-    if (op.op == ir::Op::kConstant && op.result().rank() == 0) scalars.push_back(&op);
-    if (op.op == ir::Op::kScan) std::ranges::copy(Scalars(*op.body), std::back_inserter(scalars));
-  }
-  return scalars;
+bool AreAlike(const ir::Instruction* x, const ir::Instruction* y) {
+  if (x->op != y->op || ir::TypesOf(x->results) != ir::TypesOf(y->results)) return false;
+  const std::optional<Array>& value = x->attributes.value;
+  return !value || std::equal(value->bytes(), value->bytes() + value->byte_size(),
+                              y->attributes.value->bytes());
 }
 
 }  // namespace
 
-void CheckSamplesAreIndependent(const ExportedStep& step, const ExportedStep& other) {
+void CheckSamplesAreIndependent(const std::function<ExportedStep(int64_t batch)>& trace) {
+  const ExportedStep step = trace(5), other = trace(7);  // Primes, which no reshape can hide.
   std::vector<std::unique_ptr<ir::Function>> functions;
+  std::vector<std::vector<const ir::Instruction*>> shared;
   for (const ExportedStep* traced : {&step, &other}) {
     const ir::Function& function =
         *functions.emplace_back(passes::Differentiate(*traced->function));
@@ -44,22 +44,15 @@ void CheckSamplesAreIndependent(const ExportedStep& step, const ExportedStep& ot
                          result.producer() ? result.producer()->scope : "the model"),
              step);
     }
-    if (const ir::Instruction* op = passes::FindWhereSamplesMeet(function, traced->batch)) {
+    if (const ir::Instruction* op =
+            passes::FindWhereSamplesMeet(function, traced->batch, shared.emplace_back())) {
       Refuse(fmt::format("Samples may affect one another in the {} of \"{}\"", Name(op->op),
                          op->scope),
              step);
     }
   }
-  // A model can read the batch's size as a number.
-  const auto scalars = Scalars(*functions[0]);
-  const auto same = [](const ir::Instruction* x, const ir::Instruction* y) {
-    const Array& value = *x->attributes.value;
-    return x->result().type() == y->result().type() &&
-           std::equal(value.bytes(), value.bytes() + value.byte_size(),
-                      y->attributes.value->bytes());
-  };
-  const auto others = Scalars(*functions[1]);
-  if (const auto first = std::ranges::mismatch(scalars, others, same).in1; first != scalars.end()) {
+  const auto first = std::ranges::mismatch(shared[0], shared[1], AreAlike).in1;
+  if (first != shared[0].end()) {
     Refuse(fmt::format("\"{}\" computes with the size of the batch", (*first)->scope), step);
   }
 }

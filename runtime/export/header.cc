@@ -37,7 +37,7 @@ extern "C" {{
 const kerf_info* {p}_info(void);
 
 /* Chooses the code for this processor. The workspace may have any alignment, and must stay where it
-   is until it is released. `options` may be null. */
+   is until it is released. Release it before you initialise it again. `options` may be null. */
 kerf_status {p}_init(void* workspace, size_t bytes, const kerf_options* options);
 
 /* Ends the workspace's threads and unmaps its weights, if it has either. */

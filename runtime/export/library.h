@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -50,9 +51,8 @@ struct LibraryFiles {
 
 LibraryFiles BuildLibrary(const LibraryPlan& plan);
 
-// Two traces of a model, at batch sizes that are primes. Throws an Error that names a layer unless
-// a batch of any size may be run in pieces.
-void CheckSamplesAreIndependent(const ExportedStep& step, const ExportedStep& other);
+// Throws an Error that names a layer unless a batch of any size may be run in pieces.
+void CheckSamplesAreIndependent(const std::function<ExportedStep(int64_t batch)>& trace);
 
 // Whether a step for several samples would be much quicker than one for each, and so worth its
 // code.

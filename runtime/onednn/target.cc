@@ -15,6 +15,12 @@
 
 namespace kerf::runtime::onednn {
 
+std::string Version() {
+  const dnnl::version_t& version = *dnnl::version();
+  return std::to_string(version.major) + "." + std::to_string(version.minor) + "." +
+         std::to_string(version.patch);
+}
+
 // oneDNN can say what a description's layout is, but cannot make a description from any layout. So
 // each layout that it has chosen is remembered, for the reorders to and from it.
 class Target::Layouts {
@@ -64,16 +70,13 @@ namespace {
 
 // Where a value of the body is among its step's arguments.
 size_t ArgumentPosition(const ir::Function& body, ir::Value value) {
-  const std::vector<ir::Parameter>& parameters = body.parameters();
-  if (value.producer() == nullptr) {
-    return std::ranges::find(parameters, value, &ir::Parameter::value) - parameters.begin();
-  }
+  if (value.producer() == nullptr) return body.PositionOf(value);
   // A result that the primitive lays out itself is returned through a reorder.
   const auto result = std::ranges::find_if(body.results(), [&](ir::Value returned) {
     return returned == value ||
            (returned.ProducedBy(ir::Op::kReorder) && returned.producer()->operands[0] == value);
   });
-  return parameters.size() + (result - body.results().begin());
+  return body.parameters().size() + (result - body.results().begin());
 }
 
 // oneDNN would open a parallel region for the smallest primitive. Below these sizes one core takes

@@ -3,12 +3,15 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "ir/target.h"
 #include "runtime/external.h"
 
 namespace kerf::runtime::onednn {
+
+std::string Version();
 
 class Target : public ir::Target {
  public:

@@ -169,7 +169,7 @@ class LibraryTest(CliCase):
         Path("CMakeLists.txt").write_text(
             f"""cmake_minimum_required(VERSION 3.18)
             project(classify C)
-            include({ROOT}/tools/KerfModel.cmake)
+            include({ROOT}/tools/package/KerfModel.cmake)
             kerf_add_model(digits {model} --threads 1)
             add_executable(classify classify.c)
             target_link_libraries(classify digits)"""

@@ -174,11 +174,11 @@ TEST(Jit, TakesNumbersAndNestsAndComposes) {
 TEST(Jit, ForgetsTheOldestOfManyShapes) {
   int traces = 0;
   const auto function = Jit([&](X x) { return x + ++traces; }, {.backend = Backend::kReference});
-  for (int64_t size = 1; size <= 100; ++size) function(Array::Zeros({size}));
-  function(Array::Zeros({100}));
-  EXPECT_EQ(traces, 100);
+  for (int64_t size = 1; size <= 1100; ++size) function(Array::Zeros({size}));
+  function(Array::Zeros({1100}));
+  EXPECT_EQ(traces, 1100);
   function(Array::Zeros({1}));
-  EXPECT_EQ(traces, 101);
+  EXPECT_EQ(traces, 1101);
 }
 
 TEST(Jit, ServesSeveralThreads) {

@@ -33,7 +33,7 @@ Array Noise(const Shape& shape, uint32_t seed) {
 }
 
 Value Indices(Value like) { return Constant(like.function(), Array({2, 2}, {2, 0, 2, 7})); }
-Value Positive(Value x) { return Abs(x) + 0.5; }
+Value Positive(Value x) { return Apply(Op::kAbs, {x}) + 0.5; }
 Value SumAll(Value x) { return Sum(x, AxesBesides(x.rank())); }
 
 // Differentiating this differentiates the ops of the inner gradient.

@@ -85,7 +85,8 @@ std::string Meeting(const std::string& instructions) {
   const auto function =
       ir::Parse("func (%x: f32[5,5], var %w: f32[5,5]) {" + instructions + " return %y }");
   EXPECT_TRUE(function.ok()) << function.status();
-  const ir::Instruction* op = FindWhereSamplesMeet(**function, 5);
+  std::vector<const ir::Instruction*> shared;
+  const ir::Instruction* op = FindWhereSamplesMeet(**function, 5, shared);
   return op ? std::string(Name(op->op)) : "";
 }
 

@@ -1,20 +1,42 @@
-load("//tools:rules.bzl", "kerf_test")
+load("//tools:rules.bzl", "kerf_binary", "kerf_library", "kerf_test")
+
+kerf_library(
+    name = "random_programs",
+    testonly = True,
+    srcs = [
+        "oracle.cc",
+        "random_network.cc",
+        "random_program.cc",
+        "shrink.cc",
+    ],
+    hdrs = [
+        "oracle.h",
+        "random_program.h",
+        "shrink.h",
+    ],
+    copts = ["-O1"],
+    deps = [
+        "//:kerf",
+        "//passes",
+        "//runtime",
+        "//runtime:compiler",
+    ],
+)
+
+kerf_binary(
+    name = "random_search",
+    testonly = True,
+    srcs = ["random_search.cc"],
+    deps = [":random_programs"],
+)
 
 kerf_test(
     name = "differential_test",
     srcs = [
         "kernels_test.cc",
-        "oracle.cc",
-        "oracle.h",
-        "random_program.cc",
-        "random_program.h",
         "random_program_test.cc",
     ],
-    deps = [
-        "//passes",
-        "//runtime",
-        "//runtime:compiler",
-    ],
+    deps = [":random_programs"],
 )
 
 kerf_test(

@@ -174,7 +174,9 @@ TEST_P(Kernels, MatchTheInterpreterAtEveryVectorWidth) {
   for (const Setting& setting :
        {Setting{Backend::kLlvm, 2, "avx512", 64 << 10}, Setting{Backend::kLlvm, 3, "avx2", 1 << 20},
         Setting{Backend::kLlvm, 1, "sse4", 16 << 10}, Setting{Backend::kAuto, 2, "", 1 << 20}}) {
-    plans += oracle.ExpectMatch(setting);
+    std::string plan;
+    EXPECT_EQ(oracle.CheckCompiled(setting, &plan), "") << plan;
+    plans += plan;
   }
   EXPECT_THAT(plans, testing::HasSubstr(GetParam().kernel));
 }

@@ -1,36 +1,71 @@
 #include "tests/runtime/oracle.h"
 
-#include <gtest/gtest.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <array>
 #include <cmath>
 #include <cstdlib>
+#include <random>
 
+#include "ir/rewriter.h"
 #include "ir/text.h"
+#include "passes/dead_code.h"
 #include "passes/differentiate.h"
 #include "runtime/compiler.h"
 
 namespace kerf::runtime {
 namespace {
 
-testing::AssertionResult Agree(const Array& got, const Array& want) {
-  if (got.shape() != want.shape()) return testing::AssertionFailure() << "the shapes differ";
+using Numbers = std::vector<Array>;
+
+constexpr double kTolerance = 1e-4;
+
+std::string Mismatch(const Array& got, const Array& want) {
+  if (got.shape() != want.shape()) return "the shapes differ";
   if (!IsFloat(want.dtype())) {
-    if (got.ToVector<int64_t>() == want.ToVector<int64_t>()) return testing::AssertionSuccess();
-    return testing::AssertionFailure() << "the integers differ";
+    return got.ToVector<int64_t>() == want.ToVector<int64_t>() ? "" : "the integers differ";
   }
   const std::vector<double> actual = got.ToVector<double>();
   const std::vector<double> expected = want.ToVector<double>();
   double largest = 1;
   for (const double value : expected) largest = std::max(largest, std::abs(value));
   for (size_t i = 0; i < expected.size(); ++i) {
-    if (std::abs(actual[i] - expected[i]) <= 1e-4 * largest) continue;
-    return testing::AssertionFailure()
-           << "element " << i << " is " << actual[i] << ", not " << expected[i];
+    if (std::abs(actual[i] - expected[i]) <= kTolerance * largest) continue;
+    return fmt::format("element {} is {}, not {}", i, actual[i], expected[i]);
   }
-  return testing::AssertionSuccess();
+  return "";
 }
 
-codegen::Machine MachineFor(const Setting& setting) {
+std::string Mismatch(std::string_view role, const Numbers& got, const Numbers& want) {
+  if (got.size() != want.size()) return fmt::format("the number of {}s differs", role);
+  for (size_t i = 0; i < want.size(); ++i) {
+    const std::string cause = Mismatch(got[i], want[i]);
+    if (!cause.empty()) return fmt::format("in {} {}, {}", role, i, cause);
+  }
+  return "";
+}
+
+// A pass may drop an update that changes nothing, so it is the parameters that are compared.
+Numbers Afterwards(const ir::Function& function, Numbers arguments, const ir::Outcome& outcome) {
+  for (size_t i = 0; i < outcome.updates.size(); ++i) {
+    arguments[function.PositionOf(function.updates()[i].variable)] = outcome.updates[i];
+  }
+  return arguments;
+}
+
+ir::Outcome Exactly(const ir::Function& function, const Numbers& widened) {
+  ir::Outcome outcome = ir::Interpret(*ir::InFloat64(function), widened);
+  outcome.updates = Afterwards(function, widened, outcome);
+  return outcome;
+}
+
+std::string Mismatch(const ir::Outcome& got, const ir::Outcome& want) {
+  const std::string cause = Mismatch("result", got.results, want.results);
+  return cause.empty() ? Mismatch("parameter", got.updates, want.updates) : cause;
+}
+
+Compiler CompilerFor(const Setting& setting) {
   const bool is_wide = setting.isa == "avx512";
   setenv("KERF_MAX_ISA", is_wide ? "" : setting.isa.c_str(), /*replace=*/1);
   codegen::Machine machine = codegen::HostMachine(setting.threads);
@@ -41,54 +76,164 @@ codegen::Machine MachineFor(const Setting& setting) {
     machine.vector_registers = 32;
     machine.has_masks = true;
   }
-  return machine;
+  return {{.backend = setting.backend, .cache = false, .disabled_passes = setting.disabled_passes},
+          machine};
+}
+
+// Each float element becomes change(the element, a number between -1 and 1).
+template <typename Change>
+Numbers Disturbed(Numbers widened, uint32_t seed, Change change) {
+  std::minstd_rand random(seed);
+  for (Array& array : widened) {
+    if (!IsFloat(array.dtype())) continue;
+    array = array.Clone();
+    for (double& x : array.values<double>())
+      x = change(x, std::uniform_real_distribution(-1.0, 1.0)(random));
+  }
+  return widened;
+}
+
+bool BendsGradients(const ir::Function& function) {
+  return std::ranges::any_of(function.instructions(), [](const ir::Instruction& op) {
+    return op.op == ir::Op::kStopGradient || op.op == ir::Op::kCustomGradient ||
+           (op.body && BendsGradients(*op.body));
+  });
+}
+
+std::unique_ptr<ir::Function> Returning(const ir::Function& function,
+                                        const std::vector<ir::Value>& values) {
+  ir::Rewriter rewriter(function);
+  for (const ir::Instruction& op : function.instructions()) rewriter.Keep(op);
+  for (const ir::Value value : values) rewriter.function().AddResult(rewriter[value]);
+  return passes::RemoveDeadCode(*rewriter.Release());
+}
+
+// Compares the slopes along one random direction, at a point where nothing ties by accident.
+std::string CheckSlope(const ir::Function& function, const ir::Instruction& gradient,
+                       const Numbers& widened) {
+  const auto loss = ir::InFloat64(*Returning(function, {gradient.operands[0]}));
+  if (BendsGradients(*loss)) return "";
+  const Numbers point = Disturbed(widened, 1, [](double x, double u) { return x + 0.01 * u; });
+  const Numbers direction = Disturbed(widened, 2, [](double /*x*/, double u) { return u; });
+  const Numbers gradients =
+      Exactly(*passes::Differentiate(*Returning(function, gradient.results)), point).results;
+
+  constexpr double kStep = 1e-6;
+  double slope = 0, scale = 1;
+  Numbers ahead = point, behind = point;
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    const size_t x = function.PositionOf(gradient.operands[i + 1]);
+    if (x == function.parameters().size()) return "";
+    ahead[x] = point[x].Clone();
+    behind[x] = point[x].Clone();
+    for (int64_t j = 0; j < point[x].size(); ++j) {
+      const double along = direction[x].data<double>()[j];
+      ahead[x].data<double>()[j] += kStep * along;
+      behind[x].data<double>()[j] -= kStep * along;
+      slope += gradients[i].data<double>()[j] * along;
+      scale = std::max(scale, std::abs(slope));
+    }
+  }
+  const auto at = [&](const Numbers& arguments) {
+    return ir::Interpret(*loss, arguments).results[0].At(0);
+  };
+  const double here = at(point);
+  const double forward = (at(ahead) - here) / kStep, backward = (here - at(behind)) / kStep;
+  // A kink within the step makes the two sides differ, and the true slope lies about between them.
+  const double allowed = kTolerance * scale + 2 * std::abs(forward - backward);
+  if (!(std::abs((forward + backward) / 2 - slope) > allowed)) return "";
+  return fmt::format("the gradient's slope is {}, but finite differences give {} and {}", slope,
+                     backward, forward);
 }
 
 }  // namespace
+
+// The lists' lengths have no common factor.
+Setting SettingFor(uint32_t seed) {
+  constexpr std::array kBackends = {Backend::kAuto, Backend::kLlvm, Backend::kOneDnn,
+                                    Backend::kLlvm};
+  constexpr std::array kInstructionSets = {"", "avx2", "avx512", "sse4", ""};
+  constexpr std::array kCacheBytes = {1 << 20, 256, 1 << 20, 1 << 10, 64 << 10, 4 << 10, 64};
+  constexpr std::array kThreads = {1, 2, 3, 1, 2, 4, 1, 2, 7};
+  const auto pick = [&](const auto& list) { return list[seed % list.size()]; };
+  return {pick(kBackends), pick(kThreads), pick(kInstructionSets), pick(kCacheBytes)};
+}
+
+std::string ToString(const Setting& setting) {
+  constexpr std::array kNames = {"auto", "onednn", "llvm", "reference"};
+  return fmt::format("{}, {} threads, {} vectors, {} bytes of cache",
+                     kNames[static_cast<size_t>(setting.backend)], setting.threads,
+                     setting.isa.empty() ? "the host's" : setting.isa, setting.cache_bytes);
+}
 
 Oracle::Oracle(const RandomProgram& program) : program_(program) {
   for (const Array& argument : program.arguments) {
     widened_.push_back(IsFloat(argument.dtype()) ? argument.AsType(DType::kFloat64) : argument);
   }
-  want_ = ir::Interpret(*ir::InFloat64(*passes::Differentiate(*program.function)), widened_);
+  want_ = Exactly(*passes::Differentiate(*program.function), widened_);
 }
 
-std::string Oracle::ExpectMatch(const Setting& setting) const {
+std::string Oracle::CheckCompiled(const Setting& setting, std::string* planned) const try {
   const ir::Function& function = *program_.function;
-  std::vector<Array> inputs;
-  std::vector<std::shared_ptr<Storage>> variables, by_id(function.value_count());
-  for (size_t i = 0; const auto& [value, name, is_variable] : function.parameters()) {
-    const Array argument = program_.arguments[i++].Clone();
-    if (is_variable) {
-      by_id[value.id()] = variables.emplace_back(std::make_shared<Storage>(argument));
+  ir::Outcome got;
+  Numbers inputs;
+  std::vector<std::shared_ptr<Storage>> variables;
+  for (size_t i = 0; const ir::Parameter& parameter : function.parameters()) {
+    const Array& argument = got.updates.emplace_back(program_.arguments[i++].Clone());
+    if (parameter.is_variable) {
+      variables.push_back(std::make_shared<Storage>(argument));
     } else {
       inputs.push_back(argument);
     }
   }
-  Compiler compiler(
-      {.backend = setting.backend, .cache = false, .disabled_passes = setting.disabled_passes},
-      MachineFor(setting));
-  const auto planned = compiler.Plan(function);
-  const auto executable = NativeExecutable(SignatureOf(function), compiler.Link(planned));
-  const auto got = Checked(executable->Call(*Checked(executable->Bind(variables)), inputs));
+  Compiler compiler = CompilerFor(setting);
+  const auto plan = compiler.Plan(function);
+  if (planned != nullptr) *planned = ir::Print(*plan);
+  const auto executable = NativeExecutable(SignatureOf(function), compiler.Link(plan));
+  got.results = Checked(executable->Call(*Checked(executable->Bind(variables)), inputs));
+  return Mismatch(got, want_);
+} catch (const std::exception& error) {
+  return error.what();
+}
 
-  std::string text = ir::Print(*planned);
-  SCOPED_TRACE(text);
-  for (size_t i = 0; i < want_.results.size(); ++i) {
-    EXPECT_TRUE(Agree(got[i], want_.results[i])) << "in result " << i;
+std::string Oracle::CheckEachPass(const Setting& setting) const try {
+  std::string cause, previous;
+  const auto check = [&](std::string_view stage, const ir::Function& function, double /*time*/) {
+    // The oracle's own answers are those of the differentiated program.
+    const std::string text = ir::Print(function);
+    const bool is_new = std::exchange(previous, text) != text;
+    if (!is_new || !cause.empty() || stage == "trace" || stage == "differentiate") return;
+    cause = Mismatch(Exactly(function, widened_), want_);
+    if (!cause.empty()) cause = fmt::format("after {}, {}", stage, cause);
+  };
+  Check(passes::RunPasses(*program_.function, CompilerFor(setting).passes(), check).status());
+  return cause;
+} catch (const std::exception& error) {
+  return error.what();
+}
+
+std::string Oracle::CheckGradients() const try {
+  const auto& ops = program_.function->instructions();
+  const auto gradient = std::ranges::find(ops, ir::Op::kGradient, &ir::Instruction::op);
+  return gradient == ops.end() ? "" : CheckSlope(*program_.function, *gradient, widened_);
+} catch (const std::exception& error) {
+  return error.what();
+}
+
+std::string Oracle::CheckAll(const Setting& setting) const {
+  std::string cause = CheckGradients();
+  if (cause.empty()) cause = CheckEachPass(setting);
+  return cause.empty() ? CheckCompiled(setting) : cause;
+}
+
+bool Oracle::IsWellConditioned() const {
+  const auto differentiated = passes::Differentiate(*program_.function);
+  for (uint32_t seed = 1; seed <= 8; ++seed) {
+    const Numbers nudged =
+        Disturbed(widened_, seed, [](double x, double u) { return x * (1 + 0x1p-20 * u); });
+    if (!Mismatch(Exactly(*differentiated, nudged), want_).empty()) return false;
   }
-  std::vector<const Array*> after(function.value_count());
-  for (size_t i = 0; i < want_.updates.size(); ++i) {
-    after[function.updates()[i].variable.id()] = &want_.updates[i];
-  }
-  auto input = inputs.begin();
-  for (size_t i = 0; i < widened_.size(); ++i) {
-    const int id = function.parameters()[i].value.id();
-    EXPECT_TRUE(
-        Agree(by_id[id] ? by_id[id]->contents() : *input++, after[id] ? *after[id] : widened_[i]))
-        << "in parameter " << i << " afterwards";
-  }
-  return text;
+  return true;
 }
 
 }  // namespace kerf::runtime

@@ -1,4 +1,4 @@
-// Holds a compiled program to what the interpreter computes in f64.
+// Holds a program, after each pass and once compiled, to what the interpreter computes in f64.
 #pragma once
 
 #include <cstdint>
@@ -20,14 +20,28 @@ struct Setting {
   std::vector<std::string> disabled_passes;
 };
 
+// Successive seeds go through every combination.
+Setting SettingFor(uint32_t seed);
+std::string ToString(const Setting& setting);
+
+// Each check returns a sentence on the first mismatch or exception, and otherwise nothing.
 class Oracle {
  public:
   explicit Oracle(const RandomProgram& program);
 
-  // Checks the results, the updates, and that nothing else is written. Returns the planned program.
-  std::string ExpectMatch(const Setting& setting) const;
+  // The results, the updates, and that nothing else is written. `planned` gets the final IR.
+  std::string CheckCompiled(const Setting& setting, std::string* planned = nullptr) const;
+  // That too, after the gradient against finite differences and the IR after each pass.
+  std::string CheckAll(const Setting& setting) const;
+
+  // Whether a change in the arguments' last digits leaves the answers within the tolerance. If not,
+  // no order of rounding is more right than another.
+  bool IsWellConditioned() const;
 
  private:
+  std::string CheckGradients() const;
+  std::string CheckEachPass(const Setting& setting) const;
+
   const RandomProgram& program_;
   std::vector<Array> widened_;
   ir::Outcome want_;

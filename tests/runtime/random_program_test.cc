@@ -1,50 +1,43 @@
-// Holds compiled random programs to the interpreter in f64. KERF_SEEDS=FIRST,COUNT picks others.
+// A quick run of what ./dev random does at length. That also shrinks a seed that fails here.
 #include "tests/runtime/random_program.h"
 
 #include <gtest/gtest.h>
 
-#include <array>
-#include <cstdio>
-#include <cstdlib>
 #include <set>
 
 #include "ir/text.h"
 #include "passes/differentiate.h"
 #include "runtime/compiler.h"
 #include "tests/runtime/oracle.h"
+#include "tests/runtime/shrink.h"
 
 namespace kerf::runtime {
 namespace {
 
-struct Seeds {
-  uint32_t first = 0;
-  uint32_t count = 400;
-};
+constexpr uint32_t kSeeds = 400;
 
-Seeds ChosenSeeds() {
-  Seeds seeds;
-  if (const char* text = std::getenv("KERF_SEEDS"))
-    std::sscanf(text, "%u,%u", &seeds.first, &seeds.count);
-  return seeds;
-}
-
-// The lists' lengths have no common factor, so seeds go through every combination.
-Setting SettingFor(uint32_t seed) {
-  constexpr std::array kBackends = {Backend::kAuto, Backend::kLlvm, Backend::kOneDnn,
-                                    Backend::kLlvm};
-  constexpr std::array kInstructionSets = {"", "avx2", "avx512", "sse4", ""};
-  constexpr std::array kCacheBytes = {1 << 20, 256, 1 << 20, 1 << 10, 1 << 20, 4 << 10, 64};
-  const auto pick = [&](const auto& list) { return list[seed % list.size()]; };
-  return {pick(kBackends), pick(std::array{1, 2, 3}), pick(kInstructionSets), pick(kCacheBytes)};
-}
-
-TEST(RandomPrograms, CompileToWhatTheInterpreterComputes) {
-  const auto [first, count] = ChosenSeeds();
-  for (uint32_t seed = first; seed < first + count; ++seed) {
-    const RandomProgram program = GenerateProgram(seed);
-    EXPECT_NO_THROW(Oracle(program).ExpectMatch(SettingFor(seed)));
-    ASSERT_FALSE(HasFailure()) << "Seed " << seed << ":\n" << ir::Print(*program.function);
+TEST(RandomPrograms, MatchTheInterpreterAndFiniteDifferences) {
+  for (uint32_t seed = 0; seed < kSeeds; ++seed) {
+    const RandomProgram program = GenerateForSeed(seed);
+    ASSERT_EQ(Oracle(program).CheckAll(SettingFor(seed)), "") << "Seed " << seed;
   }
+}
+
+TEST(RandomPrograms, ShrinkToTheOpAtFault) {
+  const auto has_a_dot = [](const RandomProgram& program) {
+    return std::ranges::count(program.function->instructions(), ir::Op::kDot,
+                              &ir::Instruction::op) > 0;
+  };
+  int shrunk = 0;
+  for (uint32_t seed = 0; seed < 20; ++seed) {
+    RandomProgram program = GenerateProgram(seed);
+    if (!has_a_dot(program)) continue;
+    program = Shrink(std::move(program), has_a_dot);
+    EXPECT_EQ(program.function->instructions().size(), 1) << ir::Print(*program.function);
+    EXPECT_EQ(Oracle(program).CheckCompiled(SettingFor(seed)), "");
+    ++shrunk;
+  }
+  EXPECT_GT(shrunk, 0);
 }
 
 TEST(RandomPrograms, NeedNoOptionalPass) {
@@ -55,8 +48,8 @@ TEST(RandomPrograms, NeedNoOptionalPass) {
   for (uint32_t seed = 0; seed < 12 * optional.size(); ++seed) {
     Setting setting = SettingFor(seed / optional.size());
     setting.disabled_passes = {optional[seed % optional.size()]};
-    EXPECT_NO_THROW(Oracle(GenerateProgram(seed)).ExpectMatch(setting));
-    ASSERT_FALSE(HasFailure()) << "Seed " << seed << " without " << setting.disabled_passes[0];
+    ASSERT_EQ(Oracle(GenerateProgram(seed)).CheckCompiled(setting), "")
+        << "Seed " << seed << " without " << setting.disabled_passes[0];
   }
 }
 
@@ -77,7 +70,7 @@ TEST(RandomPrograms, PrintAndParseToAFixedPointAtEveryStage) {
 TEST(RandomPrograms, UseEveryOpThatATraceCanHold) {
   std::set<ir::Op> seen = {ir::Op::kReorder, ir::Op::kCopy, ir::Op::kFusion, ir::Op::kPrepare,
                            ir::Op::kWinogradConv};
-  for (uint32_t seed = 0; seed < Seeds().count && seen.size() < ir::kOpCount; ++seed) {
+  for (uint32_t seed = 0; seed < kSeeds && seen.size() < ir::kOpCount; ++seed) {
     const RandomProgram program = GenerateProgram(seed);
     const auto differentiated = passes::Differentiate(*program.function);
     for (const ir::Function* function : {program.function.get(), differentiated.get()}) {

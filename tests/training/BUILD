@@ -21,3 +21,9 @@ kerf_test(
         "//training",
     ],
 )
+
+kerf_test(
+    name = "serving_test",
+    srcs = ["serving_test.cc"],
+    deps = ["//:kerf"],
+)

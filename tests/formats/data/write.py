@@ -80,6 +80,10 @@ with h5py.File("external.weights.h5", "w") as file:
     file.create_dataset("vars/0", (2,), "f4", external=[("matrix.npy", 0, 8)])
 with h5py.File("linked.weights.h5", "w") as file:
     file["vars/0"] = h5py.ExternalLink("types.weights.h5", "half")
+with h5py.File("hollow.weights.h5", "w") as file:
+    file.create_dataset("vars/0", (2**32,), "f4", chunks=(2**20,))
+with h5py.File("filtered.weights.h5", "w") as file:
+    file.create_dataset("vars/0", (2,), "f4", compression="lzf")
 
 # Images of 2 by 3 pixels, but for the JPEG, whose two halves are red and blue.
 PIXELS = (np.arange(18).reshape(2, 3, 3) * 10).astype(np.uint8)

@@ -1,4 +1,4 @@
-// A user's program, which dist_test.sh builds against libkerf.so without Bazel.
+// A user's program, which is built against the package without Bazel.
 #include <cmath>
 #include <fstream>
 #include <iostream>

@@ -1,0 +1,313 @@
+#include "cli/flags.h"
+
+#include <cmath>
+#include <map>
+
+#include "runtime/thread_pool.h"
+
+namespace kerf::cli {
+namespace {
+
+using runtime::kMostThreads;
+
+// CLI11's own check would quote the whole range of double.
+CLI::Validator Positive() {
+  const auto check = [](const std::string& text) {
+    const double number = std::strtod(text.c_str(), nullptr);
+    return number > 0 && std::isfinite(number) ? "" : "must be a positive number, not " + text;
+  };
+  return {check, ""};
+}
+
+void ChooseEmptyCells(const std::string& policy, CsvOptions& csv) {
+  if (policy == "refuse") return;
+  csv.empty_cells = policy == "drop" ? EmptyCells::kDropRow : EmptyCells::kFill;
+  if (policy == "drop") return;
+  char* end = nullptr;
+  csv.fill_value = std::strtod(policy.c_str(), &end);
+  if (policy.empty() || *end != '\0' || !std::isfinite(csv.fill_value)) {
+    throw CLI::ValidationError("--empty", "must be refuse, drop or a number, not " + policy);
+  }
+}
+
+// Declares a subcommand's flags, a group at a time.
+class Command {
+ public:
+  Command(CLI::App& app, Flags& flags, const char* name, void (*action)(const Flags&),
+          const char* description, bool takes_model = true)
+      : command_(*app.add_subcommand(name, description)), flags_(flags) {
+    command_.callback([action, &flags] { action(flags); });
+    if (!takes_model) return;
+    Required("MODEL", flags.model, "A .keras or .h5 file, or a JSON config");
+    Option("--weights", flags.weights, "A file to take the weights from");
+    Option("--plugin", flags.plugins, "A library that registers C++ layers; may be repeated");
+    Option("--inputs", flags.cut_inputs, "Start at the outputs of these layers: a,b=None,20");
+    Option("--outputs", flags.cut_outputs, "Stop at the outputs of these layers: c,d");
+  }
+
+  Command& Example(const std::string& arguments) {
+    command_.footer("Example:\n  kerf " + command_.get_name() + " " + arguments);
+    return *this;
+  }
+
+  template <typename T>
+  Command& Option(const char* name, T& value, const char* help,
+                  const CLI::Validator& check = CLI::Validator()) {
+    command_.add_option(name, value, help)->check(check)->allow_extra_args(false);
+    return *this;
+  }
+  Command& Required(const char* name, std::string& value, const char* help) {
+    command_.add_option(name, value, help)->required();
+    return *this;
+  }
+  Command& Flag(const char* name, bool& value, const char* help) {
+    command_.add_flag(name, value, help);
+    return *this;
+  }
+
+  // The latest flag means nothing without `other`.
+  Command& Needs(const char* other) {
+    command_.get_options().back()->needs(other);
+    return *this;
+  }
+  // Nor with any of `others`.
+  Command& Excludes(std::initializer_list<const char*> others) {
+    for (const char* other : others) command_.get_options().back()->excludes(other);
+    return *this;
+  }
+  Command& List(const char* name, std::vector<std::string>& values, const char* help) {
+    command_.add_option(name, values, help)->delimiter(',')->allow_extra_args(false);
+    return *this;
+  }
+  // As --help does, it ends the program.
+  Command& Prints(const char* name, void (*print)(), const char* help) {
+    const auto answer = [print] {
+      print();
+      throw CLI::Success();
+    };
+    command_.add_flag_callback(name, answer, help)->trigger_on_parse();
+    return *this;
+  }
+  Command& Character(const char* name, std::optional<char>& value, const char* help,
+                     const std::map<std::string, char>& choices) {
+    const auto choose = [&value, choices](const std::string& text) { value = choices.at(text); };
+    command_.add_option_function<std::string>(name, choose, help)->check(CLI::IsMember(choices));
+    return *this;
+  }
+
+  Command& ReadsTables() {
+    CsvOptions& csv = flags_.csv;
+    Option("--feature", csv.features, "A CSV column for the inputs; may be repeated");
+    Option("--ignore", csv.ignored, "A CSV column to leave out; may be repeated");
+    command_.add_option_function<std::string>(
+        "--empty", [&csv](const std::string& policy) { ChooseEmptyCells(policy, csv); },
+        "For empty CSV cells: refuse (the default), drop the row, or a number to fill in");
+    Flag("--no-header", flags_.no_header, "The CSV columns have no names, and are 0, 1, ...");
+    Character("--separator", csv.separator, "Between CSV cells; by default what fits",
+              {{",", ','}, {";", ';'}, {"|", '|'}, {"tab", '\t'}, {"space", ' '}});
+    return Character("--decimal", csv.decimal, "The decimal mark in CSV", {{".", '.'}, {",", ','}});
+  }
+  Command& ReadsTargets() {
+    Required("--data", flags_.data, "An .npz, .npy, IDX or CSV file, or a folder of images");
+    Option("--labels", flags_.labels, "The targets for .npy or IDX data, once for each output");
+    Option("--target", flags_.csv.targets, "A CSV column of targets; may be repeated");
+    Option("--class", flags_.classes, "Names the classes in order, in place of the model's names");
+    return ReadsTables();
+  }
+  Command& Validates() {
+    Option("--validation-split", flags_.validation_split,
+           "The last fraction of the data, to hold out", CLI::Range(0.0, 1.0));
+    Option("--validation-data", flags_.validation_data, "Other data to evaluate on");
+    Option("--validation-labels", flags_.validation_labels, "Its targets, for .npy or IDX")
+        .Needs("--validation-data");
+    return Option("--validation-freq", flags_.validation_freq, "Validate every N epochs (1)",
+                  Positive());
+  }
+  Command& KeepsRecords() {
+    Option("--monitor", flags_.monitor, "What says which epoch is best (val_loss, or loss)");
+    Option("--patience", flags_.patience,
+           "Stop after N epochs that are no better, and keep the best", Positive());
+    Option("--checkpoint", flags_.checkpoint, "Save after each epoch; may hold {epoch:02d}");
+    Flag("--best-only", flags_.best_only, "Save a checkpoint only if it is the best")
+        .Needs("--checkpoint");
+    Flag("--resume", flags_.resume, "Keep a backup, and go on from it if there is one");
+    Option("--backup-dir", flags_.backup_dir, "Its folder (OUT.backup); implies --resume");
+    Option("--backup-every", flags_.backup_every,
+           "Back up every N steps, not each epoch; implies --resume", Positive());
+    Option("--history", flags_.history, "A JSON file for each epoch's loss and metrics");
+    Option("--csv-log", flags_.csv_log, "The same as CSV, written as training goes");
+    Option("--tensorboard", flags_.tensorboard, "A folder for TensorBoard's logs");
+    return Flag("--quiet", flags_.quiet, "Report no progress");
+  }
+
+  Command& ChoosesKernels() {
+    static const std::map<std::string, Backend> backends = {{"auto", Backend::kAuto},
+                                                            {"onednn", Backend::kOneDnn},
+                                                            {"llvm", Backend::kLlvm},
+                                                            {"reference", Backend::kReference}};
+    const auto choose = [&runtime = flags_.runtime](const std::string& name) {
+      runtime.backend = backends.at(name);
+    };
+    command_.add_option_function<std::string>("--backend", choose, "Where kernels come from")
+        ->check(CLI::IsMember(backends));
+    return Flag("!--no-winograd", flags_.runtime.winograd, "Convolve directly");
+  }
+  Command& Compiles() {
+    ChoosesKernels().Flag("--tune", flags_.runtime.tune, "Choose kernels by timing them");
+    Flag("!--no-cache", flags_.runtime.cache, "Keep no compiled code on disk");
+    Option("--dump-dir", flags_.runtime.dump_dir, "Write each program there after each pass");
+    List("--disable", flags_.runtime.disabled_passes, "Passes to turn off: a,b");
+    return Option("--threads", flags_.runtime.threads, "By default, every available core",
+                  CLI::Range(1, kMostThreads));
+  }
+  Command& ChecksFinite() {
+    return Flag("--check-finite", flags_.runtime.check_finite,
+                "Name the first layer that makes a NaN or an infinity");
+  }
+  Command& Batches() {
+    return Option("--batch-size", flags_.batch_size, "Samples in a batch (32)", Positive());
+  }
+  Command& Measures() {
+    Option("--loss", flags_.losses, "In place of the file's: once for all outputs, or once each");
+    return Option("--metric", flags_.metrics, "In place of the file's metrics; may be repeated");
+  }
+  Command& Optimizes() {
+    Option("--optimizer", flags_.optimizer, "A new one in place of the file's, such as adam");
+    return Option("--learning-rate", flags_.learning_rate, "In place of the optimizer's",
+                  Positive());
+  }
+  Command& MakesUpABatch() {
+    Option("--batch", flags_.batch, "Samples in the batch (what the model fixes, or 1)",
+           Positive());
+    Option("--shape", flags_.shapes, "For an input with free axes: x0=None,224,224,3");
+    return Flag("--train", flags_.train, "A training step, rather than inference")
+        .Measures()
+        .Optimizes();
+  }
+  Command& Times() {
+    Option("--input", flags_.data, "An .npz file with the batch, in place of random numbers");
+    Option("--seconds", flags_.seconds, "How long to measure for (2)", Positive());
+    return MakesUpABatch().Compiles();
+  }
+
+ private:
+  CLI::App& command_;
+  Flags& flags_;
+};
+
+}  // namespace
+
+void Declare(CLI::App& app, Flags& flags) {
+  Command(app, flags, "run", Run, "Predict")
+      .Example("model.keras --input photo.jpg --output -")
+      .Required("--input", flags.data,
+                "An .npz, .npy, IDX or CSV file, an image, or a folder of images")
+      .Required("--output", flags.output, "An .npz, .npy or .csv file, or - to print CSV")
+      .Flag("--check", flags.runtime.check,
+            "Name the first layer that departs from the interpreter")
+      .ChecksFinite()
+      .ReadsTables()
+      .Batches()
+      .Compiles();
+  Command(app, flags, "train", Train, "Train, with the file's optimizer, losses and metrics")
+      .Example("model.keras --data train.npz --epochs 5 --output trained.keras")
+      .ReadsTargets()
+      .Required("--output", flags.output, "The .keras file to write")
+      .Option("--epochs", flags.epochs, "The epoch to stop after (1)", Positive())
+      .Option("--initial-epoch", flags.initial_epoch, "How many count as done already (0)")
+      .Option("--steps-per-epoch", flags.steps_per_epoch, "In place of one pass over the data",
+              Positive())
+      .Batches()
+      .Flag("--no-shuffle", flags.no_shuffle, "Keep the samples in order")
+      .Option("--seed", flags.seed, "Makes shuffling, dropout and fresh weights repeatable")
+      .Option("--class-weight", flags.class_weights, "CLASS=WEIGHT; may be repeated")
+      .Flag("--adapt", flags.adapt, "First fit Normalization and Discretization to the data")
+      .Flag("--distribute", flags.distribute, "Share each batch among the ranks of mpirun")
+      .ChecksFinite()
+      .Validates()
+      .KeepsRecords()
+      .Measures()
+      .Optimizes()
+      .Compiles();
+  Command(app, flags, "evaluate", Evaluate, "Print the loss and the metrics on some data")
+      .Example("model.keras --data test.npz")
+      .ReadsTargets()
+      .Flag("--json", flags.json, "Print one JSON object")
+      .ChecksFinite()
+      .Batches()
+      .Measures()
+      .Compiles();
+  Command(app, flags, "compile", Compile, "Make a library that stands alone, and its C header")
+      .Example("model.keras --output libmodel.so")
+      .Required("--output", flags.output, "A name that ends in .so, .a or .o")
+      .Option("--shape", flags.shapes,
+              "An input's sizes, where None leaves the batch free: x0=None,28,28")
+      .Option("--prefix", flags.prefix, "Of the C symbols; by default from the output's name")
+      .Option("--target", flags.target, "x86_64 or aarch64; by default this machine's")
+      .Option("--cpu", flags.cpus, "x86-64-v2, -v3, -v4, neon or native; may be repeated (all)")
+      .Option("--threads", flags.runtime.threads, "The most that it can keep busy (4)",
+              CLI::Range(1, kMostThreads))
+      .Flag("--external-weights", flags.external_weights,
+            "Write the weights to a file of their own")
+      .Flag("--train", flags.train, "Add a training step")
+      .Option("--batch-size", flags.batch_size, "Of the training step (32)", Positive())
+      .Needs("--train")
+      .Measures()
+      .Optimizes()
+      .ChoosesKernels();
+  Command(app, flags, "convert", Convert, "Write a model in another format")
+      .Example("old.h5 --output model.keras")
+      .Required("--output", flags.output, "A name that ends in .keras, .weights.h5 or .json")
+      .Option("--state", flags.state, "Take in what a library has learnt, from its state")
+      .Option("--optimizer", flags.optimizer, "The one that the library was compiled with")
+      .Needs("--state")
+      .Option("--learning-rate", flags.learning_rate, "Likewise", Positive())
+      .Needs("--state")
+      .Option("--loss", flags.losses, "Likewise")
+      .Needs("--state");
+  Command(app, flags, "summary", Summary, "Print the layers, their shapes and their sizes")
+      .Example("model.keras")
+      .Flag("--expand-nested", flags.expand_nested, "Also list the layers of nested models");
+  Command(app, flags, "ir", PrintIr, "Print the compiled program")
+      .Example("model.keras --after simplify")
+      .Option("--after", flags.after, "Stop after this pass; \"trace\" comes before them all")
+      .Option("--before", flags.before, "Stop before this pass")
+      .Excludes({"--after"})
+      .Option("--diff", flags.diff, "Show what this pass changed")
+      .Excludes({"--after", "--before"})
+      .Flag("--remarks", flags.remarks, "Show why the passes decided as they did")
+      .Excludes({"--diff"})
+      .Option("--only", flags.only, "Keep to the layer of this name")
+      .Option("--emit", flags.emit, "Show the generated code", CLI::IsMember({"llvm", "asm"}))
+      .Excludes({"--after", "--before", "--diff", "--remarks", "--only"})
+      .Flag("--constants", flags.constants, "Spell out constants and weights, for `kerf run`")
+      .Excludes({"--remarks", "--emit"})
+      .Prints("--list-passes", PrintPasses, "List the passes, in order")
+      .MakesUpABatch()
+      .Compiles();
+  Command(app, flags, "opt", Optimize, "Run passes on the text of a program", /*takes_model=*/false)
+      .Example("program.ir --passes differentiate,simplify")
+      .Required("FILE", flags.model, "IR, as `kerf ir` and --dump-dir write it")
+      .List("--passes", flags.passes, "In order: a,b")
+      .ChoosesKernels()
+      .Option("--threads", flags.runtime.threads, "To plan for", CLI::Range(1, kMostThreads));
+  Command(app, flags, "plot", Plot, "Draw the layer graph")
+      .Example("model.keras --output model.svg")
+      .Required("--output", flags.output, "A name that ends in .dot or .svg")
+      .Flag("--expand-nested", flags.expand_nested, "Also draw the layers of nested models");
+  Command(app, flags, "view", View, "Write a page of the layers and of what they became")
+      .Example("model.keras --output model.html")
+      .Required("--output", flags.output, "The HTML file")
+      .Times();
+  Command(app, flags, "bench", Bench, "Time warm calls or training steps")
+      .Example("model.keras --batch 32 --threads 2")
+      .Flag("--json", flags.json, "Print one JSON object")
+      .Times();
+  Command(app, flags, "profile", PrintProfile, "Time each kernel and each layer")
+      .Example("model.keras --train")
+      .Option("--trace", flags.trace, "Also write a file that Perfetto opens")
+      .Flag("--json", flags.json, "Print one JSON object")
+      .Times();
+}
+
+}  // namespace kerf::cli

@@ -1,0 +1,136 @@
+// Many threads predict on one model, in ever-changing shapes. ./dev races runs this under TSan.
+#include <gtest/gtest.h>
+
+#include <array>
+#include <atomic>
+#include <random>
+#include <thread>
+
+#include "kerf/kerf.h"
+
+namespace kerf {
+namespace {
+
+// For each sample, the sum of its steps' numbers, and one more for each step.
+class Total : public Model {
+ public:
+  explicit Total(bool centres = false) : centres_(centres) {
+    set_runtime_options({.backend = Backend::kLlvm, .threads = 2, .cache = false});
+    BuildFor({kNone, kNone, 2});
+  }
+
+  std::atomic<int> traces = 0;
+
+ private:
+  Tensor Call(const Tensor& x) override {
+    ++traces;
+    const Tensor totals = Sum(dense_(x), {1, 2});
+    return centres_ ? totals - Mean(totals) : totals;
+  }
+
+  bool centres_;
+  Ref<Layer> dense_ =
+      Track("dense", layers::Dense(1, {.kernel_initializer = "ones", .bias_initializer = "ones"}));
+};
+
+// Sample i holds the number i throughout.
+Array Counting(int64_t samples, int64_t steps) {
+  Array x = Array::Uninitialized({samples, steps, 2});
+  for (int64_t i = 0; i < samples; ++i) std::ranges::fill(x.Rows(i, i + 1).values<float>(), i);
+  return x;
+}
+
+TEST(Serving, ThreadsGetRightAnswersWhileProgramsAreCompiled) {
+  Total model;
+  const Predictor fixed(model, TensorSpec{{3, 20'000, 2}});  // Large enough for the thread pool.
+  const auto serve = [&](int seed) {
+    std::minstd_rand random(seed);
+    for (int call = 0; call < 100; ++call) {
+      const int64_t samples = 1 + random() % 40, steps = 1 + random() % 3;
+      const Array x = Counting(samples, steps);
+      const Array y = call % 50 == 0 ? model(x) : model.Predict(x);
+      ASSERT_EQ(y.shape(), Shape{samples});
+      for (int64_t i = 0; i < samples; ++i) ASSERT_EQ(y.At(i), steps * (2 * i + 1));
+      if (call % 10 == 0) {
+        ASSERT_EQ(fixed(Counting(3, 20'000)).leaf().At(2), 100'000);
+      }
+    }
+  };
+  std::vector<std::jthread> threads;
+  for (int seed = 1; seed <= 8; ++seed) threads.emplace_back(serve, seed);
+}
+
+TEST(Serving, EverChangingBatchSizesNeedFewPrograms) {
+  Total model;
+  for (int64_t samples = 1; samples <= 200; ++samples) {
+    ASSERT_EQ(model.PredictOnBatch(Counting(samples, 1)).leaf().At(samples - 1), 2 * samples - 1);
+  }
+  EXPECT_LT(model.traces, 30);
+}
+
+TEST(Serving, ABatchWhoseSamplesMeetIsNeverCut) {
+  Total model(/*centres=*/true);
+  for (int64_t samples = 1; samples <= 20; ++samples) {
+    EXPECT_NEAR(model.PredictOnBatch(Counting(samples, 1)).leaf().At(0), 1 - samples, 1e-4);
+  }
+}
+
+TEST(Serving, AModelThatCountsItsSamplesHasNoFreeBatch) {
+  const Tensor x = Input({1});
+  Model model(x, x / Sum(OnesLike(x), 0, kKeepDims));
+  for (int64_t samples = 1; samples <= 20; ++samples) {
+    EXPECT_NEAR(model.Predict(Array::Full({samples, 1}, samples)).At(0), 1, 1e-6);
+  }
+  EXPECT_THROW(model.Export(testing::TempDir() + "libcounts.so"), Error);
+}
+
+TEST(Serving, ThreadsTakeTurnsAtAStatefulModel) {
+  Sequential model({Input({1, 1}, {.batch_size = 1}),
+                    layers::SimpleRNN(1, {.activation = "linear", .stateful = true})});
+  model.SetWeights({Array::Full({1, 1}, 1), Array::Full({1, 1}, 1), Array::Zeros({1})});
+  const Array one = Array::Full({1, 1, 1}, 1);
+  const auto count = [&] {
+    for (int call = 0; call < 2000; ++call) model.Predict(one);
+  };
+  for (std::jthread& thread : std::to_array({std::jthread(count), std::jthread(count)}))
+    thread.join();
+  EXPECT_EQ(model.Predict(one).At(0), 4001);
+}
+
+TEST(Serving, APredictorRefusesOtherKeysThanItWasMadeFor) {
+  const Tensor a = Input({1}, {.name = "title"}), b = Input({1}, {.name = "body"});
+  const TensorSpec spec = {{1, 1}};
+  const Predictor predict(Model({a, b}, a - b), {spec, spec});
+  const Array x = Array::Zeros({1, 1});
+  EXPECT_THROW(predict({{"title", x}, {"body", x}}), Error);
+}
+
+TEST(Serving, ProgramsAreDroppedOnceTheyTakeTooMuchMemory) {
+  int traces = 0;
+  const auto spread = Jit([&](const Tensor& x) {
+    ++traces;
+    const Tensor wide =
+        Exp(BroadcastTo(Sum(x), {4096, 4096}) * Cast(Arange(4096), DType::kFloat32));
+    return Sum(
+        Matmul(wide, wide[{kAll, Range{0, 1}}]));  // It must store `wide`, which takes 64 MiB.
+  });
+  for (const int64_t size : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 10, 1}) spread(Array::Zeros({size}));
+  EXPECT_EQ(traces, 11);
+}
+
+// As in Keras, -1 is in range, and means the last row.
+TEST(Serving, AnIndexOutOfRangeTakesTheNearestRow) {
+  const Array indices({1, 5}, {INT32_MIN, -1, 1, 3, INT32_MAX});
+  for (const Backend backend : {Backend::kLlvm, Backend::kReference}) {
+    Sequential model({Input({5}, {.dtype = DType::kInt32}), layers::Embedding(3, 1)});
+    model.set_runtime_options({backend});
+    model.SetWeights({Array({3, 1}, {10.0F, 20.0F, 30.0F})});
+    EXPECT_EQ(model.Predict(indices).ToVector<int>(), (std::vector{10, 30, 20, 30, 30}));
+    model.Compile({.optimizer = optimizers::SGD({.learning_rate = 5}), .loss = "mae"});
+    model.TrainOnBatch(indices, Array::Zeros({1, 5, 1}));
+    EXPECT_EQ(model.GetWeights()[0].ToVector<int>(), (std::vector{9, 19, 27}));
+  }
+}
+
+}  // namespace
+}  // namespace kerf

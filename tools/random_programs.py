@@ -1,0 +1,51 @@
+"""Holds random programs to the interpreter in f64, and shrinks those that fail.
+
+Each is checked after every pass and once compiled, and its gradient against finite differences. The
+seed also picks the backend, the vector width, the thread count and the size of the cache.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from workspace import build
+
+SEEDS_AT_A_TIME = 100
+
+
+def check(search: Path, seeds: range) -> Counter[str]:
+    verdicts: Counter[str] = Counter()
+    while (done := verdicts.total()) < len(seeds):
+        command = [str(search), "check", str(seeds[done]), str(len(seeds) - done)]
+        run = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+        sound, fails, report = run.stdout.partition("fails ")
+        verdicts.update(line.split()[0] for line in sound.splitlines())
+        if run.returncode:
+            crash = f"{seeds[verdicts.total()]}: the generator ended with {run.returncode}"
+            print("Seed", report if fails else crash, flush=True)
+            verdicts["fails"] += 1
+    return verdicts
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="./dev random", description=__doc__)
+    parser.add_argument("--first", type=int, default=0, help="the first seed (0)")
+    parser.add_argument("--count", type=int, default=20_000, help="how many seeds (20000)")
+    args = parser.parse_args()
+    search = build("//tests/runtime:random_search")
+    os.environ["GOMP_SPINCOUNT"] = "1000"  # Programs take more threads than there are cores.
+    seeds = range(args.first, args.first + args.count)
+    shares = [seeds[at : at + SEEDS_AT_A_TIME] for at in range(0, len(seeds), SEEDS_AT_A_TIME)]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        verdicts = sum(pool.map(lambda share: check(search, share), shares), Counter[str]())
+    print(f"{verdicts['ill-conditioned']} networks were too ill-conditioned to judge.")
+    print(f"{verdicts['matches']} passed, {verdicts['fails']} failed")
+    return 1 if verdicts["fails"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
