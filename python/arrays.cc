@@ -1,0 +1,118 @@
+#include "python/arrays.h"
+
+// NumPy's own interface takes a tenth of the time of the buffer protocol, which matters beside a
+// prediction of a microsecond.
+#define NPY_NO_DEPRECATED_API NPY_API_VERSION
+#include <nanobind/stl/string.h>
+#include <numpy/arrayobject.h>
+
+#include <array>
+
+namespace kerf::python {
+namespace {
+
+// In the order of DType.
+constexpr std::array kNumpyTypes = {NPY_FLOAT32, NPY_FLOAT64, NPY_INT32,
+                                    NPY_INT64,   NPY_UINT8,   NPY_BOOL};
+
+nb::object Checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+PyArrayObject* AsArray(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
+
+// The narrowest that holds every value.
+DType TypeFor(PyArrayObject* array) {
+  const npy_intp size = PyArray_ITEMSIZE(array);
+  switch (PyArray_DESCR(array)->kind) {
+    case 'b':
+      return DType::kBool;
+    case 'f':
+      return size <= 4 ? DType::kFloat32 : DType::kFloat64;
+    case 'i':
+      return size <= 4 ? DType::kInt32 : DType::kInt64;
+    case 'u':
+      return size == 1 ? DType::kUInt8 : (size == 2 ? DType::kInt32 : DType::kInt64);
+    default:
+      const nb::handle type = reinterpret_cast<PyObject*>(PyArray_DESCR(array));
+      if (nb::cast<std::string>(type.attr("name")) == "bfloat16") return DType::kFloat32;
+      throw nb::type_error(nb::str("Kerf takes arrays of real numbers, but got one of {}. Convert "
+                                   "it with astype(\"float32\").")
+                               .format(type)
+                               .c_str());
+  }
+}
+
+bool IsSequence(nb::handle object) {
+  return nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object);
+}
+
+// [[1, 2], [3, 4]] is one array, where [a, b] is two.
+bool HoldsNumbers(nb::handle object) {
+  if (IsSequence(object)) return nb::len(object) > 0 && HoldsNumbers(object[0]);
+  return PyArray_IsAnyScalar(object.ptr());
+}
+
+}  // namespace
+
+void ImportNumpy() {
+  if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
+}
+
+Arrays Loan::Borrow(nb::handle nest) {
+  if (nest.is_none()) return {};
+  if (nb::isinstance<nb::dict>(nest)) {
+    Arrays map;
+    for (const auto [key, item] : nb::borrow<nb::dict>(nest))
+      map.Set(nb::str(key).c_str(), Borrow(item));
+    return map;
+  }
+  if (!IsSequence(nest) || HoldsNumbers(nest)) return BorrowOne(nest);
+  std::vector<Arrays> list;
+  for (const nb::handle item : nest) list.push_back(Borrow(item));
+  return list;
+}
+
+Array Loan::BorrowOne(nb::handle object) {
+  nb::object array =
+      PyArray_Check(object.ptr()) ? nb::borrow(object) : Checked(PyArray_FROM_O(object.ptr()));
+  const DType dtype = TypeFor(AsArray(array));
+  const int type = kNumpyTypes[static_cast<size_t>(dtype)];
+  const bool may_overflow =
+      PyArray_TYPE(AsArray(array)) == NPY_UINT64 && PyArray_SIZE(AsArray(array)) > 0;
+  if (may_overflow && nb::cast<uint64_t>(nb::int_(array.attr("max")())) > INT64_MAX) {
+    throw Error("An array of uint64 holds a number that overflows int64.");
+  }
+  if (PyArray_TYPE(AsArray(array)) != type || !PyArray_ISCARRAY_RO(AsArray(array))) {
+    array = Checked(PyArray_FROM_OTF(array.ptr(), type, NPY_ARRAY_CARRAY_RO | NPY_ARRAY_FORCECAST));
+  }
+  PyArrayObject* const dense = AsArray(lent_.emplace_back(std::move(array)));
+  return Array::Borrow({PyArray_DIMS(dense), PyArray_DIMS(dense) + PyArray_NDIM(dense)}, dtype,
+                       PyArray_DATA(dense));
+}
+
+nb::object ToPython(const Array& array) {
+  auto* const kept = new Array(array);
+  nb::capsule owner(kept, [](void* owned) noexcept { delete static_cast<Array*>(owned); });
+  nb::object result = Checked(
+      PyArray_SimpleNewFromData(kept->rank(), kept->shape().data(),
+                                kNumpyTypes[static_cast<size_t>(kept->dtype())], kept->bytes()));
+  PyArray_SetBaseObject(AsArray(result), owner.release().ptr());
+  return result;
+}
+
+nb::object ToPython(const Arrays& arrays) {
+  if (arrays.is_leaf()) return ToPython(arrays.leaf());
+  if (arrays.is_map()) {
+    const nb::dict map;
+    for (size_t i = 0; i < arrays.size(); ++i)
+      map[arrays.keys()[i].c_str()] = ToPython(arrays.at(i));
+    return map;
+  }
+  nb::list list;
+  for (const Arrays& item : arrays.items()) list.append(ToPython(item));
+  return list;
+}
+
+}  // namespace kerf::python

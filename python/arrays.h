@@ -1,0 +1,33 @@
+// NumPy's arrays, and lists and dicts of them, to Kerf's and back.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <vector>
+
+#include "kerf/graph/tensor.h"
+
+namespace kerf::python {
+
+namespace nb = nanobind;
+
+void ImportNumpy();
+
+// Lends arrays to Kerf for as long as it lives. It copies only those that are not dense, or whose
+// type Kerf lacks. It is made and destroyed with the GIL.
+class Loan {
+ public:
+  // None is no array.
+  Arrays Borrow(nb::handle nest);
+
+ private:
+  Array BorrowOne(nb::handle object);
+
+  std::vector<nb::object> lent_;
+};
+
+// The results share the arrays' memory.
+nb::object ToPython(const Array& array);
+nb::object ToPython(const Arrays& arrays);
+
+}  // namespace kerf::python

@@ -1,0 +1,285 @@
+// The module kerf._core: the C++ API, as plainly as it can be bound. package/ gives it Keras's
+// signatures, and passes options as JSON.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "kerf/kerf.h"
+#include "python/arrays.h"
+#include "python/callbacks.h"
+#include "python/turns.h"
+
+namespace kerf::python {
+namespace {
+
+using nb::literals::operator""_a;
+using Names = std::vector<std::string>;
+
+struct Handle {
+  template <typename Work>
+  auto Read(Work work) {
+    const Turn turn(users, Turn::kReads);
+    return work();
+  }
+  template <typename Work>
+  auto Write(Work work) {
+    const Turn turn(users, Turn::kWrites);
+    return work();
+  }
+  Optimizer& optimizer() const {
+    if (const Ref<Optimizer> own = model->optimizer()) return *own;
+    throw Error("Model \"" + model->name() + "\" has no optimizer. Give compile one.");
+  }
+
+  Ref<Model> model;
+  Users users{};
+};
+
+// Binds a function of the model whose arguments and result hold nothing of Python's.
+template <Turn::Kind kKind, typename Result, typename... Arguments>
+auto InTurn(Result (*function)(Handle&, Arguments...)) {
+  return [function](Handle& self, Arguments... arguments) {
+    const Turn turn(self.users, kKind);
+    return function(self, arguments...);
+  };
+}
+constexpr auto kReading = [](auto function) { return InTurn<Turn::kReads>(+function); };
+constexpr auto kWriting = [](auto function) { return InTurn<Turn::kWrites>(+function); };
+
+RuntimeOptions RuntimeOptionsFrom(const Config& config) {
+  const std::map<std::string, Backend> backends = {{"auto", Backend::kAuto},
+                                                   {"onednn", Backend::kOneDnn},
+                                                   {"llvm", Backend::kLlvm},
+                                                   {"reference", Backend::kReference}};
+  const auto backend = backends.find(config.Get<std::string>("backend"));
+  if (backend == backends.end()) {
+    throw Error("The backend is auto, onednn, llvm or reference, and not " +
+                config["backend"].ToJson() + ".");
+  }
+  RuntimeOptions o = {backend->second};
+  OptionList(&config, nullptr)("threads", o.threads)("tune", o.tune)("winograd", o.winograd)(
+      "cache", o.cache)("check_finite", o.check_finite);
+  return o;
+}
+
+Handle Load(const std::string& path, const std::string& json) {
+  const Config config = Config::FromJson(json);
+  LoadOptions o;
+  OptionList(&config, nullptr)("weights", o.weights)("compile", o.compile)("inputs", o.inputs)(
+      "outputs", o.outputs)("allow_fresh_weights", o.allow_fresh_weights);
+  for (const auto& [name, shape] : config.At("input_shapes").members())
+    o.input_shapes[name] = shape.As<Shape>();
+  const RuntimeOptions runtime = RuntimeOptionsFrom(config);
+  return Handle().Read([&] {
+    for (const std::string& plugin : config.Get<Names>("plugins")) LoadPlugin(plugin);
+    Handle loaded = {LoadModel(path, o)};
+    loaded.model->set_runtime_options(runtime);
+    return loaded;
+  });
+}
+
+Callbacks Interruptible(const nb::list& described) {
+  Callbacks callbacks = CallbacksFrom(described);
+  callbacks.push_back(SignalCheck());
+  return callbacks;
+}
+
+// The common case, with as little as can be round it.
+nb::object PredictArray(Handle& self, nb::handle x, int64_t batch_size) {
+  Loan loan;
+  const Arrays inputs = loan.Borrow(x);
+  PredictOptions options = {batch_size};
+  const Shape& shape = inputs.leaf().shape();
+  if (!shape.empty() && shape[0] > batch_size) options.callbacks = {SignalCheck()};
+  return ToPython(self.Read([&] { return self.model->PredictAll(inputs, options); }));
+}
+
+nb::object Predict(Handle& self, nb::handle source, int64_t batch_size,
+                   std::optional<int64_t> steps, const nb::list& callbacks) {
+  Loan loan;
+  const Data data = DataFrom(source, loan);
+  const PredictOptions options = {batch_size, steps, Interruptible(callbacks)};
+  return ToPython(self.Read([&] { return self.model->PredictAll(data, options); }));
+}
+
+Logs Evaluate(Handle& self, nb::handle source, int64_t batch_size, std::optional<int64_t> steps,
+              const nb::list& callbacks) {
+  Loan loan;
+  const Data data = DataFrom(source, loan);
+  const EvaluateOptions options = {
+      .batch_size = batch_size, .steps = steps, .callbacks = Interruptible(callbacks)};
+  return self.Write([&] { return self.model->Evaluate(data, options); });
+}
+
+History Fit(Handle& self, nb::handle source, nb::handle held_out, const ClassWeights& class_weight,
+            const nb::list& callbacks, const std::string& json) {
+  Loan loan;
+  const Data data = DataFrom(source, loan);
+  FitOptions o = {.callbacks = Interruptible(callbacks),
+                  .validation_data = DataFrom(held_out, loan),
+                  .class_weight = class_weight};
+  const Config config = Config::FromJson(json);
+  OptionList read(&config, nullptr);
+  read("epochs", o.epochs)("batch_size", o.batch_size)("shuffle", o.shuffle)("verbose", o.verbose);
+  read("initial_epoch", o.initial_epoch)("steps_per_epoch", o.steps_per_epoch);
+  read("validation_split", o.validation_split)("validation_steps", o.validation_steps);
+  read("validation_batch_size", o.validation_batch_size)("validation_freq", o.validation_freq);
+  return self.Write([&] { return self.model->Fit(data, o); });
+}
+
+Logs Step(Handle& self, nb::handle batch, bool trains, const ClassWeights& class_weight) {
+  Loan loan;
+  const Samples samples = SamplesFrom(batch, loan);
+  const auto step = trains ? &Model::TrainOnBatch : &Model::TestOnBatch;
+  return self.Write([&] {
+    return (*self.model.*step)(samples.x, samples.y, {samples.sample_weight, class_weight});
+  });
+}
+
+void Export(Handle& self, const std::string& path, const std::string& json) {
+  const Config config = Config::FromJson(json);
+  ExportOptions o;
+  OptionList read(&config, nullptr);
+  read("prefix", o.prefix)("target", o.target)("cpus", o.cpus)("threads", o.threads);
+  read("external_weights", o.external_weights)("train", o.train)("batch_size", o.batch_size);
+  if (const auto shapes = config.Get<std::vector<Shape>>("shapes"); !shapes.empty()) {
+    const std::vector<Tensor> inputs = self.model->inputs();
+    read.Require(shapes.size() == inputs.size(), "shapes needs one shape for each input");
+    std::vector<TensorSpec> specs;
+    for (size_t i = 0; i < shapes.size(); ++i) specs.push_back({shapes[i], inputs[i].dtype()});
+    o.inputs = specs;
+  }
+  self.model->Export(path, o);
+}
+
+std::string ProgramText(Handle& self, nb::handle batch, const std::string& json) {
+  using Options = inspect::TextOptions;
+  const Config config = Config::FromJson(json);
+  const std::map<std::string, Options::Form> forms = {{"ir", Options::kIr},
+                                                      {"diff", Options::kDiff},
+                                                      {"remarks", Options::kRemarks},
+                                                      {"llvm", Options::kLlvm},
+                                                      {"asm", Options::kAssembly}};
+  const auto form = forms.find(config.Get<std::string>("form"));
+  if (form == forms.end())
+    throw Error("The form is ir, diff, remarks, llvm or asm, and not " + config["form"].ToJson() +
+                ".");
+  Options o = {.form = form->second};
+  OptionList(&config, nullptr)("train", o.train)("after", o.pass)("only", o.only);
+  Loan loan;
+  const Samples samples = SamplesFrom(batch, loan);
+  return self.Write([&] { return inspect::ProgramText(*self.model, samples, o); });
+}
+
+Names Profile(Handle& self, nb::handle batch, bool train, double seconds) {
+  Loan loan;
+  const Samples samples = SamplesFrom(batch, loan);
+  const inspect::Profile profile =
+      self.Write([&] { return inspect::MeasureProfile(*self.model, samples, {train, seconds}); });
+  return {profile.ToTable(), profile.ToJson(), profile.ToTrace()};
+}
+
+std::vector<Variable> VariablesOf(const Handle& self, bool of_optimizer) {
+  return of_optimizer ? self.optimizer().variables() : self.model->weights();
+}
+
+nb::object Values(Handle& self, bool of_optimizer) {
+  return ToPython(self.Read([&] {
+    std::vector<Array> values;
+    for (const Variable& variable : VariablesOf(self, of_optimizer))
+      values.push_back(variable.value());
+    return Arrays(values);
+  }));
+}
+
+void SetWeights(Handle& self, const nb::list& weights) {
+  Loan loan;
+  std::vector<Array> values;
+  for (const nb::handle weight : weights) values.push_back(loan.Borrow(weight).leaf());
+  self.Write([&] { self.model->SetWeights(values); });
+}
+
+// The shape and the type of each flattened input.
+nb::list InputSpecs(const Handle& self) {
+  nb::list specs;
+  for (const Tensor& input : self.model->inputs()) {
+    specs.append(nb::make_tuple(input.shape(), std::string(DTypeName(input.dtype()))));
+  }
+  return specs;
+}
+
+std::optional<bool> HigherIsBetter(const Model& model, const std::string& key) {
+  const Names keys = model.metrics_names();
+  const size_t found = std::ranges::find(keys, key) - keys.begin();
+  return found < keys.size() ? model.metrics()[found]->higher_is_better() : std::nullopt;
+}
+
+Names Summary(Handle& self, int line_length, bool expand_nested, bool show_trainable) {
+  Names lines;
+  self.model->Summary({.line_length = line_length,
+                       .print_fn = [&](const std::string& line) { lines.push_back(line); },
+                       .expand_nested = expand_nested,
+                       .show_trainable = show_trainable});
+  return lines;
+}
+
+void BindModel(nb::module_& module) {
+  using Text = const std::string&;
+  nb::class_<Handle>(module, "Model")
+      .def("predict_array", PredictArray)
+      .def("predict", Predict)
+      .def("evaluate", Evaluate)
+      .def("fit", Fit, "data"_a, "held_out"_a.none(), "class_weight"_a, "callbacks"_a, "options"_a)
+      .def("step", Step)
+      .def("program_text", ProgramText)
+      .def("profile", Profile)
+      .def("values", Values)
+      .def("set_weights", SetWeights)
+      .def("input_specs", InputSpecs)
+      .def("export", kWriting([](Handle& h, Text path, Text json) { Export(h, path, json); }))
+      .def("summary", InTurn<Turn::kReads>(Summary))
+      .def("compile", kWriting([](Handle& h, Text json) {
+             h.model->CompileFromConfig(Config::FromJson(json));
+           }))
+      .def("save", kReading([](Handle& h, Text path) { h.model->Save(path); }))
+      .def("save_weights", kReading([](Handle& h, Text path) { h.model->SaveWeights(path); }))
+      .def("load_weights", kWriting([](Handle& h, Text path, bool by_name, bool skip) {
+             h.model->LoadWeights(path, {by_name, skip});
+           }))
+      .def("activations",
+           kWriting([](Handle& h) { return Handle{inspect::Activations(*h.model)}; }))
+      .def("to_json", kReading([](Handle& h) { return h.model->ToJson(); }))
+      .def("count_params", kReading([](Handle& h) { return h.model->CountParams(); }))
+      .def("metrics_names", kReading([](Handle& h) { return h.model->metrics_names(); }))
+      .def("metrics_result", kWriting([](Handle& h) { return h.model->GetMetricsResult(); }))
+      .def("learning_rate", kReading([](Handle& h) { return h.optimizer().learning_rate(); }))
+      .def("set_learning_rate",
+           kWriting([](Handle& h, double rate) { h.optimizer().set_learning_rate(rate); }))
+      .def("iterations", kReading([](Handle& h) { return h.optimizer().iterations(); }))
+      .def("has_optimizer",
+           kReading([](Handle& h) { return h.model->compiled() && h.model->optimizer(); }))
+      .def("optimizer_class", kReading([](Handle& h) { return h.optimizer().class_name(); }))
+      .def("reset_states", kWriting([](Handle& h) { layers::ResetStates(*h.model); }))
+      .def("higher_is_better",
+           kReading([](Handle& h, Text key) { return HigherIsBetter(*h.model, key); }))
+      .def("name", [](const Handle& h) { return h.model->name(); })
+      .def("stop_training", [](const Handle& h) { h.model->StopTraining(); });
+}
+
+}  // namespace
+}  // namespace kerf::python
+
+NB_MODULE(_core, module) {
+  using namespace kerf::python;  // NOLINT(google-build-using-namespace)
+  ImportNumpy();
+  nb::set_leak_warnings(false);  // A model that is alive at the end is the program's affair.
+  nb::exception<kerf::Error>(module, "Error", PyExc_ValueError).attr("__module__") = "kerf";
+  BindModel(module);
+  nb::class_<kerf::Ref<kerf::Callback>>(module, "Callback");  // NOLINT(bugprone-unused-raii)
+  module.def("callback", BuiltInCallback);
+  module.def("next_seed", kerf::NextRandomSeed);
+  module.def("load", Load);
+  module.def("set_random_seed", kerf::SetRandomSeed);
+  module.def("version", kerf::Version);
+}

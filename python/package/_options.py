@@ -1,0 +1,44 @@
+"""Python's values as the JSON that the C++ side reads."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ._core import Error
+
+Path: TypeAlias = str | os.PathLike[str]
+Shape: TypeAlias = Sequence[int | None]
+
+
+def keras_of(thing: object) -> Any:
+    """The Keras module that an object or its class comes from, or None. Kerf imports none."""
+    for origin in (thing, *type(thing).__mro__):
+        package = str(getattr(origin, "__module__", "")).partition(".")[0]
+        if package in ("keras", "tf_keras"):
+            return sys.modules[package]
+    return None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if keras := keras_of(value):
+        return keras.saving.serialize_keras_object(value)
+    raise Error(
+        f"Kerf cannot compile {value!r}, since it runs no Python in a step. Give a name or one of "
+        "Keras's own objects, or register a C++ version from a plugin."
+    )
+
+
+def as_json(**options: Any) -> str:
+    return json.dumps(options, default=_plain)
+
+
+def sizes(shape: Shape) -> list[int]:
+    return [-1 if size is None else size for size in shape]

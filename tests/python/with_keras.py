@@ -1,0 +1,180 @@
+"""The Python module in one process with Keras: with_keras.py BACKEND kerf|keras.
+
+The last is what to import first. `./dev together` runs it for each backend, in both orders.
+"""
+
+# ruff: noqa: E402
+
+import importlib
+import os
+import sys
+import unittest
+from pathlib import Path
+
+os.environ["KERAS_BACKEND"] = sys.argv.pop(1)
+ROOT = Path(__file__).parents[2]
+sys.path += [str(ROOT / "tools"), str(ROOT / "bazel-bin/python")]
+importlib.import_module(sys.argv.pop(1))
+
+import keras
+import kerf
+import numpy as np
+from cli_case import CliCase, code_blocks
+
+L = keras.layers
+RNG = np.random.default_rng(0)
+X, Y = RNG.standard_normal((40, 6, 6, 3), np.float32), RNG.integers(0, 3, 40)
+
+
+def classifier():
+    keras.utils.set_random_seed(0)
+    layers = [L.Conv2D(16, 3, activation="tanh"), L.Flatten(), L.Dense(3, "softmax", name="head")]
+    model = keras.Sequential([keras.Input(X.shape[1:]), *layers])
+    model.compile(
+        keras.optimizers.Adam(0.01), "sparse_categorical_crossentropy", metrics=["accuracy"]
+    )
+    return model
+
+
+class WithKeras(CliCase):
+    def assert_close(self, got, want):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
+
+    def test_the_manual(self):
+        pages = ROOT / "README.md", ROOT / "docs/python.md"
+        blocks = [b for page in pages for b in code_blocks(page, "python") if "keras_model" in b]
+        self.assertEqual(len(blocks), 2)
+        for block in blocks:
+            exec(block, {"keras": keras, "keras_model": classifier(), "x": X, "y": Y})
+
+    def test_kerf_takes_a_turn_in_the_middle_of_a_run(self):
+        alone, shared = classifier(), classifier()
+        want = alone.fit(X, Y, 16, 3, 0, shuffle=False).history["loss"]
+        got = shared.fit(X, Y, 16, 1, 0, shuffle=False).history["loss"]
+        model = kerf.from_keras(shared, backend="onednn")
+        got += model.fit(X, Y, 16, 1, 0, shuffle=False).history["loss"]
+        model.copy_weights_to(shared)
+        got += shared.fit(X, Y, 16, 1, 0, shuffle=False).history["loss"]
+        self.assert_close(got, want)
+
+    def test_keras_callbacks_and_data_act_as_they_do_in_keras(self):
+        class Batches(keras.utils.PyDataset):
+            def __len__(self):
+                return 2
+
+            def __getitem__(self, number):
+                return X[number::2], Y[number::2]
+
+        def history_of(model):
+            c, seen = keras.callbacks, []
+            callbacks = [
+                c.LearningRateScheduler(lambda epoch, rate: rate / 2),
+                c.ReduceLROnPlateau("loss", patience=1, min_delta=9),
+                c.EarlyStopping("val_accuracy", min_delta=9, patience=2, restore_best_weights=True),
+                c.ModelCheckpoint("best.keras", save_best_only=True),
+                c.LambdaCallback(on_train_batch_end=lambda batch, logs: seen.append(logs["loss"])),
+            ]
+            run = model.fit(
+                Batches(),
+                epochs=9,
+                verbose=0,
+                callbacks=callbacks,
+                validation_data=(X, Y),
+                shuffle=False,
+            )
+            return run.history | {
+                "seen": list(map(float, seen)),
+                "end": model.predict(X, verbose=0),
+            }
+
+        got, want = history_of(kerf.from_keras(classifier())), history_of(classifier())
+        self.assertEqual(got.keys(), want.keys())
+        for key in want:
+            self.assert_close(got[key], want[key])
+
+    def test_keras_objects_compile_and_results_come_in_keras_order(self):
+        x = keras.Input((2,))
+        theirs = keras.Model(x, {"b": L.Dense(1, name="b")(x), "a": L.Dense(1, name="a")(x)})
+        ours = kerf.from_keras(theirs)
+        results = []
+        for model in ours, theirs:
+            metrics = {"a": [keras.metrics.RootMeanSquaredError(), "mae"], "b": ["mse"]}
+            model.compile(
+                keras.optimizers.SGD(),
+                {"a": keras.losses.Huber(0.1), "b": keras.losses.mean_absolute_error},
+                metrics=metrics,
+            )
+            results.append(model.evaluate(X[:, 0, 0, :2], {"a": Y * 1.0, "b": Y * 2.0}, 40, 0))
+        self.assert_close(*results)
+
+    def test_the_backends_own_data(self):
+        model = kerf.from_keras(classifier())
+        want = model.evaluate(X, Y, 8)
+        self.assert_close(
+            model.evaluate(keras.ops.convert_to_tensor(X), keras.ops.convert_to_tensor(Y), 8), want
+        )
+        if keras.backend.backend() == "tensorflow":
+            data = sys.modules["tensorflow"].data.Dataset.from_tensor_slices((X, Y)).batch(8)
+        elif keras.backend.backend() == "torch":
+            data = importlib.import_module("torch.utils.data").DataLoader(list(zip(X, Y)), 8)
+        else:
+            return
+        self.assert_close(model.evaluate(data), want)
+        self.assert_close(model.predict(data), model.predict(X))
+
+    def test_tensorboard_stands_in_or_refuses(self):
+        model = kerf.from_keras(classifier())
+        model.fit(
+            X,
+            Y,
+            verbose=0,
+            callbacks=[
+                keras.callbacks.TensorBoard("logs"),
+                keras.callbacks.BackupAndRestore("backup"),
+            ],
+        )
+        self.assertTrue(list(Path("logs/train").iterdir()))
+        with self.assertRaisesRegex(kerf.Error, "histogram_freq"):
+            model.fit(X, Y, callbacks=[keras.callbacks.TensorBoard(histogram_freq=1)])
+
+    def test_compare_names_the_first_layer_that_departs(self):
+        x = keras.Input((4, 3))
+        shared = L.Dense(3, name="shared")
+        sequence, state = L.GRU(3, return_sequences=True, return_state=True)(shared(x) * 2)
+        theirs = keras.Model(x, [L.Dense(2, name="late")(shared(sequence)), state])
+        ours = kerf.from_keras(theirs)
+        agreement = kerf.compare(theirs, X[:, 0, :4], ours)
+        self.assertIsNone(agreement.first_departure, agreement.differences)
+        self.assertIn("shared#1", agreement.differences)
+        theirs.get_layer("late").bias.assign([0, 1])
+        self.assertEqual(kerf.compare(theirs, X[:, 0, :4], ours).first_departure, "late")
+
+    def test_what_a_file_would_lose_is_refused(self):
+        def huber(want, got):
+            return got
+
+        model = classifier()
+        optimizer = keras.optimizers.AdamW()
+        optimizer.exclude_from_weight_decay(var_names=["bias"])
+        model.get_layer("head").bias.trainable = False
+        model.compile(optimizer, huber)
+        with self.assertRaisesRegex(
+            kerf.Error, "function huber, exclude_from_weight_decay, .*bias"
+        ):
+            kerf.from_keras(model)
+        self.assert_close(kerf.from_keras(model, compile=False)(X), model.predict(X, verbose=0))
+
+    def test_python_layers_are_listed_in_one_error(self):
+        class Double(keras.Layer):
+            def call(self, x):
+                return 2 * x
+
+        model = keras.Sequential(
+            [keras.Input((2,)), Double(name="a"), L.Lambda(lambda x: x, name="b")]
+        )
+        with self.assertRaisesRegex(kerf.Error, r'Keras model.*Double \("a"\), Lambda \("b"\)'):
+            kerf.from_keras(model)
+
+
+if __name__ == "__main__":
+    unittest.main(buffer=True)
