@@ -1,0 +1,38 @@
+load("//tools:rules.bzl", "kerf_binary", "kerf_library", "kerf_test")
+
+kerf_library(
+    name = "targets",
+    testonly = True,
+    srcs = ["targets.cc"],
+    hdrs = ["targets.h"],
+    deps = [
+        "//:kerf",
+        "//formats:file",
+        "//formats:stored_weights",
+        "//runtime:compiler",
+    ],
+)
+
+# For ./dev fuzz.
+kerf_binary(
+    name = "fuzzer",
+    testonly = True,
+    srcs = [
+        "fuzzer.cc",
+        "mutation.cc",
+        "mutation.h",
+    ],
+    linkopts = ["-fsanitize=fuzzer"],
+    tags = ["manual"],
+    deps = [
+        ":targets",
+        "//formats:zip_archive",
+    ],
+)
+
+kerf_test(
+    name = "findings_test",
+    srcs = ["findings_test.cc"],
+    data = glob(["findings/*/*"]),
+    deps = [":targets"],
+)

@@ -1,0 +1,156 @@
+#include "tests/fuzz/mutation.h"
+
+#include <array>
+#include <cctype>
+#include <vector>
+
+#include "formats/file.h"
+#include "formats/hdf5_image.h"
+#include "formats/zip_archive.h"
+#include "kerf/formats/config.h"
+
+namespace kerf::fuzz {
+namespace {
+
+constexpr auto kAwkwardNumbers = std::to_array<int64_t>(
+    {0,  0,  1,  1,      2,       3,         4,         5,         -1,        -1,
+     -2, -5, 33, 70'000, 1 << 30, INT32_MAX, INT32_MIN, 1LL << 40, INT64_MAX, INT64_MIN});
+
+template <typename List>
+auto& OneOf(List& list, std::minstd_rand& random) {
+  return list[random() % list.size()];
+}
+
+struct Place {
+  std::string key;  // Its own, or that of the nearest object round it.
+  Config* value;
+};
+
+void Collect(const std::string& key, Config& value, std::vector<Place>& places) {
+  places.push_back({key, &value});
+  if (value.is_list()) {
+    for (Config& item : value.items()) Collect(key + "[]", item, places);
+  } else if (value.is_object()) {
+    for (auto& [name, member] : value.members()) {
+      // Most of a config's text, and the same everywhere.
+      const bool is_dull = name == "module" || name == "registered_name" || name == "dtype" ||
+                           name.ends_with("_initializer");
+      if (!is_dull || places.size() % 8 == 0) Collect(name, member, places);
+    }
+  }
+}
+
+template <typename Items>
+void Rearrange(Items& items, std::minstd_rand& random) {
+  if (items.empty()) return;
+  const auto chosen = items.begin() + random() % items.size();
+  switch (random() % 3) {
+    case 0:
+      items.erase(chosen);
+      break;
+    case 1:
+      items.push_back(typename Items::value_type(*chosen));
+      break;
+    default:
+      std::swap(*chosen, OneOf(items, random));
+  }
+}
+
+bool IsInWord(char c) {
+  return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '%' || c == '_' || c == '-';
+}
+
+std::vector<std::string_view> Words(std::string_view text) {
+  std::vector<std::string_view> words = {text.substr(0, 0)};
+  for (auto at = text.begin(); (at = std::find_if(at, text.end(), IsInWord)) != text.end();) {
+    at = words.emplace_back(at, std::find_if_not(at, text.end(), IsInWord)).end();
+  }
+  return words;
+}
+
+}  // namespace
+
+std::string DescribeKerasFile(std::string_view bytes) {
+  Config model;
+  formats::Hdf5Tree tree;
+  if (formats::IsZip(bytes)) {
+    const formats::ZipReader archive(formats::AsBytes(bytes));
+    model = Config::FromJson(formats::AsText(archive.Read("config.json")));
+    tree = formats::DecodeHdf5(archive.Read("model.weights.h5"));
+  } else if (formats::IsHdf5(bytes)) {
+    tree = formats::DecodeHdf5(formats::AsBytes(bytes));
+    model = Config::FromJson(tree.Text("", "model_config"));
+    model.Set("keras_version", tree.Text("", "keras_version"));
+    if (const std::string training = tree.Text("", "training_config"); !training.empty()) {
+      model.Set("compile_config", Config::FromJson(training));
+    }
+    tree.texts[""].erase("model_config");
+    tree.texts[""].erase("training_config");
+  } else {
+    return std::string(bytes);
+  }
+  Config datasets = Config::Object(), texts = Config::Object();
+  for (const auto& [path, array] : tree.datasets) datasets.Set(path, array.shape());
+  for (const auto& [group, attributes] : tree.texts) {
+    texts.Set(group, Config::Object(attributes.begin(), attributes.end()));
+  }
+  return Config({{"model", model}, {"datasets", datasets}, {"texts", texts}}).ToJson();
+}
+
+std::string MutateJson(std::string_view json, std::string_view donor, std::minstd_rand& random) {
+  Config root = Config::FromJson(json), other = Config::FromJson(donor);
+  if (random() % 8 == 0 && root.is_object()) root.Take("datasets");  // Weights hold a config back.
+  std::vector<Place> places, donated;
+  Collect("", root, places);
+  Collect("", other, donated);
+  const auto& [key, value] = OneOf(places, random);
+  if (random() % 3 == 0) {
+    std::vector<Place> alike;
+    std::ranges::copy_if(donated, std::back_inserter(alike),
+                         [&](const Place& p) { return p.key == key; });
+    *value = *OneOf(alike.empty() || random() % 4 == 0 ? donated : alike, random).value;
+  } else if (random() % 8 == 0) {
+    const Config::List any = {
+        nullptr, true, "", 0.5, 1e300, Config::List(), Config::Object(), Config::List(1, *value)};
+    *value = OneOf(any, random);
+  } else if (value->is_list()) {
+    Rearrange(value->items(), random);
+  } else if (value->is_object() && random() % 2 == 0) {
+    const Place& place = OneOf(donated, random);
+    value->Set(place.key, *place.value);
+  } else if (value->is_object()) {
+    Rearrange(value->members(), random);
+  } else if (value->is_bool()) {
+    *value = !value->As<bool>();
+  } else if (value->is_string()) {
+    auto text = value->As<std::string>();
+    Rearrange(text, random);
+    *value = text;
+  } else {
+    *value = OneOf(kAwkwardNumbers, random);
+  }
+  return root.ToJson();
+}
+
+std::string MutateTokens(std::string_view text, std::string_view donor, std::minstd_rand& random) {
+  const std::vector<std::string_view> words = Words(text), donated = Words(donor);
+  const std::string_view word = OneOf(words, random);
+  const auto kind = [](std::string_view w) {
+    return w.starts_with('%') ? 0 : w.find_first_of("-0123456789") == 0 ? 1 : 2;
+  };
+  std::string_view other = OneOf(donated, random);
+  while (kind(other) != kind(word) && random() % 16 != 0) other = OneOf(donated, random);
+  const std::string replacement =
+      kind(word) == 1 ? std::to_string(OneOf(kAwkwardNumbers, random)) : std::string(other);
+
+  // A size or a type must often change everywhere for the program to hold.
+  const bool everywhere = random() % 2 == 0;
+  std::string result(text);
+  for (auto each = words.rbegin(); each != words.rend(); ++each) {
+    if (everywhere ? *each != word : each->data() != word.data()) continue;
+    result.replace(each->data() - text.data(), each->size(), replacement);
+  }
+  return result;
+}
+
+}  // namespace kerf::fuzz
