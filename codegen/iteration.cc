@@ -276,8 +276,18 @@ void Iteration::Write(const Store& store, Value* value) {
 void Iteration::Prefetch(int load, int lanes) {
   const Expression& place = nest_.expressions[load];
   const int64_t line = ir::kBufferAlignment / static_cast<int64_t>(ByteSize(place.dtype));
-  for (int64_t lane = 0; lane < lanes; lane += line) {
-    Prefetch(Address(place.buffer, place.dtype, place.affine + lane, 1));
+  Affine first = place.affine;
+  if (place.extent > 0) {
+    int64_t step = place.extent;
+    for (int64_t loop = std::ssize(nest_.loops) - 2; loop >= 0; --loop) {
+      if (!nest_.loops[loop].reduced) continue;
+      first.loops[loop] = step * lanes;
+      step *= nest_.loops[loop].extent;
+    }
+    first.loops.back() = step;
+  }
+  for (int64_t at = 0; at < std::max<int64_t>(place.extent * lanes, 1); at += line) {
+    Prefetch(Address(place.buffer, place.dtype, first + at, 1));
   }
 }
 

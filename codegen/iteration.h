@@ -34,7 +34,7 @@ class Iteration {
   // What is where the store would write.
   llvm::Value* Read(const Store& store);
   void Write(const Store& store, llvm::Value* value);
-  // The first lane's place.
+  // The first lane's place, or so many lanes' part of a stretch.
   void Prefetch(int load, int lanes = 1);
   void Prefetch(const Store& store);
 

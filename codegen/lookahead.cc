@@ -1,8 +1,12 @@
 #include "codegen/lookahead.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <optional>
+#include <tuple>
 #include <vector>
+
+#include "codegen/nest_builder.h"
 
 namespace kerf::codegen {
 namespace {
@@ -11,6 +15,8 @@ namespace {
 constexpr int64_t kLeastBytesAhead = 4 << 10;
 // Less may well be in the shared cache, which answers soon enough.
 constexpr int64_t kCachesOfData = 4;
+// A tile of eight, with a stride of two, reads about so many. A longer stretch has gaps.
+constexpr int64_t kMostElementsPerLane = 24;
 
 // The kept loop whose next iteration is the nearest that is far enough ahead.
 std::optional<size_t> LoopAhead(const LoopNest& nest, const Expression& access,
@@ -30,33 +36,69 @@ std::optional<size_t> LoopAhead(const LoopNest& nest, const Expression& access,
                                                                             : std::nullopt;
 }
 
+// Those of one buffer that move alike come together, in the order of memory.
+std::vector<Expression> SortedAccesses(const LoopNest& nest) {
+  std::vector<Expression> accesses;
+  const auto add = [&](int buffer, DType dtype, const Affine& place) {
+    accesses.push_back(
+        {.kind = Expression::kLoad, .dtype = dtype, .affine = place, .buffer = buffer});
+  };
+  for (const Expression& load : nest.expressions) {
+    if (load.kind == Expression::kLoad) add(load.buffer, load.dtype, load.affine);
+  }
+  for (const Store& store : nest.stores) {
+    if (!store.reduction) add(store.buffer, nest.expressions[store.value].dtype, store.offset);
+  }
+  std::ranges::sort(accesses, {}, [](const Expression& x) { return std::tie(x.buffer, x.affine); });
+  return accesses;
+}
+
+// What the reduced loops and the last one go through, in some order, and without gaps.
+struct Stretch {
+  Expression first;
+  int64_t size;
+};
+
+std::vector<Stretch> Stretches(const LoopNest& nest) {
+  std::vector<Stretch> stretches;
+  for (const Expression& access : SortedAccesses(nest)) {
+    int64_t size = nest.loops.back().extent;
+    for (size_t loop = 0; loop < nest.loops.size(); ++loop) {
+      const auto [extent, reduced] = nest.loops[loop];
+      if (reduced) size += std::abs(access.affine.loops[loop]) * (extent - 1);
+    }
+    if (!stretches.empty()) {
+      Stretch& last = stretches.back();
+      const int64_t offset = access.affine.constant - last.first.affine.constant;
+      if (access.buffer == last.first.buffer && access.affine == last.first.affine + offset &&
+          offset <= last.size) {
+        last.size = offset + size;
+        continue;
+      }
+    }
+    stretches.push_back({access, size});
+  }
+  return stretches;
+}
+
 }  // namespace
 
 void AddLookahead(LoopNest& nest, const Machine& machine) {
-  std::vector<Expression> accesses;
-  for (const Expression& load : nest.expressions) {
-    if (load.kind == Expression::kLoad)
-      accesses.push_back(
-          {.kind = load.kind, .dtype = load.dtype, .affine = load.affine, .buffer = load.buffer});
-  }
-  for (const Store& store : nest.stores) {
-    if (store.reduction) continue;
-    accesses.push_back({.kind = Expression::kLoad,
-                        .dtype = nest.expressions[store.value].dtype,
-                        .affine = store.offset,
-                        .buffer = store.buffer});
-  }
-  for (Expression access : accesses) {
-    const std::optional<size_t> loop = LoopAhead(nest, access, machine);
-    if (!loop) continue;
-    access.affine.constant += access.affine.loops[*loop];
+  int64_t iterations = nest.loops.back().extent;
+  for (const Loop& loop : nest.loops) iterations *= loop.reduced ? loop.extent : 1;
+  const std::vector<Stretch> stretches = Stretches(nest);
+  for (auto [ahead, size] : stretches) {
+    const std::optional<size_t> loop = LoopAhead(nest, ahead, machine);
+    ahead.extent = std::max<int64_t>((size + iterations / 2) / iterations, 1);
+    if (!loop || ahead.extent > kMostElementsPerLane) continue;
+    ahead.affine.constant += ahead.affine.loops[*loop];
     // The rows of a window are one another's next rows.
-    const auto is_there = [&](const Expression& other) {
-      return other.buffer == access.buffer && other.affine == access.affine;
+    const auto is_there = [&](const Stretch& other) {
+      return other.first.buffer == ahead.buffer && other.first.affine == ahead.affine;
     };
-    if (std::ranges::any_of(accesses, is_there)) continue;
+    if (std::ranges::any_of(stretches, is_there)) continue;
     nest.prefetches.push_back(static_cast<int>(nest.expressions.size()));
-    nest.expressions.push_back(std::move(access));
+    nest.expressions.push_back(std::move(ahead));
   }
 }
 

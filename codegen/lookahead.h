@@ -7,7 +7,7 @@
 
 namespace kerf::codegen {
 
-// Has each iteration fetch what the same one will first touch in the next row, or the next block.
+// Has the nest fetch its next row, or its next block, while it works on this one.
 void AddLookahead(LoopNest& nest, const Machine& machine);
 
 }  // namespace kerf::codegen

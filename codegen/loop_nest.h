@@ -74,7 +74,9 @@ struct LoopNest {
   std::vector<Store> stores;
   // Iterations for which it is false are skipped. It is the same throughout a reduction's.
   int guard = kAlways;
-  // The kLoads whose places each iteration fetches into the cache. Those need not exist.
+  // The kLoads whose places each iteration fetches into the cache. Those need not exist. One with
+  // an `extent` stands for the stretch that begins where it does: the reduced loops and the last
+  // one fetch that in the order of memory, `extent` elements for each lane.
   std::vector<int> prefetches;
   // Whether what it loads and stores after the reduced loops is fetched into the cache before them.
   bool prefetches_epilogue = false;
