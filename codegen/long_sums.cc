@@ -91,7 +91,7 @@ class BlockedProduct {
     kernel.nests.push_back(Clear());
     const std::unique_ptr<ir::Function> multiplication = Multiplication();
     const int scratch = Elements(body_, {}).ScratchBuffer();
-    for (LoopNest& nest : ProductNests(Product(*multiplication, machine_))) {
+    for (bool is_first = true; LoopNest& nest : ProductNests(Product(*multiplication, machine_))) {
       const std::vector<Loop> blocks = Loops({});
       for (int64_t i = 0; i < std::ssize(blocks); ++i) InsertLoop(nest, i, blocks[i]);
       const auto into_scratch = [&](int& buffer, Affine& place) {
@@ -104,6 +104,7 @@ class BlockedProduct {
       }
       for (Store& store : nest.stores) into_scratch(store.buffer, store.offset);
       nest.prefetches.clear();
+      if (std::exchange(is_first, false)) FetchNextTerms(nest);
       kernel.nests.push_back(std::move(nest));
     }
     return kernel;
@@ -164,6 +165,23 @@ class BlockedProduct {
     };
     function->AddResult(reorder(product + reorder(sums, product.type()), sums.type()));
     return function;
+  }
+
+  // While it multiplies one block's, so that the copies need not wait for memory.
+  void FetchNextTerms(LoopNest& nest) const {
+    const ir::Attributes& at = contraction_.op.attributes;
+    if (term_tasks_ != tasks_) return;
+    for (const Part part : {kLeft, kRight}) {
+      const Value x = contraction_.op.operands[part];
+      const ir::Dims& terms = part == kLeft ? at.lhs_contract : at.rhs_contract;
+      const bool terms_lead = terms == ir::AxesBesides(std::ssize(terms));
+      if (x.producer() || !terms_lead || !ComesFromMemory(x.type(), machine_)) continue;
+      const int64_t block = x.type().size() * depth_ / terms_;
+      Affine next = {.loops = ir::Dims(nest.loops.size()), .constant = block};
+      next.loops[kTask] = block * term_blocks_;
+      next.loops[kTermBlock] = block;
+      AddStream(nest, kRowBlock, static_cast<int>(body_.PositionOf(x)), dtype_, next, block);
+    }
   }
 
   std::vector<Loop> Loops(const Shape& own) const {

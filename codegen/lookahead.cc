@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "codegen/nest_builder.h"
+#include "ir/buffer.h"
 
 namespace kerf::codegen {
 namespace {
@@ -17,6 +18,7 @@ constexpr int64_t kLeastBytesAhead = 4 << 10;
 constexpr int64_t kCachesOfData = 4;
 // A tile of eight, with a stride of two, reads about so many. A longer stretch has gaps.
 constexpr int64_t kMostElementsPerLane = 24;
+constexpr int64_t kMostLinesAtATime = 2;
 
 // The kept loop whose next iteration is the nearest that is far enough ahead.
 std::optional<size_t> LoopAhead(const LoopNest& nest, const Expression& access,
@@ -99,6 +101,27 @@ void AddLookahead(LoopNest& nest, const Machine& machine) {
     if (std::ranges::any_of(stretches, is_there)) continue;
     nest.prefetches.push_back(static_cast<int>(nest.expressions.size()));
     nest.expressions.push_back(std::move(ahead));
+  }
+}
+
+bool ComesFromMemory(const ir::Type& type, const Machine& machine) {
+  return type.bytes() > kCachesOfData * machine.cache_bytes;
+}
+
+void AddStream(LoopNest& nest, size_t loop, int buffer, DType dtype, Affine first, int64_t count) {
+  int64_t iterations = 1;
+  for (size_t i = loop; i + 1 < nest.loops.size(); ++i) iterations *= nest.loops[i].extent;
+  const int64_t each = ir::CeilDivide(count, iterations);
+  const int64_t line = ir::kBufferAlignment / static_cast<int64_t>(ByteSize(dtype));
+  if (each > kMostLinesAtATime * line) return;
+  for (size_t i = loop; i + 1 < nest.loops.size(); ++i) {
+    iterations /= nest.loops[i].extent;
+    first.loops[i] = iterations * each;
+  }
+  for (int64_t at = 0; at < each; at += line) {
+    nest.prefetches.push_back(static_cast<int>(nest.expressions.size()));
+    nest.expressions.push_back(
+        {.kind = Expression::kLoad, .dtype = dtype, .affine = first + at, .buffer = buffer});
   }
 }
 

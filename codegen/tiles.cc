@@ -4,6 +4,8 @@
 #include <limits>
 #include <utility>
 
+#include "codegen/lookahead.h"
+
 namespace kerf::codegen {
 namespace {
 
@@ -95,12 +97,32 @@ int64_t TilesPerBlock(const Product& product) {
   return CeilDivide(tiles, blocks);
 }
 
-// Whether the left operand is a plain matrix, which comes from memory as fast as it is used up.
-bool StreamsItsRows(const Product& product) {
+// For a nest whose first loop takes a tile of rows through all the columns. Its rows of the left
+// operand, of the results and of what is added to them lie together, and are fetched in that order.
+void FetchNextRows(const Product& product, bool has_all_columns, LoopNest& nest) {
+  const ir::Function& body = product.body;
+  const auto fetch = [&](size_t buffer, const ir::Type& type) {
+    if (!type.layout.row_major() || !ComesFromMemory(type, product.machine)) return;
+    const int64_t tile = type.size() / product.rows * product.tile_rows;
+    Affine ahead = {.loops = Dims(nest.loops.size()),
+                    .constant = CeilDivide(kElementsAhead, tile) * tile};
+    ahead.loops[0] = tile;
+    AddStream(nest, 1, static_cast<int>(buffer), type.dtype, ahead, tile);
+  };
   const Value left = product.contraction.op.operands[0];
-  return left.producer() == nullptr && left.type().bytes() > 4 * product.machine.cache_bytes &&
-         left.shape().back() == ElementCount(product.contraction.terms) &&
-         TilesPerBlock(product) == 1;
+  const Shape& result = body.results()[0].shape();
+  size_t buffer = 0;
+  for (const ir::Parameter& parameter : body.parameters()) {
+    const Value x = parameter.value;
+    const bool is_matrix =
+        x == left && x.type().size() == product.rows * ElementCount(product.contraction.terms) &&
+        x.shape().back() == product.contraction.terms.back();
+    if (is_matrix || (x != left && has_all_columns && x.shape() == result)) fetch(buffer, x.type());
+    ++buffer;
+  }
+  for (const Value y : body.results()) {
+    if (has_all_columns) fetch(buffer++, y.type());
+  }
 }
 
 // The loops are: the batch, blocks of rows, columns by panels, the block's tiles, terms, lanes.
@@ -149,37 +171,33 @@ LoopNest ProductNest(const Product& product, const Run& panels) {
     }
   }
 
+  const bool streams = block == 1 && batch.empty() && terms.looped;
+  const bool has_all_columns = panels.count * panels.size == product.columns;
   // A tile's rows lie far apart, and a processor's own prefetcher follows only so many.
-  nest.nest().prefetches_epilogue = result.type().bytes() > product.machine.cache_bytes &&
-                                    ElementCount(contraction.terms) >= kTermsToHideFetching;
+  nest.nest().prefetches_epilogue =
+      result.type().bytes() > product.machine.cache_bytes &&
+      ElementCount(contraction.terms) >= kTermsToHideFetching &&
+      !(streams && has_all_columns && ComesFromMemory(result.type(), product.machine));
 
-  const Value left = contraction.op.operands[0], weights = contraction.op.operands[1];
+  // Weights come from far away, so a block's tiles each fetch their share of the next panel.
+  const Value weights = contraction.op.operands[1];
   nest.nest().streamed_bytes =
       weights.type().bytes() / product.columns * panels.count * panels.size;
-  const Affine term = nest.Position(terms.first, contraction.terms);
-  const int64_t depth = ElementCount(contraction.terms);
-  const auto first_load = [&](Value x) {
-    return std::ranges::find_if(nest.nest().expressions,
-                                [&](const Expression& load) {
-                                  return load.kind == Expression::kLoad &&
-                                         load.buffer == nest.ParameterBuffer(x);
-                                })
-        ->affine;
-  };
-  const auto prefetch = [&](Value x, const Affine& place) {
-    nest.nest().prefetches = {nest.Load(nest.ParameterBuffer(x), x.dtype(), place)};
-  };
   if (!weights.type().layout.row_major() && terms.looped && block >= vectors &&
       product.gates == 1) {
-    // Weights come from far away, so a block's tiles each fetch their share of the next panel.
-    prefetch(weights, first_load(weights) - nest.counters().back() - term * product.tile_columns +
-                          depth * product.tile_columns +
-                          (in_block * depth + term) * CeilDivide(product.tile_columns, block));
-  } else if (terms.looped && StreamsItsRows(product)) {
-    const int64_t tile = product.tile_rows * depth;
-    prefetch(left, first_load(left) + term * (product.tile_rows - 1) +
-                       CeilDivide(kElementsAhead, tile) * tile);
+    const std::vector<Expression>& made = nest.nest().expressions;
+    Affine place =
+        std::ranges::find_if(made, [&](const Expression& load) {
+          return load.kind == Expression::kLoad && load.buffer == nest.ParameterBuffer(weights);
+        })->affine;
+    const Affine term = nest.Position(terms.first, contraction.terms);
+    const int64_t depth = ElementCount(contraction.terms);
+    place = place - nest.counters().back() - term * product.tile_columns +
+            depth * product.tile_columns +
+            (in_block * depth + term) * CeilDivide(product.tile_columns, block);
+    nest.nest().prefetches = {nest.Load(nest.ParameterBuffer(weights), weights.dtype(), place)};
   }
+  if (streams) FetchNextRows(product, has_all_columns, nest.nest());
   return std::move(nest).Finish();
 }
 
