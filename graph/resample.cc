@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "graph/trace.h"
+#include "ir/limits.h"
 #include "kerf/graph/ops.h"
 
 namespace kerf::graph {
@@ -94,11 +95,16 @@ Array NearestPositions(int64_t from, int64_t to) {
   return positions;
 }
 
+void CheckSides(const Shape& sides) {
+  limits::CheckCount("pixels along a side", std::ranges::max(sides), limits::kResizedSide);
+}
+
 // `axis` counts from the end.
 Tensor Resample(const Tensor& x, int64_t to, int64_t axis, const ResizeOptions& options) {
   const int64_t from = x.shape(axis);
   if (from == kNone || to == kNone) return Take(x, Zeros({to}, DType::kInt32), axis);
   if (from == 0) throw Error("An image without pixels cannot be resized.");
+  CheckSides({from});
   if (options.interpolation == "nearest") return Take(x, NearestPositions(from, to), axis);
 
   const auto [positions, exact] = TapsFor(from, to, options);
@@ -138,6 +144,7 @@ Tensor Resize(const Tensor& images, const Ints& size, const ResizeOptions& optio
   CheckInterpolation(options.interpolation);
   const int64_t rows = options.data_format == "channels_first" ? -2 : -3;
   const Shape extent = {images.shape(rows), images.shape(rows + 1)};
+  CheckSides({extent[0], extent[1], size[0], size[1]});
   Tensor x = options.interpolation == "nearest" ? images : Cast(images, FloatResultType({images}));
   for (int64_t side = 0; side < 2; ++side) {
     const int64_t axis = rows + side;

@@ -6,6 +6,7 @@
 #include "graph/operation.h"
 #include "graph/trace.h"
 #include "ir/builder.h"
+#include "ir/limits.h"
 #include "kerf/graph/ops.h"
 
 namespace kerf {
@@ -221,6 +222,7 @@ std::vector<Tensor> Split(const Tensor& x, int64_t sections, int64_t axis) {
     throw Error(fmt::format("The axis {} of the shape {} does not split into {} equal parts.", axis,
                             ShapeToString(x.shape()), sections));
   }
+  limits::CheckCount("parts", sections);
   if (!Tracing()) {
     return graph::RecordAll("Split", {x}, {{"indices_or_sections", sections}, {"axis", axis}})
         .Flatten();

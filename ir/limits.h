@@ -15,6 +15,10 @@ inline constexpr int64_t kElements = int64_t{1} << 48;
 // Of a window, a stride, a dilation or a padding. The product of two fits in 64 bits.
 inline constexpr int64_t kWindowSize = int64_t{1} << 30;
 inline constexpr int64_t kPixels = int64_t{1} << 28;
+// Resizing makes a table with an entry for each pixel of a side.
+inline constexpr int64_t kResizedSide = int64_t{1} << 20;
+// Of anything that a single number makes Kerf spell out, one by one.
+inline constexpr int64_t kRepeats = int64_t{1} << 16;
 
 inline constexpr int64_t kConfigBytes = int64_t{64} << 20;
 inline constexpr int64_t kConfigValues = 8'000'000;
@@ -23,6 +27,12 @@ inline constexpr int64_t kConfigNesting = 256;
 inline constexpr int64_t kRegionNesting = 32;
 // With nested models spelled out: a few kilobytes can nest 2^60 of them.
 inline constexpr int64_t kLayerCalls = 200'000;
+
+inline void CheckCount(const char* things, int64_t count, int64_t limit = kRepeats) {
+  if (count <= limit) return;
+  throw Error("It has " + std::to_string(count) + " " + things + ", and the limit is " +
+              std::to_string(limit) + ".");
+}
 
 inline void CheckNesting(size_t depth) {
   if (depth <= kConfigNesting) return;

@@ -27,6 +27,7 @@ kerf_library(
         "wrappers.cc",
     ],
     hdrs = ["adaptable.h"],
+    implementation_deps = ["//ir:limits"],
     public_hdrs = [
         "activation.h",
         "attention.h",

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "graph/layer_state.h"
+#include "ir/limits.h"
 #include "kerf/graph/dynamic.h"
 #include "layers/adaptable.h"
 #include "layers/builtin.h"
@@ -288,6 +289,7 @@ class IntegerLookupLayer : public Builtin<IntegerLookupOptions>, public Adaptabl
   // a position in it is an index. An unknown token weighs as much as the average one.
   void SpellOut() {
     std::vector<int64_t>& vocabulary = options_.vocabulary;
+    limits::CheckCount("indices for unknown tokens", options_.num_oov_indices);
     std::vector<int64_t> special(first_token(), options_.oov_token);
     if (first_unknown() == 1) special[0] = *options_.mask_token;
     if (vocabulary.empty() || std::ranges::mismatch(special, vocabulary).in1 == special.end())

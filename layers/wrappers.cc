@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/limits.h"
 #include "kerf/graph/registry.h"
 #include "kerf/graph/scan.h"
 #include "kerf/layers/initializers.h"
@@ -69,6 +70,7 @@ class SpectralNormalizationLayer : public Wrapper {
     Wrapper::Describe(options);
     options("power_iterations", iterations_);
     options.Require(iterations_ > 0, "power_iterations must be positive");
+    limits::CheckCount("power_iterations", iterations_);
   }
 
   void Build(const Shape& input) override {

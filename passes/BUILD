@@ -4,6 +4,7 @@ kerf_library(
     name = "passes",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
+    implementation_deps = ["//ir:limits"],
     visibility = [
         "//runtime:__pkg__",
         "//tests:__subpackages__",

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/builder.h"
+#include "ir/limits.h"
 #include "ir/remarks.h"
 #include "ir/rewriter.h"
 #include "ir/winograd.h"
@@ -106,6 +107,7 @@ class Transposed {
 
   Value Make(Value dy, Value kernel) const {
     const int64_t spatial = std::ssize(at_.strides);
+    limits::CheckCount("places within a transposed stride", ElementCount(at_.strides));
     Dims swapped = ir::AxesBesides(kernel.rank());
     std::swap(swapped[spatial], swapped.back());
     return Phases(dy, ir::Transpose(kernel, swapped), {});

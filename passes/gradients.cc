@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "ir/builder.h"
+#include "ir/limits.h"
 #include "kerf/ir/error.h"
 
 namespace kerf::passes {
@@ -195,6 +196,7 @@ Value MaxPoolGradGradient(const Instruction& grad, Value dy) {
   const Dims window = over_image(at.window, 1);
   const Dims strides = over_image(at.strides, 1);
   const Dims window_strides = RowMajorStrides(window);
+  limits::CheckCount("taps in a pooling that is differentiated twice", ElementCount(window));
   Value picked = ScalarLike(dy, 0);
   for (int64_t tap = 0; tap < ElementCount(window); ++tap) {
     Dims start, limit;

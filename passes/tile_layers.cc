@@ -29,6 +29,8 @@ constexpr int64_t kMostSharedRows = 2;
 constexpr int64_t kFewestOverlappingRows = 4;
 // With this many tiles each, threads finish together even if the count does not divide.
 constexpr int64_t kTilesPerThread = 8;
+// The tiles' places are listed in a table.
+constexpr int64_t kLongestAxis = 1 << 24;
 
 // These are made again in each tile, whoever else reads them.
 bool IsFree(Value x) {
@@ -160,6 +162,7 @@ class Grouper {
     const int64_t extent = group.last().op->result().shape()[group.last().window.axis];
     bool overlaps = false, spills = false;
     for (const auto& [op, window] : std::views::values(group.members)) {
+      if (extent > kLongestAxis / window.step) return false;
       overlaps |= window.span > window.step;
       spills |= op != group.last().op && IsLarge(op->result());
     }

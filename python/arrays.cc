@@ -84,7 +84,8 @@ Array Loan::BorrowOne(nb::handle object) {
   if (may_overflow && nb::cast<uint64_t>(nb::int_(array.attr("max")())) > INT64_MAX) {
     throw Error("An array of uint64 holds a number that overflows int64.");
   }
-  if (PyArray_TYPE(AsArray(array)) != type || !PyArray_ISCARRAY_RO(AsArray(array))) {
+  const bool lies_in_order = PyArray_ISCARRAY_RO(AsArray(array));
+  if (PyArray_TYPE(AsArray(array)) != type || !lies_in_order) {
     array = Checked(PyArray_FROM_OTF(array.ptr(), type, NPY_ARRAY_CARRAY_RO | NPY_ARRAY_FORCECAST));
   }
   PyArrayObject* const dense = AsArray(lent_.emplace_back(std::move(array)));
@@ -105,7 +106,7 @@ nb::object ToPython(const Array& array) {
 nb::object ToPython(const Arrays& arrays) {
   if (arrays.is_leaf()) return ToPython(arrays.leaf());
   if (arrays.is_map()) {
-    const nb::dict map;
+    nb::dict map;
     for (size_t i = 0; i < arrays.size(); ++i)
       map[arrays.keys()[i].c_str()] = ToPython(arrays.at(i));
     return map;

@@ -23,6 +23,8 @@ from workspace import CACHE, ROOT, build
 
 SAMPLES = ROOT / "tests/formats/data"
 LARGEST_MODEL = 150_000
+# A sound model may want any amount of memory. Not getting it must be an error, and no crash.
+SMALL_MACHINE = "allocator_may_return_null=1:max_allocation_size_mb=64"
 
 
 def models() -> Iterator[bytes]:
@@ -79,7 +81,7 @@ def fuzz(fuzzer: Path, target: str, seconds: int) -> bool:
     make_seeds, longest = TARGETS[target]
     environment = os.environ | {
         "KERF_FUZZ_TARGET": target,
-        "ASAN_OPTIONS": "allocator_may_return_null=1:malloc_context_size=6:quarantine_size_mb=64",
+        "ASAN_OPTIONS": f"{SMALL_MACHINE}:malloc_context_size=6:quarantine_size_mb=64",
         "UBSAN_OPTIONS": "print_stacktrace=1",
     }
     flags = [f"-max_total_time={seconds}", f"-max_len={longest}", f"-artifact_prefix={home}/"]

@@ -4,6 +4,7 @@
 #include "graph/keras_values.h"
 #include "graph/operations/row.h"
 #include "graph/trace.h"
+#include "ir/limits.h"
 
 namespace kerf::graph {
 namespace {
@@ -93,6 +94,7 @@ Tensors CallUnstack(Given& x) {
   x.options().Ignore("num");
   const Tensor stacked = MoveAxis(x[0], x.integer("axis"), 0);
   x.options().Require(stacked.shape()[0] != kNone, "the axis must have a known size");
+  limits::CheckCount("parts", stacked.shape()[0]);
   std::vector<Tensor> slices;
   for (int64_t i = 0; i < stacked.shape()[0]; ++i) slices.push_back(GetItem(stacked, {i}));
   return slices;

@@ -156,7 +156,9 @@ std::optional<memory::desc> Matrices(Value x, const Dims& batch, const Dims& row
   if (transposed && !std::ranges::is_sorted(Join(Join(batch, columns), rows))) return std::nullopt;
   const auto size = [&](const Dims& axes) { return ElementCount(Pick(x.shape(), axes)); };
   Dims sizes = {size(rows), size(columns)};
-  Dims strides = transposed ? Dims{1, sizes[0]} : Dims{sizes[1], 1};
+  // oneDNN's cache ignores the stride of an axis of size 1, but its choice of scratch does not.
+  const bool is_vector = sizes[0] == 1 || sizes[1] == 1;
+  Dims strides = transposed && !is_vector ? Dims{1, sizes[0]} : Dims{sizes[1], 1};
   if (!batch.empty()) {
     strides.insert(strides.begin(), sizes[0] * sizes[1]);
     sizes.insert(sizes.begin(), size(batch));

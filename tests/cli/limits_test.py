@@ -94,6 +94,17 @@ class Limits(CliCase):
         config = self.sequential([None, 9, 1], ("MaxPooling1D", {"pool_size": 2**62}))
         self.assert_over_limit(["summary", config], "pool_size", "limit is")
 
+    def test_numbers_that_would_be_spelled_out(self):
+        dense = {"class_name": "Dense", "config": {"units": 1}}
+        for name, options, limit in (
+            ("Resizing", {"height": 2**30, "width": 1}, 2**20),
+            ("SpectralNormalization", {"layer": dense, "power_iterations": 2**30}, 2**16),
+            ("IntegerLookup", {"vocabulary": [1], "num_oov_indices": 2**30}, 2**16),
+            ("Conv2DTranspose", {"filters": 1, "kernel_size": 1, "strides": 2**12}, 2**16),
+        ):
+            config = self.sequential([None, 1, 1, 1], (name, options))
+            self.assert_over_limit(["bench", config, "--threads", 1], f"limit is {limit}")
+
     def test_a_zip_that_unpacks_to_too_much(self):
         with zipfile.ZipFile("x.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             archive.writestr("x0.npy", npy_header((600 << 20,)) + bytes(600 << 20))

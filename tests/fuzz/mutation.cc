@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cctype>
+#include <ranges>
 #include <vector>
 
 #include "formats/file.h"
@@ -146,9 +147,9 @@ std::string MutateTokens(std::string_view text, std::string_view donor, std::min
   // A size or a type must often change everywhere for the program to hold.
   const bool everywhere = random() % 2 == 0;
   std::string result(text);
-  for (auto each = words.rbegin(); each != words.rend(); ++each) {
-    if (everywhere ? *each != word : each->data() != word.data()) continue;
-    result.replace(each->data() - text.data(), each->size(), replacement);
+  for (const std::string_view each : std::views::reverse(words)) {
+    if (everywhere ? each != word : each.data() != word.data()) continue;
+    result.replace(each.data() - text.data(), each.size(), replacement);
   }
   return result;
 }

@@ -184,5 +184,13 @@ TEST_P(Kernels, MatchTheInterpreterAtEveryVectorWidth) {
 INSTANTIATE_TEST_SUITE_P(, Kernels, testing::ValuesIn(Cases()),
                          [](const auto& tested) { return tested.param.name; });
 
+TEST(OneDnn, TakesARowAndAColumnThatLieAlikeInMemory) {
+  Operands o;
+  const Value right = o.Input({66, 1});
+  o.program.function->AddResult(ir::Dot(o.Input({1, 25}), right, {{0}, {1}}));
+  o.program.function->AddResult(ir::Dot(o.Input({25, 1}), right, {{1}, {1}}));
+  EXPECT_EQ(Oracle(o.program).CheckCompiled({Backend::kOneDnn, 1, "", 1 << 20}), "");
+}
+
 }  // namespace
 }  // namespace kerf::runtime
