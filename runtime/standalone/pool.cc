@@ -53,7 +53,7 @@ void Worker::ShareOut(Worker* workers, int64_t worker_count, Task task, void* co
                       int64_t count) {
   const int64_t shares = count <= worker_count ? count : worker_count + 1;
   if (shares == 0) return;
-  Worker* const end = workers + shares - 1;
+  Worker* const end = workers + (shares - 1);
   const int64_t own = count / shares;
   for (int64_t share = 1, first = own; share < shares; ++share) {
     Worker& worker = workers[share - 1];

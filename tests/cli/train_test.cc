@@ -68,8 +68,10 @@ class Train : public KerfCommand {
   static std::string Mpirun(int ranks) {
     Dl_info library{};
     dladdr(dlsym(RTLD_DEFAULT, "zip_open"), &library);
+    // Open MPI leaks, from modules that are gone by the time a sanitizer could name them.
     return fmt::format(
-        "env TMPDIR=/tmp HOME=. '{}/../bin/mpirun' -n {} --allow-run-as-root --oversubscribe "
+        "env TMPDIR=/tmp HOME=. ASAN_OPTIONS=detect_leaks=0 '{}/../bin/mpirun' -n {} "
+        "--allow-run-as-root --oversubscribe "
         "--bind-to none --mca btl self,sm --mca mpi_yield_when_idle 1",
         fs::path(library.dli_fname).parent_path().string(), ranks);
   }

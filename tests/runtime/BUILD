@@ -1,6 +1,14 @@
 load("//tools:rules.bzl", "kerf_binary", "kerf_library", "kerf_test")
 
 kerf_library(
+    name = "allocations",
+    testonly = True,
+    srcs = ["allocations.cc"],
+    hdrs = ["allocations.h"],
+    visibility = ["//tests:__subpackages__"],
+)
+
+kerf_library(
     name = "random_programs",
     testonly = True,
     srcs = [
@@ -46,6 +54,7 @@ kerf_test(
         "runtime_test.cc",
     ],
     deps = [
+        ":allocations",
         "//runtime",
         "//runtime:compiler",
     ],

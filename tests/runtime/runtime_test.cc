@@ -7,7 +7,6 @@
 #include <cstdlib>
 #include <filesystem>
 #include <limits>
-#include <new>
 #include <stdexcept>
 #include <thread>
 
@@ -16,18 +15,7 @@
 #include "ir/text.h"
 #include "runtime/compile.h"
 #include "runtime/compiler.h"
-
-namespace {
-std::atomic<int64_t> allocation_count = 0;
-}  // namespace
-
-void* operator new(size_t bytes) {
-  ++allocation_count;
-  if (void* memory = std::malloc(bytes)) return memory;
-  throw std::bad_alloc();
-}
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
+#include "tests/runtime/allocations.h"
 
 namespace kerf::runtime {
 namespace {
@@ -110,11 +98,11 @@ TEST(Runtime, AWarmTrainingStepAllocatesNothing) {
   const Array input = Array::Full({512, 512}, 0.5);
   const double first = run(input).At(0);
   float second = 0;
-  const int64_t before = allocation_count;
+  const int64_t before = AllocationCount();
   EXPECT_TRUE(
       run.runner->Run(std::array<const void*, 1>{input.bytes()}, std::array<void*, 1>{&second})
           .ok());
-  EXPECT_EQ(allocation_count, before);
+  EXPECT_EQ(AllocationCount(), before);
   EXPECT_LT(second, first);
 }
 

@@ -18,6 +18,7 @@ kerf_test(
         "//formats:file",
         "//formats:keras_file",
         "//tests/formats:matchers",
+        "//tests/runtime:allocations",
         "//training",
     ],
 )

@@ -1,24 +1,10 @@
-// Counts allocations, by replacing this program's operator new.
+// Warm steps allocate nothing.
 #include <gtest/gtest.h>
 
 #include <array>
-#include <atomic>
-#include <cstdlib>
-#include <new>
 
 #include "kerf/kerf.h"
-
-namespace {
-std::atomic<int64_t> allocations = 0;
-}  // namespace
-
-void* operator new(size_t size) {
-  ++allocations;
-  if (void* memory = std::malloc(std::max<size_t>(size, 1))) return memory;
-  throw std::bad_alloc();
-}
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
+#include "tests/runtime/allocations.h"
 
 namespace kerf {
 namespace {
@@ -33,9 +19,9 @@ TEST(Predictor, AllocatesNothingInAWarmCall) {
   const Predictor predict(model, TensorSpec{x.shape()});
   const std::vector<float> first = predict(x).leaf().ToVector<float>();
   std::vector<float> second(4);
-  const int64_t before = allocations;
+  const int64_t before = AllocationCount();
   predict.Run(std::array<const void*, 1>{x.bytes()}, std::array<void*, 1>{second.data()});
-  EXPECT_EQ(allocations, before);
+  EXPECT_EQ(AllocationCount(), before);
   EXPECT_EQ(second, first);
 }
 
@@ -47,9 +33,9 @@ TEST(Fit, AllocatesNothingInAStep) {
   const auto allocations_for = [&](int64_t steps) {
     const Array x = Array::Full({2 * steps, 4}, -1);
     const Array y = Array::Zeros({2 * steps}, DType::kInt32);
-    const int64_t before = allocations;
+    const int64_t before = AllocationCount();
     model.Fit(x, y, {.batch_size = 2, .verbose = false});
-    return allocations - before;
+    return AllocationCount() - before;
   };
   EXPECT_GT(allocations_for(1), 0);
   // Fit describes its plan in a string, so both counts have as many digits.

@@ -202,7 +202,7 @@ TEST(Data, TenTimesTheStepsLeavePeakMemoryFlat) {
   const int64_t few = peak_kib_after(100);
   const int64_t many = peak_kib_after(1000);
   RecordProperty("peaks_kib", std::to_string(few) + " " + std::to_string(many));
-#ifndef __SANITIZE_ADDRESS__  // It holds on to freed memory.
+#if !__has_feature(address_sanitizer)  // It holds on to freed memory.
   EXPECT_LT(many - few, 16 * kBatchKib);
 #endif
 }

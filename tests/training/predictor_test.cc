@@ -34,7 +34,7 @@ TEST(Predictor, KeepsTheWeightsThatItWasMadeWithForEveryThread) {
   EXPECT_THAT([&] { predict(Array::Zeros({3, kWidth})); }, Refuses("(2, 1024)", "(3, 1024)"));
 }
 
-#ifndef __SANITIZE_ADDRESS__  // It has an allocator of its own.
+#if !__has_feature(address_sanitizer)  // It has an allocator of its own.
 TEST(Predictor, LetsTheOriginalWeightsGoWithTheModel) {
   const auto allocated = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
   Ref<Model> model = Summing();
