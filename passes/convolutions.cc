@@ -183,8 +183,10 @@ std::unique_ptr<ir::Function> RewriteAll(const ir::Function& function, Op op,
                                          const ConvolutionOptions& options, Rule rule) {
   const std::vector<bool> invariant = InvariantValues(function);
   return ir::Rewrite(function, [&](const Instruction& conv, const std::vector<Value>& in, auto&) {
-    const bool in_scope =
-        conv.op == op && (options.lowers_float32 || conv.result().dtype() != DType::kFloat32);
+    const auto is_empty = [](Value x) { return x.type().size() == 0; };
+    const bool in_scope = conv.op == op && std::ranges::none_of(in, is_empty) &&
+                          !is_empty(conv.result()) &&
+                          (options.lowers_float32 || conv.result().dtype() != DType::kFloat32);
     const Value result = in_scope ? rule(conv, in, invariant[conv.operands[1].id()]) : Value();
     return result ? std::vector{result} : std::vector<Value>();
   });

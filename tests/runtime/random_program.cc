@@ -17,6 +17,7 @@ using namespace ir;  // NOLINT(google-build-using-namespace): programs are formu
 
 constexpr double kLargestValue = 64;
 constexpr int64_t kMostElements = 1 << 17;
+constexpr int64_t kMostInSmallShape = 6000;
 
 // The program is evaluated as it grows, so that it stays well-conditioned: values are bounded, and
 // an op that jumps (a comparison, a rounding) is given only values that no rounding has touched.
@@ -32,6 +33,11 @@ class Generator {
     for (int64_t more = Between(0, 2); more > 0; --more) function_->AddResult(Any());
     if (Chance(2)) AddGradients();
     AddUpdates();
+    // In a mean of so many, one wrong term would pass for rounding. This sum is exact.
+    const Value first = function_->parameters()[0].value;
+    if (first.type().size() > kMostInSmallShape) {
+      function_->AddResult(Sum(first, {Between(0, std::min<int64_t>(first.rank() - 1, 1))}));
+    }
     return {std::move(function_), std::move(arguments_)};
   }
 
