@@ -157,12 +157,14 @@ void Objective::MeasureMetrics(const std::vector<Comparison>& comparisons, bool 
       ForOutput(output, c.target, "metrics",
                 [&] { metric->Update(c.target, c.prediction, weighted ? c.weight : Tensor()); });
       const bool clashes = weighted && keys.IsTaken(prefix + metric->name());
-      metric_keys_.push_back(keys.Take(prefix + (clashes ? "weighted_" : "") + metric->name()));
-      reported_[metric_keys_.back()] = metric;
+      const std::string key = keys.Take(prefix + (clashes ? "weighted_" : "") + metric->name());
+      if (key == metric->name()) metric_keys_.push_back(key);
+      reported_[key] = metric;
     }
   }
 }
 
+// Keras looks for a metric under its own name, so one with a prefix falls among the sorted rest.
 std::vector<std::string> Objective::OrderedKeys() const {
   std::vector<std::string> keys;
   if (reported_.contains("loss")) keys.emplace_back("loss");

@@ -4,6 +4,7 @@ import inspect
 import tempfile
 import warnings
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 from ._core import Error
 from ._model import Model, load
-from ._options import keras_of
+from ._options import keras_of, whole_config
 
 
 def _leaves(nest: Any) -> Iterator[Any]:
@@ -20,7 +21,11 @@ def _leaves(nest: Any) -> Iterator[Any]:
         for item in nest.values() if isinstance(nest, dict) else nest:
             yield from _leaves(item)
     else:
-        yield getattr(nest, "_fn", getattr(nest, "fn", nest))  # Keras's wrappers of functions.
+        yield nest
+
+
+def _compiled_with(keras_model: Any) -> Iterator[Any]:
+    return _leaves(getattr(getattr(keras_model, "_compile_config", None), "config", ()))
 
 
 def _lost_in_a_file(keras_model: Any, trains: bool, has_plugins: bool) -> Iterator[str]:
@@ -28,7 +33,8 @@ def _lost_in_a_file(keras_model: Any, trains: bool, has_plugins: bool) -> Iterat
     layers = list(keras_model._flatten_layers())
     functions = [getattr(layer, "activation", None) for layer in layers]
     if trains:
-        functions += _leaves(getattr(getattr(keras_model, "_compile_config", None), "config", ()))
+        # Keras's wrappers of functions.
+        functions += (getattr(x, "_fn", getattr(x, "fn", x)) for x in _compiled_with(keras_model))
     for function in () if has_plugins else functions:
         if inspect.isfunction(function) and not keras_of(function):
             yield f"the Python function {function.__name__}"
@@ -59,7 +65,9 @@ def from_keras(keras_model: Any, **options: Any) -> Model:
         )
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.keras")
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), ExitStack() as stack:
+            for thing in _compiled_with(keras_model):
+                stack.enter_context(whole_config(thing))
             warnings.simplefilter("ignore")  # They are about opening it in Keras.
             keras_model.save(path)
         try:

@@ -1,9 +1,11 @@
 """Python's values as the JSON that the C++ side reads."""
 
+import inspect
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,13 +25,32 @@ def keras_of(thing: object) -> Any:
     return None
 
 
+@contextmanager
+def whole_config(thing: Any) -> Iterator[None]:
+    """Keras leaves some options out of a loss's or a metric's config, such as Huber's delta."""
+    given = getattr(thing, "_fn_kwargs", {})
+    config = thing.get_config() if given else {}
+    known = inspect.signature(type(thing)).parameters if given else {}
+    lost = {
+        k: given[k] for k in known if k in given.keys() - config and given[k] != known[k].default
+    }
+    if lost:
+        thing.get_config = lambda: config | lost
+    try:
+        yield
+    finally:
+        if lost:
+            del thing.get_config
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if keras := keras_of(value):
-        return keras.saving.serialize_keras_object(value)
+        with whole_config(value):
+            return keras.saving.serialize_keras_object(value)
     raise Error(
         f"Kerf cannot compile {value!r}, since it runs no Python in a step. Give a name or one of "
         "Keras's own objects, or register a C++ version from a plugin."

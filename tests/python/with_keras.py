@@ -106,6 +106,8 @@ class WithKeras(CliCase):
             )
             results.append(model.evaluate(X[:, 0, 0, :2], {"a": Y * 1.0, "b": Y * 2.0}, 40, 0))
         self.assert_close(*results)
+        taken_over = kerf.from_keras(theirs)
+        self.assert_close(taken_over.evaluate(X[:, 0, 0, :2], {"a": Y, "b": Y * 2}), results[1])
 
     def test_the_backends_own_data(self):
         model = kerf.from_keras(classifier())

@@ -64,7 +64,7 @@ class Generator {
     Shape shape(Between(0, 4));
     do {
       for (int64_t& size : shape) size = Size();
-    } while (ElementCount(shape) > 6000);
+    } while (ElementCount(shape) > kMostInSmallShape);
     return shape;
   }
 
@@ -309,7 +309,7 @@ class Generator {
 
   Value Product() {
     Value x = Any();
-    if (x.dtype() == DType::kBool || x.type().size() > 6000) return {};
+    if (x.dtype() == DType::kBool || x.type().size() > kMostInSmallShape) return {};
     if (x.rank() > 0 && Chance(2)) {
       if (Chance(3)) x = x * Partner(x, false);
       return WithEpilogue(
