@@ -55,6 +55,24 @@ std::string WithStandIns(std::string_view text) {
   return strict;
 }
 
+// Each value but the outermost follows a comma or an opening bracket.
+void CheckValueCount(std::string_view text) {
+  int64_t count = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\\') {
+      ++i;
+    } else if (text[i] == '"') {
+      in_string = !in_string;
+    } else if (!in_string && (text[i] == ',' || text[i] == '[' || text[i] == '{')) {
+      ++count;
+    }
+  }
+  if (count <= limits::kConfigValues) return;
+  throw Error(
+      fmt::format("The config has more values than the limit of {}.", limits::kConfigValues));
+}
+
 // As in Python, a key stands where it first came, with its last value. Config::Set would do that
 // too, but in quadratic time.
 void MergeRepeatedKeys(Config::Object& members) {
@@ -111,10 +129,6 @@ class ConfigBuilder final : public Json::json_sax_t {
   Config& Place(Config value) {
     if (open_.empty()) return root_ = std::move(value);
     Config& parent = *open_.back();
-    if (++count_ > limits::kConfigValues) {
-      throw Error(
-          fmt::format("The config has more values than the limit of {}.", limits::kConfigValues));
-    }
     return parent.is_list() ? parent.items().emplace_back(std::move(value))
                             : parent.members().emplace_back(key_, std::move(value)).second;
   }
@@ -135,7 +149,6 @@ class ConfigBuilder final : public Json::json_sax_t {
   Config& root_;
   std::vector<Config*> open_;
   std::string key_;
-  int64_t count_ = 0;
 };
 
 std::string Quote(const std::string& text) {
@@ -182,6 +195,7 @@ void Write(const Config& config, std::string& out) {
 
 Config Config::FromJson(std::string_view text) {
   limits::CheckConfigText(text.size());
+  CheckValueCount(text);
   Config config;
   ConfigBuilder builder(config);
   const std::string strict = WithStandIns(text);
