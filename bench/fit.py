@@ -17,7 +17,7 @@ from contestants import PEERS, Failure, output_of, python_of
 
 EPOCHS, BATCH = 3, 128
 LEAST_ACCURACY = 0.9
-BACKENDS = "torch", "tensorflow", "jax"  # Mostly the quickest first, which cuts the others short.
+BACKENDS = "tensorflow", "torch", "jax"
 
 
 def write(folder: Path, data: Path) -> None:
