@@ -215,22 +215,21 @@ class Tools(ModelCase):
     def test_ctrl_c_ends_fit_from_another_thread_which_shows_that_the_gil_is_free(self):
         self.line().save("line.keras")
         script = """
-import os, signal, threading
+import os, signal, threading, time
 signal.signal(signal.SIGINT, signal.default_int_handler)
 model, x = kerf.load("line.keras"), np.zeros((1000, 3), "f4")
 def interrupt():
+    # The logger is no Python code, so nothing but fit itself lets this thread see an epoch end.
+    while not os.path.exists("log.csv") or open("log.csv").read().count("\\n") < 2:
+        time.sleep(0.01)
     try:
-        while True:
-            model.predict(x)
-            threading.Event().wait(0.01)
+        model.predict(x)
     except kerf.Error as error:
         print(error)
     os.kill(os.getpid(), signal.SIGINT)
-class Start(kerf.callbacks.Callback):
-    def on_train_begin(self, logs):
-        threading.Thread(target=interrupt).start()
+threading.Thread(target=interrupt).start()
 try:
-    model.fit(x, x[:, :1], steps_per_epoch=10**15, verbose=0, callbacks=[Start()])
+    model.fit(x, x[:, :1], epochs=10**9, verbose=0, callbacks=[kerf.callbacks.CSVLogger("log.csv")])
 except KeyboardInterrupt:
     print("stopped", abs(model.predict(x).max()) < 1)
 """
