@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "codegen/object.h"
 #include "kerf/ir/error.h"
 
 namespace kerf::codegen {
@@ -17,19 +18,13 @@ namespace {
 
 constexpr int64_t kUsualCacheBytes = 1 << 20;
 
-std::string Take(char* message) {
-  std::string text = message;
-  LLVMDisposeMessage(message);
-  return text;
-}
-
 }  // namespace
 
 Machine HostMachine(int threads) {
   const int64_t cache_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
-  Machine host = {.triple = Take(LLVMGetDefaultTargetTriple()),
-                  .cpu = Take(LLVMGetHostCPUName()),
-                  .features = Take(LLVMGetHostCPUFeatures()),
+  Machine host = {.triple = TakeMessage(LLVMGetDefaultTargetTriple()),
+                  .cpu = TakeMessage(LLVMGetHostCPUName()),
+                  .features = TakeMessage(LLVMGetHostCPUFeatures()),
                   .cache_bytes = cache_bytes > 0 ? cache_bytes : kUsualCacheBytes,
                   .threads = threads};
   // Taking a feature away takes those that build on it too.
@@ -91,7 +86,7 @@ std::vector<Cpu> FindCpus(std::string architecture, std::vector<std::string> nam
 std::string LlvmVersion() { return LLVM_VERSION_STRING; }
 
 Machine EmulatedHere(Machine machine) {
-  machine.triple = Take(LLVMGetDefaultTargetTriple());
+  machine.triple = TakeMessage(LLVMGetDefaultTargetTriple());
   machine.cpu = machine.features = "";
   return machine;
 }

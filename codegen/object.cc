@@ -29,10 +29,6 @@ std::unique_ptr<T, Dispose> Own(T* handle, Dispose dispose) {
   return {handle, dispose};
 }
 
-std::string Take(char* message) {
-  return message != nullptr ? Own(message, LLVMDisposeMessage).get() : "";
-}
-
 [[noreturn]] void Fail(const std::string& message) {
   throw Error("LLVM refused the generated code, which is a fault in Kerf: " + message);
 }
@@ -46,7 +42,7 @@ template <typename Call>
 void CheckMessage(Call call) {
   char* text = nullptr;
   const bool failed = call(&text);
-  if (const std::string message = Take(text); failed) Fail(message);
+  if (const std::string message = TakeMessage(text); failed) Fail(message);
 }
 
 void InitializeLlvm() {
@@ -62,6 +58,10 @@ void InitializeLlvm() {
 }
 
 }  // namespace
+
+std::string TakeMessage(char* message) {
+  return message != nullptr ? Own(message, LLVMDisposeMessage).get() : "";
+}
 
 std::string CompileModule(LLVMModuleRef module, const Machine& machine, Output output) {
   InitializeLlvm();
@@ -80,7 +80,7 @@ std::string CompileModule(LLVMModuleRef module, const Machine& machine, Output o
   CheckMessage([&](char** text) { return LLVMVerifyModule(module, LLVMReturnStatusAction, text); });
   const auto options = Own(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
   Check(LLVMRunPasses(module, kPasses, generator.get(), options.get()));
-  if (output == Output::kLlvm) return Take(LLVMPrintModuleToString(module));
+  if (output == Output::kLlvm) return TakeMessage(LLVMPrintModuleToString(module));
 
   LLVMMemoryBufferRef buffer = nullptr;
   CheckMessage([&](char** text) {
@@ -115,7 +115,7 @@ void LoadedObject::TellPerf(std::string_view object, const std::string& any_entr
           LLVMDisposeMemoryBuffer);
   char* message = nullptr;
   const auto binary = Own(LLVMCreateBinary(buffer.get(), nullptr, &message), LLVMDisposeBinary);
-  if (!binary) Fail(Take(message));
+  if (!binary) Fail(TakeMessage(message));
   std::map<std::string, std::pair<uint64_t, uint64_t>> places;
   const auto symbol =
       Own(LLVMObjectFileCopySymbolIterator(binary.get()), LLVMDisposeSymbolIterator);

@@ -15,6 +15,9 @@ struct LLVMOrcOpaqueLLJIT;
 
 namespace kerf::codegen {
 
+// Copies and frees a string that LLVM made, if it made one.
+std::string TakeMessage(char* message);
+
 // All of these throw Error with LLVM's message if it refuses.
 
 // Begins the names of the only data that generated code has symbols for.

@@ -38,36 +38,36 @@ bool HasWordAt(std::string_view text, size_t position, std::string_view word) {
          is_boundary(position + word.size());
 }
 
-std::string WithStandIns(std::string_view text) {
-  std::string strict(text);
+// Calls `visit` with the position of each character that is in no string.
+template <typename Visitor>
+void OutsideStrings(std::string_view text, Visitor visit) {
   bool in_string = false;
-  for (size_t i = 0; i < strict.size(); ++i) {
-    if (strict[i] == '"') {
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') {
       in_string = !in_string;
-    } else if (in_string) {
-      if (strict[i] == '\\') ++i;
-    } else if (strict[i] == '-' || strict[i] == 'I' || strict[i] == 'N') {
-      for (const auto& [word, stand_in, value] : kNonFinite) {
-        if (HasWordAt(text, i, word)) strict.replace(i, word.size(), stand_in);
-      }
+    } else if (!in_string) {
+      visit(i);
+    } else if (text[i] == '\\') {
+      ++i;
     }
   }
+}
+
+std::string WithStandIns(std::string_view text) {
+  std::string strict(text);
+  OutsideStrings(text, [&](size_t i) {
+    for (const auto& [word, stand_in, value] : kNonFinite) {
+      if (text[i] == word[0] && HasWordAt(text, i, word)) strict.replace(i, word.size(), stand_in);
+    }
+  });
   return strict;
 }
 
 // Each value but the outermost follows a comma or an opening bracket.
 void CheckValueCount(std::string_view text) {
   int64_t count = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '\\') {
-      ++i;
-    } else if (text[i] == '"') {
-      in_string = !in_string;
-    } else if (!in_string && (text[i] == ',' || text[i] == '[' || text[i] == '{')) {
-      ++count;
-    }
-  }
+  OutsideStrings(text,
+                 [&](size_t i) { count += text[i] == ',' || text[i] == '[' || text[i] == '{'; });
   if (count <= limits::kConfigValues) return;
   throw Error(
       fmt::format("The config has more values than the limit of {}.", limits::kConfigValues));
