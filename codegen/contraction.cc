@@ -1,6 +1,7 @@
 #include "codegen/contraction.h"
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "ir/reduction.h"
@@ -58,6 +59,40 @@ Guarded UnderTap(Elements& nest, const Instruction& op, Index pixel, const Index
   return {pixel, guard};
 }
 
+// Of pooling, or of a convolution's kernel.
+Dims WindowOf(const Instruction& op) {
+  const ir::Attributes& at = op.attributes;
+  if (!at.window.empty()) return at.window;
+  return ir::Pick(op.operands[1].shape(), AxesBesides(std::ssize(at.strides)));
+}
+
+// The other way round, for an image's gradient: a window that has a tap on the pixel.
+struct Cover {
+  Index window, tap;
+  int has_tap = kAlways, guard = kAlways;  // The window exists too where the second holds.
+};
+
+// A term counts back through those windows, from the last. Nothing if it never meets a tap.
+std::optional<Cover> Covering(Elements& nest, const Instruction& grad, const Index& pixel,
+                              const Index& term) {
+  const ir::Attributes& at = grad.attributes;
+  const Dims taps = WindowOf(grad);
+  Cover cover = {pixel};
+  auto& [window, tap, has_tap, guard] = cover;
+  for (size_t axis = 0; axis < term.size(); ++axis) {
+    const auto [last, within] = nest.Divide(pixel[axis + 1] + at.low[axis], at.strides[axis]);
+    window[axis + 1] = last - term[axis];
+    tap.push_back(within + term[axis] * at.strides[axis]);
+    if (tap[axis] == nest.Fixed(tap[axis].constant) && tap[axis].constant >= taps[axis])
+      return std::nullopt;
+    if (taps[axis] % at.strides[axis] != 0) has_tap = nest.Inside(tap[axis], taps[axis], has_tap);
+  }
+  guard = has_tap;
+  for (size_t axis = 1; axis <= term.size(); ++axis)
+    guard = nest.Inside(window[axis], grad.operands[0].shape()[axis], guard);
+  return cover;
+}
+
 int DotFactor(Elements& nest, const Instruction& dot, size_t side, const Index& index,
               const Index& term, int guard) {
   const Contraction axes(dot);
@@ -99,6 +134,12 @@ int KernelGradFactor(Elements& nest, const Instruction& grad, size_t side, const
   return nest.At(grad.operands[0], place, inside);
 }
 
+int DepthwiseGradTerm(Elements& nest, const Instruction& grad, const Cover& cover, int sum) {
+  const Index weight = Join(cover.tap, {nest.Fixed(0), cover.window.back(), nest.Fixed(0)});
+  const int dy = nest.At(grad.operands[0], cover.window, cover.guard);
+  return nest.MultiplyAdd(dy, nest.At(grad.operands[1], weight, cover.has_tap), sum);
+}
+
 // x over how many taps of the window at `pixel` fall inside an image.
 int OverTapCount(Elements& nest, int x, const Instruction& op, const Shape& image,
                  const Index& pixel) {
@@ -133,26 +174,17 @@ int Pool(Elements& nest, const Instruction& pool, const Index& index, const Term
   return sums ? OverTapCount(nest, folded, pool, x.shape(), index) : folded;
 }
 
-// A term counts back through the windows that cover the element, from the last.
-int PoolGradTerm(Elements& nest, const Instruction& grad, Index index, const Index& term, int sum) {
+int PoolGradTerm(Elements& nest, const Instruction& grad, const Cover& cover, int sum) {
   const ir::Attributes& at = grad.attributes;
   const Value dy = grad.operands[0];
-  Index tap;
-  int covers = kAlways;
-  for (size_t axis = 0; axis < term.size(); ++axis) {
-    const auto [last, within] = nest.Divide(index[axis + 1] + at.low[axis], at.strides[axis]);
-    index[axis + 1] = last - term[axis];
-    tap.push_back(within + term[axis] * at.strides[axis]);
-    covers = nest.Inside(index[axis + 1], dy.shape()[axis + 1], covers);
-    if (at.window[axis] % at.strides[axis] != 0)
-      covers = nest.Inside(tap[axis], at.window[axis], covers);
-  }
+  const Index& index = cover.window;
+  int covers = cover.guard;
   int share = nest.At(dy, index, covers);
   if (grad.op == Op::kAvgPoolGrad) {
     share = OverTapCount(nest, share, grad, grad.result().shape(), index);
   } else {
     const Value winners = grad.operands[1];
-    const int mine = nest.Number(nest.Position(tap, at.window), winners.dtype());
+    const int mine = nest.Number(nest.Position(cover.tap, at.window), winners.dtype());
     covers = nest.Apply(Op::kEqual, DType::kBool, {nest.At(winners, index, covers), mine});
   }
   return nest.Select(covers, nest.Apply(Op::kAdd, dy.dtype(), {sum, share}), sum);
@@ -187,7 +219,8 @@ Contraction::Contraction(const Instruction& op) : op(op) {
   }
   rows = AxesBesides(rank, ir::Join(batch, columns));
   terms = at.window.empty() ? ir::Pick(rhs.shape(), rhs_terms) : at.window;
-  if (op.op == Op::kMaxPoolGrad || op.op == Op::kAvgPoolGrad) {
+  if (IsImageGradient(op.op)) {
+    terms = WindowOf(op);
     for (int64_t i = 0; i < spatial; ++i) terms[i] = ir::CeilDivide(terms[i], at.strides[i]);
   }
 }
@@ -208,7 +241,11 @@ int ContractionElement(Elements& nest, const Instruction& op, const Index& index
                        const Terms& terms, int guard) {
   if (IsPool(op.op)) return Pool(nest, op, index, terms, guard);
   return Fold(nest, terms, Op::kReduceSum, op.result().dtype(), [&](int sum, const Index& term) {
-    if (!op.attributes.window.empty()) return PoolGradTerm(nest, op, index, term, sum);
+    if (IsImageGradient(op.op)) {
+      const std::optional<Cover> cover = Covering(nest, op, index, term);
+      const auto add = op.op == Op::kConvInputGrad ? DepthwiseGradTerm : PoolGradTerm;
+      return cover ? add(nest, op, *cover, sum) : sum;
+    }
     const int left = Factor(nest, op, 0, index, term);
     return nest.MultiplyAdd(left, Factor(nest, op, 1, index, term), sum);
   });

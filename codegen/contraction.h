@@ -8,8 +8,14 @@
 
 namespace kerf::codegen {
 
+// Whether its strides run through its result.
+inline bool IsImageGradient(ir::Op op) {
+  return op == ir::Op::kConvInputGrad || op == ir::Op::kMaxPoolGrad || op == ir::Op::kAvgPoolGrad;
+}
+
 struct Contraction {
-  // Of any op for which IsAnchor holds, but conv_input_grad and winograd_conv.
+  // Of any op for which IsAnchor holds but winograd_conv. A conv_input_grad must be a plain
+  // depthwise one.
   explicit Contraction(const ir::Instruction& op);
 
   const ir::Instruction& op;

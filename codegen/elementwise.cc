@@ -165,6 +165,9 @@ Value* OnFloats(Builder& b, Op op, std::span<Value* const> operands) {
     Float32Math inline_math(b, x->getType());
     return x->getType()->getScalarType()->isFloatTy() ? (inline_math.*function)(x) : libm();
   };
+  const auto at_least = [&](Value* z, Value* least) {
+    return b.CreateSelect(b.CreateFCmpOLT(z, least), least, z);
+  };
   // A NaN wins. With a constant for y, as in a clipped ReLU, this is one instruction.
   const auto y_if = [&](Value* wins) {
     return b.CreateSelect(b.CreateFCmpUNO(y, y), y, b.CreateSelect(wins, y, x));
@@ -189,7 +192,8 @@ Value* OnFloats(Builder& b, Op op, std::span<Value* const> operands) {
     case Op::kSin:
     case Op::kCos:
     case Op::kPow:       return libm();
-    case Op::kRelu:      return b.CreateSelect(b.CreateFCmpOLT(x, real(0)), real(0), x);
+    case Op::kRelu:      return at_least(x, real(0));
+    case Op::kRelu6:     return at_least(b.CreateSelect(b.CreateFCmpOGT(x, real(6)), real(6), x), real(0));
     case Op::kAdd:       return b.CreateFAdd(x, y);
     case Op::kSub:       return b.CreateFSub(x, y);
     case Op::kMul:       return b.CreateFMul(x, y);

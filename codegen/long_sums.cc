@@ -41,16 +41,6 @@ LoopNest Epilogue(Elements nest, const Index& index, int sum) {
   return std::move(nest).Finish();
 }
 
-// Adds up what `count` tasks have left at one place of their scratch, `step` elements apart.
-int SumOverTasks(Elements& nest, DType dtype, const Affine& first, int64_t count, int64_t step) {
-  int sum = nest.Load(nest.ScratchBuffer(), dtype, first);
-  for (int64_t task = 1; task < count; ++task) {
-    sum = nest.Apply(Op::kAdd, dtype,
-                     {sum, nest.Load(nest.ScratchBuffer(), dtype, first + task * step)});
-  }
-  return sum;
-}
-
 // A block is some terms of some rows. Both operands' parts are copied to where they lie together,
 // and are then multiplied as plain matrices. The nests' first loops are: the tasks, each one's
 // blocks of terms, and its blocks of rows.
@@ -89,20 +79,17 @@ class BlockedProduct {
       kernel.last_nests.push_back(AddUp(panels));
     }
     kernel.nests.push_back(Clear());
-    const std::unique_ptr<ir::Function> multiplication = Multiplication();
+    const std::unique_ptr<ir::Function> multiplication =
+        AddingProduct(TypeOf(kLeft), TypeOf(kRight), TypeOf(kSums));
     const int scratch = Elements(body_, {}).ScratchBuffer();
     for (bool is_first = true; LoopNest& nest : ProductNests(Product(*multiplication, machine_))) {
       const std::vector<Loop> blocks = Loops({});
       for (int64_t i = 0; i < std::ssize(blocks); ++i) InsertLoop(nest, i, blocks[i]);
-      const auto into_scratch = [&](int& buffer, Affine& place) {
+      ForEachAccess(nest, [&](int& buffer, Affine& place) {
         const int part = std::min(std::exchange(buffer, scratch), int{kSums});
         place.constant += Start(part);
         if (part == kSums) place.loops[kRowBlock] = SizeOf(kSums);
-      };
-      for (Expression& load : nest.expressions) {
-        if (load.kind == Expression::kLoad) into_scratch(load.buffer, load.affine);
-      }
-      for (Store& store : nest.stores) into_scratch(store.buffer, store.offset);
+      });
       nest.prefetches.clear();
       if (std::exchange(is_first, false)) FetchNextTerms(nest);
       kernel.nests.push_back(std::move(nest));
@@ -142,9 +129,7 @@ class BlockedProduct {
   }
 
   ir::Type TypeOf(int part) const {
-    // An odd number of cache lines from term to term spreads a tile's over all the sets.
-    const int64_t line = ir::kBufferAlignment / ElementBytes();
-    const int64_t width = part == kLeft ? (CeilDivide(BlockRows(), line) | 1) * line : panel_;
+    const int64_t width = part == kLeft ? InOddLines(BlockRows(), dtype_) : panel_;
     return {dtype_,
             {part == kSums ? BlockRows() : depth_, part == kLeft ? BlockRows() : columns_},
             {{1, 0}, {{1, width}}}};
@@ -152,20 +137,6 @@ class BlockedProduct {
   int64_t SizeOf(int part) const { return ir::AlignedBytes(TypeOf(part).bytes()) / ElementBytes(); }
   int64_t Start(int part) const { return part == kLeft ? 0 : Start(part - 1) + SizeOf(part - 1); }
   int64_t TaskElements() const { return Start(kSums) + row_blocks_ * SizeOf(kSums); }
-
-  // sums + leftᵀ · right, on a block.
-  std::unique_ptr<ir::Function> Multiplication() const {
-    auto function = std::make_unique<ir::Function>();
-    const Value left = function->AddInput(TypeOf(kLeft));
-    const Value right = function->AddInput(TypeOf(kRight));
-    const Value sums = function->AddInput(TypeOf(kSums));
-    const Value product = ir::Dot(left, right, {{0}, {0}});
-    const auto reorder = [&](Value x, const ir::Type& type) {
-      return function->Append(Op::kReorder, {x}, {}, {type}).result();
-    };
-    function->AddResult(reorder(product + reorder(sums, product.type()), sums.type()));
-    return function;
-  }
 
   // While it multiplies one block's, so that the copies need not wait for memory.
   void FetchNextTerms(LoopNest& nest) const {
@@ -332,6 +303,26 @@ class ChannelwiseSums {
 };
 
 }  // namespace
+
+std::unique_ptr<ir::Function> AddingProduct(const ir::Type& left, const ir::Type& right,
+                                            const ir::Type& sums, bool is_first) {
+  auto function = std::make_unique<ir::Function>();
+  const Value x = function->AddInput(left), y = function->AddInput(right);
+  const ir::Dims batch = ir::AxesBesides(left.rank() - 2), term = {left.rank() - 2};
+  const Value product = ir::Dot(x, y, {term, term, batch, batch});
+  const Value before = ir::Reorder(function->AddInput(sums), {});
+  function->AddResult(ir::Reorder(is_first ? product : product + before, sums.layout));
+  return function;
+}
+
+int SumOverTasks(Elements& nest, DType dtype, const Affine& first, int64_t count, int64_t step) {
+  int sum = nest.Load(nest.ScratchBuffer(), dtype, first);
+  for (int64_t task = 1; task < count; ++task) {
+    sum = nest.Apply(Op::kAdd, dtype,
+                     {sum, nest.Load(nest.ScratchBuffer(), dtype, first + task * step)});
+  }
+  return sum;
+}
 
 int64_t LongSumScratchBytes(const ir::Function& body, const Machine& machine) {
   return Contraction(AnchorOf(body)).channelwise ? ChannelwiseSums(body, machine).scratch_bytes()

@@ -98,6 +98,15 @@ struct LoopKernel {
   std::vector<LoopNest> last_nests;
 };
 
+// Calls `visit(buffer, place)` for each load and store, and lets it change them.
+template <typename Visitor>
+void ForEachAccess(LoopNest& nest, Visitor visit) {
+  for (Expression& load : nest.expressions) {
+    if (load.kind == Expression::kLoad) visit(load.buffer, load.affine);
+  }
+  for (Store& store : nest.stores) visit(store.buffer, store.offset);
+}
+
 // Adds a loop that nothing depends on.
 void InsertLoop(LoopNest& nest, int64_t position, Loop loop);
 

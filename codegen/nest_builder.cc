@@ -4,6 +4,8 @@
 #include <ranges>
 #include <string>
 
+#include "ir/buffer.h"
+
 namespace kerf::codegen {
 
 using ir::Dims;
@@ -47,6 +49,11 @@ std::vector<Run> Runs(int64_t extent, int64_t tile) {
   if (extent >= tile) runs.push_back({0, extent / tile, tile});
   if (extent % tile != 0) runs.push_back({extent - extent % tile, 1, extent % tile});
   return runs;
+}
+
+int64_t InOddLines(int64_t elements, DType dtype) {
+  const int64_t line = ir::kBufferAlignment / static_cast<int64_t>(ByteSize(dtype));
+  return (ir::CeilDivide(elements, line) | 1) * line;
 }
 
 std::vector<Loop> LoopsOver(const Shape& domain, const Dims& reduced) {

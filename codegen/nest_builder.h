@@ -30,6 +30,9 @@ struct Run {
 // The whole tiles, then what is left.
 std::vector<Run> Runs(int64_t extent, int64_t tile);
 
+// At least so many elements. With that stride, neighbours are spread over all the sets of a cache.
+int64_t InOddLines(int64_t elements, DType dtype);
+
 std::vector<Loop> LoopsOver(const Shape& domain, const ir::Dims& reduced = {});
 
 // Functions that return an int return the number of an expression.

@@ -11,6 +11,7 @@
 #include "codegen/lowering.h"
 #include "codegen/tiles.h"
 #include "codegen/winograd.h"
+#include "codegen/winograd_gradient.h"
 #include "ir/rewriter.h"
 #include "ir/winograd.h"
 
@@ -23,6 +24,7 @@ using ir::Value;
 
 constexpr std::string_view kLoopKernel = "llvm loops";
 constexpr std::string_view kLongSumKernel = "llvm long sums";
+constexpr std::string_view kWinogradKernel = "llvm winograd";
 constexpr std::string_view kOneResult = "gives one result from this kind of kernel";
 constexpr std::string_view kBetterReduced = "is quicker as a reduction here";
 
@@ -98,9 +100,10 @@ class Bid {
         lhs_(anchor_.operands.front()),
         rhs_(anchor_.operands.back()) {}
 
-  std::optional<ir::KernelOffer> Offer(TileTarget::Scope scope) const {
+  std::optional<ir::KernelOffer> Offer(TileTarget::Scope scope, bool winograd) const {
     const Instruction* pool = FusedPool(body_);
-    if (anchor_.op == Op::kConvInputGrad || !IsFloat(anchor_.result().dtype()))
+    if ((anchor_.op == Op::kConvInputGrad && !ir::IsPlainDepthwise(anchor_)) ||
+        !IsFloat(anchor_.result().dtype()))
       return Decline("has no tiles for this op and type");
     if (pool && !FitsInTile(*pool, anchor_))
       return Decline("cannot hold the pooling's windows in a tile");
@@ -115,6 +118,8 @@ class Bid {
     if (is_sliced && !HasGates()) return Decline("takes slices only as a few rows of equal gates");
     if (anchor_.op == Op::kWinogradConv)
       return has_one_result ? OfferWinograd() : Decline(kOneResult);
+    if (const auto side = WinogradGradientSide(anchor_); side && winograd && !is_sliced)
+      return NamedWinograd(*side, WinogradGradientScratchBytes(body_, machine_));
     const Contraction contraction(anchor_);
     if (IsLongSum(contraction) && !is_sliced) {
       return ir::KernelOffer{.kernel = std::string(kLongSumKernel),
@@ -190,10 +195,16 @@ class Bid {
     return offer;
   }
 
+  ir::KernelOffer NamedWinograd(int64_t side, int64_t scratch_bytes) const {
+    return {.kernel = fmt::format("{0} {1}x{1}", kWinogradKernel, side),
+            .in_place = ReadInStep(body_),
+            .scratch_bytes = scratch_bytes};
+  }
+
   std::optional<ir::KernelOffer> OfferWinograd() const {
-    ir::KernelOffer offer = Named(fmt::format("winograd {0}x{0}", ir::Winograd(anchor_).outputs));
-    offer.scratch_bytes = WinogradScratchBytes(body_, machine_);
-    return WithPackedRhs(offer, WinogradKernelLayout(body_, machine_));
+    return WithPackedRhs(
+        NamedWinograd(ir::Winograd(anchor_).outputs, WinogradScratchBytes(body_, machine_)),
+        WinogradKernelLayout(body_, machine_));
   }
 
   std::optional<ir::KernelOffer> OfferProduct(const Product& product, bool selective) const {
@@ -256,7 +267,7 @@ std::optional<ir::KernelOffer> TileTarget::Offer(const ir::KernelRequest& reques
   const auto kept = kept_panels_.find(weights);
   const Machine machine = request.serial ? machine_.Serial() : machine_;
   const int64_t panel = kept == kept_panels_.end() ? 0 : kept->second;
-  return Bid(request, machine, panel, panels_[weights]).Offer(scope_);
+  return Bid(request, machine, panel, panels_[weights]).Offer(scope_, winograd_);
 }
 
 LoopKernel Lower(const Instruction& fusion, const Machine& machine) {
@@ -277,6 +288,8 @@ LoopKernel Lower(const Instruction& fusion, const Machine& machine) {
   if (fusion.attributes.kernel == kLongSumKernel) return LowerLongSum(*body, machine);
   const Instruction& anchor = AnchorOf(*body);
   if (anchor.op == Op::kWinogradConv) return LowerWinograd(*body, machine);
+  if (fusion.attributes.kernel.starts_with(kWinogradKernel))
+    return LowerWinogradGradient(*body, machine);
   if (!Contraction(anchor).channelwise) return {ProductNests(Product(*body, machine))};
   LoopKernel kernel = {ChannelwiseNests(*body)};
   for (LoopNest& nest : kernel.nests) AddLookahead(nest, machine);

@@ -27,7 +27,9 @@ class TileTarget : public ir::Target {
  public:
   enum Scope : uint8_t { kAllThatItCan, kWhereItBeatsALibrary };
 
-  TileTarget(Machine machine, Scope scope) : machine_(std::move(machine)), scope_(scope) {}
+  // With `winograd`, it may take a kernel's gradient by that method.
+  TileTarget(Machine machine, Scope scope, bool winograd = false)
+      : machine_(std::move(machine)), scope_(scope), winograd_(winograd) {}
 
   std::optional<ir::KernelOffer> Offer(const ir::KernelRequest& request) override;
 
@@ -37,6 +39,7 @@ class TileTarget : public ir::Target {
  private:
   Machine machine_;
   Scope scope_;
+  bool winograd_;
   std::map<Shape, int64_t> panels_, kept_panels_;  // Their widths.
 };
 

@@ -208,8 +208,12 @@ LoopNest ChannelwiseNest(const ir::Function& body, size_t which) {
   const Value result = body.results()[which];
   const int64_t along = std::ssize(contraction.op.attributes.strides) -
                         (contraction.op.op == ir::Op::kConvKernelGrad ? 1 : 0);
-  const int64_t width = result.shape()[along];
-  const int64_t size = CeilDivide(width, CeilDivide(width, kMostTileRows));
+  // In whole strides, each place of a tile always meets the same taps.
+  const int64_t stride =
+      IsImageGradient(contraction.op.op) ? contraction.op.attributes.strides.back() : 1;
+  const int64_t unit = stride <= kMostTileRows && result.shape()[along] % stride == 0 ? stride : 1;
+  const int64_t width = result.shape()[along] / unit;
+  const int64_t size = CeilDivide(width, CeilDivide(width, kMostTileRows / unit));
 
   Shape counts(contraction.terms.size(), 1);
   for (int64_t axis = std::ssize(counts) - 1; axis >= 0; --axis) {
@@ -222,21 +226,21 @@ LoopNest ChannelwiseNest(const ir::Function& body, size_t which) {
   AppendTermLoops(contraction.terms, counts, loops);
   loops.push_back({result.shape()[contraction.columns[0]]});
   Elements nest(body, loops);
-  const Terms terms = TermsOf(nest, contraction.terms, counts, size);
+  const Terms terms = TermsOf(nest, contraction.terms, counts, size * unit);
   UseTerms(nest, contraction.op, terms);
 
   Index index(nest.counters().begin(), nest.counters().begin() + std::ssize(tiles));
   index.insert(index.begin() + contraction.columns[0], nest.counters().back());
   const Overlapped tile(nest, index[along], size, width);
-  for (int64_t place = 0; place < size; ++place) {
-    index[along] = tile.first + place;
+  for (int64_t place = 0; place < size * unit; ++place) {
+    index[along] = tile.first * unit + place;
     const auto tap = [&] {
       const ir::Type& pooled = body.results()[0].type();
       const int largest =
           nest.Load(nest.ResultBuffer(0), pooled.dtype, nest.Position(index, pooled));
       return WinningTap(nest, contraction.op, index, terms, largest);
     };
-    nest.Write(which, index, which == 0 ? nest.At(result, index) : tap(), tile.Guard(place));
+    nest.Write(which, index, which == 0 ? nest.At(result, index) : tap(), tile.Guard(place / unit));
   }
   return std::move(nest).Finish();
 }

@@ -141,7 +141,10 @@ Tensor Relu(const Tensor& x) {
   return IsFloat(x.dtype()) ? Pointwise(Op::kRelu, x) : Maximum(x, 0);
 }
 
-Tensor Relu6(const Tensor& x) { return Tracing() ? Minimum(Relu(x), 6) : Record("Relu6", {x}); }
+Tensor Relu6(const Tensor& x) {
+  if (!Tracing()) return Record("Relu6", {x});
+  return IsFloat(x.dtype()) ? Pointwise(Op::kRelu6, x) : Clip(x, 0, 6);
+}
 
 Tensor LeakyRelu(const Tensor& x, double negative_slope) {
   if (!Tracing()) return Record("LeakyRelu", {x}, {{"negative_slope", negative_slope}});

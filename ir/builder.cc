@@ -97,6 +97,11 @@ Value Reshape(Value x, Shape shape) {
   return Append(Op::kReshape, {x}, {}, {{x.dtype(), std::move(shape)}});
 }
 
+Value Reorder(Value x, const Layout& layout) {
+  if (x.type().layout == layout) return x;
+  return x.function().Append(Op::kReorder, {x}, {}, {{x.dtype(), x.shape(), layout}}).result();
+}
+
 Value Broadcast(Value x, Shape shape, Dims axes) {
   if (x.shape() == shape && axes == AxesBesides(x.rank())) return x;
   return Append(Op::kBroadcast, {x}, {.axes = std::move(axes)}, {{x.dtype(), std::move(shape)}});

@@ -53,6 +53,7 @@ inline Value operator/(double x, Value y) { return ScalarLike(y, x) / y; }
 // Data movement.
 
 Value Reshape(Value x, Shape shape);
+Value Reorder(Value x, const Layout& layout);
 // Axis i of `x` becomes axis `axes[i]` of the result; it has the size there, or size 1.
 Value Broadcast(Value x, Shape shape, Dims axes);
 Value BroadcastTo(Value x, Shape shape);  // Aligns the trailing axes, as numpy does.

@@ -74,6 +74,14 @@ Value Function::Define(Type type, const Instruction* producer) {
   return Value(&values_.back());
 }
 
+bool IsPlainDepthwise(const Instruction& conv) {
+  const Dims& dilations = conv.attributes.dilations;
+  const Shape& kernel = conv.operands[1].shape();
+  const int64_t channels = conv.result().shape().back();
+  return dilations == Dims(dilations.size(), 1) && channels > 1 &&
+         Shape(kernel.begin() + std::ssize(dilations), kernel.end()) == Shape{1, channels, 1};
+}
+
 std::vector<Type> TypesOf(const std::vector<Value>& values) {
   std::vector<Type> types;
   types.reserve(values.size());

@@ -118,6 +118,11 @@ class Function {
   std::string scope_;
 };
 
+inline bool IsEmpty(Value value) { return value.type().size() == 0; }
+
+// Whether a conv or conv_input_grad has one undilated filter for each of several channels.
+bool IsPlainDepthwise(const Instruction& conv);
+
 std::vector<Type> TypesOf(const std::vector<Value>& values);
 
 // The number, if `value` is a constant scalar or a broadcast of one.

@@ -49,8 +49,7 @@ Outcome Interpret(const Function& function, const std::vector<Array>& arguments)
 
 std::vector<Array> Evaluate(const Instruction& instruction, const std::vector<Array>& operands) {
   // The other axes of an empty tensor may be far too long to walk along.
-  const auto is_empty = [](Value result) { return result.type().size() == 0; };
-  if (instruction.op != Op::kHostCall && std::ranges::all_of(instruction.results, is_empty)) {
+  if (instruction.op != Op::kHostCall && std::ranges::all_of(instruction.results, IsEmpty)) {
     Arrays nothing;
     for (const Value y : instruction.results) nothing.push_back(Array::Zeros(y.shape(), y.dtype()));
     return nothing;

@@ -35,6 +35,7 @@ enum class Op : uint8_t {
   kSin,
   kCos,
   kRelu,
+  kRelu6,
   kAdd,
   kSub,
   kMul,

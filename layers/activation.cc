@@ -100,8 +100,10 @@ class ReLULayer : public PointwiseLayer<ReLUOptions> {
     const double slope = options_.negative_slope;
     const double threshold = options_.threshold;
     if (slope != 0 && threshold == 0 && !options_.max_value) return LeakyRelu(x, slope);
-    Tensor y = threshold == 0 ? Relu(x) : Where(x > threshold, x, 0);
-    if (options_.max_value) y = Minimum(y, *options_.max_value);
+    // As in Keras, this one has no gradient at its maximum, where the others have half.
+    const bool is_relu6 = threshold == 0 && options_.max_value == 6;
+    Tensor y = is_relu6 ? Relu6(x) : (threshold == 0 ? Relu(x) : Where(x > threshold, x, 0));
+    if (options_.max_value && !is_relu6) y = Minimum(y, *options_.max_value);
     return slope == 0 ? y : y - slope * Relu(threshold - x);
   }
 };

@@ -183,9 +183,8 @@ std::unique_ptr<ir::Function> RewriteAll(const ir::Function& function, Op op,
                                          const ConvolutionOptions& options, Rule rule) {
   const std::vector<bool> invariant = InvariantValues(function);
   return ir::Rewrite(function, [&](const Instruction& conv, const std::vector<Value>& in, auto&) {
-    const auto is_empty = [](Value x) { return x.type().size() == 0; };
-    const bool in_scope = conv.op == op && std::ranges::none_of(in, is_empty) &&
-                          !is_empty(conv.result()) &&
+    const bool in_scope = conv.op == op && std::ranges::none_of(in, ir::IsEmpty) &&
+                          !ir::IsEmpty(conv.result()) &&
                           (options.lowers_float32 || conv.result().dtype() != DType::kFloat32);
     const Value result = in_scope ? rule(conv, in, invariant[conv.operands[1].id()]) : Value();
     return result ? std::vector{result} : std::vector<Value>();
@@ -198,7 +197,7 @@ std::unique_ptr<ir::Function> LowerConvolutions(const ir::Function& function,
                                                 const ConvolutionOptions& options) {
   using Values = std::vector<Value>;
   const auto untranspose = [](const Instruction& conv, const Values& in, bool /*fixed*/) {
-    return Transposed(conv).Make(in[0], in[1]);
+    return ir::IsPlainDepthwise(conv) ? Value() : Transposed(conv).Make(in[0], in[1]);
   };
   const auto lower = [&](const Instruction& conv, const Values& in, bool fixed) {
     const ir::Attributes& at = conv.attributes;

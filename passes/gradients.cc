@@ -53,6 +53,7 @@ Value Pointwise(const Instruction& op, Value dy, size_t operand) {
     case Op::kSin:      return dy * Apply(Op::kCos, {x});
     case Op::kCos:      return -(dy * Apply(Op::kSin, {x}));
     case Op::kRelu:     return Where(Less(ScalarLike(y, 0), y), dy);
+    case Op::kRelu6:    return Where(Less(ScalarLike(y, 0), y), Where(Less(y, ScalarLike(y, 6)), dy));
     case Op::kSilu:     return dy * Sigmoid(x) * (x * (1 - Sigmoid(x)) + 1);
     case Op::kGelu:     return dy * GeluSlope(x);
     case Op::kGeluTanh: return dy * GeluTanhSlope(x);

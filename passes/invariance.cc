@@ -4,14 +4,10 @@
 
 namespace kerf::passes {
 
-namespace {
-
 bool CallsHost(const ir::Instruction& instruction) {
   return instruction.op == ir::Op::kHostCall ||
          (instruction.body && std::ranges::any_of(instruction.body->instructions(), CallsHost));
 }
-
-}  // namespace
 
 std::vector<bool> InvariantValues(const ir::Function& function) {
   std::vector<bool> invariant(function.value_count());

@@ -8,6 +8,9 @@
 
 namespace kerf::passes {
 
+// Itself, or in its body.
+bool CallsHost(const ir::Instruction& instruction);
+
 // Indexed by value id.
 std::vector<bool> InvariantValues(const ir::Function& function);
 

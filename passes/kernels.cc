@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "ir/builder.h"
 #include "ir/remarks.h"
 #include "ir/rewriter.h"
 #include "kerf/ir/error.h"
@@ -32,11 +33,6 @@ constexpr size_t kLongestEpilogue = 8;
 // An LSTM's gates fit, and Adam's update.
 constexpr size_t kLargestRegion = 32;
 
-Value Reorder(Value x, const ir::Layout& layout) {
-  if (x.type().layout == layout) return x;
-  return x.function().Append(Op::kReorder, {x}, {}, {{x.dtype(), x.shape(), layout}}).result();
-}
-
 // The same body, taking and giving values in the offer's layouts.
 std::shared_ptr<const ir::Function> InLayouts(const ir::Function& body,
                                               const ir::KernelOffer& offer) {
@@ -49,8 +45,9 @@ std::shared_ptr<const ir::Function> InLayouts(const ir::Function& body,
   }
   const std::vector<Value> results = ir::Inline(body, *laid_out, parameters);
   for (size_t i = 0; i < results.size(); ++i) {
-    laid_out->AddResult(
-        offer.result_layouts.empty() ? results[i] : Reorder(results[i], offer.result_layouts[i]));
+    laid_out->AddResult(offer.result_layouts.empty()
+                            ? results[i]
+                            : ir::Reorder(results[i], offer.result_layouts[i]));
   }
   return laid_out;
 }
@@ -274,10 +271,10 @@ class Chooser {
     if (reordered) return reordered;
     auto body = std::make_shared<ir::Function>();
     body->set_scope(x.function().scope());
-    body->AddResult(Reorder(body->AddInput(x.type()), layout));
+    body->AddResult(ir::Reorder(body->AddInput(x.type()), layout));
     const std::optional<ir::KernelOffer> offer = target.Offer({*body, {false}});
     return reordered =
-               offer ? AppendKernel(x.function(), *offer, {x}, body)[0] : Reorder(x, layout);
+               offer ? AppendKernel(x.function(), *offer, {x}, body)[0] : ir::Reorder(x, layout);
   }
 
   void Emit(const Kernel& kernel) {
@@ -327,9 +324,9 @@ std::unique_ptr<ir::Function> ChooseKernels(const ir::Function& function,
 }
 
 std::optional<ir::KernelOffer> RequestKernel(ir::Target& target, const ir::KernelRequest& request) {
-  const auto is_empty = [](Value x) { return x.type().size() == 0; };
   for (const Instruction& op : request.body.instructions()) {
-    if (std::ranges::any_of(op.operands, is_empty) || std::ranges::any_of(op.results, is_empty)) {
+    if (std::ranges::any_of(op.operands, ir::IsEmpty) ||
+        std::ranges::any_of(op.results, ir::IsEmpty)) {
       throw Error("no kernel takes an empty tensor: run simplify first");
     }
   }

@@ -19,8 +19,8 @@ namespace kerf::passes {
 // Whether computing the op again takes less time than fetching its result.
 inline bool IsCheap(ir::Op op) {
   using enum ir::Op;
-  return op == kAdd || op == kSub || op == kMul || op == kRelu || op == kMax || op == kMin ||
-         (op >= kEqual && op <= kSelect);
+  return op == kAdd || op == kSub || op == kMul || op == kRelu || op == kRelu6 || op == kMax ||
+         op == kMin || (op >= kEqual && op <= kSelect);
 }
 
 // A `serial` function runs within a task.

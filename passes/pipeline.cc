@@ -19,6 +19,7 @@
 #include "passes/scan_sums.h"
 #include "passes/schedule.h"
 #include "passes/simplify.h"
+#include "passes/slice_batch.h"
 
 namespace kerf::passes {
 
@@ -59,6 +60,7 @@ Transform Everywhere(const Transform& pass) {
 std::vector<Pass> Pipeline(const PipelineOptions& options) {
   using ir::Function;
   constexpr bool kOptional = false;
+  const auto slice_batch = [=](const Function& f) { return SliceBatch(f, options.tiling); };
   const auto tile_layers = [=](const Function& f) { return TileAcrossLayers(f, options.tiling); };
   const auto lower_convolutions = [=](const Function& f) {
     return LowerConvolutions(f, options.convolutions);
@@ -74,6 +76,7 @@ std::vector<Pass> Pipeline(const PipelineOptions& options) {
       {"sum-after-scans", Everywhere(SumAfterScans), kOptional},
       {"propagate-layouts", Everywhere(PropagateLayouts), kOptional},
       {"fold-weights", Everywhere(FoldWeights), kOptional},
+      {"slice-batch", slice_batch, kOptional},
       {"tile-layers", tile_layers, kOptional},
       {"lower-convolutions", Everywhere(lower_convolutions), kOptional},
       {"choose-kernels", Everywhere(choose_kernels)},

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/scan.h"
+#include "passes/parts.h"
 
 namespace kerf::passes {
 namespace {
@@ -26,28 +27,6 @@ using Need = std::optional<Part>;  // Nothing stands for the whole.
 using Needs = std::vector<Need>;
 
 Need Moved(Part part, int64_t axis) { return Part{axis, part.run}; }
-
-Needs OfDot(const Instruction& dot, Part part) {
-  const ir::Attributes& at = dot.attributes;
-  const size_t axis = part.axis;
-  if (axis < at.lhs_batch.size())
-    return {Moved(part, at.lhs_batch[axis]), Moved(part, at.rhs_batch[axis])};
-  const Dims rows =
-      ir::AxesBesides(dot.operands[0].rank(), ir::Join(at.lhs_batch, at.lhs_contract));
-  const Dims columns =
-      ir::AxesBesides(dot.operands[1].rank(), ir::Join(at.rhs_batch, at.rhs_contract));
-  const size_t free = axis - at.lhs_batch.size();
-  if (free < rows.size()) return {Moved(part, rows[free]), {}};
-  return {{}, Moved(part, columns[free - rows.size()])};
-}
-
-Needs OfGather(const Instruction& gather, Part part) {
-  const int64_t axis = gather.attributes.axes[0];
-  const int64_t rank = gather.operands[1].rank();
-  if (part.axis < axis) return {part, {}};
-  if (part.axis < axis + rank) return {{}, Moved(part, part.axis - axis)};
-  return {Moved(part, part.axis - rank + 1), {}};
-}
 
 // take_along_axis: gather(table, row × width + min(max(within, 0), width - 1)), where `row` counts
 // through all axes but the last. Returns `width`, or zero for any other gather.
@@ -146,52 +125,14 @@ class Prover {
   }
 
   std::optional<Needs> OperandNeeds(const Instruction& op, size_t result, Part part) const {
-    const ir::Attributes& at = op.attributes;
-    const int64_t axis = part.axis;
-    Needs same;
-    for (const Value x : op.operands) same.push_back(x.rank() > 0 ? Need(part) : Need());
-    const auto same_if = [&](bool holds) { return holds ? std::optional(same) : std::nullopt; };
-    if (IsPointwise(op.op) || op.op == Op::kCopy) return same;
-    if (IsReduction(op.op) || (op.op == Op::kNormalize && result > 0)) {
-      return Needs{Moved(part, ir::AxesBesides(op.operands[0].rank(), at.axes)[axis])};
-    }
-    switch (op.op) {
-      case Op::kBroadcast: {
-        const int64_t from = std::ranges::find(at.axes, axis) - at.axes.begin();
-        const bool repeats = from == std::ssize(at.axes) || op.operands[0].shape()[from] == 1;
-        return Needs{repeats ? Need() : Moved(part, from)};
-      }
-      case Op::kTranspose:
-        return Needs{Moved(part, at.axes[axis])};
-      case Op::kReshape:
-        return OfReshape(op, part);
-      case Op::kSlice:
-      case Op::kPad:
-        return same_if(op.operands[0].shape()[axis] == op.result().shape()[axis]);
-      case Op::kConcatenate:
-        return same_if(at.axes[0] != axis || op.operands.size() == 1);
-      case Op::kIota:
-      case Op::kReverse:
-      case Op::kSoftmax:
-      case Op::kLogSoftmax:
-      case Op::kNormalize:
-        return same_if(!ir::Contains(at.axes, axis));
-      case Op::kRandomUniform:  // Each call draws anew, so samples still get different numbers.
-        return Needs(1);
-      case Op::kDot:
-        return OfDot(op, part);
-      case Op::kGather:
-        return OfGather(op, part);
-      case Op::kConv:
-      case Op::kConvInputGrad:
-        same[1].reset();
-        [[fallthrough]];
-      case Op::kMaxPool:
-      case Op::kAvgPool:
-        return same_if(axis == 0);
-      default:
-        return std::nullopt;
-    }
+    if (op.op == Op::kReshape) return OfReshape(op, part);
+    // Each call draws anew, so samples still get different numbers.
+    if (op.op == Op::kRandomUniform) return Needs(1);
+    const std::optional<Axes> axes = OperandAxes(op, result, part.axis);
+    if (!axes) return std::nullopt;
+    Needs needs;
+    for (const Axis axis : *axes) needs.push_back(axis ? Moved(part, *axis) : Need());
+    return needs;
   }
 
   // What is needed of a carry at the start of a step is needed at the end of the one before.

@@ -18,7 +18,7 @@ using ir::Op;
 using ir::Value;
 using Values = std::vector<Value>;
 
-// The dot that each step adds to the carry, if that is all that happens to it.
+// The dot or the sum that each step adds to the carry, if that is all that happens to it.
 const Instruction* AddedProduct(const ir::Function& body, const ir::Uses& uses, size_t carry) {
   const Value before = body.parameters()[carry].value;
   const Value after = body.results()[carry];
@@ -29,7 +29,8 @@ const Instruction* AddedProduct(const ir::Function& body, const ir::Uses& uses, 
   }
   const Value product = add->operands[add->operands[0] == before ? 1 : 0];
   const bool fits = product.shape() == after.shape() && uses.only(product);
-  return fits ? product.ProducedBy(Op::kDot) : nullptr;
+  const bool sums = product.ProducedBy(Op::kDot) || product.ProducedBy(Op::kReduceSum);
+  return fits && sums ? product.producer() : nullptr;
 }
 
 Dims AfterTime(Dims axes) {
@@ -71,10 +72,14 @@ Values Hoist(const Instruction& scan, const Values& in, ir::Function& target) {
   };
   for (const auto& [carry, dot] : products) {
     const ir::Attributes& at = dot->attributes;
-    results[carry] = in[carry] + ir::Dot(over_time(dot->operands[0]), over_time(dot->operands[1]),
-                                         {ir::Join({0}, AfterTime(at.lhs_contract)),
-                                          ir::Join({0}, AfterTime(at.rhs_contract)),
-                                          AfterTime(at.lhs_batch), AfterTime(at.rhs_batch)});
+    const Value left = over_time(dot->operands.front()), right = over_time(dot->operands.back());
+    results[carry] =
+        in[carry] + (dot->op == Op::kReduceSum
+                         ? ir::Sum(left, ir::Join({0}, AfterTime(at.axes)))
+                         : ir::Dot(left, right,
+                                   {ir::Join({0}, AfterTime(at.lhs_contract)),
+                                    ir::Join({0}, AfterTime(at.rhs_contract)),
+                                    AfterTime(at.lhs_batch), AfterTime(at.rhs_batch)}));
   }
   results.resize(scan.results.size());
   return results;

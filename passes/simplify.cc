@@ -38,7 +38,6 @@ struct Site {
 };
 
 bool Is(Value value, double number) { return ConstantValue(value) == number; }
-bool IsEmpty(Value value) { return value.type().size() == 0; }
 bool AllEqual(const Dims& dims, int64_t value) {
   return std::ranges::count(dims, value) == std::ssize(dims);
 }
@@ -237,7 +236,8 @@ Value BeforeUnpooling(const Site& site) {
 Values WithoutEmptyTensors(const Site& site, Function& function) {
   const Values& results = site.instruction.results;
   if (site.op() == Op::kConstant || site.op() == Op::kHostCall) return {};
-  if (std::ranges::all_of(results, IsEmpty) || (site.op() == Op::kScan && site.at().length == 0)) {
+  if (std::ranges::all_of(results, ir::IsEmpty) ||
+      (site.op() == Op::kScan && site.at().length == 0)) {
     Values known(site.in.begin(), site.in.begin() + site.at().carries);
     for (size_t i = known.size(); i < results.size(); ++i) {
       known.push_back(Constant(function, Array::Zeros(results[i].shape(), results[i].dtype())));
@@ -245,12 +245,12 @@ Values WithoutEmptyTensors(const Site& site, Function& function) {
     return known;
   }
   if (site.instruction.body) return {};
-  if (std::ranges::none_of(site.in, IsEmpty)) return {};
+  if (std::ranges::none_of(site.in, ir::IsEmpty)) return {};
   if (IsComposite(site.op())) return Expand(site.instruction, site.in[0]);
   if (site.op() == Op::kPad) return {BroadcastTo(site.in[1], site.shape())};
   if (site.op() == Op::kConcatenate) {
     Values parts = site.in;
-    std::erase_if(parts, IsEmpty);
+    std::erase_if(parts, ir::IsEmpty);
     return {Concatenate(parts, site.at().axes[0])};
   }
   // All that is left reduces, or sums products, over nothing.

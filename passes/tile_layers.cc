@@ -12,6 +12,7 @@
 #include "ir/rewriter.h"
 #include "ir/scan.h"
 #include "passes/dead_code.h"
+#include "passes/parts.h"
 #include "passes/window.h"
 
 namespace kerf::passes {
@@ -27,19 +28,8 @@ constexpr int64_t kMostMultiplicationsPerElement = 64;
 // Neighbouring tiles share at most this many rows' worth, and then have at least so many rows.
 constexpr int64_t kMostSharedRows = 2;
 constexpr int64_t kFewestOverlappingRows = 4;
-// With this many tiles each, threads finish together even if the count does not divide.
-constexpr int64_t kTilesPerThread = 8;
 // The tiles' places are listed in a table.
 constexpr int64_t kLongestAxis = 1 << 24;
-
-// These are made again in each tile, whoever else reads them.
-bool IsFree(Value x) {
-  return x.ProducedBy(Op::kBroadcast) || (x.ProducedBy(Op::kConstant) && x.rank() == 0);
-}
-
-bool IsEven(int64_t tiles, int threads) {
-  return tiles % threads == 0 || tiles >= kTilesPerThread * threads;
-}
 
 Shape TileShape(Value x, const Window& window, int64_t rows) {
   Shape shape = x.shape();
@@ -94,9 +84,7 @@ class Grouper {
   }
 
  private:
-  bool IsLarge(Value x) const {
-    return x.type().bytes() > options_.cache_bytes * options_.threads / 2;
-  }
+  bool IsLarge(Value x) const { return options_.Spills(x.type().bytes()); }
 
   bool CanJoin(const Instruction& op, const Window& window) const {
     const std::optional<OperandWindows> windows = WindowsOf(op, window);
@@ -110,7 +98,7 @@ class Grouper {
     for (size_t i = 0; i < op.operands.size(); ++i) {
       moved += op.operands[i].type().size();
       // Every tile would fetch it again.
-      if (!(*windows)[i] && op.operands[i].type().bytes() > options_.cache_bytes / 2) return false;
+      if (!(*windows)[i] && !options_.Fits(op.operands[i].type().bytes())) return false;
     }
     if (op.op == Op::kConv && window.axis > 0) {
       const int64_t terms = op.operands[1].type().size() / op.result().shape().back();
@@ -170,16 +158,14 @@ class Grouper {
       return std::ranges::all_of(
           std::views::values(group.members), [&](const Group::Member& member) {
             const Value x = member.op->result();
-            return ir::Type{x.dtype(), TileShape(x, member.window, rows)}.bytes() <=
-                   options_.cache_bytes / 2;
+            return options_.Fits(ir::Type{x.dtype(), TileShape(x, member.window, rows)}.bytes());
           });
     };
     for (int64_t rows = overlaps ? kFewestOverlappingRows : 1; spills && rows <= extent / 2;
          ++rows) {
       if (extent % rows != 0) continue;
       if (group.rows > 0 && !fits(rows)) break;
-      if (group.rows == 0 || IsEven(extent / rows, options_.threads) ||
-          !IsEven(group.tiles, options_.threads)) {
+      if (group.rows == 0 || options_.IsEven(extent / rows) || !options_.IsEven(group.tiles)) {
         group.rows = rows;
         group.tiles = extent / rows;
       }
@@ -287,7 +273,7 @@ class Tiler {
       at.low[0] = at.high[0] = 0;
     }
     const ir::Type type = {op.result().dtype(), TileShape(op.result(), window, group_.rows)};
-    return function.Append(op.op, operands, at, {type}).result();
+    return AppendOnParts(function, op.op, operands, at, {type})[0];
   }
 
   const Group& group_;
@@ -323,7 +309,7 @@ std::unique_ptr<ir::Function> TileAcrossLayers(const ir::Function& function,
     const Instruction& scan = Tiler(group, rewriter).Scan();
     ir::Attributes attributes = scan.attributes;
     TilingOptions within = options;
-    if (options.threads > 1 && IsEven(group.tiles, options.threads)) {
+    if (options.threads > 1 && options.IsEven(group.tiles)) {
       attributes.tasks = std::exchange(within.threads, 1);
     }
     // A tile that is still too large is tiled along its next axis.

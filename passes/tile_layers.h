@@ -20,6 +20,16 @@ namespace kerf::passes {
 struct TilingOptions {
   int64_t cache_bytes = 0;  // Of one core. With none, nothing is tiled.
   int threads = 1;
+
+  // Whether one core's cache holds it beside the next, and whether all their caches do not.
+  bool Fits(int64_t bytes) const { return bytes <= cache_bytes / 2; }
+  bool Spills(int64_t bytes) const { return bytes > cache_bytes * threads / 2; }
+
+  // Whether threads finish together. With many tiles each, the count need not divide.
+  bool IsEven(int64_t tiles) const {
+    constexpr int64_t kManyTiles = 8;
+    return tiles % threads == 0 || tiles >= kManyTiles * threads;
+  }
 };
 
 std::unique_ptr<ir::Function> TileAcrossLayers(const ir::Function& function,

@@ -71,8 +71,8 @@ Compiler::Compiler(const RuntimeOptions& options, codegen::Machine machine)
       dump_folder_(DumpFolder(options)),
       cache_(options.cache && options.backend != Backend::kReference ? DiskCache::OfUser()
                                                                      : DiskCache()),
-      best_tiles_(machine_, codegen::TileTarget::kWhereItBeatsALibrary),
-      tiles_(machine_, codegen::TileTarget::kAllThatItCan),
+      best_tiles_(machine_, codegen::TileTarget::kWhereItBeatsALibrary, options.winograd),
+      tiles_(machine_, codegen::TileTarget::kAllThatItCan, options.winograd),
       onednn_(machine_.threads),
       tuned_(
           {&tiles_, &onednn_},

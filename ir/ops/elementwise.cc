@@ -48,6 +48,7 @@ constexpr auto kRows = std::to_array<Row>({
   {Op::kSin,     "sin",     1, kFloats,  [](F x, F) { return std::sin(x); }},
   {Op::kCos,     "cos",     1, kFloats,  [](F x, F) { return std::cos(x); }},
   {Op::kRelu,    "relu",    1, kFloats,  [](F x, F) { return x < 0 ? 0 : x; }},
+  {Op::kRelu6,   "relu6",   1, kFloats,  [](F x, F) { return std::clamp<F>(x, 0, 6); }},
   {Op::kAdd,     "add",     2, kNumbers, [](F x, F y) { return x + y; },
                                          [](I x, I y) { return static_cast<I>(Bits(x) + Bits(y)); }},
   {Op::kSub,     "sub",     2, kNumbers, [](F x, F y) { return x - y; },

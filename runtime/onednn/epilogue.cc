@@ -23,6 +23,7 @@ std::optional<Eltwise> Unary(Op op) {
   // clang-format off
   switch (op) {
     case Op::kRelu:     return Eltwise{algorithm::eltwise_relu};
+    case Op::kRelu6:    return Eltwise{algorithm::eltwise_clip, 0, 6};
     case Op::kTanh:     return Eltwise{algorithm::eltwise_tanh};
     case Op::kSigmoid:  return Eltwise{algorithm::eltwise_logistic};
     case Op::kSilu:     return Eltwise{algorithm::eltwise_swish, 1};
@@ -98,16 +99,9 @@ std::optional<Epilogue> DescribeEpilogue(const ir::Function& body, const Epilogu
     const Value other = other_first ? operands.front() : operands.back();
     const std::optional<double> constant = ConstantValue(other);
     if (operands.size() == 1 || constant) {
-      std::optional<Eltwise> eltwise =
+      const std::optional<Eltwise> eltwise =
           constant ? WithConstant(op, static_cast<float>(*constant), other_first) : Unary(op);
       if (!eltwise) return std::nullopt;
-      // ReLU6 is one clip.
-      if (op == Op::kRelu && i + 1 < ops.size() && ops[i + 1]->op == Op::kMin) {
-        if (const double most = ConstantValue(ops[i + 1]->operands[1]).value_or(0); most > 0) {
-          eltwise = {algorithm::eltwise_clip, 0, static_cast<float>(most)};
-          ++i;
-        }
-      }
       post_ops.append_eltwise(eltwise->kind, eltwise->alpha, eltwise->beta);
       continue;
     }

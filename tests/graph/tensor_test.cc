@@ -221,6 +221,12 @@ TEST(Grad, DifferentiatesFunctionsTwiceOver) {
   EXPECT_REFUSED(Jit([](X x) { return Grad(x, x); })(Sample()), "Take its Sum or Mean");
 }
 
+// As in each of Keras's backends.
+TEST(Grad, OfRelu6IsZeroAtBothCorners) {
+  const Array x = Floats({5}, {-1, 0, 3, 6, 7});
+  EXPECT_TRUE(Near(Jit(Grad([](X x) { return Sum(Relu6(x)); }))(x), {0, 0, 1, 0, 0}));
+}
+
 TEST(Grad, TrainsVariables) {
   const Variable weight("weight", Floats({2}, {0, 0}));
   const Variable unused("unused", Floats({1}, {5}));

@@ -123,7 +123,7 @@ std::vector<Case> Cases() {
   };
   for (const Op op : {Op::kNeg, Op::kAbs, Op::kSign, Op::kFloor, Op::kCeil, Op::kRound, Op::kExp,
                       Op::kExpm1, Op::kTanh, Op::kSigmoid, Op::kErf, Op::kSin, Op::kCos, Op::kRelu,
-                      Op::kSilu, Op::kGelu, Op::kGeluTanh, Op::kCopy}) {
+                      Op::kRelu6, Op::kSilu, Op::kGelu, Op::kGeluTanh, Op::kCopy}) {
     add(op, {{8}}, [op](In x) { return Apply(op, x); });
   }
   for (const Op op : {Op::kSqrt, Op::kRsqrt, Op::kLog, Op::kLog1p}) {

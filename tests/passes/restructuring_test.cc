@@ -5,6 +5,7 @@
 #include "passes/samples.h"
 #include "passes/scan_sums.h"
 #include "passes/simplify.h"
+#include "passes/slice_batch.h"
 #include "passes/tile_layers.h"
 #include "tests/passes/pass_test.h"
 
@@ -25,6 +26,19 @@ TEST(SumAfterScans, MakesOneProductOfEveryStepsOwn) {
         return %z }
       %p = dot %xs, %zs {lhs_contract=[0,1], rhs_contract=[0,1]} : f32[2,3]
       %sum = add %start, %p : f32[2,3]
+      return %sum })");
+}
+
+TEST(SumAfterScans, MakesOneSumOfEveryStepsOwn) {
+  ExpectRewrite(SumAfterScans, R"(func (%start: f32[3], %xs: f32[5,4,3]) {
+      %sum = scan %start, %xs {carries=1, length=5} : f32[3] (%c: f32[3], %x: f32[4,3]) {
+        %s = reduce_sum %x {axes=[0]} : f32[3]
+        %next = add %c, %s : f32[3]
+        return %next }
+      return %sum })",
+                R"(func (%start: f32[3], %xs: f32[5,4,3]) {
+      %s = reduce_sum %xs {axes=[0,1]} : f32[3]
+      %sum = add %start, %s : f32[3]
       return %sum })");
 }
 
@@ -65,6 +79,45 @@ TEST(TileAcrossLayers, SharesSamplesOutWhereTheMiddleWouldOverflowTheCache) {
         return %part }
       %y = reshape %made : f32[4,1]
       return %y })");
+}
+
+constexpr std::string_view kLearningLayer = R"(func (%x: f32[32,1], var %w: f32[1,4]) {
+      %y = dot %x, %w {lhs_contract=[1], rhs_contract=[0]} : f32[32,4]
+      %dy = tanh %y : f32[32,4]
+      %dw = dot %x, %dy {lhs_contract=[0], rhs_contract=[0]} : f32[1,4]
+      %next = sub %w, %dw : f32[1,4]
+      update %w = %next
+      return %dy })";
+
+TEST(SliceBatch, AddsUpTheSlicesTermsBeforeTheUpdate) {
+  ExpectRewrite([](auto& f) { return SliceBatch(f, {256, 2}); }, kLearningLayer,
+                R"(func (%x: f32[32,1], var %w: f32[1,4]) {
+      %slices = reshape %x : f32[4,8,1]
+      %dys, %terms = scan %slices, %w {length=4, tasks=2} : f32[4,8,4], f32[4,1,4] (%arg: f32[8,1], var %arg.1: f32[1,4]) {
+        %y = dot %arg, %arg.1 {lhs_contract=[1], rhs_contract=[0]} : f32[8,4]
+        %part = tanh %y : f32[8,4]
+        %term = dot %arg, %part {lhs_contract=[0], rhs_contract=[0]} : f32[1,4]
+        return %part, %term }
+      %dy = reshape %dys : f32[32,4]
+      %dw = reduce_sum %terms {axes=[0]} : f32[1,4]
+      %next = sub %w, %dw : f32[1,4]
+      update %w = %next
+      return %dy })");
+}
+
+TEST(SliceBatch, LeavesABatchThatTheCachesHold) {
+  ExpectUnchanged([](auto& f) { return SliceBatch(f, {512, 2}); }, kLearningLayer);
+}
+
+TEST(SliceBatch, LeavesLayersThatAMeanOverTheSamplesCouples) {
+  ExpectUnchanged([](auto& f) { return SliceBatch(f, {256, 2}); },
+                  R"(func (%x: f32[32,1], var %w: f32[1,4]) {
+      %y = dot %x, %w {lhs_contract=[1], rhs_contract=[0]} : f32[32,4]
+      %sum = reduce_sum %y {axes=[0]} : f32[4]
+      %sums = broadcast %sum {axes=[1]} : f32[32,4]
+      %dy = sub %y, %sums : f32[32,4]
+      %dw = dot %x, %dy {lhs_contract=[0], rhs_contract=[0]} : f32[1,4]
+      return %dw })");
 }
 
 TEST(LowerConvolutions, TurnsATransposedOneRound) {

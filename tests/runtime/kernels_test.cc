@@ -1,4 +1,5 @@
 // Each generated kernel against the interpreter, on shapes that are large or that fit no tile.
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -79,6 +80,16 @@ Case Backward(const std::string& name, const Shape& image, const Shape& weights,
           }};
 }
 
+Case WinogradGradient(int64_t side, const Shape& image, int64_t outputs, const ir::Window& window) {
+  return {fmt::format("WinogradGradient{}", image.back()), fmt::format("winograd {0}x{0}", side),
+          [=](Operands& o) {
+            const Value x = o.Input(image), w = o.Input({3, 3, image.back(), outputs});
+            const Value dw =
+                ir::ConvKernelGrad(x, o.Input(ir::Conv(x, w, window).shape()), window, w.shape());
+            return Values{dw, w - ir::Tanh(dw * 0.02)};
+          }};
+}
+
 Values InvertedResidual(Operands& o) {
   const Value x = o.Input({1, 48, 37, 6});
   const Value wide = Relu(ir::Conv(x, o.Weight({1, 1, 6, 52}), {}) + o.Weight({52}));
@@ -92,14 +103,25 @@ Values Attention(Operands& o) {
   return {ir::Dot(ir::Softmax(scores * 0.3, {3}), o.Input(shape), {{3}, {1}, {0, 1}, {0, 2}})};
 }
 
-Values Recurrence(Operands& o) {
-  const Value kernel = o.Weight({203, 203});
-  const ir::ScanValues made =
-      ir::Scan({{o.Input({3, 203})}, {o.Input({7, 3, 203})}}, [&](const ir::ScanValues& step) {
-        const Value state = ir::Tanh(Matmul(step.carries[0], kernel) + step.sequences[0]);
-        return ir::ScanValues{{state}, {state}};
-      });
-  return ir::Gradient(ir::Sum(made.sequences[0], {0, 1, 2}), {kernel});
+Case Recurrence(int64_t batch, int64_t units, std::string planned) {
+  return {fmt::format("Recurrence{}", batch), std::move(planned), [=](Operands& o) {
+            const Value kernel = o.Weight({units, units}), first = o.Input({batch, units});
+            const Value steps = ir::Transpose(o.Input({batch, 7, units}), {1, 0, 2});
+            const ir::ScanValues made =
+                ir::Scan({{first}, {steps}}, [&](const ir::ScanValues& step) {
+                  const Value state = ir::Tanh(Matmul(step.carries[0], kernel) + step.sequences[0]);
+                  return ir::ScanValues{{state}, {state}};
+                });
+            return ir::Gradient(ir::Sum(made.sequences[0], {0, 1, 2}), {kernel});
+          }};
+}
+
+Values TwoConvolutionsBackward(Operands& o) {
+  const Value x = o.Input({12, 21, 19, 2});
+  const Values kernels = {o.Weight({3, 3, 2, 13}), o.Weight({3, 3, 13, 5})};
+  const Value y = ir::Conv(ir::MaxPool(ir::Tanh(ir::Conv(x, kernels[0], {})), {2, 2}, {{2, 2}}),
+                           kernels[1], {});
+  return ir::Gradient(ir::Sum(y * y, {0, 1, 2, 3}), kernels);
 }
 
 Values Pooling(Operands& o) {
@@ -155,9 +177,16 @@ std::vector<Case> Cases() {
       Backward("Wide", {8, 14, 14, 48}, {1, 1, 48, 70}, {}),
       Backward("Strided", {2, 21, 20, 5}, {5, 3, 5, 19}, {{3, 2}, {}, {2, 0}, {1, 1}}),
       Backward("Depthwise", {2, 19, 23, 45}, {3, 3, 1, 45, 1}, halving),
+      Backward("EvenDepthwise", {2, 12, 22, 19}, {3, 3, 1, 19, 1}, halving),
+      Backward("WideDepthwise", {1, 14, 21, 21}, {7, 5, 1, 21, 1}, {{2, 3}, {}, {3, 4}, {2, 1}}),
+      WinogradGradient(4, {3, 23, 18, 19}, 35, same),
+      WinogradGradient(4, {2, 17, 21, 90}, 83, {}),
+      WinogradGradient(2, {23, 6, 6, 50}, 53, same),
       {"InvertedResidual", "scan", InvertedResidual},
       {"Attention", "scan", Attention},
-      {"Recurrence", "scan", Recurrence},
+      Recurrence(3, 203, "scan"),
+      Recurrence(18, 67, "tasks=2"),
+      {"SlicesOfABatch", "tasks=2", TwoConvolutionsBackward},
       {"Pooling", "channelwise", Pooling},
   };
 }

@@ -12,6 +12,7 @@
 #include "ir/text.h"
 #include "passes/dead_code.h"
 #include "passes/differentiate.h"
+#include "passes/slice_batch.h"
 #include "runtime/compiler.h"
 
 namespace kerf::runtime {
@@ -173,8 +174,12 @@ Oracle::Oracle(const RandomProgram& program) : program_(program) {
   want_ = Exactly(*passes::Differentiate(*program.function), widened_);
 }
 
-std::string Oracle::CheckCompiled(const Setting& setting, std::string* planned) const try {
-  const ir::Function& function = *program_.function;
+std::string Oracle::CheckCompiled(const Setting& setting, std::string* planned) const {
+  return CheckCompiled(*program_.function, setting, planned);
+}
+
+std::string Oracle::CheckCompiled(const ir::Function& function, const Setting& setting,
+                                  std::string* planned) const try {
   ir::Outcome got;
   Numbers inputs;
   std::vector<std::shared_ptr<Storage>> variables;
@@ -212,6 +217,24 @@ std::string Oracle::CheckEachPass(const Setting& setting) const try {
   return error.what();
 }
 
+// It seldom pays in programs as small as these, so it is forced.
+std::string Oracle::CheckSliced(const Setting& setting) const try {
+  const Compiler compiler = CompilerFor(setting);
+  const auto end = std::ranges::find(compiler.passes(), "slice-batch", &passes::Pass::name);
+  const auto whole =
+      Checked(passes::RunPasses(*program_.function, {compiler.passes().begin(), end}));
+  for (const int64_t count : {2, 3, 5, 7}) {
+    const auto sliced = passes::SliceBatchInto(*whole, count, setting.threads);
+    if (!sliced) continue;
+    std::string cause = Mismatch(Exactly(*sliced, widened_), want_);
+    if (cause.empty()) cause = CheckCompiled(*sliced, setting, nullptr);
+    return cause.empty() ? "" : fmt::format("in {} slices, {}", count, cause);
+  }
+  return "";
+} catch (const std::exception& error) {
+  return error.what();
+}
+
 std::string Oracle::CheckGradients() const try {
   const auto& ops = program_.function->instructions();
   const auto gradient = std::ranges::find(ops, ir::Op::kGradient, &ir::Instruction::op);
@@ -223,7 +246,8 @@ std::string Oracle::CheckGradients() const try {
 std::string Oracle::CheckAll(const Setting& setting) const {
   std::string cause = CheckGradients();
   if (cause.empty()) cause = CheckEachPass(setting);
-  return cause.empty() ? CheckCompiled(setting) : cause;
+  if (cause.empty()) cause = CheckCompiled(setting);
+  return cause.empty() ? CheckSliced(setting) : cause;
 }
 
 bool Oracle::IsWellConditioned() const {

@@ -31,7 +31,8 @@ class Oracle {
 
   // The results, the updates, and that nothing else is written. `planned` gets the final IR.
   std::string CheckCompiled(const Setting& setting, std::string* planned = nullptr) const;
-  // That too, after the gradient against finite differences and the IR after each pass.
+  // That too, and the gradient against finite differences, the IR after each pass, and the program
+  // with its batch cut into slices.
   std::string CheckAll(const Setting& setting) const;
 
   // Whether a change in the arguments' last digits leaves the answers within the tolerance. If not,
@@ -39,6 +40,9 @@ class Oracle {
   bool IsWellConditioned() const;
 
  private:
+  std::string CheckCompiled(const ir::Function& function, const Setting& setting,
+                            std::string* planned) const;
+  std::string CheckSliced(const Setting& setting) const;
   std::string CheckGradients() const;
   std::string CheckEachPass(const Setting& setting) const;
 

@@ -21,7 +21,7 @@ class NetworkGenerator {
   RandomProgram Generate() && {
     const bool takes_tokens = Chance(8);
     const Tensor input = Input(takes_tokens ? Shape{Between(1, 7)} : AnyShape(),
-                               {.batch_size = OneOf({1, 1, 2, 3, 5}),
+                               {.batch_size = OneOf({1, 1, 2, 3, 4, 5, 6}),
                                 .dtype = takes_tokens ? DType::kInt32 : DType::kFloat32});
     pool_ = {takes_tokens
                  ? Add("Embedding",

@@ -107,8 +107,8 @@ class Generator {
   }
 
   static bool HasKink(Op op) {
-    return op == Op::kAbs || op == Op::kRelu || op == Op::kMax || op == Op::kMin ||
-           op == Op::kReduceMax || op == Op::kReduceMin || op == Op::kMaxPool;
+    return op == Op::kAbs || op == Op::kRelu || op == Op::kRelu6 || op == Op::kMax ||
+           op == Op::kMin || op == Op::kReduceMax || op == Op::kReduceMin || op == Op::kMaxPool;
   }
 
   template <typename Predicate>
@@ -296,7 +296,7 @@ class Generator {
   Value WithEpilogue(Value y) {
     for (int64_t ops = Between(0, 4); ops > 0 && IsFloat(y.dtype()) && y.rank() > 0; --ops) {
       if (Chance(3)) {
-        y = Apply(OneOf({Op::kRelu, Op::kRelu, Op::kTanh, Op::kSigmoid, Op::kSilu, Op::kGelu,
+        y = Apply(OneOf({Op::kRelu, Op::kRelu6, Op::kTanh, Op::kSigmoid, Op::kSilu, Op::kGelu,
                          Op::kGeluTanh}),
                   {y});
         if (Chance(3)) y = Apply(Op::kMin, {y, ScalarLike(y, 1.5)});

@@ -196,7 +196,7 @@ TEST(GeneratedCode, MathIsWithinFourUlpsOfLibmAndRightAtTheEdges) {
   for (const float x : std::vector(xs)) xs.push_back(-x);
   const Array input({std::ssize(xs)}, xs);
   for (const Op op : {Op::kExp, Op::kExpm1, Op::kLog, Op::kLog1p, Op::kTanh, Op::kSigmoid, Op::kErf,
-                      Op::kRsqrt, Op::kRelu, Op::kSign}) {
+                      Op::kRsqrt, Op::kRelu, Op::kRelu6, Op::kSign}) {
     ir::Function function;
     function.AddResult(ir::Apply(op, {function.AddInput(Floats(input.shape()))}));
     const Array got = Bound(function)(input);
