@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <span>
 #include <string>
+#include <utility>
 
 #include "codegen/control_flow.h"
 #include "codegen/elementwise.h"
@@ -252,12 +254,19 @@ class NestEmitter {
 
   void EmitStores(const Accumulators& accumulators) {
     const std::vector<Store>& stores = nest_.stores;
-    for (const Store& store : stores) {
+    for (size_t first = 0, end = 1; end <= stores.size(); ++end) {
+      if (end == stores.size() || stores[end - 1].ends_round)
+        EmitRound(std::span(stores).first(end), std::exchange(first, end), accumulators);
+    }
+  }
+
+  void EmitRound(std::span<const Store> stores, size_t first, const Accumulators& accumulators) {
+    for (const Store& store : stores.subspan(first)) {
       iteration_.Get(store.value);
       for (const auto& [lookup, coefficient] : store.offset.lookups) iteration_.Get(lookup);
       if (store.guard != kAlways) iteration_.Get(store.guard);
     }
-    for (size_t i = 0; i < stores.size();) {
+    for (size_t i = first; i < stores.size();) {
       const int guard = stores[i].guard;
       const auto emit = [&] {
         for (; i < stores.size() && stores[i].guard == guard; ++i)

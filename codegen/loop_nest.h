@@ -56,6 +56,9 @@ struct Store {
   int value;
   std::optional<ir::Op> reduction;  // Combines the values over the reduced loops.
   int guard = kAlways;              // The same in all lanes.
+  // No later store depends on what is loaded from the places written so far. Storing now frees
+  // their registers.
+  bool ends_round = false;
 };
 
 struct Loop {
@@ -63,8 +66,9 @@ struct Loop {
   bool reduced = false;
 };
 
-// Buffers are numbered as a step's arguments are: operands, results, scratch. In each iteration
-// all loads come before all stores, so a result may overwrite an operand that is read in step.
+// Buffers are numbered as a step's arguments are: operands, results, scratch. In each round of an
+// iteration all loads come before all stores, so a result may overwrite an operand that is read in
+// step.
 //
 // A nest reduces either in its stores, or in kTotals: then it stores after the reduced loops, of
 // which the last loop is not one.

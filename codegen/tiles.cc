@@ -169,6 +169,7 @@ LoopNest ProductNest(const Product& product, const Run& panels) {
           panel + nest.counters().back() + std::min(vector * lanes, panels.size - lanes);
       nest.WriteAll(Join(outer, column), rows.Guard(row));
     }
+    nest.nest().stores.back().ends_round = terms.looped;
   }
 
   const bool streams = block == 1 && batch.empty() && terms.looped;

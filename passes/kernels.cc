@@ -19,6 +19,7 @@
 #include "kerf/ir/error.h"
 #include "passes/dead_code.h"
 #include "passes/invariance.h"
+#include "passes/parts.h"
 
 namespace kerf::passes {
 namespace {
@@ -178,20 +179,23 @@ class Chooser {
     return prologue;
   }
 
-  // The chain, with the scalars and broadcasts that its epilogue reads: those need no memory.
-  static Instructions WithCheapOperands(const Instructions& chain) {
-    Instructions all = chain;
-    const std::vector<Value>& anchor_operands = chain[0]->operands;
-    for (const Instruction* instruction : chain) {
-      for (const Value operand : instruction->operands) {
-        const bool cheap = operand.ProducedBy(Op::kBroadcast) ||
-                           (operand.ProducedBy(Op::kConstant) && operand.rank() == 0);
-        if (cheap && std::ranges::count(anchor_operands, operand) == 0 &&
-            std::ranges::count(all, operand.producer()) == 0) {
-          all.insert(std::ranges::find(all, instruction), operand.producer());
+  // The chain, with what its epilogue reads that needs no memory of its own: scalars, broadcasts,
+  // and a comparison that only it needs, as for a ReLU's gradient.
+  Instructions WithCheapOperands(const Instructions& chain) const {
+    Instructions all;
+    const auto append = [&](const auto& self, const Instruction* op) -> void {
+      for (const Value x : op->operands) {
+        const bool is_mask = x.ProducedBy(Op::kLess) && uses_.only(x) && !invariant_[x.id()] &&
+                             !claimed_[x.producer()->position];
+        if (op->op != Op::kBroadcast && (IsFree(x) || is_mask) &&
+            std::ranges::count(chain[0]->operands, x) == 0 &&
+            std::ranges::count(all, x.producer()) == 0) {
+          self(self, x.producer());
         }
       }
-    }
+      all.push_back(op);
+    };
+    for (const Instruction* op : chain) append(append, op);
     return all;
   }
 
@@ -258,7 +262,11 @@ class Chooser {
       request.prepared.push_back(invariant_[operand.id()]);
     const std::optional<ir::KernelOffer> offer = RequestKernel(target, request);
     if (!offer) return false;
-    for (const Instruction* instruction : chain) claimed_[instruction->position] = true;
+    for (const Instruction* op : chain) claimed_[op->position] = true;
+    // No later anchor may take a mask for its own epilogue, and keep what that reads to itself.
+    for (const Instruction* op : all) {
+      if (op->op == Op::kLess) claimed_[op->position] = true;
+    }
     kernels_[chain.back()->position] = {chain[0], results, outlined, *offer, &target};
     return true;
   }
