@@ -47,6 +47,7 @@ kerf_library(
     srcs = [
         "executable.cc",
         "native.cc",
+        "subnormals.h",
     ],
     hdrs = [
         "executable.h",

@@ -1,6 +1,7 @@
 #include "runtime/native.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <exception>
 #include <map>
@@ -11,6 +12,7 @@
 #include "ir/buffer.h"
 #include "kerf/ir/error.h"
 #include "runtime/openmp.h"
+#include "runtime/subnormals.h"
 #include "runtime/thread_pool.h"
 
 namespace kerf::runtime {
@@ -18,12 +20,19 @@ namespace {
 
 Array Bytes(int64_t count) { return Array::Uninitialized({count}, DType::kUInt8); }
 
+using Parallel = decltype(codegen::Context::parallel);
+
+Parallel ParallelOf(const NativeProgram& program) {
+  return program.openmp_threads > 0 ? OpenMpParallel : PoolParallel;
+}
+
 // A stage with an arena and external calls of its own.
 class StageRunner : private codegen::Context {
  public:
-  StageRunner(const Stage& stage, const NativeProgram& program)
-      : Context{program.openmp_threads > 0 ? OpenMpParallel : PoolParallel, CallExternal,
-                CallProbe},
+  StageRunner(const Stage& stage, const NativeProgram& program, bool flushes = false)
+      : Context{flushes ? FlushedParallel : ParallelOf(program), CallExternal, CallProbe},
+        plain_parallel_(ParallelOf(program)),
+        flushes_(flushes),
         probe_(program.probe),
         entry_(stage.entry),
         openmp_threads_(program.openmp_threads),
@@ -32,7 +41,11 @@ class StageRunner : private codegen::Context {
   }
 
   absl::Status Run(const std::vector<void*>& buffers) {
-    const auto enter = [&] { entry_(this, buffers.data(), arena_.bytes()); };
+    const auto enter = [&] {
+      std::optional<Subnormals> mode;
+      if (flushes_) mode.emplace(Subnormals::kFlushed);
+      entry_(this, buffers.data(), arena_.bytes());
+    };
     openmp_threads_ > 0 ? WithOpenMp(openmp_threads_, std::cref(enter)) : enter();
     if (!has_failed_.load(std::memory_order_relaxed)) return absl::OkStatus();
     has_failed_ = false;
@@ -46,6 +59,8 @@ class StageRunner : private codegen::Context {
     const auto fail = [&](const char* message) {
       if (!has_failed_.exchange(true)) failure_ = message;
     };
+    std::optional<Subnormals> mode;
+    if (flushes_) mode.emplace(Subnormals::kKept);
     try {
       if (!has_failed_) work();
     } catch (const std::exception& error) {
@@ -54,6 +69,17 @@ class StageRunner : private codegen::Context {
       fail("A function that the program called threw something that is no std::exception.");
     }
     return has_failed_ ? 1 : 0;
+  }
+
+  // Only generated code flushes. Threads, which other programs share, must not start with it on.
+  static void FlushedParallel(Context* context, Task task, void* const* arguments, int64_t count) {
+    const Task flushed = [](void* const* both, int64_t index) {
+      const Subnormals mode(Subnormals::kFlushed);
+      (*static_cast<Task*>(both[0]))(*static_cast<void* const**>(both[1]), index);
+    };
+    const std::array<void*, 2> both = {static_cast<void*>(&task), static_cast<void*>(&arguments)};
+    const Subnormals mode(Subnormals::kKept);
+    static_cast<StageRunner*>(context)->plain_parallel_(context, flushed, both.data(), count);
   }
 
   static int32_t CallExternal(Context* context, int64_t index, void* const* arguments) {
@@ -66,6 +92,8 @@ class StageRunner : private codegen::Context {
     self.Attempt([&] { self.probe_(step, is_after != 0, arguments); });
   }
 
+  Parallel plain_parallel_;
+  bool flushes_;  // Subnormal numbers.
   const Probe& probe_;
   codegen::Entry entry_;
   int openmp_threads_;
@@ -121,7 +149,7 @@ class NativeRunner : public Runner {
       : owner_(std::move(owner)),
         program_(program),
         variables_(std::move(variables)),
-        run_(program.run, program),
+        run_(program.run, program, std::ranges::count(owner_->signature().updated, true) > 0),
         buffers_(program.is_variable.size() + owner_->signature().outputs.size() +
                  program.prepare.results.size()) {
     for (const ir::Type& type : program.prepare.results) {

@@ -52,6 +52,20 @@ void ScaledDense(ir::Function& function) {
   function.AddResult(ir::Apply(Op::kRelu, {ir::Dot(x, w, {{1}, {0}}) * 2}));
 }
 
+TEST(Runtime, FlushesSubnormalsInEveryThreadOfAnUpdateAndNowhereElse) {
+  const Shape shape = {1 << 20};
+  const float least = std::numeric_limits<float>::min();
+  ir::Function decay, halve;
+  const Value momentum = decay.AddVariable(Floats(shape));
+  decay.AddUpdate(momentum, momentum * 0.5);
+  halve.AddResult(halve.AddInput(Floats(shape)) * 0.5);
+  const auto state = Filled(shape, least);
+  ASSERT_TRUE(Bound(decay, {state}, {.threads = 7}).runner->Run({}, {}).ok());
+  EXPECT_EQ(std::ranges::count(state->contents().values<float>(), 0.0F), shape[0]);
+  const Array halves = Bound(halve, {}, {.threads = 7})(Array::Full(shape, least));
+  EXPECT_EQ(std::ranges::count(halves.values<float>(), 0.0F), 0);
+}
+
 TEST(Runtime, PreparesWeightsAgainAfterAnyWrite) {
   ir::Function dense, halve;
   ScaledDense(dense);
