@@ -291,8 +291,17 @@ void Iteration::Prefetch(int load, int lanes) {
   }
 }
 
-void Iteration::Prefetch(const Store& store) {
-  Prefetch(Address(store.buffer, nest_.expressions[store.value].dtype, store.offset, 1));
+void Iteration::PrefetchEpilogue(int lanes) {
+  const auto fetch = [&](int buffer, DType dtype, const Affine& first) {
+    const int64_t line = ir::kBufferAlignment / static_cast<int64_t>(ByteSize(dtype));
+    for (int64_t at = 0; at < lanes; at += line) Prefetch(Address(buffer, dtype, first + at, 1));
+  };
+  for (const int number : EpilogueLoads(nest_)) {
+    const Expression& load = nest_.expressions[number];
+    fetch(load.buffer, load.dtype, load.affine);
+  }
+  for (const Store& store : nest_.stores)
+    fetch(store.buffer, nest_.expressions[store.value].dtype, store.offset);
 }
 
 // For reading, into L2, of data.

@@ -35,8 +35,8 @@ class Iteration {
   llvm::Value* Read(const Store& store);
   void Write(const Store& store, llvm::Value* value);
   // The first lane's place, or so many lanes' part of a stretch.
-  void Prefetch(int load, int lanes = 1);
-  void Prefetch(const Store& store);
+  void Prefetch(int load, int lanes);
+  void PrefetchEpilogue(int lanes);
 
  private:
   llvm::Value* Widen(llvm::Value* value, int width);

@@ -28,6 +28,7 @@ constexpr int64_t kItemsPerTask = 32;
 constexpr int64_t kFewestPieces = 4, kMostPieces = 16;
 // A reduction takes up to this many vectors a step, since each accumulator is a chain of latencies.
 constexpr int kMostAccumulators = 4;
+constexpr int kInterleavedChains = 2;  // Of a function such as tanh.
 
 // The loops that are not reduced are cut into items, which tasks share out:
 //
@@ -54,9 +55,12 @@ class NestEmitter {
     function_->addFnAttr("min-legal-vector-width", std::to_string(8 * machine.vector_bytes));
     const auto native = static_cast<int>(machine.Lanes(DType::kFloat32));
     const bool reduces = std::ranges::any_of(nest.stores, [](auto& s) { return !!s.reduction; });
-    lanes_ = reduces ? native * kMostAccumulators : native;
+    const bool waits =
+        totals_.empty() && std::ranges::any_of(nest.expressions, IsFunction, &Expression::op);
+    lanes_ = native * (reduces ? kMostAccumulators : (waits ? kInterleavedChains : 1));
     while (lanes_ > native && (last_.extent < lanes_ || last_.extent % lanes_ >= native))
       lanes_ /= 2;
+    if (nest.is_one_vector) lanes_ = static_cast<int>(last_.extent);
     if (transposition_) lanes_ = transposition_->side;
     vectors_ = last_.extent / lanes_;
     tail_ = static_cast<int>(last_.extent % lanes_);
@@ -207,8 +211,7 @@ class NestEmitter {
   void EmitTile(int width) {
     if (nest_.prefetches_epilogue) {
       iteration_.Begin(1);
-      for (const int load : EpilogueLoads(nest_)) iteration_.Prefetch(load);
-      for (const Store& store : nest_.stores) iteration_.Prefetch(store);
+      iteration_.PrefetchEpilogue(width);
     }
     std::map<int, llvm::AllocaInst*> registers;
     for (const int total : totals_) {

@@ -225,8 +225,7 @@ int64_t InstructionCount(const LoopNest& nest, int64_t lanes) {
     int64_t instructions = 0;
     for (size_t i = 0; i < needed.size(); ++i) {
       const Expression& e = nest.expressions[i];
-      const bool is_function =
-          e.kind == Expression::kApply && e.op >= ir::Op::kSqrt && e.op <= ir::Op::kCos;
+      const bool is_function = e.kind == Expression::kApply && IsFunction(e.op);
       instructions += needed[i] ? (is_function ? kInstructionsPerFunction : 1) : 0;
     }
     return instructions;

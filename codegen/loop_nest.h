@@ -11,6 +11,10 @@
 
 namespace kerf::codegen {
 
+// Such as sqrt or tanh: a long chain of instructions, each of which waits for the last. A core only
+// overlaps such chains if they come interleaved, as the parts of a wide vector do.
+inline bool IsFunction(ir::Op op) { return op >= ir::Op::kSqrt && op <= ir::Op::kCos; }
+
 // A guard is the number of a bool expression, or this.
 inline constexpr int kAlways = -1;
 
@@ -86,6 +90,8 @@ struct LoopNest {
   bool prefetches_epilogue = false;
   // Its one store adds to what is there, at places that may collide, so it runs on one thread.
   bool scatters = false;
+  // Whether the last loop is one vector, however many of the machine's that makes.
+  bool is_one_vector = false;
   int64_t streamed_bytes = 0;  // Of weights, which take longer to fetch than their loads to issue.
 };
 

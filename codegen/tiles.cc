@@ -1,6 +1,7 @@
 #include "codegen/tiles.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 #include <utility>
 
@@ -131,8 +132,11 @@ LoopNest ProductNest(const Product& product, const Run& panels) {
   const Value result = product.body.results()[0];
   const int64_t tiles = CeilDivide(product.rows, product.tile_rows);
   const int64_t block = TilesPerBlock(product);
-  const int64_t lanes = std::min(product.lanes, panels.size);
-  const int64_t vectors = CeilDivide(panels.size, lanes);
+  const int64_t vectors = CeilDivide(panels.size, product.lanes);
+  const bool is_one_vector =
+      std::has_single_bit(static_cast<uint64_t>(panels.size)) &&
+      std::ranges::any_of(product.body.instructions(), IsFunction, &Instruction::op);
+  const int64_t lanes = is_one_vector ? panels.size : std::min(product.lanes, panels.size);
   const int64_t sums = product.tile_rows * product.pooled * product.gates * vectors;
   const Shape counts = UnrolledCounts(contraction.terms, sums);
   Shape columns = ir::Pick(result.shape(), contraction.columns);
@@ -157,13 +161,14 @@ LoopNest ProductNest(const Product& product, const Run& panels) {
   Index column = take(columns);
   const Affine panel = column.back() * product.columns + *counter++ * panels.size + panels.first;
   const Affine in_block = *counter;
+  nest.nest().is_one_vector = is_one_vector;
   nest.nest().guard = nest.Inside(first_tile + in_block, tiles);
   const Overlapped rows(nest, first_tile + in_block, product.tile_rows, product.rows);
 
   const Shape row_shape = ir::Pick(result.shape(), contraction.rows);
   for (int64_t row = 0; row < product.tile_rows; ++row) {
     const Index outer = Join(in_batch, nest.Unflatten(rows.first + row, row_shape));
-    for (int64_t vector = 0; vector < vectors; ++vector) {
+    for (int64_t vector = 0; vector * lanes < panels.size; ++vector) {
       // The last vector too is moved back until it fits.
       column.back() =
           panel + nest.counters().back() + std::min(vector * lanes, panels.size - lanes);

@@ -31,6 +31,10 @@ constexpr int64_t kActivationsPerWeight = 4;
 constexpr int64_t kFewestRecurrentSamples = 8;
 // Fewer take about as long as waking a thread does.
 constexpr int64_t kLeastMultiplications = 1 << 18;
+// Threads that share out a kernel of so few spend much of it passing its operands between them.
+constexpr int64_t kShortKernel = 1 << 20;
+// With slices instead, each reads all the weights, and has to do so much with each.
+constexpr int64_t kUsesToHideWeight = 32;
 constexpr int64_t kMostSlices = 4096;
 
 bool IsHeavy(const Instruction& op) { return IsAnchor(op.op) || op.op == Op::kScan; }
@@ -107,7 +111,7 @@ std::optional<Region> FindRegion(const ir::Function& function) {
 
 // The fewest slices that fit the cache, or zero if it is better to leave the batch whole.
 int64_t ChooseCount(const Region& region, const TilingOptions& options) {
-  int64_t weights = 0, activations = 0, largest = 0, multiplications = 0;
+  int64_t weights = 0, activations = 0, largest = 0, multiplications = 0, kernels = 0;
   bool recurs = false, learns = false;
   for (const Instruction* op : region.members) {
     if (!IsHeavy(*op)) continue;
@@ -125,11 +129,15 @@ int64_t ChooseCount(const Region& region, const TilingOptions& options) {
       largest = std::max(largest, result.type().bytes());
     }
     multiplications += ir::Multiplications(*op);
+    ++kernels;
     recurs |= op->op == Op::kScan;
     learns |= division.IsSum();
   }
-  const bool saves_barriers =
-      recurs && options.threads > 1 && multiplications >= kLeastMultiplications;
+  const bool has_short_kernels =
+      multiplications <= kernels * kShortKernel &&
+      multiplications >= options.threads * kUsesToHideWeight * weights / int64_t{sizeof(float)};
+  const bool saves_barriers = (recurs || has_short_kernels) && options.threads > 1 &&
+                              multiplications >= kLeastMultiplications;
   // Layers that only run forwards are left to TileAcrossLayers, which can cut a sample too.
   if (!saves_barriers && !((recurs || learns) && options.Spills(largest))) return 0;
   int64_t chosen = 0;

@@ -1,6 +1,7 @@
 // Takes each slice of a batch through the whole program by itself, forwards and backwards, where no
-// layer couples the samples. Activations stay in the cache, and the steps of a recurrent layer need
-// no barriers. A sum over the samples, such as a weight's gradient, gets a term from each slice.
+// layer couples the samples. Activations stay in the cache, and short kernels, as in a recurrent
+// step, need no barriers. A sum over the samples, such as a weight's gradient, gets a term from
+// each slice.
 //
 //   %0 = conv %x, %w : [128,26,26,32]           %terms = scan %slices, %w {length=32, tasks=2} {
 //   …                                     =>      %0 = conv %slice, %w : [4,26,26,32]
