@@ -70,7 +70,7 @@ def overheads_of(peers: Mapping[str, Peer], threads: int) -> dict[str, float]:
 
 
 def measure(
-    row: report.Row, contestants: Mapping[str, Kerf | Peer], args: argparse.Namespace, peak: float
+    row: report.Row, contestants: Mapping[str, Kerf | Peer], args: argparse.Namespace
 ) -> None:
     first_calls = {
         name: one.open(row.case).get("first_call_ms") for name, one in contestants.items()
@@ -81,7 +81,7 @@ def measure(
             figures = contestants[name].time(args.seconds)
             row.times.setdefault(name, []).append(figures["median_ms"])
             if name == "kerf":
-                row.peak_ms = figures["flops"] / peak / 1e6
+                row.flops = figures["flops"]
             if args.costs and len(row.times[name]) == 1:
                 start = first_calls[name] or figures["compile_ms"] + figures["first_call_ms"]
                 memory = figures["peak_rss_mib"]
@@ -107,17 +107,21 @@ def compare(cases: Sequence[Case], args: argparse.Namespace) -> list[report.Row]
 
     for ending in {PEERS[name].reads for name in args.peer} - {""}:
         write_missing([*cases, Case("identity", 1)], ending)
-    peak = float(output_of(ROOT / "bazel-bin/bench/fma_peak", threads))
-    print(f"The FMA peak of {threads} threads is {peak:.0f} GFLOP/s", file=sys.stderr)
+    peak = 0.0
     peers = {name: Peer(name) for name in args.peer}
     try:
         overheads = {} if args.train else overheads_of(peers, threads)
-        rows = [report.Row(case, {}, overheads, 0) for case in cases]
+        rows = [report.Row(case, {}, overheads) for case in cases]
         for row in rows:
             for peer in peers.values() if args.costs else ():
                 peer.close()  # Its peak would be that of earlier cases.
-            measure(row, {**ours, **peers}, args, peak)
+            measure(row, {**ours, **peers}, args)
+            # Other tenants only ever lower it, so the highest of the run stands for every row.
+            peak = max(peak, float(output_of(ROOT / "bazel-bin/bench/fma_peak", threads)))
+            for any_row in rows:
+                any_row.peak = peak
             print(report.title(row.case), report.table([row]).splitlines()[-1], file=sys.stderr)
+        print(f"The FMA peak of {threads} threads is {peak:.0f} GFLOP/s", file=sys.stderr)
         return rows
     finally:
         for peer in peers.values():

@@ -19,7 +19,8 @@ class Row:
     case: Case
     times: dict[str, list[float]]  # In ms, one for each round, by contestant.
     overheads: dict[str, float]  # Each peer's time on the identity model.
-    peak_ms: float  # How long the multiplications take at the measured peak.
+    flops: float = 0
+    peak: float = 0  # In GFLOP/s.
 
     def overhead(self, name: str) -> float:
         overhead, times = self.overheads.get(name, 0), self.times[name]
@@ -62,7 +63,7 @@ def table(rows: Sequence[Row]) -> str:
     for row in rows:
         ratios = row.ratios()
         speedup = f"**{median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
-        share = f"{row.peak_ms / row.net('kerf'):.0%}"
+        share = f"{row.flops / row.peak / 1e6 / row.net('kerf'):.0%}"
         lines.append([f"`{row.case.name}`", speedup, share, *map(row.cell, names)])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 

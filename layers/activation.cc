@@ -100,7 +100,7 @@ class ReLULayer : public PointwiseLayer<ReLUOptions> {
     const double slope = options_.negative_slope;
     const double threshold = options_.threshold;
     if (slope != 0 && threshold == 0 && !options_.max_value) return LeakyRelu(x, slope);
-    // As in Keras, this one has no gradient at its maximum, where the others have half.
+    // Keras singles it out too, and it has no gradient at its maximum.
     const bool is_relu6 = threshold == 0 && options_.max_value == 6;
     Tensor y = is_relu6 ? Relu6(x) : (threshold == 0 ? Relu(x) : Where(x > threshold, x, 0));
     if (options_.max_value && !is_relu6) y = Minimum(y, *options_.max_value);

@@ -157,6 +157,13 @@ std::vector<Case> Cases() {
          const Value state = ir::SliceAxis(z, 1, 0, 48) * ir::Sigmoid(ir::SliceAxis(z, 1, 96, 144));
          return Values{state, ir::Tanh(state) + ir::SliceAxis(z, 1, 48, 96)};
        }},
+      {"MaskOfALaterDot", "less",
+       [](Operands& o) {
+         const Value x = o.Input({9, 31});
+         const Value values = Matmul(x, o.Weight({31, 41})), gate = Matmul(x, o.Weight({31, 41}));
+         const Value zero = ir::ScalarLike(x, 0);
+         return Values{ir::Select(ir::Less(zero, gate), values, zero)};
+       }},
       {"Transposition", "transpose",
        [](Operands& o) {
          return Values{ir::Transpose(o.Input({3, 67, 40}), {0, 2, 1}) + o.Input({3, 40, 67})};
