@@ -264,7 +264,8 @@ void BindModel(nb::module_& module) {
       .def("higher_is_better",
            kReading([](Handle& h, Text key) { return HigherIsBetter(*h.model, key); }))
       .def("name", [](const Handle& h) { return h.model->name(); })
-      .def("stop_training", [](const Handle& h) { h.model->StopTraining(); });
+      .def("stop_training", [](const Handle& h) { return h.model->stop_training(); })
+      .def("set_stop_training", [](const Handle& h, bool stop) { h.model->StopTraining(stop); });
 }
 
 }  // namespace

@@ -69,8 +69,7 @@ class Run {
 
   void Begin() {
     if (!trainer_.warning.empty()) Say("Warning: " + std::exchange(trainer_.warning, ""));
-    Halt stale = Halt::kStop;
-    trainer_.halt.compare_exchange_strong(stale, Halt::kNo);
+    trainer_.model().StopTraining(false);
     const std::optional<int64_t> steps = training_.feed().steps();
     state_ = {.plan = steps ? fmt::format("{} batches of {}", *steps, options_.batch_size)
                             : "a generator",
@@ -148,11 +147,14 @@ class Run {
   // Brings the state up to date, and obeys a halt that any rank has been asked for.
   void TakeStock() {
     state_.position = training_.feed().position();
-    Halt halt = trainer_.halt.exchange(Halt::kNo);
+    Halt halt = trainer_.halt;
     if (Ranks* ranks = Ranks::Current())
       halt = static_cast<Halt>(ranks->Max(static_cast<int>(halt)));
-    state_.stopped |= halt == Halt::kStop;
-    if (halt != Halt::kInterrupt) return;
+    if (halt != Halt::kInterrupt) {
+      state_.stopped = halt == Halt::kStop;
+      return;
+    }
+    trainer_.halt = Halt::kNo;
     if (backup_ != nullptr) backup_->Save(state_);
     ProgressLine::Erase();
     throw Interrupted(

@@ -102,10 +102,13 @@ Arrays Model::PredictOnBatch(const Arrays& x) {
   return PredictAll(x, {.batch_size = training::CountSamples({x})});
 }
 
-void Model::StopTraining() {
-  training::Halt none = training::Halt::kNo;
-  trainer_->halt.compare_exchange_strong(none, training::Halt::kStop);
+void Model::StopTraining(bool stop) {
+  using training::Halt;
+  Halt other = stop ? Halt::kNo : Halt::kStop;  // An interrupt outranks both.
+  trainer_->halt.compare_exchange_strong(other, stop ? Halt::kStop : Halt::kNo);
 }
+
+bool Model::stop_training() const { return trainer_->halt == training::Halt::kStop; }
 
 void Model::Interrupt() { trainer_->halt = training::Halt::kInterrupt; }
 

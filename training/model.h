@@ -137,8 +137,9 @@ class KERF_API Model : public Network {
   Logs TestOnBatch(const Arrays& x, const Arrays& y, const BatchOptions& options = {});
   Arrays PredictOnBatch(const Arrays& x);
 
-  // Fit ends its epoch after the current step, and returns.
-  void StopTraining();
+  // Fit ends its epoch after the current step, and returns. A later callback may take that back.
+  void StopTraining(bool stop = true);
+  bool stop_training() const;  // It stays so until the next Fit.
   // After its current step Fit backs up, if it has BackupAndRestore, and throws Interrupted. A
   // signal handler may call this.
   void Interrupt();

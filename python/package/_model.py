@@ -66,11 +66,10 @@ class Optimizer:
 class Model:
     """Made by `load` and `from_keras`. Threads may share one to predict."""
 
-    __slots__ = ("__weakref__", "_core", "_is_stopping", "history")
+    __slots__ = ("__weakref__", "_core", "history")
 
     def __init__(self, core: _core.Model) -> None:
         self._core = core
-        self._is_stopping = False
         self.history: History | None = None
 
     def __repr__(self) -> str:
@@ -92,13 +91,11 @@ class Model:
     @property
     def stop_training(self) -> bool:
         """A callback sets it to end `fit` after the current step."""
-        return self._is_stopping
+        return self._core.stop_training()
 
     @stop_training.setter
     def stop_training(self, stop: bool) -> None:
-        self._is_stopping = stop
-        if stop:
-            self._core.stop_training()
+        self._core.set_stop_training(bool(stop))
 
     def compile(
         self,
@@ -220,7 +217,6 @@ class Model:
 
         hooks = _hooks.describe(callbacks, self, history.params)
         hooks.append({"on_train_begin": begin, "on_epoch_end": record})
-        self._is_stopping = False
         whole = self._core.fit(data, held_out, _class_weights(class_weight), hooks, options)
         history.history = whole  # With the epochs from before a backup.
         history.epoch = list(range(initial_epoch, initial_epoch + len(whole.get("loss", ()))))

@@ -106,6 +106,21 @@ class Training(ModelCase):
         self.assertEqual(history.history["mine"], [0, 1])
         self.assertIn("mine", Path("log.csv").read_text())
 
+    def test_callbacks_in_python_and_built_in_ones_share_stop_training(self):
+        seen = []
+
+        class Overrule(kerf.callbacks.Callback):
+            def on_epoch_end(self, epoch, logs):
+                seen.append(self.model.stop_training)
+                self.model.stop_training &= epoch > 1
+
+        model, zeros = self.line(), np.zeros((4, 3), "float32")
+        callbacks = [kerf.callbacks.EarlyStopping("loss", min_delta=1e9), Overrule()]
+        model.fit(zeros, np.ones(4), epochs=9, verbose=0, callbacks=callbacks)
+        self.assertEqual((seen, model.stop_training), ([False, True, True], True))
+        self.assertEqual(model.fit(zeros, np.ones(4), epochs=2, verbose=0).epoch, [0, 1])
+        self.assertFalse(model.stop_training)
+
     def test_built_in_callbacks_take_their_options(self):
         c = kerf.callbacks
         callbacks = [
