@@ -145,7 +145,8 @@ int64_t ChooseCount(const Region& region, const TilingOptions& options) {
     if (region.batch % count != 0 || !options.IsEven(count)) continue;
     const bool is_thin = activations / count < kActivationsPerWeight * weights ||
                          (recurs && region.batch / count < kFewestRecurrentSamples);
-    if (is_thin && !(saves_barriers && count == options.threads)) break;
+    const bool is_one_for_each_thread = saves_barriers && count == options.threads;
+    if (is_thin && !is_one_for_each_thread) break;
     chosen = count;
     if (options.Fits(largest / count)) break;
   }
