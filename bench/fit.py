@@ -48,6 +48,8 @@ def train(folder: Path) -> None:
     import keras
 
     model = keras.saving.load_model(folder / "model.keras")
+    # Each backend's default. The file has JAX's, with which the others are several times slower.
+    model.jit_compile = keras.backend.backend() == "jax"
     seen, unseen = (list(np.load(folder / f"{part}.npz").values()) for part in ("train", "t10k"))
     logs = model.fit(
         *seen, BATCH, EPOCHS, 0, validation_data=unseen, validation_freq=EPOCHS
