@@ -6,8 +6,11 @@
 #include <array>
 #include <cmath>
 #include <cstdlib>
+#include <functional>
+#include <iterator>
 #include <random>
 
+#include "ir/interpreter.h"
 #include "ir/rewriter.h"
 #include "ir/text.h"
 #include "passes/dead_code.h"
@@ -22,23 +25,38 @@ using Numbers = std::vector<Array>;
 
 constexpr double kTolerance = 1e-4;
 
-std::string Mismatch(const Array& got, const Array& want) {
-  if (got.shape() != want.shape()) return "the shapes differ";
-  if (!IsFloat(want.dtype())) {
-    return got.ToVector<int64_t>() == want.ToVector<int64_t>() ? "" : "the integers differ";
+double Largest(const std::vector<double>& values) {
+  double largest = 0;
+  for (const double value : values) largest = std::max(largest, std::abs(value));
+  return largest;
+}
+
+// The error is relative to the largest element. A small tensor may be what is left after larger
+// numbers cancel, which shows in how far off the interpreter itself is in f32.
+Expected Expect(const Array& exact, const Array& rounded) {
+  constexpr double kLeastError = 1e-6, kRoundings = 64;
+  const std::vector<double> values = exact.ToVector<double>();
+  std::vector<double> errors = rounded.ToVector<double>();
+  std::ranges::transform(errors, values, errors.begin(), std::minus());
+  const double residue = std::min(kLeastError + kRoundings * Largest(errors), kTolerance);
+  return {exact, std::max(kTolerance * Largest(values), residue)};
+}
+
+std::string Mismatch(const Array& got, const Expected& want) {
+  if (got.shape() != want.values.shape()) return "the shapes differ";
+  if (!IsFloat(want.values.dtype())) {
+    return got.ToVector<int64_t>() == want.values.ToVector<int64_t>() ? "" : "the integers differ";
   }
   const std::vector<double> actual = got.ToVector<double>();
-  const std::vector<double> expected = want.ToVector<double>();
-  double largest = 1;
-  for (const double value : expected) largest = std::max(largest, std::abs(value));
+  const std::vector<double> expected = want.values.ToVector<double>();
   for (size_t i = 0; i < expected.size(); ++i) {
-    if (std::abs(actual[i] - expected[i]) <= kTolerance * largest) continue;
+    if (std::abs(actual[i] - expected[i]) <= want.error) continue;
     return fmt::format("element {} is {}, not {}", i, actual[i], expected[i]);
   }
   return "";
 }
 
-std::string Mismatch(std::string_view role, const Numbers& got, const Numbers& want) {
+std::string Mismatch(std::string_view role, const Numbers& got, const std::vector<Expected>& want) {
   if (got.size() != want.size()) return fmt::format("the number of {}s differs", role);
   for (size_t i = 0; i < want.size(); ++i) {
     const std::string cause = Mismatch(got[i], want[i]);
@@ -47,23 +65,22 @@ std::string Mismatch(std::string_view role, const Numbers& got, const Numbers& w
   return "";
 }
 
-// A pass may drop an update that changes nothing, so it is the parameters that are compared.
-Numbers Afterwards(const ir::Function& function, Numbers arguments, const ir::Outcome& outcome) {
+// A pass may drop an update that changes nothing, so the outcome has every parameter as an update.
+ir::Outcome Run(const ir::Function& function, Numbers arguments) {
+  const ir::Outcome outcome = ir::Interpret(function, arguments);
   for (size_t i = 0; i < outcome.updates.size(); ++i) {
     arguments[function.PositionOf(function.updates()[i].variable)] = outcome.updates[i];
   }
-  return arguments;
+  return {outcome.results, arguments};
 }
 
 ir::Outcome Exactly(const ir::Function& function, const Numbers& widened) {
-  ir::Outcome outcome = ir::Interpret(*ir::InFloat64(function), widened);
-  outcome.updates = Afterwards(function, widened, outcome);
-  return outcome;
+  return Run(*ir::InFloat64(function), widened);
 }
 
-std::string Mismatch(const ir::Outcome& got, const ir::Outcome& want) {
+std::string Mismatch(const ir::Outcome& got, const ExpectedOutcome& want) {
   const std::string cause = Mismatch("result", got.results, want.results);
-  return cause.empty() ? Mismatch("parameter", got.updates, want.updates) : cause;
+  return cause.empty() ? Mismatch("parameter", got.updates, want.parameters) : cause;
 }
 
 Compiler CompilerFor(const Setting& setting) {
@@ -171,7 +188,12 @@ Oracle::Oracle(const RandomProgram& program) : program_(program) {
   for (const Array& argument : program.arguments) {
     widened_.push_back(IsFloat(argument.dtype()) ? argument.AsType(DType::kFloat64) : argument);
   }
-  want_ = Exactly(*passes::Differentiate(*program.function), widened_);
+  const auto differentiated = passes::Differentiate(*program.function);
+  const ir::Outcome exact = Exactly(*differentiated, widened_);
+  const ir::Outcome rounded = Run(*differentiated, program.arguments);
+  std::ranges::transform(exact.results, rounded.results, std::back_inserter(want_.results), Expect);
+  std::ranges::transform(exact.updates, rounded.updates, std::back_inserter(want_.parameters),
+                         Expect);
 }
 
 std::string Oracle::CheckCompiled(const Setting& setting, std::string* planned) const {

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "ir/interpreter.h"
 #include "kerf/runtime/options.h"
 #include "tests/runtime/random_program.h"
 
@@ -23,6 +22,15 @@ struct Setting {
 // Successive seeds go through every combination.
 Setting SettingFor(uint32_t seed);
 std::string ToString(const Setting& setting);
+
+struct Expected {
+  Array values;
+  double error;  // The most that an element may differ by.
+};
+
+struct ExpectedOutcome {
+  std::vector<Expected> results, parameters;
+};
 
 // Each check returns a sentence on the first mismatch or exception, and otherwise nothing.
 class Oracle {
@@ -48,7 +56,7 @@ class Oracle {
 
   const RandomProgram& program_;
   std::vector<Array> widened_;
-  ir::Outcome want_;
+  ExpectedOutcome want_;
 };
 
 }  // namespace kerf::runtime
