@@ -140,13 +140,13 @@ class Generator {
     return facts_[value.id()];
   }
 
+  bool IsBounded(Value value) {
+    return value.type().size() <= kMostElements &&
+           (!IsFloat(value.dtype()) ||
+            All(About(value).array, [](double x) { return std::abs(x) <= kLargestValue; }));
+  }
   void Keep(Value value) {
-    if (!value || value.type().size() > kMostElements) return;
-    if (IsFloat(value.dtype()) &&
-        !All(About(value).array, [](double x) { return std::abs(x) <= kLargestValue; })) {
-      return;
-    }
-    pool_.push_back(value);
+    if (value && IsBounded(value)) pool_.push_back(value);
   }
 
   // Mostly the latest, so that programs are deep.
@@ -340,8 +340,7 @@ class Generator {
     return Parameter({DType::kFloat32, shape});
   }
 
-  Value Windowed() {
-    Value x = Image();
+  Value WindowOver(Value x) {
     const bool pools = Chance(3);
     Window window;
     Dims size, low = {0}, high = {0};
@@ -372,6 +371,36 @@ class Generator {
     if (Chance(8)) return ConvKernelGrad(x, Parameter(y.type()), window, kernel);
     if (Chance(5))
       return WithEpilogue(ConvInputGrad(y, Weight(kernel, x.dtype()), window, x.shape()));
+    return WithEpilogue(y);
+  }
+
+  Value Windowed() { return WindowOver(Image()); }
+
+  // Windows upon windows over one tall image, which are cut into tiles that overlap.
+  Value StackedWindows() {
+    const Shape rows = {1, Between(16, 60)};
+    const Shape columns(Between(0, 1), Between(3, 8));
+    Value x = Parameter({DType::kFloat32, Join(Join(rows, columns), {OneOf({1, 2, 4})})});
+    for (int64_t layers = Between(2, 4); layers > 0; --layers) {
+      const Value y = WindowOver(x);
+      if (y.rank() == x.rank() && y.shape()[0] == 1 && IsBounded(y)) x = y;
+    }
+    return x;
+  }
+
+  // With pixels and channels enough for Winograd's kernels, which round where a plain sum is exact.
+  Value BroadConvolution() {
+    const Shape image =
+        Chance(2) ? Shape{Between(1, 2), Between(25, 29), Between(25, 29), Between(24, 35)}
+                  : Shape{Between(20, 24), 6, 6, Between(47, 50)};
+    const Shape kernel = {3, 3, image[3], image[3] + Between(0, 3)};
+    const int64_t padding = Between(0, 1);
+    const Window window = {{1, 1}, {1, 1}, {padding, 1}, {1, padding}};
+    const Value x = Parameter({DType::kFloat32, image});
+    Value y = Conv(x, Weight(kernel, x.dtype()) * 0.0625, window);
+    if (!Chance(3)) y = ConvKernelGrad(x, Parameter(y.type()) * 0.0625, window, kernel);
+    About(y);
+    facts_[y.id()].exact = false;
     return WithEpilogue(y);
   }
 
@@ -423,6 +452,8 @@ class Generator {
   Value Step() {
     if (Chance(20)) return Recurrence();
     if (Chance(30)) return Escape();
+    if (Chance(20)) return StackedWindows();
+    if (Chance(300)) return BroadConvolution();
     using G = Generator;
     return (this->*OneOf({&G::Smooth, &G::Arithmetic, &G::Arithmetic, &G::Jump, &G::Rearrange,
                           &G::Resize, &G::Assemble, &G::Reduction, &G::Composite, &G::Product,

@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "ir/buffer.h"
 #include "ir/text.h"
 #include "passes/differentiate.h"
 #include "runtime/compiler.h"
@@ -81,6 +82,32 @@ TEST(RandomPrograms, UseEveryOpThatATraceCanHold) {
   for (int op = 0; op < ir::kOpCount; ++op) {
     EXPECT_TRUE(seen.contains(static_cast<ir::Op>(op))) << Name(static_cast<ir::Op>(op));
   }
+}
+
+// Some are chosen only for large shapes, which a generator of small programs would never meet.
+TEST(RandomPrograms, ReachEveryKindOfGeneratedKernel) {
+  std::set<std::pair<ir::Op, std::string>> missing = {{ir::Op::kDot, "tiles"},
+                                                      {ir::Op::kDot, "long sums"},
+                                                      {ir::Op::kConv, "tiles"},
+                                                      {ir::Op::kConv, "channelwise"},
+                                                      {ir::Op::kConvInputGrad, "channelwise"},
+                                                      {ir::Op::kConvKernelGrad, "tiles"},
+                                                      {ir::Op::kConvKernelGrad, "long sums"},
+                                                      {ir::Op::kConvKernelGrad, "winograd 2x2"},
+                                                      {ir::Op::kConvKernelGrad, "winograd 4x4"},
+                                                      {ir::Op::kWinogradConv, "winograd 2x2"},
+                                                      {ir::Op::kWinogradConv, "winograd 4x4"}};
+  const Compiler compiler({Backend::kLlvm});
+  for (uint32_t seed = 0; seed < 5 * kSeeds && !missing.empty(); ++seed) {
+    const auto plan = compiler.Plan(*GenerateForSeed(seed).function);
+    for (const ir::Instruction* step : ir::AllSteps(*plan)) {
+      std::erase_if(missing, [&](const auto& kind) {
+        return step->attributes.kernel.starts_with("llvm " + kind.second) &&
+               std::ranges::count(step->body->instructions(), kind.first, &ir::Instruction::op) > 0;
+      });
+    }
+  }
+  for (const auto& [op, kernel] : missing) ADD_FAILURE() << kernel << " for " << Name(op);
 }
 
 }  // namespace
