@@ -91,6 +91,10 @@ void CollapseLoops(LoopNest& nest) {
        --i) {
     if (nest.loops[i].extent == 1) EraseLoop(nest, i);
   }
+  // A reduction of one term is that term.
+  if (std::ranges::none_of(nest.loops, &Loop::reduced)) {
+    for (Store& store : nest.stores) store.reduction.reset();
+  }
   for (int64_t outer = std::ssize(nest.loops) - 2; outer >= 0; --outer) {
     Loop& inner = nest.loops[outer + 1];
     const auto continues = [&](const Affine* affine) {
@@ -146,7 +150,6 @@ void AppendWithSplitReduction(LoopNest nest, int scratch_buffer, LoopKernel& ker
     combine.expressions.push_back({.kind = Expression::kLoad,
                                    .dtype = dtype,
                                    .affine = {.loops = {outputs, 1}, .constant = first},
-
                                    .buffer = scratch_buffer});
   }
   kernel.nests.insert(kernel.nests.end(), parts.begin(), parts.end());

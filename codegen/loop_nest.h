@@ -58,7 +58,7 @@ struct Store {
   int buffer;
   Affine offset;
   int value;
-  std::optional<ir::Op> reduction;  // Combines the values over the reduced loops.
+  std::optional<ir::Op> reduction;  // Over the reduced loops, of which there must be one.
   int guard = kAlways;              // The same in all lanes.
   // No later store depends on what is loaded from the places written so far. Storing now frees
   // their registers.

@@ -168,6 +168,15 @@ std::vector<Case> Cases() {
        [](Operands& o) {
          return Values{ir::Transpose(o.Input({3, 67, 40}), {0, 2, 1}) + o.Input({3, 40, 67})};
        }},
+      {"ReductionsOfOneTransposedTerm", "reduce_sum",
+       [](Operands& o) {
+         Values results;
+         for (const Op op : {Op::kReduceSum, Op::kReduceProd, Op::kReduceMax, Op::kReduceMin}) {
+           const Value transposed = ir::Transpose(o.Input({21, 1, 16}), {2, 1, 0});
+           results.push_back(ir::Reduce(op, transposed * o.Input({16, 1, 21}), {1}));
+         }
+         return results;
+       }},
       Convolution("Stem", "llvm tiles", {1, 45, 39, 3}, {7, 7, 3, 35},
                   {{2, 2}, {}, {3, 3}, {3, 3}}),
       Convolution("Dilated", "llvm tiles", {2, 13, 17, 19}, {3, 2, 19, 21},
