@@ -1,5 +1,6 @@
 #include "codegen/lowering.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "codegen/elements.h"
@@ -31,17 +32,42 @@ void LowerConcatenate(const ir::Function& body, const Instruction& concatenate,
   }
 }
 
+// A row's terms are added one after another, so many of them lose digits in float32. Summing them
+// in a table of doubles costs little if that is small beside the terms.
+bool SumsInFloat64(const Instruction& scatter) {
+  constexpr int64_t kFewestTerms = 1024, kFewestTermsPerRow = 8;
+  const int64_t rows = scatter.result().shape()[scatter.attributes.axes[0]];
+  return scatter.result().dtype() == DType::kFloat32 &&
+         scatter.operands[1].type().size() >= std::max(kFewestTerms, kFewestTermsPerRow * rows);
+}
+
 void LowerScatterAdd(const ir::Function& body, const Instruction& scatter, LoopKernel& kernel) {
-  const Value table = scatter.result();
-  Elements clear(body, LoopsOver(table.shape()));
-  clear.Write(0, clear.counters(), clear.Constant(0, table.dtype()));
+  const Value terms = scatter.operands[0];
+  const Shape& table = scatter.result().shape();
+  const bool widens = SumsInFloat64(scatter);
+  const DType dtype = widens ? DType::kFloat64 : terms.dtype();
+  const auto store = [&](Elements& nest, const Index& place, int element) {
+    if (!widens) return nest.Write(0, place, element);
+    nest.nest().stores.push_back({nest.ScratchBuffer(), nest.Position(place, table), element});
+  };
+  Elements clear(body, LoopsOver(table));
+  store(clear, clear.counters(), clear.Constant(0, dtype));
   Append(std::move(clear), kernel);
 
-  Elements add(body, LoopsOver(scatter.operands[0].shape()));
-  const Index place = add.InTable(scatter, table.shape(), add.counters());
-  add.Write(0, place, add.At(scatter.operands[0], add.counters()));
+  Elements add(body, LoopsOver(terms.shape()));
+  const Index place = add.InTable(scatter, table, add.counters());
+  const int term = add.At(terms, add.counters());
+  store(add, place, widens ? add.Apply(Op::kConvert, dtype, {term}) : term);
   add.nest().scatters = true;
   Append(std::move(add), kernel);
+  if (!widens) return;
+
+  kernel.scratch_bytes = ir::Type{dtype, table}.bytes();
+  Elements narrow(body, LoopsOver(table));
+  const int sum =
+      narrow.Load(narrow.ScratchBuffer(), dtype, narrow.Position(narrow.counters(), table));
+  narrow.Write(0, narrow.counters(), narrow.Apply(Op::kConvert, terms.dtype(), {sum}));
+  Append(std::move(narrow), kernel);
 }
 
 // Into panels: a layout with one tiled axis. The loops follow the result through memory, and leave

@@ -229,6 +229,23 @@ TEST_P(Kernels, MatchTheInterpreterAtEveryVectorWidth) {
 INSTANTIATE_TEST_SUITE_P(, Kernels, testing::ValuesIn(Cases()),
                          [](const auto& tested) { return tested.param.name; });
 
+// In float32, a running sum of equal terms rounds the same way at each step.
+TEST(ScatterAdd, KeepsTheDigitsOfManyTermsInOneRow) {
+  constexpr int64_t kTerms = 200'000;
+  for (const int64_t columns : {1, 3, 19}) {
+    RandomProgram program = {std::make_unique<ir::Function>(),
+                             {Array::Full({kTerms, columns}, 0.1, DType::kFloat32),
+                              Array::Full({kTerms}, 1, DType::kInt32)}};
+    ir::Function& function = *program.function;
+    const Value terms = function.AddInput({DType::kFloat32, {kTerms, columns}});
+    const Value rows = function.AddInput({DType::kInt32, {kTerms}});
+    function.AddResult(ir::ScatterAdd(terms, rows, 0, {3, columns}));
+    const Oracle oracle(program);
+    for (const char* isa : {"avx512", "avx2", "sse4"})
+      EXPECT_EQ(oracle.CheckCompiled({Backend::kLlvm, 2, isa, 1 << 20}), "") << columns;
+  }
+}
+
 TEST(OneDnn, TakesARowAndAColumnThatLieAlikeInMemory) {
   Operands o;
   const Value right = o.Input({66, 1});
