@@ -27,6 +27,8 @@ Index IndexFromConfig(const Config& config) {
 // Keras writes an array as nested lists.
 Config NestedLists(const Array& array, int axis, int64_t& position) {
   if (axis == array.rank()) {
+    // A double cannot hold every int64.
+    if (array.dtype() == DType::kInt64) return array.data<int64_t>()[position++];
     const double value = array.At(position++);
     if (array.dtype() == DType::kBool) return value != 0;
     return IsFloat(array.dtype()) ? Config(value) : Config(static_cast<int64_t>(value));
@@ -38,14 +40,27 @@ Config NestedLists(const Array& array, int axis, int64_t& position) {
   return items;
 }
 
-void ReadNestedLists(const Config& config, size_t axis, Shape& shape, std::vector<double>& values) {
-  if (!config.is_list()) {
-    values.push_back(config.is_bool() ? config.As<bool>() : config.As<double>());
-    return;
+// The numbers of nested lists.
+struct Elements {
+  Shape shape;
+  std::vector<double> values;
+  std::vector<int64_t> integers;  // Those written as integers, which a double could round.
+
+  void Read(const Config& config, size_t axis = 0) {
+    if (!config.is_list()) {
+      values.push_back(config.is_bool() ? config.As<bool>() : config.As<double>());
+      if (config.is_integer()) integers.push_back(config.As<int64_t>());
+      return;
+    }
+    if (axis == shape.size()) shape.push_back(std::ssize(config.items()));
+    for (const Config& item : config.items()) Read(item, axis + 1);
   }
-  if (axis == shape.size()) shape.push_back(std::ssize(config.items()));
-  for (const Config& item : config.items()) ReadNestedLists(item, axis + 1, shape, values);
-}
+
+  Array As(DType dtype) const {
+    if (dtype == DType::kInt64 && integers.size() == values.size()) return {shape, integers};
+    return Array(shape, values).AsType(dtype);
+  }
+};
 
 }  // namespace
 
@@ -123,14 +138,14 @@ Tensor ConstantFromConfig(const Config& config) {
   const Config* first = &lists;
   while (first->is_list() && first->size() > 0) first = &first->items()[0];
   if (!tagged && !first->is_number()) return {};
-  Shape shape;
-  std::vector<double> values;
-  ReadNestedLists(lists, 0, shape, values);
+  Elements elements;
+  elements.Read(lists);
   // Keras computes in 32 bits, whatever numpy made of a constant.
-  const bool whole = std::ranges::all_of(values, [](double x) { return x == std::trunc(x); });
+  const bool whole =
+      std::ranges::all_of(elements.values, [](double x) { return x == std::trunc(x); });
   const std::string name =
       config["config"].Get("dtype", first->is_integer() && whole ? "int32" : "float32");
-  return Array(shape, values).AsType(name == "float64" ? DType::kFloat32 : DTypeFromName(name));
+  return elements.As(name == "float64" ? DType::kFloat32 : DTypeFromName(name));
 }
 
 DType DTypeFromName(std::string_view name) {

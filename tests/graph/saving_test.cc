@@ -1,4 +1,6 @@
 // Configs, the registry and weight files.
+#include <limits>
+
 #include "formats/keras_file.h"
 #include "kerf/graph/network.h"
 #include "kerf/graph/ops.h"
@@ -42,6 +44,16 @@ class Wrapper : public Layer {
   Ref<Layer> inner_;
   double factor_;
 };
+
+TEST(Config, KeepsEveryDigitOfAnIntegerConstant) {
+  using Limits = std::numeric_limits<int64_t>;
+  const std::vector<int64_t> wanted = {Limits::max(), Limits::min(), (int64_t{1} << 53) + 1};
+  const Tensor x = Input({3}, {.dtype = DType::kInt64});
+  const Ref<Network> loaded = Reopen(*Make<Network>(x, x + Array({3}, wanted)));
+  const Tensor y = loaded(Tensor(Array::Zeros({1, 3}, DType::kInt64)));
+  const Array sum = y.ToArray();
+  EXPECT_EQ(std::vector(sum.data<int64_t>(), sum.data<int64_t>() + sum.size()), wanted);
+}
 
 TEST(Config, OfALayerIsKeras) {
   const Config config =
