@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ir/builder.h"
+#include "ir/cost.h"
 #include "ir/remarks.h"
 #include "ir/rewriter.h"
 #include "ir/scan.h"
@@ -101,8 +102,7 @@ class Grouper {
       if (!(*windows)[i] && !options_.Fits(op.operands[i].type().bytes())) return false;
     }
     if (op.op == Op::kConv && window.axis > 0) {
-      const int64_t terms = op.operands[1].type().size() / op.result().shape().back();
-      return op.result().type().size() * terms <= kMostMultiplicationsPerElement * moved;
+      return ir::Multiplications(op) <= kMostMultiplicationsPerElement * moved;
     }
     // An epilogue stays with its anchor.
     const Instruction* anchor = anchors_[op.position];

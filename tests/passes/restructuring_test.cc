@@ -133,6 +133,22 @@ TEST(LowerConvolutions, TurnsATransposedOneRound) {
       return %dx })");
 }
 
+// `kerf opt` can give a pass the empty tensors that `simplify` would have removed.
+constexpr std::string_view kWithoutChannels =
+    R"(func (%x: f32[1,8,1,2], %none: f32[1,1,2,0], %k: f32[3,1,0,4]) {
+      %empty = conv %x, %none {strides=[1,1], dilations=[1,1], low=[0,0], high=[0,0]} : f32[1,8,1,0]
+      %y = conv %empty, %k {strides=[1,1], dilations=[1,1], low=[1,0], high=[1,0]} : f32[1,8,1,4]
+      return %y, %empty })";
+
+TEST(TileAcrossLayers, LeavesConvolutionsWithoutChannels) {
+  ExpectUnchanged([](auto& f) { return TileAcrossLayers(f, {256, 1}); }, kWithoutChannels);
+}
+
+TEST(LowerConvolutions, LeavesThoseWithoutChannels) {
+  ExpectUnchanged([](auto& f) { return LowerConvolutions(f, {.lowers_float32 = true}); },
+                  kWithoutChannels);
+}
+
 // The op in which the five samples of `%x` meet, or "".
 std::string Meeting(const std::string& instructions) {
   const auto function =
