@@ -8,6 +8,7 @@
 
 #include "graph/trace.h"
 #include "ir/builder.h"
+#include "ir/element.h"
 #include "kerf/graph/module.h"
 #include "kerf/graph/ops.h"
 #include "kerf/graph/random.h"
@@ -18,6 +19,19 @@ using graph::As;
 using graph::MakeTensor;
 using graph::StateOf;
 using graph::VariableState;
+
+namespace {
+
+// Array::Full takes a double, which cannot hold every int64.
+Array FilledWith(const Array& scalar, const Shape& shape) {
+  Array array = Array::Uninitialized(shape, scalar.dtype());
+  ir::WithElementType(array.dtype(), [&]<typename T>(T) {
+    std::ranges::fill(array.values<T>(), *scalar.data<T>());
+  });
+  return array;
+}
+
+}  // namespace
 
 Tensor::Tensor(Array value) {
   TensorSpec spec = {value.shape(), value.dtype()};
@@ -206,9 +220,8 @@ void Variable::Assign(const Tensor& value) const {
     return;
   }
   const auto* constant = As<graph::Constant>(value);
-  const Array array = constant != nullptr ? constant->value : value.ToArray();
-  StateOf(*this).Store(array.shape() == shape() ? array.AsType(dtype())
-                                                : Array::Full(shape(), array.At(0), dtype()));
+  const Array array = (constant != nullptr ? constant->value : value.ToArray()).AsType(dtype());
+  StateOf(*this).Store(array.shape() == shape() ? array : FilledWith(array, shape()));
 }
 
 void Variable::AssignAdd(const Tensor& value) const { Assign(*this + value); }

@@ -142,6 +142,15 @@ TEST(Variable, RunsItsInitializerOnlyIfItIsNeeded) {
   EXPECT_REFUSED(overwritten.Assign(Ones({3})), "has the shape (2,)");
 }
 
+TEST(Variable, KeepsEveryDigitOfAnIntegerThatFillsIt) {
+  constexpr int64_t kPastDoubles = (int64_t{1} << 53) + 1;
+  const Variable ids("ids", Array::Zeros({2}, DType::kInt64));
+  ids.Assign(kPastDoubles);
+  const Array filled = ids.value();
+  EXPECT_EQ(filled.data<int64_t>()[0], kPastDoubles);
+  EXPECT_EQ(filled.data<int64_t>()[1], kPastDoubles);
+}
+
 TEST(Jit, TracesOncePerShapeAndUpdatesVariablesOnEveryCall) {
   const Variable total("total", Floats({}, {0}));
   int traces = 0;
