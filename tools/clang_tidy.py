@@ -1,9 +1,10 @@
 """Runs clang-tidy in parallel, skipping what has passed before with the same content.
 
-Nearly all its time goes on the libraries' headers, so it reads several sources as one where their
-private names allow.
+Much of its time goes on parsing the libraries' headers, so it reads several sources as one where
+their private names allow.
 """
 
+import functools
 import hashlib
 import os
 import re
@@ -14,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from compile_commands import clang_flags, public_include_folder
-from workspace import CACHE, ROOT, TOOLCHAIN, files_under, with_headers
+from workspace import CACHE, ROOT, files_under, with_headers
 
 PASSED = CACHE / "clang-tidy"
 FINDING = re.compile(r"^(?=\S+:\d+:\d+: (?:fatal error|error|warning): )", re.MULTILINE)
@@ -24,6 +25,12 @@ DECLARED = re.compile(
     re.MULTILINE,
 )
 LARGEST_BATCH = 12
+
+
+@functools.cache
+def program() -> Path:
+    folder = subprocess.check_output([ROOT / "dev", "environment", "tidy"], text=True)
+    return Path(folder.strip(), "bin/clang-tidy")
 
 
 def translation_units(files: Sequence[Path], includes: Mapping[Path, set[Path]]) -> list[Path]:
@@ -39,7 +46,7 @@ def translation_units(files: Sequence[Path], includes: Mapping[Path, set[Path]])
 
 def fingerprint(unit: Path, root: Path = ROOT) -> str:
     """Covers all that the verdict depends on, but not where the checkout is."""
-    settings = root / "tools/compile_commands.py", root / "tools/toolchain.txt"
+    settings = (root / "tools" / n for n in ("compile_commands.py", "toolchain.txt", "tidy.txt"))
     configs = (folder / ".clang-tidy" for folder in unit.parents if folder.is_relative_to(root))
     digest = hashlib.sha256(bytes(unit.relative_to(root)))
     for file in sorted({*with_headers(unit, root), *settings, *configs}):
@@ -81,7 +88,7 @@ def findings(batch: Sequence[Path]) -> list[str]:
     keys = list(map(fingerprint, batch))
     with tempfile.NamedTemporaryFile("w", suffix=".cc") as joined:
         print(*(f'#include "{unit}"' for unit in batch), sep="\n", file=joined, flush=True)
-        command = [f"{TOOLCHAIN}/bin/clang-tidy", "--quiet", f"--config-file={ROOT}/.clang-tidy"]
+        command = [str(program()), "--quiet", f"--config-file={ROOT}/.clang-tidy"]
         done = subprocess.run(
             [*command, joined.name, "--", *clang_flags()],
             capture_output=True,

@@ -90,7 +90,8 @@ class ClangTidyTest(FolderTest):
         self.write("ir/a.h", '#include "kerf/ir/b.h"\n')
         self.write("ir/b.h", '#include "kerf/kerf.h"\n')
         self.write("kerf.h", '#include "kerf/ir/b.h"\n')
-        edits = {"ir/c.h": False, "kerf.h": True, ".clang-tidy": True, "tools/toolchain.txt": True}
+        edits = {"ir/c.h": False, "kerf.h": True, ".clang-tidy": True}
+        edits |= {"tools/toolchain.txt": True, "tools/tidy.txt": True}
         for name, matters in edits.items():
             before = fingerprint(source, self.folder)
             self.write(name, "edited")
