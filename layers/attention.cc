@@ -217,6 +217,7 @@ class AttentionLayer : public Builtin<AttentionOptions> {
   }
 
   void Build(const Shape& query) override {
+    if (query.size() < 2) throw Error("The query needs axes for its steps and features.");
     if (options_.use_scale) {
       scale_ = is_additive() ? AddWeight("scale", {query.back()}) : AddWeight("scale", {}, "ones");
     }

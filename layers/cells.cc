@@ -36,7 +36,9 @@ Initializer WithUnitForgetGate(const Initializer& others) {
 class GatedCell : public ProjectingCell {
  public:
   explicit GatedCell(CellFormula formula, LayerOptions options = {})
-      : ProjectingCell(std::move(options)), formula_(std::move(formula)) {}
+      : ProjectingCell(std::move(options)), formula_(std::move(formula)) {
+    set_input_spec({.ndim = formula_.spatial_rank + 2});
+  }
 
   std::string class_name() const override { return std::string(formula_.cell_class()); }
 
@@ -78,7 +80,6 @@ class GatedCell : public ProjectingCell {
 
   void Build(const Shape& input) override {
     const CellFormula& f = formula_;
-    set_input_spec({.ndim = f.spatial_rank + 2});
     input_ = input;
     if (std::ranges::count(input.begin() + 1, input.end(), kNone) > 0) {
       throw Error("Every size but those of the batch and of time must be known.");

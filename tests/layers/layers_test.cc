@@ -1,6 +1,7 @@
 // What the conformance cases cannot show: the C++ constructors, randomness, and bad options.
 #include "kerf/layers/layers.h"
 
+#include <algorithm>
 #include <cmath>
 #include <fstream>
 #include <map>
@@ -103,6 +104,49 @@ TEST(Layers, HaveKerasShapesAndComeBackFromTheirConfigs) {
   }
 }
 
+// The cases, some that keep more state, and each class that needs no options.
+std::vector<Ref<Layer>> UnbuiltLayers() {
+  std::vector<Ref<Layer>> all = {L::MultiHeadAttention(2, 2),
+                                 L::GroupQueryAttention(2, 2, 1),
+                                 L::Attention({.use_scale = true}),
+                                 L::Dot(1),
+                                 L::LSTMCell(2),
+                                 L::StackedRNNCells({L::GRUCell(2)}),
+                                 L::LSTM(2, {.stateful = true})};
+  for (const LayerCase& test : LayerCases()) all.push_back(test.layer);
+  for (const std::string& name : RegisteredLayers()) {
+    try {
+      all.push_back(DeserializeLayer({{"class_name", name}, {"config", {{"name", "plain"}}}}));
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  return all;
+}
+
+// Build sees shapes before Call can refuse them. The sanitizers catch its reading past their end.
+TEST(Layers, TakeAnyNumberOfAxesOrRefuseItByName) {
+  for (const size_t rank : {0, 1, 2, 3, 6}) {
+    const TensorSpec one = {Shape(rank, 2)};
+    for (const TensorSpecs& inputs : {TensorSpecs(one), TensorSpecs(std::vector{one, one})}) {
+      for (const Ref<Layer>& layer : UnbuiltLayers()) {
+        SCOPED_TRACE(layer->class_name() + " on " + ShapeToString(one.shape));
+        try {
+          layer->BuildFor(inputs);
+          EXPECT_TRUE(layer->built());
+        } catch (const Error& error) {
+          const std::string message = error.what();
+          const auto is_named = [&](const auto& module) {
+            return message.starts_with("Layer \"" + module->name() + "\"");
+          };
+          EXPECT_TRUE(is_named(layer) || std::ranges::any_of(layer->submodules(), is_named))
+              << message;
+        }
+      }
+    }
+  }
+}
+
 TEST(Attention, HasKerasShapesAndWeights) {
   const Tensor query = Input({3, 4});
   const Tensor value = Input({5, 4});
@@ -187,6 +231,8 @@ TEST(Layers, RefuseBadOptionsAndInputsByName) {
   EXPECT_REFUSED(L::Cropping1D(2)(Input({4, 1})), "Nothing would be left");
   EXPECT_REFUSED(L::Add()({Input({2}), Input({3})}), "cannot be broadcast");
   EXPECT_REFUSED(L::MultiHeadAttention(1, 1)(Input({2, 2})), "needs a value");
+  EXPECT_REFUSED(L::AdditiveAttention()->BuildFor(Shape()), "steps and features");
+  EXPECT_REFUSED(L::GRUCell(2)->BuildFor(Shape()), "expects 2 axes");
 }
 
 TEST(Dropout, DropsAtItsRateInTrainingOnly) {
