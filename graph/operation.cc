@@ -9,6 +9,7 @@
 #include "graph/operations/row.h"
 #include "graph/program.h"
 #include "graph/tensor_impl.h"
+#include "ir/limits.h"
 
 namespace kerf::graph {
 
@@ -23,7 +24,9 @@ Given::Given(const Tensors& operands, Config parameters, const Arguments& argume
   }
 }
 
-int64_t Given::integer(std::string_view key, int64_t fallback) { return Get(key, fallback); }
+int64_t Given::integer(std::string_view key, int64_t fallback) {
+  return limits::CheckedSize(key, Get(key, fallback));
+}
 double Given::number(std::string_view key, double fallback) { return Get(key, fallback); }
 bool Given::flag(std::string_view key, bool fallback) { return Get(key, fallback); }
 Ints Given::ints(std::string_view key, Ints fallback) { return Get(key, std::move(fallback)); }

@@ -56,7 +56,8 @@ struct AxisSlice {
 
 AxisSlice SliceOf(const Range& range, int64_t size) {
   if (range.step == 0) throw Error("A Range cannot have a step of zero.");
-  const int64_t stride = std::abs(range.step);
+  // No axis is longer than this, so any longer step takes the same one element.
+  const int64_t stride = std::abs(std::clamp(range.step, -limits::kElements, limits::kElements));
   if (size == kNone) {
     const int64_t start = range.start.value_or(0);
     const bool known = range.step > 0 && start >= 0 && range.stop >= start;

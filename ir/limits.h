@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "kerf/ir/error.h"
 
@@ -32,6 +33,13 @@ inline void CheckCount(const char* things, int64_t count, int64_t limit = kRepea
   if (count <= limit) return;
   throw Error("It has " + std::to_string(count) + " " + things + ", and the limit is " +
               std::to_string(limit) + ".");
+}
+
+// Returns `number`, which an option gave, once it is safe to add to a size or to square.
+inline int64_t CheckedSize(std::string_view option, int64_t number) {
+  if (number >= -kWindowSize && number <= kWindowSize) return number;
+  throw Error(std::string(option) + " holds " + std::to_string(number) + ", and the limit is " +
+              std::to_string(kWindowSize) + ".");
 }
 
 inline void CheckNesting(size_t depth) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ir/limits.h"
 #include "kerf/graph/registry.h"
 #include "kerf/layers/dropout.h"
 #include "layers/builtin.h"
@@ -324,7 +325,8 @@ CellFormula::CellFormula(std::string_view class_name) {
 
 void CellFormula::Describe(OptionList& options) {
   const char* width = spatial_rank > 0 ? "filters" : "units";
-  options(width, units).Require(units > 0, fmt::format("{} must be positive", width));
+  options(width, units)
+      .Require(limits::CheckedSize(width, units) > 0, fmt::format("{} must be positive", width));
   if (spatial_rank > 0) {
     DescribeSizes(options, "kernel_size", kernel_size, spatial_rank);
     DescribeSizes(options, "strides", window.strides, spatial_rank);

@@ -161,7 +161,7 @@ class DepthwiseLayer : public Convolutional<Options> {
     depthwise_ = this->AddWeight(alone ? "kernel" : "depthwise_kernel",
                                  this->KernelShape(channels, options_.depth_multiplier),
                                  KERF_WEIGHT_KIND(depthwise));
-    return channels * options_.depth_multiplier;
+    return ElementCount({channels, options_.depth_multiplier});
   }
 
   Tensor Convolve(const Tensor& x, WindowOptions window) override {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "graph/resample.h"
+#include "ir/limits.h"
 #include "layers/builtin.h"
 
 namespace kerf::layers {
@@ -116,6 +117,7 @@ class MarginLayer : public Builtin<SpatialOptions> {
         throw Error(
             fmt::format("{} is not margins, none negative, for {} axes.", margins_.ToJson(), rank));
       }
+      limits::CheckedSize(pads() ? "padding" : "cropping", std::ranges::max(sides.back()));
     }
     return sides;
   }

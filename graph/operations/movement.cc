@@ -135,7 +135,8 @@ Tensors CallPad(Given& x) {
   for (const Config& pair : has_pairs ? given.items() : Config::List(1, given)) {
     const Ints both = AxesFromConfig(pair);
     x.options().Require(!both.empty(), "pad_width must be pairs of numbers");
-    widths.emplace_back(both.front(), both.back());
+    widths.emplace_back(limits::CheckedSize("pad_width", both.front()),
+                        limits::CheckedSize("pad_width", both.back()));
   }
   if (widths.size() == 1) widths.resize(x[0].rank(), widths[0]);
   const std::string mode = x.text("mode", "constant");
@@ -151,13 +152,17 @@ Tensors Margins(Given& x) {
   const int first_axis = x[0].rank() - (x.text("data_format") == "channels_first" ? 2 : 3);
   x.options().Require(x[0].rank() >= 3, "It takes images");
   const std::string suffix = kPads ? "_padding" : "_cropping";
+  const auto pixels = [&](const std::string& key) {
+    const auto given = x.Get<std::optional<int64_t>>(key);
+    if (given) limits::CheckedSize(key, *given);
+    return given;
+  };
   Tensor y = x[0];
   for (const int axis : {first_axis, first_axis + 1}) {
     const bool is_height = axis == first_axis;
-    using Size = std::optional<int64_t>;
-    const Size before = x.Get<Size>((is_height ? "top" : "left") + suffix);
-    const Size after = x.Get<Size>((is_height ? "bottom" : "right") + suffix);
-    const Size target = x.Get<Size>(is_height ? "target_height" : "target_width");
+    const auto before = pixels((is_height ? "top" : "left") + suffix);
+    const auto after = pixels((is_height ? "bottom" : "right") + suffix);
+    const auto target = pixels(is_height ? "target_height" : "target_width");
     const int64_t size = y.shape(axis);
     const int64_t total = target && size != kNone ? (*target - size) * (kPads ? 1 : -1)
                                                   : before.value_or(0) + after.value_or(0);
@@ -231,7 +236,7 @@ Tensors MoveBlocks(Given& x) {
   const bool first = x.text("data_format") == "channels_first";
   const int64_t block = x.integer("block_size");
   x.options().Require(x[0].rank() == 4 && block > 0, "It takes images and a positive block_size");
-  const auto times = [](int64_t size, int64_t n) { return size == kNone ? kNone : size * n; };
+  const auto times = [](int64_t size, int64_t n) { return ElementCount({size, n}); };
   const auto over = [](int64_t size, int64_t n) { return size == kNone ? kNone : size / n; };
   Tensor y = first ? MoveAxis(x[0], 1, -1) : x[0];
   const Shape in = y.shape();

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <fstream>
+#include <limits>
 #include <map>
 #include <set>
 #include <sstream>
@@ -233,6 +234,14 @@ TEST(Layers, RefuseBadOptionsAndInputsByName) {
   EXPECT_REFUSED(L::MultiHeadAttention(1, 1)(Input({2, 2})), "needs a value");
   EXPECT_REFUSED(L::AdditiveAttention()->BuildFor(Shape()), "steps and features");
   EXPECT_REFUSED(L::GRUCell(2)->BuildFor(Shape()), "expects 2 axes");
+}
+
+TEST(Layers, RefuseSizesThatWouldOverflow) {
+  constexpr int64_t kVast = std::numeric_limits<int64_t>::max();
+  EXPECT_REFUSED(L::Cropping1D({1, kVast}), "cropping holds 9223372036854775807");
+  EXPECT_REFUSED(L::LSTMCell(kVast), "units holds 9223372036854775807");
+  EXPECT_REFUSED(L::SeparableConv1D(1, 1, {.depth_multiplier = kVast})(Input({2, 2})),
+                 "too many elements");
 }
 
 TEST(Dropout, DropsAtItsRateInTrainingOnly) {
