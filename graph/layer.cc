@@ -422,7 +422,8 @@ Tensors Layer::Call(const Tensors& inputs, const Arguments& arguments) {
 void Layer::Describe(OptionList& /*options*/) {}
 
 Tensors Layer::ComputeMask(const Tensors& inputs) {
-  return supports_masking() && !inputs.empty() ? inputs.Flatten()[0].mask() : Tensors();
+  const std::vector<Tensor> flat = inputs.Flatten();
+  return supports_masking() && !flat.empty() ? flat[0].mask() : Tensors();
 }
 
 }  // namespace kerf

@@ -56,8 +56,7 @@ struct AxisSlice {
 
 AxisSlice SliceOf(const Range& range, int64_t size) {
   if (range.step == 0) throw Error("A Range cannot have a step of zero.");
-  // No axis is longer than this, so any longer step takes the same one element.
-  const int64_t stride = std::abs(std::clamp(range.step, -limits::kElements, limits::kElements));
+  const int64_t stride = std::abs(limits::CheckedSize("A Range's step", range.step));
   if (size == kNone) {
     const int64_t start = range.start.value_or(0);
     const bool known = range.step > 0 && start >= 0 && range.stop >= start;

@@ -38,9 +38,9 @@ class ElementwiseLayer : public NamedLayer {
 
  private:
   Tensors Call(const Tensors& inputs) override {
-    if (!inputs.is_list() || inputs.empty())
-      throw Error("It takes a list of tensors, as in {a, b}.");
     std::vector<Tensor> terms = inputs.Flatten();
+    if (!inputs.is_list() || terms.empty())
+      throw Error("It takes a list of tensors, as in {a, b}.");
     const int rank = std::ranges::max(terms, {}, &Tensor::rank).rank();
     for (Tensor& term : terms) {
       while (term.rank() > 0 && term.rank() < rank) term = ExpandDims(term, 1);

@@ -49,7 +49,7 @@ std::vector<OpCase> OpCases() {
     {"reshape", [](X x) { return Reshape(x, {x.shape(0), -1, 1}); }, {2, 3, 1}, {1, -2, 3, -4, 5, -6.5}},
     {"transpose", [](X x) { return Transpose(x); }, {3, 2}, {1, -4, -2, 5, 3, -6.5}},
     {"reverse_slice", [](X x) { return x[{kEllipsis, Range{.step = -2}}]; }, {2, 2}, {3, 1, -6.5, -4}},
-    {"longest_step", [](X x) { return x[{kEllipsis, Range{.step = INT64_MIN}}]; }, {2, 1}, {3, -6.5}},
+    {"longest_step", [](X x) { return x[{kEllipsis, Range{.step = -(1 << 30)}}]; }, {2, 1}, {3, -6.5}},
     {"flip", [](X x) { return Flip(x, 1)[-1]; }, {3}, {-6.5, 5, -4}},
     {"repeat", [](X x) { return Repeat(x[{kAll, 0}], 2, 0); }, {4}, {1, 1, -4, -4}},
     {"tile", [](X x) { return Tile(x[{kAll, Range{0, 2}}], {1, 2}); }, {2, 4}, {1, -2, 1, -2, -4, 5, -4, 5}},
@@ -116,6 +116,7 @@ TEST(Ops, KeepUnknownSizesUnknown) {
 
 TEST(Ops, ExplainMisfits) {
   const Tensor x = Sample();
+  EXPECT_REFUSED(GetItem(x, {Range{.step = INT64_MIN}}), "step holds -9223372036854775808");
   EXPECT_REFUSED(x + Ones({2}), "(2, 3) and (2,) cannot be broadcast");
   EXPECT_REFUSED(Matmul(x, x), "cannot multiply the shapes (2, 3) and (2, 3)");
   EXPECT_REFUSED(Sum(x, 2), "rank 2 has no axis 2");

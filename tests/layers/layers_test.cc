@@ -231,6 +231,9 @@ TEST(Layers, RefuseBadOptionsAndInputsByName) {
   EXPECT_REFUSED(L::Reshape({4})(Input({6})), "(6,) cannot be reshaped to (4,)");
   EXPECT_REFUSED(L::Cropping1D(2)(Input({4, 1})), "Nothing would be left");
   EXPECT_REFUSED(L::Add()({Input({2}), Input({3})}), "cannot be broadcast");
+  EXPECT_REFUSED(
+      L::Add()->BuildFor(TensorSpecs(std::vector(2, TensorSpecs(std::vector<TensorSpec>())))),
+      "a list of tensors");
   EXPECT_REFUSED(L::MultiHeadAttention(1, 1)(Input({2, 2})), "needs a value");
   EXPECT_REFUSED(L::AdditiveAttention()->BuildFor(Shape()), "steps and features");
   EXPECT_REFUSED(L::GRUCell(2)->BuildFor(Shape()), "expects 2 axes");
