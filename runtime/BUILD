@@ -18,16 +18,6 @@ kerf_library(
 )
 
 kerf_library(
-    name = "openmp",
-    srcs = ["openmp.cc"],
-    hdrs = ["openmp.h"],
-    copts = ["-fopenmp"],
-    linkopts = ["-lgomp"],
-    visibility = ["//runtime:__subpackages__"],
-    deps = ["//codegen:abi"],
-)
-
-kerf_library(
     name = "threads",
     srcs = [
         "cores.cc",
@@ -57,7 +47,6 @@ kerf_library(
     public_hdrs = ["options.h"],
     deps = [
         ":external",
-        ":openmp",
         ":threads",
         "//codegen:abi",
         "//ir",

@@ -143,11 +143,6 @@ NativeProgram Compiler::Link(const std::shared_ptr<const ir::Function>& planned,
       program.prepare.variables.push_back(variable_numbers[variable.id()]);
     }
   }
-  for (const codegen::EntryPoint& entry : entries) {
-    if (std::ranges::any_of(codegen::ExternalSteps(*entry.function), IsOneDnn)) {
-      program.openmp_threads = machine_.threads;
-    }
-  }
   return program;
 }
 

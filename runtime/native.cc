@@ -11,7 +11,6 @@
 
 #include "ir/buffer.h"
 #include "kerf/ir/error.h"
-#include "runtime/openmp.h"
 #include "runtime/subnormals.h"
 #include "runtime/thread_pool.h"
 
@@ -20,33 +19,22 @@ namespace {
 
 Array Bytes(int64_t count) { return Array::Uninitialized({count}, DType::kUInt8); }
 
-using Parallel = decltype(codegen::Context::parallel);
-
-Parallel ParallelOf(const NativeProgram& program) {
-  return program.openmp_threads > 0 ? OpenMpParallel : PoolParallel;
-}
-
 // A stage with an arena and external calls of its own.
 class StageRunner : private codegen::Context {
  public:
   StageRunner(const Stage& stage, const NativeProgram& program, bool flushes = false)
-      : Context{flushes ? FlushedParallel : ParallelOf(program), CallExternal, CallProbe},
-        plain_parallel_(ParallelOf(program)),
+      : Context{flushes ? FlushedParallel : PoolParallel, CallExternal, CallProbe},
         flushes_(flushes),
         probe_(program.probe),
         entry_(stage.entry),
-        openmp_threads_(program.openmp_threads),
         arena_(Bytes(stage.arena_bytes)) {
     for (const ExternalKernel& kernel : stage.externals) calls_.push_back(kernel());
   }
 
   absl::Status Run(const std::vector<void*>& buffers) {
-    const auto enter = [&] {
-      std::optional<Subnormals> mode;
-      if (flushes_) mode.emplace(Subnormals::kFlushed);
-      entry_(this, buffers.data(), arena_.bytes());
-    };
-    openmp_threads_ > 0 ? WithOpenMp(openmp_threads_, std::cref(enter)) : enter();
+    std::optional<Subnormals> mode;
+    if (flushes_) mode.emplace(Subnormals::kFlushed);
+    entry_(this, buffers.data(), arena_.bytes());
     if (!has_failed_.load(std::memory_order_relaxed)) return absl::OkStatus();
     has_failed_ = false;
     return absl::UnknownError(failure_);
@@ -79,7 +67,7 @@ class StageRunner : private codegen::Context {
     };
     const std::array<void*, 2> both = {static_cast<void*>(&task), static_cast<void*>(&arguments)};
     const Subnormals mode(Subnormals::kKept);
-    static_cast<StageRunner*>(context)->plain_parallel_(context, flushed, both.data(), count);
+    PoolParallel(context, flushed, both.data(), count);
   }
 
   static int32_t CallExternal(Context* context, int64_t index, void* const* arguments) {
@@ -92,11 +80,9 @@ class StageRunner : private codegen::Context {
     self.Attempt([&] { self.probe_(step, is_after != 0, arguments); });
   }
 
-  Parallel plain_parallel_;
   bool flushes_;  // Subnormal numbers.
   const Probe& probe_;
   codegen::Entry entry_;
-  int openmp_threads_;
   Array arena_;
   std::vector<ExternalCall> calls_;
   std::atomic<bool> has_failed_ = false;

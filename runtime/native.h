@@ -35,7 +35,6 @@ struct NativeProgram {
   Preparation prepare;
   std::vector<bool> is_variable;    // For each parameter.
   std::vector<bool> only_prepared;  // For each variable.
-  int openmp_threads = 0;  // Zero if it calls no oneDNN, and so runs on Kerf's own threads.
   Probe probe;
   std::shared_ptr<const void> code;  // Keeps the entries alive.
 };

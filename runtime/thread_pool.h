@@ -7,7 +7,7 @@
 
 namespace kerf::runtime {
 
-// More than any machine has cores; a number beyond it is a slip that OpenMP would die of.
+// More than any machine has cores; a number beyond it is a slip.
 inline constexpr int kMostThreads = 1024;
 
 // A Context::parallel. While another caller has the pool, this one runs all its tasks itself.

@@ -36,8 +36,6 @@ def clang_flags() -> list[str]:
         f"-I{public_include_folder()}",
         f"-isystem{TOOLCHAIN / 'include'}",
         *(f"-isystem{folder}" for pattern in PYTHON_HEADERS for folder in TOOLCHAIN.glob(pattern)),
-        # Only GCC has omp.h.
-        *(f"-idirafter{folder}" for folder in TOOLCHAIN.glob(f"lib/gcc/{TARGET}/*/include")),
     ]
 
 

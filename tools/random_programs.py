@@ -37,7 +37,6 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=20_000, help="how many seeds (20000)")
     args = parser.parse_args()
     search = build("//tests/runtime:random_search")
-    os.environ["GOMP_SPINCOUNT"] = "1000"  # Programs take more threads than there are cores.
     seeds = range(args.first, args.first + args.count)
     shares = [seeds[at : at + SEEDS_AT_A_TIME] for at in range(0, len(seeds), SEEDS_AT_A_TIME)]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

@@ -8,6 +8,8 @@ kerf_library(
         "primitive.cc",
         "primitive.h",
         "target.cc",
+        "threads.cc",
+        "threads.h",
     ],
     hdrs = ["target.h"],
     visibility = [
@@ -17,7 +19,7 @@ kerf_library(
     deps = [
         "//ir",
         "//runtime:external",
-        "//runtime:openmp",
+        "//runtime:threads",
         "//third_party:onednn",
     ],
 )

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 namespace kerf::runtime::onednn {
 namespace {
@@ -11,21 +10,17 @@ using dnnl::algorithm;
 using ir::Op;
 using ir::Value;
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
 struct Eltwise {
   algorithm kind;
   float alpha = 0;
   float beta = 0;
 };
 
+// Only what passes NaN on. oneDNN's relu, clip and sigmoid clamp it to a number, so generated code
+// applies those, and tanh, after the primitive. The ones here end by multiplying with their input.
 std::optional<Eltwise> Unary(Op op) {
   // clang-format off
   switch (op) {
-    case Op::kRelu:     return Eltwise{algorithm::eltwise_relu};
-    case Op::kRelu6:    return Eltwise{algorithm::eltwise_clip, 0, 6};
-    case Op::kTanh:     return Eltwise{algorithm::eltwise_tanh};
-    case Op::kSigmoid:  return Eltwise{algorithm::eltwise_logistic};
     case Op::kSilu:     return Eltwise{algorithm::eltwise_swish, 1};
     case Op::kGelu:     return Eltwise{algorithm::eltwise_gelu_erf};
     case Op::kGeluTanh: return Eltwise{algorithm::eltwise_gelu_tanh};
@@ -44,8 +39,6 @@ std::optional<Eltwise> WithConstant(Op op, float constant, bool constant_first) 
     case Op::kSub: return constant_first ? Eltwise{algorithm::eltwise_linear, -1, constant}
                                          : Eltwise{algorithm::eltwise_linear, 1, -constant};
     case Op::kMul: return Eltwise{algorithm::eltwise_linear, constant};
-    case Op::kMax: return Eltwise{algorithm::eltwise_clip, constant, kInfinity};
-    case Op::kMin: return Eltwise{algorithm::eltwise_clip, -kInfinity, constant};
     default:       return std::nullopt;
   }
   // clang-format on

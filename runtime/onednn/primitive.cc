@@ -117,17 +117,16 @@ std::optional<Primitive> DescribeConvGradient(const Instruction& anchor) {
                {DNNL_ARG_DIFF_WEIGHTS, result, {}, conv.axes}});
 }
 
-std::optional<Primitive> DescribePool(const ir::Function& body, const Instruction& anchor) {
+std::optional<Primitive> DescribePool(const Instruction& anchor) {
   const ir::Attributes& at = anchor.attributes;
-  const bool forward = anchor.op == Op::kMaxPool || anchor.op == Op::kAvgPool;
-  const bool maximum = anchor.op == Op::kMaxPool || anchor.op == Op::kMaxPoolGrad;
+  const bool forward = anchor.op == Op::kAvgPool;
+  const bool maximum = anchor.op == Op::kMaxPoolGrad;
   const algorithm kind = maximum ? algorithm::pooling_max : algorithm::pooling_avg_exclude_padding;
   const Value x = forward ? anchor.operands[0] : anchor.result();
   const Value y = forward ? anchor.result() : anchor.operands[0];
   const Dims gaps(at.window.size(), 0);
-  const bool trains = !forward || body.results().size() > 1;
   const dnnl::pooling_forward::primitive_desc pooling(
-      Engine(), trains ? prop_kind::forward_training : prop_kind::forward_inference, kind,
+      Engine(), forward ? prop_kind::forward_inference : prop_kind::forward_training, kind,
       Image(x.shape()), Image(y.shape()), at.strides, at.window, gaps, at.low, at.high,
       SharableAttributes(), kAllowEmpty);
   if (!pooling) return std::nullopt;
@@ -135,8 +134,8 @@ std::optional<Primitive> DescribePool(const ir::Function& body, const Instructio
   std::vector<Binding> bindings = {{forward ? DNNL_ARG_SRC : DNNL_ARG_DIFF_SRC, x},
                                    {forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, y}};
   // oneDNN's workspace is the tap that won each window, which is what the IR's second result is.
-  if (maximum && trains) {
-    const Value taps = forward ? anchor.results[1] : anchor.operands[1];
+  if (maximum) {
+    const Value taps = anchor.operands[1];
     const auto type =
         taps.dtype() == DType::kUInt8 ? memory::data_type::u8 : memory::data_type::s32;
     if (pooling.workspace_desc() != Image(taps.shape(), type)) return std::nullopt;
@@ -175,7 +174,8 @@ std::optional<Primitive> DescribeDot(const ir::Function& body, const Instruction
   const Dims columns = ir::AxesBesides(rhs.rank(), Join(at.rhs_batch, at.rhs_contract));
   const std::optional<memory::desc> left = Matrices(lhs, at.lhs_batch, rows, at.lhs_contract);
   std::optional<memory::desc> right = Matrices(rhs, at.rhs_batch, at.rhs_contract, columns);
-  if (!left || !right) return std::nullopt;
+  // oneDNN has a path of its own for one column, which is unreliable on a borrowed pool.
+  if (!left || !right || right->get_dims().back() == 1) return std::nullopt;
   Dims packed_axes;
   if (pack && rhs.rank() == 2 && columns.size() == 1 && at.rhs_batch.empty()) {
     packed_axes = Join(at.rhs_contract, columns);
@@ -229,7 +229,7 @@ std::optional<Primitive> Describe(const ir::Function& body, bool pack_matrix) {
   if (!epilogue.empty()) return std::nullopt;
   if (anchor.op == Op::kConvInputGrad || anchor.op == Op::kConvKernelGrad)
     return DescribeConvGradient(anchor);
-  return DescribePool(body, anchor);
+  return DescribePool(anchor);
 }
 
 }  // namespace kerf::runtime::onednn

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <dnnl_threadpool.hpp>
 #include <map>
 #include <string>
 #include <utility>
@@ -11,7 +12,7 @@
 #include "kerf/ir/error.h"
 #include "runtime/onednn/epilogue.h"
 #include "runtime/onednn/primitive.h"
-#include "runtime/openmp.h"
+#include "runtime/onednn/threads.h"
 
 namespace kerf::runtime::onednn {
 
@@ -130,7 +131,9 @@ class Call {
   };
 
   Call(dnnl::primitive primitive, int threads, const std::vector<Argument>& arguments)
-      : primitive_(std::move(primitive)), threads_(threads), stream_(Engine()) {
+      : primitive_(std::move(primitive)),
+        threads_(std::make_shared<Threads>(threads)),
+        stream_(dnnl::threadpool_interop::make_stream(Engine(), threads_.get())) {
     for (const Argument& argument : arguments) {
       memories_.emplace_back(argument.memory, Engine(), nullptr);
       positions_.push_back(argument.position);
@@ -139,7 +142,7 @@ class Call {
   }
 
   void operator()(void* const* buffers) const {
-    const OpenMpThreads threads(threads_);
+    PlanForThreads(threads_->get_num_threads());
     for (size_t i = 0; i < memories_.size(); ++i)
       memories_[i].set_data_handle(buffers[positions_[i]]);
     dnnl::error::wrap_c_api(
@@ -150,7 +153,7 @@ class Call {
 
  private:
   dnnl::primitive primitive_;
-  int threads_;
+  std::shared_ptr<Threads> threads_;  // The stream holds its address.
   dnnl::stream stream_;
   std::vector<dnnl::memory> memories_;
   std::vector<size_t> positions_;
@@ -172,7 +175,8 @@ std::optional<ir::KernelOffer> Target::Offer(const ir::KernelRequest& request) {
   if (request.serial) return request.Decline("onednn does not run within a task");
   if (!IsAnchorAndEpilogue(body))
     return request.Decline("onednn takes only a chain of elementwise ops, after its own");
-  const OpenMpThreads threads(ThreadsFor(anchor));
+  if (anchor.op == ir::Op::kMaxPool) return request.Decline("onednn's max pooling drops NaN");
+  PlanForThreads(ThreadsFor(anchor));
   if (anchor.op == ir::Op::kReorder) {
     if (!layouts_->Knows(anchor.result().type())) return std::nullopt;
     return ir::KernelOffer{.kernel = std::string(kPrefix) + "reorder",
@@ -213,7 +217,7 @@ ExternalKernel Target::Instantiate(const ir::Instruction& fusion) {
   const ir::Function& body = *fusion.body;
   const ir::Instruction& anchor = Anchor(body);
   const int count = ThreadsFor(anchor);
-  const OpenMpThreads threads(count);
+  PlanForThreads(count);
   const std::optional<Primitive> primitive =
       anchor.op == ir::Op::kReorder
           ? layouts_->Reorder(anchor)

@@ -15,7 +15,7 @@ namespace {
 class Total : public Model {
  public:
   explicit Total(bool centres = false) : centres_(centres) {
-    set_runtime_options({.backend = Backend::kLlvm, .threads = 2, .cache = false});
+    set_runtime_options({.threads = 2, .cache = false});
     BuildFor({kNone, kNone, 2});
   }
 
