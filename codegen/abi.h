@@ -13,7 +13,8 @@ struct Context {
   void (*parallel)(Context* context, Task task, void* const* arguments, int64_t count);
 
   // Runs the program's `index`th external step. The arguments are its operands, its results, then
-  // its scratch if it has any. A status other than zero ends the run.
+  // its scratch if it has any. A status other than zero ends the run. A check is called only once
+  // it has failed, perhaps from several tasks at a time.
   int32_t (*call)(Context* context, int64_t index, void* const* arguments);
 
   // Only code that was generated with probes calls it: before and after each step, on the thread

@@ -166,10 +166,9 @@ int Pool(Elements& nest, const Instruction& pool, const Index& index, const Term
                           [&](int so_far, const Index& tap) {
                             const auto [place, inside] = UnderTap(nest, pool, index, tap, guard);
                             const int next = nest.At(x, place, inside);
-                            if (sums) return nest.Apply(Op::kAdd, x.dtype(), {so_far, next});
-                            // It passes over NaN, in one instruction where `max` takes three.
-                            const int wins = nest.Apply(Op::kLess, DType::kBool, {so_far, next});
-                            return nest.Select(inside, nest.Select(wins, next, so_far), so_far);
+                            const int both =
+                                nest.Apply(sums ? Op::kAdd : Op::kMax, x.dtype(), {so_far, next});
+                            return sums ? both : nest.Select(inside, both, so_far);
                           });
   return sums ? OverTapCount(nest, folded, pool, x.shape(), index) : folded;
 }

@@ -189,6 +189,8 @@ Value* OnFloats(Builder& b, Op op, std::span<Value* const> operands) {
     case Op::kTanh:      return math(&Float32Math::Tanh);
     case Op::kErf:       return math(&Float32Math::Erf);
     case Op::kSigmoid:   return b.CreateFDiv(real(1), b.CreateFAdd(real(1), OnFloats(b, Op::kExp, std::array{b.CreateFNeg(x)})));
+    case Op::kErfc:
+    case Op::kAtan2:
     case Op::kSin:
     case Op::kCos:
     case Op::kPow:       return libm();

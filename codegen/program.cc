@@ -40,6 +40,41 @@ std::string SymbolFor(const Instruction& fusion) {
   return symbol;
 }
 
+// bool all_true(const bool* flags, int64_t count), which takes eight flags at a time.
+llvm::Function* AllTrueFunction(llvm::Module& module) {
+  constexpr const char* kName = "all_true";
+  if (llvm::Function* const known = module.getFunction(kName)) return known;
+  Builder b(module.getContext());
+  auto* const function = llvm::Function::Create(
+      llvm::FunctionType::get(b.getInt1Ty(), {b.getPtrTy(), b.getInt64Ty()}, false),
+      llvm::Function::InternalLinkage, kName, module);
+  function->addFnAttr(llvm::Attribute::NoUnwind);
+  const auto block = [&] { return llvm::BasicBlock::Create(b.getContext(), "", function); };
+  b.SetInsertPoint(block());
+  llvm::Value* done = b.getInt64(0);
+  for (const unsigned width : {8, 1}) {
+    llvm::BasicBlock *const before = b.GetInsertBlock(), *const head = block(),
+                            *const body = block(), *const fails = block(), *const after = block();
+    b.CreateBr(head);
+    b.SetInsertPoint(head);
+    llvm::PHINode* const place = b.CreatePHI(b.getInt64Ty(), 2);
+    llvm::Value* const next = b.CreateAdd(place, b.getInt64(width));
+    place->addIncoming(done, before);
+    place->addIncoming(next, body);
+    b.CreateCondBr(b.CreateICmpSLE(next, function->getArg(1)), body, after);
+    b.SetInsertPoint(body);
+    llvm::Value* const flags = b.CreateAlignedLoad(
+        b.getIntNTy(8 * width), b.CreatePtrAdd(function->getArg(0), place), llvm::Align(1));
+    llvm::Value* const ones = b.getInt(llvm::APInt::getSplat(8 * width, llvm::APInt(8, 1)));
+    b.CreateCondBr(b.CreateICmpEQ(flags, ones), head, fails);
+    Builder(fails).CreateRet(b.getFalse());
+    b.SetInsertPoint(after);
+    done = place;
+  }
+  b.CreateRet(b.getTrue());
+  return function;
+}
+
 // Networks repeat themselves, so fusions that compute the same share their code.
 class Kernels {
  public:
@@ -76,7 +111,7 @@ struct Numbering {
 
 class EntryEmitter {
  public:
-  // A `serial` function runs within a task, and uses its Context only for probes.
+  // A `serial` function runs within a task, and uses its Context only for probes and checks.
   EntryEmitter(const ir::Function& function, Kernels& kernels, llvm::Module& module,
                Numbering& numbering, bool serial = false)
       : function_(function),
@@ -189,8 +224,9 @@ class EntryEmitter {
     Begin("steps", llvm::Function::InternalLinkage);
     size_t most = 0;
     for (const Instruction* step : steps) {
-      constexpr size_t kScratchAndContext = 2;
-      most = std::max(most, step->operands.size() + step->results.size() + kScratchAndContext);
+      constexpr size_t kScratchContextAndStatus = 3;
+      most =
+          std::max(most, step->operands.size() + step->results.size() + kScratchContextAndStatus);
     }
     llvm::Value* const arguments =
         AtByte(b_.CreateAlloca(llvm::ArrayType::get(b_.getPtrTy(), most + 1)), sizeof(void*));
@@ -233,7 +269,8 @@ class EntryEmitter {
         .Emit("scan", llvm::Function::InternalLinkage);
   }
 
-  // Each task runs its share of the steps, in an arena of its own.
+  // Each task runs its share of the steps, in an arena of its own. One that fails leaves its status
+  // in the argument after the Context.
   Tasks EmitParallelScan(const Instruction& scan) {
     const ir::Attributes& at = scan.attributes;
     llvm::Function* const body = EmitBody(scan);
@@ -252,7 +289,13 @@ class EntryEmitter {
         SetPointerAt(b, buffers, i,
                      part(i, step, sliced ? values[i].type().bytes() / at.length : 0));
       }
-      b.CreateCall(body, {PointerAt(b, task->getArg(0), values.size() + 1), buffers, arena});
+      llvm::Value* const status =
+          b.CreateCall(body, {PointerAt(b, task->getArg(0), values.size() + 1), buffers, arena});
+      If(b, b.CreateIsNotNull(status), [&] {
+        b.CreateStore(status,
+                      b.CreateConstGEP1_64(b.getPtrTy(), task->getArg(0), values.size() + 2))
+            ->setAtomic(llvm::AtomicOrdering::Monotonic);
+      });
     });
     b.CreateRetVoid();
     return {task, at.tasks, /*are_balanced=*/true};
@@ -312,8 +355,25 @@ class EntryEmitter {
     b_.SetInsertPoint(after);
   }
 
+  llvm::Value* CallExternal(llvm::Value* arguments) {
+    return CallBack(offsetof(codegen::Context, call), b_.getInt32Ty(),
+                    {b_.getInt64(numbering_.externals++), arguments});
+  }
+
+  // The test is generated, and only a failure is left to the runtime, which words it.
+  void EmitCheck(const Instruction& check, llvm::Value* arguments) {
+    const ir::Value holds = check.operands[1];
+    llvm::Value* const all_hold =
+        b_.CreateCall(AllTrueFunction(module_), {Address(holds), b_.getInt64(holds.type().size())});
+    If(b_, b_.CreateNot(all_hold), [&] {
+      PassOperandsAndResults(check, arguments);
+      ReturnUnlessZero(CallExternal(arguments));
+    });
+  }
+
   void EmitStep(const Instruction& step, llvm::Value* arguments) {
-    if (step.op == Op::kCopy) {
+    if (step.op == Op::kCheck) EmitCheck(step, arguments);
+    if (step.op == Op::kCopy || step.op == Op::kCheck) {
       llvm::Value* const to = Address(step.result());
       b_.CreateMemCpy(to, {}, Address(step.operands[0]), {}, step.result().type().bytes());
       return;
@@ -323,13 +383,14 @@ class EntryEmitter {
     if (step.attributes.scratch > 0) {
       Pass(AtByte(Arena(), step.attributes.offsets.back()), arguments, count);
     }
-    if (step.op == Op::kScan) Pass(Context(), arguments, count + 1);
-
-    if (IsExternal(step)) {
-      return ReturnUnlessZero(CallBack(offsetof(codegen::Context, call), b_.getInt32Ty(),
-                                       {b_.getInt64(numbering_.externals++), arguments}));
+    if (IsExternal(step)) return ReturnUnlessZero(CallExternal(arguments));
+    if (step.op == Op::kScan) {
+      Pass(Context(), arguments, count + 1);
+      llvm::Value* const status = b_.CreateConstGEP1_64(b_.getPtrTy(), arguments, count + 2);
+      b_.CreateStore(b_.getInt32(0), status);
+      Run(EmitParallelScan(step), arguments);
+      return ReturnUnlessZero(b_.CreateLoad(b_.getInt32Ty(), status));
     }
-    if (step.op == Op::kScan) return Run(EmitParallelScan(step), arguments);
     for (const Tasks& tasks : kernels_.For(step, serial_)) Run(tasks, arguments);
   }
 

@@ -3,6 +3,7 @@ load("//tools:rules.bzl", "kerf_library")
 kerf_library(
     name = "graph",
     srcs = [
+        "checks.cc",
         "elementwise_ops.cc",
         "gradient.cc",
         "graph_config.cc",
@@ -41,6 +42,7 @@ kerf_library(
         "weight_paths.cc",
     ],
     hdrs = [
+        "checks.h",
         "host_call.h",
         "keras_values.h",
         "layer_state.h",
@@ -52,6 +54,7 @@ kerf_library(
         "tensor_impl.h",
         "trainable_state.h",
         "weight_paths.h",
+        "whole_batch.h",
     ],
     implementation_deps = ["//ir:limits"],
     public_hdrs = [

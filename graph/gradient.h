@@ -11,8 +11,9 @@
 
 namespace kerf {
 
-// The gradient of the scalar `y` for tensors or variables that it was computed from. Take it
-// before assigning to those variables.
+// The gradient of the scalar `y` for tensors or variables that it was computed from. A variable
+// counts wherever `y` read it, even if it has been assigned since. A tensor that was made after `y`
+// is an error.
 KERF_API std::vector<Tensor> Grad(const Tensor& y, const std::vector<Tensor>& xs);
 KERF_API std::vector<Tensor> Grad(const Tensor& y, const std::vector<Variable>& variables);
 KERF_API Tensor Grad(const Tensor& y, const Tensor& x);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -22,7 +23,9 @@ class ProgramCache;
 class KERF_API JitCache {
  protected:
   explicit JitCache(const RuntimeOptions& options);
-  Arrays Run(const Arrays& inputs, const std::function<Tensors(const Tensors&)>& function) const;
+  // `kinds` has a letter for each input: 'd' if it was a double, and otherwise another.
+  Arrays Run(const Arrays& inputs, const std::string& kinds,
+             const std::function<Tensors(const Tensors&)>& function) const;
 
  private:
   std::shared_ptr<graph::ProgramCache> programs_;
@@ -37,6 +40,7 @@ class Jitted : private JitCache {
 
   // An Array or a number reaches the function as a Tensor, and Arrays as Tensors. It may return
   // nothing, a Tensor, a vector of them, Tensors, or a pair of those; each comes back as arrays.
+  // A double keeps its digits until it meets a tensor, and then takes that one's type.
   // Given tensors, as inside another traced function, this simply calls the function.
   template <typename... Inputs>
   auto operator()(const Inputs&... inputs) const {
@@ -54,21 +58,27 @@ class Jitted : private JitCache {
       return function_(AsParameter<Inputs>(traced.at(kIndex))...);
     };
     using Result = decltype(call(Tensors()));
-    const Arrays results =
-        Run(std::vector<Arrays>{AsArrays(inputs)...}, [&](const Tensors& traced) {
-          if constexpr (std::is_void_v<Result>) {
-            call(traced);
-            return Tensors();
-          } else {
-            return Pack(call(traced));
-          }
-        });
+    const Arrays results = Run(std::vector<Arrays>{AsArrays(inputs)...},
+                               {(kIsDouble<Inputs> ? 'd' : '-')...}, [&](const Tensors& traced) {
+                                 if constexpr (std::is_void_v<Result>) {
+                                   call(traced);
+                                   return Tensors();
+                                 } else {
+                                   return Pack(call(traced));
+                                 }
+                               });
     if constexpr (!std::is_void_v<Result>) return Unpack<Result>(results);
   }
 
   template <typename Input>
+  static constexpr bool kIsDouble =
+      std::is_floating_point_v<Input> && !std::is_same_v<Input, float>;
+
+  template <typename Input>
   static Arrays AsArrays(const Input& input) {
-    if constexpr (std::is_arithmetic_v<Input>) {
+    if constexpr (kIsDouble<Input>) {
+      return Array::Full({}, static_cast<double>(input), DType::kFloat64);
+    } else if constexpr (std::is_arithmetic_v<Input>) {
       return Tensor(input).ToArray();
     } else {
       return input;

@@ -55,6 +55,7 @@ inline Tensor& operator+=(Tensor& x, const Tensor& y) { return x = x + y; }
 inline Tensor& operator-=(Tensor& x, const Tensor& y) { return x = x - y; }
 inline Tensor& operator*=(Tensor& x, const Tensor& y) { return x = x * y; }
 inline Tensor& operator/=(Tensor& x, const Tensor& y) { return x = x / y; }
+// These two fail the run where an integer is divided by zero.
 KERF_API Tensor FloorDivide(const Tensor& x, const Tensor& y);
 KERF_API Tensor Mod(const Tensor& x, const Tensor& y);          // Has the sign of y.
 KERF_API Tensor DivideNoNan(const Tensor& x, const Tensor& y);  // Zero where y is.
@@ -122,7 +123,7 @@ KERF_API Tensor Pad(const Tensor& x, const PadWidths& widths, double value = 0);
 
 // x[indices], for indices that are put together at run time.
 KERF_API Tensor GetItem(const Tensor& x, const std::vector<Index>& indices);
-// A negative index counts from the end, and one that is still outside the axis is clamped into it.
+// A negative index counts from the end, and one that is still outside the axis fails the run.
 KERF_API Tensor Take(const Tensor& x, const Tensor& indices, std::int64_t axis);
 KERF_API Tensor TakeAlongAxis(const Tensor& x, const Tensor& indices, std::int64_t axis);
 // An index outside [0, classes) gives all zeros.

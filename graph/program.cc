@@ -220,13 +220,23 @@ void ProgramCache::Clear() {
 JitCache::JitCache(const RuntimeOptions& options)
     : programs_(std::make_shared<graph::ProgramCache>()), options_(options) {}
 
-Arrays JitCache::Run(const Arrays& inputs, const graph::TensorFunction& function) const {
+Arrays JitCache::Run(const Arrays& inputs, const std::string& kinds,
+                     const graph::TensorFunction& function) const {
   if (graph::Tracing()) {
     throw Error(
         "A Jit function was called on arrays while another function was being traced, so it would "
         "run only once. Pass it tensors.");
   }
-  return programs_->Get(function, graph::SpecsOf(inputs), options_)->Call(inputs);
+  const auto with_numbers = [&](const Tensors& traced) {
+    std::vector<Tensors> arguments;
+    for (size_t i = 0; i < kinds.size(); ++i) {
+      const Tensors& argument = traced.at(i);
+      arguments.push_back(kinds[i] == 'd' ? graph::WrapWeak(graph::ValueOf(argument.leaf()))
+                                          : argument);
+    }
+    return function(arguments);
+  };
+  return programs_->Get(with_numbers, graph::SpecsOf(inputs), options_, kinds)->Call(inputs);
 }
 
 }  // namespace kerf

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <vector>
 
+#include "graph/checks.h"
 #include "graph/trace.h"
 #include "ir/limits.h"
 #include "kerf/graph/ops.h"
@@ -102,10 +103,10 @@ void CheckSides(const Shape& sides) {
 // `axis` counts from the end.
 Tensor Resample(const Tensor& x, int64_t to, int64_t axis, const ResizeOptions& options) {
   const int64_t from = x.shape(axis);
-  if (from == kNone || to == kNone) return Take(x, Zeros({to}, DType::kInt32), axis);
+  if (from == kNone || to == kNone) return TakeClamped(x, Zeros({to}, DType::kInt32), axis);
   if (from == 0) throw Error("An image without pixels cannot be resized.");
   CheckSides({from});
-  if (options.interpolation == "nearest") return Take(x, NearestPositions(from, to), axis);
+  if (options.interpolation == "nearest") return TakeClamped(x, NearestPositions(from, to), axis);
 
   const auto [positions, exact] = TapsFor(from, to, options);
   const int64_t count = positions.shape()[0];
@@ -113,11 +114,11 @@ Tensor Resample(const Tensor& x, int64_t to, int64_t axis, const ResizeOptions& 
   spread[0] = count;
   spread[1] = to;
   const Array weights = exact.AsType(x.dtype()).Reshape(spread);
-  if (count > kMostUnrolledTaps) return Sum(Take(x, positions, axis) * weights, axis - 1);
+  if (count > kMostUnrolledTaps) return Sum(TakeClamped(x, positions, axis) * weights, axis - 1);
   spread.erase(spread.begin());
   Tensor sum;
   for (int64_t tap = 0; tap < count; ++tap) {
-    const Tensor term = Take(x, positions.Rows(tap, tap + 1).Reshape({to}), axis) *
+    const Tensor term = TakeClamped(x, positions.Rows(tap, tap + 1).Reshape({to}), axis) *
                         weights.Rows(tap, tap + 1).Reshape(spread);
     sum = sum ? sum + term : term;
   }

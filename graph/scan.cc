@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "graph/trace.h"
+#include "ir/dependence.h"
 #include "ir/scan.h"
 #include "kerf/graph/ops.h"
 
@@ -37,12 +40,37 @@ void CheckCarry(const Values& before, const Values& after) {
   }
 }
 
+// A step sees only its own instructions, so a gradient in it cannot go back through a carry into
+// the steps before. `initial`, `before` and `after` are the carries, at the start and round a step.
+void CheckGradientsStayInStep(const Trace::GradientRequest& request, const Values& initial,
+                              const Values& before, const Values& after) {
+  Values sources = request.xs;
+  std::erase_if(sources, [&](ir::Value x) { return before.empty() || x.id() >= before[0].id(); });
+  Values carriers;
+  for (size_t known = 0; known != sources.size();) {
+    known = sources.size();
+    const std::vector<bool> varies = ir::Varying(request.y.function(), sources);
+    for (size_t i = 0; i < before.size(); ++i) {
+      if (varies[before[i].id()] || !(varies[initial[i].id()] || varies[after[i].id()])) continue;
+      sources.push_back(before[i]);
+      carriers.push_back(before[i]);
+    }
+  }
+  if (carriers.empty() || !ir::Varying(request.y.function(), carriers)[request.y.id()]) return;
+  throw Error(
+      "Grad inside a Scan cannot reach back into earlier steps, but its result depends on a carry "
+      "that comes from what it varies. Take the gradient after the Scan, or put StopGradient on "
+      "the "
+      "carry to leave the earlier steps out.");
+}
+
 // The variables that the step assigns are further carries, and its losses and metrics further
 // outputs. Only tracing shows which variables those are, so a step that has any is traced again.
 Scanned ScanWith(const std::vector<Variable>& carried, const ScanStep& step, const Tensors& initial,
                  const Tensors& xs, bool reverse) {
   Trace& trace = Trace::For("Scan");
-  const Values checkpoint = trace.Checkpoint();
+  const std::vector<size_t> checkpoint = trace.Checkpoint();
+  const size_t earlier_gradients = trace.gradients.size();
   const auto with_variables = [&](Values values) {
     for (const Variable& variable : carried) values.push_back(trace.ValueOf(variable));
     return values;
@@ -54,7 +82,9 @@ Scanned ScanWith(const std::vector<Variable>& carried, const ScanStep& step, con
 
   Tensors outputs;
   std::vector<Effect> effects;
+  Values before, after;
   const auto traced_step = [&](const ir::ScanValues& given) {
+    const Trace::Region region(trace);
     const ptrdiff_t earlier_effects = std::ssize(trace.effects);
     assign_variables(given.carries);
     const Scanned made = step(Shaped(initial, given.carries), Shaped(xs, given.sequences));
@@ -65,13 +95,23 @@ Scanned ScanWith(const std::vector<Variable>& carried, const ScanStep& step, con
     std::erase_if(effects, [](const Effect& effect) { return effect.kind == Effect::kUpdate; });
     Values emitted = ValuesOf(outputs);
     for (const Effect& effect : effects) emitted.push_back(trace.ValueOf(effect.value));
-    return ir::ScanValues{with_variables(ValuesOf(made.carry)), emitted};
+    before = given.carries;
+    after = with_variables(ValuesOf(made.carry));
+    // A scan needs a result, and what the step assigns is not carried until it is traced again.
+    if (after.empty() && emitted.empty()) emitted.push_back(trace.ValueOf(0));
+    return ir::ScanValues{after, emitted};
   };
-  const ir::ScanValues results =
-      ir::Scan({with_variables(ValuesOf(initial)), ValuesOf(xs)}, traced_step, reverse);
+  const Values first = with_variables(ValuesOf(initial));
+  const ir::ScanValues results = ir::Scan({first, ValuesOf(xs)}, traced_step, reverse);
 
   const std::vector<Variable> assigned = trace.RollBack(checkpoint);
-  if (assigned.size() > carried.size()) return ScanWith(assigned, step, initial, xs, reverse);
+  if (assigned.size() > carried.size()) {
+    trace.gradients.resize(earlier_gradients);
+    return ScanWith(assigned, step, initial, xs, reverse);
+  }
+  for (size_t i = earlier_gradients; i < trace.gradients.size(); ++i) {
+    CheckGradientsStayInStep(trace.gradients[i], first, before, after);
+  }
   assign_variables(results.carries);
   auto stacked = results.sequences.end() - std::ssize(effects);
   for (Effect& effect : effects) {

@@ -29,6 +29,9 @@ struct Traced {
   uint64_t trace_id;
   ir::Value value;  // Dangles once that trace has ended.
   Tensor mask;
+  // A double that was given to Jit, or was computed from such alone. It too takes the type of the
+  // tensors that it meets.
+  bool weak = false;
 };
 
 struct Symbolic {

@@ -30,11 +30,8 @@ int KindOf(DType dtype) { return IsFloat(dtype) ? 2 : static_cast<int>(dtype != 
 
 }  // namespace
 
-Trace::Trace(Trace* outer)
-    : lock_(tracing_mutex),
-      id_(++last_trace_id),
-      outer_(outer),
-      previous_(std::exchange(current_trace, this)) {
+Trace::Trace()
+    : lock_(tracing_mutex), id_(++last_trace_id), previous_(std::exchange(current_trace, this)) {
   function_->set_scope(NameScope::current());
 }
 
@@ -53,8 +50,8 @@ Tensor Trace::AddInput(const TensorSpec& spec, std::string name) {
   return Wrap(function_->AddInput({spec.dtype, spec.shape}, std::move(name)));
 }
 
-Tensor Trace::Wrap(ir::Value value, Tensor mask) const {
-  return MakeTensor({{value.shape(), value.dtype()}, Traced{id_, value, std::move(mask)}});
+Tensor Trace::Wrap(ir::Value value, Tensor mask, bool weak) const {
+  return MakeTensor({{value.shape(), value.dtype()}, Traced{id_, value, std::move(mask), weak}});
 }
 
 ir::Value Trace::ValueOf(const Tensor& tensor) {
@@ -65,13 +62,13 @@ ir::Value Trace::ValueOf(const Tensor& tensor) {
   }
   const auto* traced = As<Traced>(tensor);
   if (traced != nullptr && traced->trace_id == id_) return traced->value;
-  if (outer_ != nullptr) return Capture(tensor);
   if (constant != nullptr) {
     Variable& copy = large_constants_[&impl].second;
     if (!copy) large_constants_[&impl] = {tensor, Variable("constant", constant->value)};
     return ValueOf(copy);
   }
-  if (const auto* state = As<std::shared_ptr<VariableState>>(tensor)) return Bind(*state).current;
+  if (const auto* state = As<std::shared_ptr<VariableState>>(tensor))
+    return Versions(*state).back();
   const auto* symbolic = As<Symbolic>(tensor);
   throw Error(fmt::format(
       "A tensor of shape {} {}. Pass it in as an input or an argument, or keep it in a Variable.",
@@ -82,32 +79,19 @@ ir::Value Trace::ValueOf(const Tensor& tensor) {
                         symbolic->node->outbound_layer()->name())));
 }
 
-ir::Value Trace::Capture(const Tensor& tensor) {
-  const ir::Value value = outer_->ValueOf(tensor);
-  const auto known = std::ranges::find(captures_, value);
-  if (known != captures_.end()) {
-    return function_->parameters().end()[known - captures_.end()].value;
-  }
-  captures_.push_back(value);
-  return function_->AddInput(value.type());
-}
-
 Trace::Binding& Trace::Bind(const std::shared_ptr<VariableState>& state) {
   const auto [position, is_new] = binding_positions_.emplace(state.get(), bindings_.size());
   if (is_new) {
     const ir::Value parameter =
         function_->AddVariable({state->spec.dtype, state->spec.shape}, state->path);
-    bindings_.push_back({state, parameter, parameter});
+    bindings_.push_back({state, {parameter}});
   }
   return bindings_[position->second];
 }
 
 void Trace::Assign(const Variable& variable, ir::Value value) {
-  if (outer_ != nullptr) {
-    throw Error(fmt::format("A custom gradient cannot assign to \"{}\".", variable.path()));
-  }
   Binding& binding = Bind(*As<std::shared_ptr<VariableState>>(variable));
-  binding.current = value;
+  binding.versions.push_back(ir::Alias(value));
   binding.assigned = variable;
   if (!frames.empty() && !StateOf(variable).is_random_state) {
     AddEffect({.kind = Effect::kUpdate, .value = Wrap(value), .variable = variable});
@@ -119,19 +103,28 @@ void Trace::AddEffect(Effect effect) {
   effects.push_back(std::move(effect));
 }
 
-std::vector<ir::Value> Trace::Checkpoint() const {
+std::vector<ir::Value> Trace::Assigned() const {
   std::vector<ir::Value> values;
-  values.reserve(bindings_.size());
-  for (const Binding& binding : bindings_) values.push_back(binding.current);
+  for (const Binding& binding : bindings_) {
+    values.insert(values.end(), binding.versions.begin() + 1, binding.versions.end());
+  }
   return values;
 }
 
-std::vector<Variable> Trace::RollBack(const std::vector<ir::Value>& checkpoint) {
+std::vector<size_t> Trace::Checkpoint() const {
+  std::vector<size_t> counts;
+  counts.reserve(bindings_.size());
+  for (const Binding& binding : bindings_) counts.push_back(binding.versions.size());
+  return counts;
+}
+
+std::vector<Variable> Trace::RollBack(const std::vector<size_t>& checkpoint) {
   std::vector<Variable> assigned;
   for (size_t i = 0; i < bindings_.size(); ++i) {
     Binding& binding = bindings_[i];
-    const ir::Value before = i < checkpoint.size() ? checkpoint[i] : binding.parameter;
-    if (std::exchange(binding.current, before) != before) assigned.push_back(binding.assigned);
+    const size_t before = i < checkpoint.size() ? checkpoint[i] : 1;
+    if (binding.versions.size() > before) assigned.push_back(binding.assigned);
+    binding.versions.resize(before);
   }
   return assigned;
 }
@@ -139,9 +132,8 @@ std::vector<Variable> Trace::RollBack(const std::vector<ir::Value>& checkpoint) 
 std::shared_ptr<const ir::Function> Trace::Finish(const std::vector<Tensor>& results) {
   for (const Tensor& result : results) function_->AddResult(ValueOf(result));
   for (const Binding& binding : bindings_) {
-    if (binding.current != binding.parameter) {
-      function_->AddUpdate(binding.parameter, binding.current);
-    }
+    if (binding.versions.size() == 1) continue;
+    function_->AddUpdate(binding.versions[0], binding.versions.back().producer()->operands[0]);
   }
   return function_;
 }
@@ -164,13 +156,19 @@ ir::Value ValueOf(const Tensor& tensor, DType dtype) {
   return ir::Convert(ValueOf(tensor), dtype);
 }
 
+bool IsNumber(const Tensor& tensor) {
+  const Traced* traced = As<Traced>(tensor);
+  return IsWeak(tensor) || (traced != nullptr && traced->weak);
+}
+
 DType ResultType(const std::vector<Tensor>& operands) {
   DType strong = DType::kBool;
   DType weak = DType::kBool;
   for (const Tensor& operand : operands) {
-    DType& widest = IsWeak(operand) ? weak : strong;
+    DType& widest = IsNumber(operand) ? weak : strong;
     if (Width(operand.dtype()) > Width(widest)) widest = operand.dtype();
   }
+  if (IsFloat(weak) && !std::ranges::all_of(operands, IsNumber)) weak = DType::kFloat32;
   return KindOf(weak) > KindOf(strong) ? weak : strong;
 }
 

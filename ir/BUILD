@@ -31,6 +31,7 @@ kerf_library(
     srcs = [
         "builder.cc",
         "cost.cc",
+        "dependence.cc",
         "function.cc",
         "interpreter.cc",
         "parser.cc",
@@ -44,6 +45,7 @@ kerf_library(
         "buffer.h",
         "builder.h",
         "cost.h",
+        "dependence.h",
         "function.h",
         "interpreter.h",
         "op.h",

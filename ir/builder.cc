@@ -97,6 +97,8 @@ Value Reshape(Value x, Shape shape) {
   return Append(Op::kReshape, {x}, {}, {{x.dtype(), std::move(shape)}});
 }
 
+Value Alias(Value x) { return Append(Op::kReshape, {x}, {}, {x.type()}); }
+
 Value Reorder(Value x, const Layout& layout) {
   if (x.type().layout == layout) return x;
   return x.function().Append(Op::kReorder, {x}, {}, {{x.dtype(), x.shape(), layout}}).result();
@@ -263,6 +265,10 @@ std::vector<Value> CustomGradient(const std::vector<Value>& outputs,
   Function& function = outputs.at(0).function();
   return function.Append(Op::kCustomGradient, std::move(operands), {}, {}, std::move(backward))
       .results;
+}
+
+Value Check(Value x, Value holds, std::string message) {
+  return Append(Op::kCheck, {x, holds}, {.name = std::move(message)});
 }
 
 std::vector<Value> HostCall(Function& function, std::string name, HostFunction host,

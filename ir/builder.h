@@ -53,6 +53,8 @@ inline Value operator/(double x, Value y) { return ScalarLike(y, x) / y; }
 // Data movement.
 
 Value Reshape(Value x, Shape shape);
+// The same elements as a value of their own, for which a gradient can be taken apart from `x`'s.
+Value Alias(Value x);
 Value Reorder(Value x, const Layout& layout);
 // Axis i of `x` becomes axis `axes[i]` of the result; it has the size there, or size 1.
 Value Broadcast(Value x, Shape shape, Dims axes);
@@ -133,6 +135,10 @@ Value StopGradient(Value x);
 std::vector<Value> CustomGradient(const std::vector<Value>& outputs,
                                   const std::vector<Value>& inputs,
                                   std::shared_ptr<const Function> backward);
+
+// Gives `x`, but fails the run where `holds`, of the same shape, is false. In the message, {}
+// stands for the first such element of `x`.
+Value Check(Value x, Value holds, std::string message);
 
 // Runs `host` on the operands' arrays, on every call where a result is used. The arrays are valid
 // during that call only. It has no gradient but through CustomGradient.

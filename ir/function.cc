@@ -74,6 +74,11 @@ Value Function::Define(Type type, const Instruction* producer) {
   return Value(&values_.back());
 }
 
+bool MayFail(const Instruction& instruction) {
+  return instruction.op == Op::kCheck || instruction.op == Op::kHostCall ||
+         (instruction.body && std::ranges::any_of(instruction.body->instructions(), MayFail));
+}
+
 bool IsPlainDepthwise(const Instruction& conv) {
   const Dims& dilations = conv.attributes.dilations;
   const Shape& kernel = conv.operands[1].shape();

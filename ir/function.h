@@ -120,6 +120,9 @@ class Function {
 
 inline bool IsEmpty(Value value) { return value.type().size() == 0; }
 
+// Whether it may end a run with an error: a check, a call to the host, or a region that holds one.
+bool MayFail(const Instruction& instruction);
+
 // Whether a conv or conv_input_grad has one undilated filter for each of several channels.
 bool IsPlainDepthwise(const Instruction& conv);
 

@@ -112,4 +112,11 @@ Outlined Outline(std::span<const Instruction* const> instructions,
   return outlined;
 }
 
+Outlined OutlineFrom(const Function& function, size_t first, const std::vector<Value>& results) {
+  std::vector<const Instruction*> instructions;
+  for (size_t i = first; i < function.instructions().size(); ++i)
+    instructions.push_back(&function.instructions()[i]);
+  return Outline(instructions, results);
+}
+
 }  // namespace kerf::ir

@@ -101,5 +101,7 @@ struct Outlined {
 // `instructions` are in program order.
 Outlined Outline(std::span<const Instruction* const> instructions,
                  const std::vector<Value>& results);
+// The instructions of `function` from the position `first` on.
+Outlined OutlineFrom(const Function& function, size_t first, const std::vector<Value>& results);
 
 }  // namespace kerf::ir

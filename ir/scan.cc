@@ -32,10 +32,14 @@ ScanValues Scan(const ScanValues& initial, const std::function<ScanValues(const 
   };
   ScanValues stand_ins;
   for (const Value carry : initial.carries) stand_ins.carries.push_back(stand_in(carry.type()));
+  // An element says where it is from, so that a gradient in the step can go back to the sequence.
+  const Value time = stand_in({DType::kInt32, {}});
   int64_t length = kNone;
   for (const Value sequence : initial.sequences) {
     const Shape& shape = sequence.shape();
-    stand_ins.sequences.push_back(stand_in({sequence.dtype(), {shape.begin() + 1, shape.end()}}));
+    stand_ins.sequences.push_back(
+        shape[0] == 0 ? stand_in({sequence.dtype(), {shape.begin() + 1, shape.end()}})
+                      : Gather(sequence, time, 0));
     length = std::max(length, shape[0]);
   }
 
@@ -44,15 +48,16 @@ ScanValues Scan(const ScanValues& initial, const std::function<ScanValues(const 
   if (made.carries.size() != initial.carries.size()) {
     throw Error("scan: a step must return as many carries as it takes");
   }
-  std::vector<const Instruction*> traced;
-  for (size_t i = first; i < function.instructions().size(); ++i)
-    traced.push_back(&function.instructions()[i]);
-  const auto [outlined, used] = Outline(traced, Flattened(made));
+  const auto [outlined, used] = OutlineFrom(function, first, Flattened(made));
 
-  auto body = std::make_shared<Function>();
-  const std::vector<Value> given = Flattened(stand_ins);
-  for (const Value value : given) body->AddInput(value.type());
+  std::vector<Value> given = Flattened(stand_ins);
   std::vector<Value> operands = Flattened(initial);
+  if (std::ranges::count(used, time) > 0) {
+    given.push_back(time);
+    operands.push_back(Iota(function, {DType::kInt32, {length}}, {0}));
+  }
+  auto body = std::make_shared<Function>();
+  for (const Value value : given) body->AddInput(value.type());
   std::vector<Value> arguments;
   for (const Value value : used) {
     const size_t position = std::ranges::find(given, value) - given.begin();

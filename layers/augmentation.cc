@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "graph/checks.h"
 #include "graph/resample.h"
 #include "kerf/graph/random.h"
 #include "layers/image_layer.h"
@@ -117,7 +118,7 @@ class CropLayer : public Augmentation<AugmentationOptions> {
     for (int64_t axis = 1; axis <= 2; ++axis) {
       const int64_t slack = x.shape(axis) - size_[axis - 1];
       const Tensor start = Cast(RandomUniform({}) * (slack + 1), DType::kInt32);
-      y = Take(y, Minimum(start, slack) + Arange(size_[axis - 1]), axis);
+      y = graph::TakeClamped(y, Minimum(start, slack) + Arange(size_[axis - 1]), axis);
     }
     return y;
   }
@@ -172,7 +173,7 @@ class WarpLayer : public Augmentation<WarpOptions> {
     const Tensor image = Reshape(Arange(x.shape(0)), {x.shape(0), 1, 1, 1});
     const Tensor flat = (image * x.shape(1) + Cast(inner_row, DType::kInt32)) * x.shape(2) +
                         Cast(inner_column, DType::kInt32);
-    Tensor found = Take(Reshape(x, {-1, x.shape(3)}), Squeeze(flat, -1), 0);
+    Tensor found = graph::TakeClamped(Reshape(x, {-1, x.shape(3)}), Squeeze(flat, -1), 0);
     if (options_.fill_mode != "constant") return found;
     return Where(LogicalAnd(Equal(row, inner_row), Equal(column, inner_column)), found,
                  options_.fill_value);

@@ -9,6 +9,7 @@
 #include <numeric>
 #include <utility>
 
+#include "graph/checks.h"
 #include "graph/layer_state.h"
 #include "ir/limits.h"
 #include "kerf/graph/dynamic.h"
@@ -51,7 +52,7 @@ Tensor CountUpTo(const Tensor& sorted, const Tensor& x) {
   Tensor count = ZerosLike(x, DType::kInt32);
   for (auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(size)); step > 0; step /= 2) {
     const Tensor further = Minimum(count + step, size);
-    count = Where(Take(sorted, further - 1, 0) > x, count, further);
+    count = Where(graph::TakeClamped(sorted, further - 1, 0) > x, count, further);
   }
   return count;
 }
@@ -356,13 +357,14 @@ class IntegerLookupLayer : public Builtin<IntegerLookupOptions>, public Adaptabl
     if (!sorted_tokens_) return StandIn(unadapted_, *this)(tokens);
     if (options_.invert) {
       const Tensor known = LogicalAnd(tokens >= 0, tokens < options_.vocabulary.size());
-      return Where(known, Take(Row(options_.vocabulary), tokens, 0), options_.oov_token);
+      return Where(known, graph::TakeClamped(Row(options_.vocabulary), tokens, 0),
+                   options_.oov_token);
     }
     const bool strict = options_.num_oov_indices == 0;
     const Tensor place = Maximum(CountUpTo(sorted_tokens_, tokens) - 1, 0);
-    Tensor indices =
-        Where(Equal(Take(sorted_tokens_, place, 0), tokens), Take(their_indices_, place, 0),
-              strict ? -1 : first_unknown() + Mod(tokens, options_.num_oov_indices));
+    Tensor indices = Where(Equal(graph::TakeClamped(sorted_tokens_, place, 0), tokens),
+                           graph::TakeClamped(their_indices_, place, 0),
+                           strict ? -1 : first_unknown() + Mod(tokens, options_.num_oov_indices));
     if (options_.mask_token) {
       indices =
           Where(Equal(tokens, *options_.mask_token), first_unknown() == 1 ? 0 : depth(), indices);

@@ -21,7 +21,7 @@ constexpr int64_t kLargestFolded = 4096;
 bool WorthFolding(const ir::Instruction& instruction) {
   return !instruction.operands.empty() && instruction.op != Op::kBroadcast &&
          instruction.op != Op::kHostCall && instruction.op != Op::kScan &&
-         instruction.op != Op::kGradient &&
+         instruction.op != Op::kGradient && instruction.op != Op::kCheck &&
          std::ranges::all_of(instruction.results, [](Value result) {
            return result.type().size() <= kLargestFolded && result.type().layout.row_major();
          });

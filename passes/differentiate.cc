@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/builder.h"
+#include "ir/dependence.h"
 #include "ir/rewriter.h"
 #include "ir/scan.h"
 #include "passes/dead_code.h"
@@ -25,20 +26,6 @@ std::unique_ptr<Function> ExpandGradients(const Function& function);
 Values Backpropagate(const Values& ys, const Values& dys, const Values& xs);
 
 Value OrZeros(Value gradient, Value like) { return gradient ? gradient : ir::ZerosLike(like); }
-
-// Which values change when `xs` do. No gradient is built for the rest, such as frozen weights.
-std::vector<bool> Varying(const Function& function, const Values& xs) {
-  std::vector<bool> varies(function.value_count());
-  for (const Value x : xs) varies[x.id()] = true;
-  for (const Instruction& instruction : function.instructions()) {
-    if (instruction.op == Op::kStopGradient ||
-        std::ranges::none_of(instruction.operands, [&](Value x) { return varies[x.id()]; })) {
-      continue;
-    }
-    for (const Value result : instruction.results) varies[result.id()] = IsFloat(result.dtype());
-  }
-  return varies;
-}
 
 // A gradient for each operand; none for those that stand for the outputs.
 Values CustomGradients(const Instruction& custom, Values arguments) {
@@ -181,7 +168,8 @@ Values OperandGradients(const Instruction& instruction, const Values& dys,
 
 Values Backpropagate(const Values& ys, const Values& dys, const Values& xs) {
   Function& function = ys[0].function();
-  const std::vector<bool> varies = Varying(function, xs);
+  // No gradient is built for the rest, such as frozen weights.
+  const std::vector<bool> varies = ir::Varying(function, xs);
   const int64_t end = std::ssize(function.instructions());
   Values totals(function.value_count());
   const auto add = [&](const Values& values, const Values& shares) {

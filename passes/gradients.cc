@@ -50,6 +50,7 @@ Value Pointwise(const Instruction& op, Value dy, size_t operand) {
     case Op::kTanh:     return dy * (1 - y * y);
     case Op::kSigmoid:  return dy * (y * (1 - y));
     case Op::kErf:      return dy * Exp(-(x * x)) * (2 * std::numbers::inv_sqrtpi);
+    case Op::kErfc:     return dy * Exp(-(x * x)) * (-2 * std::numbers::inv_sqrtpi);
     case Op::kSin:      return dy * Apply(Op::kCos, {x});
     case Op::kCos:      return -(dy * Apply(Op::kSin, {x}));
     case Op::kRelu:     return Where(Less(ScalarLike(y, 0), y), dy);
@@ -64,6 +65,7 @@ Value Pointwise(const Instruction& op, Value dy, size_t operand) {
     case Op::kRem:      return first ? dy : dy * Apply(Op::kRound, {(y - x) / z});
     case Op::kPow:      return first ? Unless(IsZero(z), dy * z * Apply(Op::kPow, {x, z - 1}))
                                      : Unless(IsZero(x), dy * y * Log(x));
+    case Op::kAtan2:    return dy * (first ? z : -x) / (x * x + z * z);
     // A tie is shared equally.
     case Op::kMax:
     case Op::kMin:      return Select(Equal(x, z), dy * 0.5, Where(Equal(first ? x : z, y), dy));
@@ -247,6 +249,7 @@ Value OperandGradient(const Instruction& instruction, const std::vector<Value>& 
     case Op::kStopGradient:   return {};
     case Op::kReshape:
     case Op::kReorder:
+    case Op::kCheck:
     case Op::kCopy:           return Reshape(dy, x.shape());
     case Op::kBroadcast:      return BroadcastGradient(instruction, dy);
     case Op::kTranspose:      return Transpose(dy, InversePermutation(at.axes));

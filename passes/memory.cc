@@ -40,7 +40,17 @@ bool CanOverwrite(Value result, Value buffer) {
   return true;
 }
 
-// Afterwards each result and update is a buffer of its own, which a step can write in place.
+// The position of the last step that may fail, or -1.
+int LastToFail(const ir::Function& function) {
+  int last = -1;
+  for (const Instruction& instruction : function.instructions()) {
+    if (IsStep(instruction) && MayFail(instruction)) last = instruction.position;
+  }
+  return last;
+}
+
+// Afterwards each result and update is a buffer of its own, which a step can write in place. No
+// variable is written while the run may still fail, so a step is applied whole or not at all.
 std::unique_ptr<ir::Function> InsertCopies(const ir::Function& source) {
   ir::Rewriter rewriter(source);
   for (const Instruction& instruction : source.instructions()) rewriter.Keep(instruction);
@@ -66,13 +76,14 @@ std::unique_ptr<ir::Function> InsertCopies(const ir::Function& source) {
     claimed[buffer.id()] = true;
     return true;
   };
+  const int last_to_fail = LastToFail(source);
   std::vector<ir::Update> late;
   for (const auto& [variable, value] : updates) {
     const Value buffer = BufferOf(value);
     const int read = last_read[variable.id()];
     const int written = IsWrittenByStep(buffer) ? buffer.producer()->position : -1;
     if ((read < written || (read == written && read >= 0 && CanOverwrite(buffer, variable))) &&
-        claim(buffer)) {
+        written > last_to_fail && claim(buffer)) {
       function->AddUpdate(rewriter[variable], rewriter[value]);
     } else {
       // A parameter may be a variable that one of the last copies overwrites.

@@ -47,7 +47,7 @@ std::optional<Axes> OperandAxes(const Instruction& op, size_t result, int64_t ax
   Axes same;
   for (const ir::Value x : op.operands) same.push_back(x.rank() > 0 ? Axis(axis) : std::nullopt);
   const auto same_if = [&](bool holds) { return holds ? std::optional(same) : std::nullopt; };
-  if (IsPointwise(op.op) || op.op == Op::kCopy) return same;
+  if (IsPointwise(op.op) || op.op == Op::kCopy || op.op == Op::kCheck) return same;
   if (IsReduction(op.op) || (op.op == Op::kNormalize && result > 0))
     return Axes{AxesBesides(op.operands[0].rank(), at.axes)[axis]};
   switch (op.op) {

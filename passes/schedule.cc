@@ -77,7 +77,8 @@ class Scheduler {
 
   bool ShouldRunEarly(const Instruction& instruction) const {
     if (done_[instruction.position] || waiting_on_[instruction.position] > 0) return false;
-    if (!IsStep(instruction)) return true;
+    // A variable is written in place only once no check is left to fail.
+    if (!IsStep(instruction) || instruction.op == ir::Op::kCheck) return true;
     // The host may have effects of its own, so its calls stay in order.
     if (instruction.op == ir::Op::kHostCall && &instruction != host_calls_.front()) return false;
     const std::vector<Value> read = BuffersRead(instruction);

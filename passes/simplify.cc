@@ -130,6 +130,16 @@ Value Movement(const Site& site) {
   return op != Op::kReverse && x.shape() == site.shape() ? x : Value();
 }
 
+// check(x, true) => x
+Value SettledCheck(const Site& site) {
+  if (site.op() != Op::kCheck) return {};
+  const Instruction* known = site.in[1].ProducedBy(Op::kConstant);
+  const bool holds =
+      Is(site.in[1], 1) ||
+      (known && std::ranges::all_of(known->attributes.value->values<bool>(), std::identity()));
+  return holds ? site.in[0] : Value();
+}
+
 // The gradients of neighbouring slices: pad(a, 0) + pad(b, 0) => pad(concatenate(a, b), 0).
 Value AdjacentPads(const Site& site) {
   if (site.op() != Op::kAdd) return {};
@@ -264,8 +274,9 @@ std::unique_ptr<Function> ApplyRules(const Function& function, bool& changed) {
   return Rewrite(function, [&](const Instruction& instruction, const Values& in, Function& target) {
     const Site site = {instruction, in, uses};
     Values results = WithoutEmptyTensors(site, target);
-    for (const auto rule : {Arithmetic, ComputeBeforeBroadcasting, CanonicalBroadcast, Movement,
-                            AdjacentPads, PaddingIntoWindow, SliceIntoWindow, BeforeUnpooling}) {
+    for (const auto rule :
+         {Arithmetic, ComputeBeforeBroadcasting, CanonicalBroadcast, Movement, SettledCheck,
+          AdjacentPads, PaddingIntoWindow, SliceIntoWindow, BeforeUnpooling}) {
       if (!results.empty()) break;
       if (const Value simpler = rule(site)) {
         results = instruction.results.size() == 1 ? Values{simpler} : simpler.producer()->results;

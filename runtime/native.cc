@@ -156,7 +156,7 @@ class NativeRunner : public Runner {
     }
     for (size_t i = 0; i < inputs.size(); ++i) *input_slots_[i] = const_cast<void*>(inputs[i]);
     for (size_t i = 0; i < outputs.size(); ++i) output_slots_[i] = outputs[i];
-    return run_.Run(buffers_);
+    return program_.probe ? RunOrRestore() : run_.Run(buffers_);
   }
 
   absl::Status Prepare() override {
@@ -181,6 +181,20 @@ class NativeRunner : public Runner {
   }
 
  private:
+  // A probe may fail the run after variables have been written.
+  absl::Status RunOrRestore() {
+    std::vector<std::pair<Storage*, Array>> before;
+    for (size_t i = 0; i < variables_.size(); ++i) {
+      if (owner_->signature().updated[i])
+        before.emplace_back(variables_[i].get(), variables_[i]->contents().Clone());
+    }
+    const absl::Status status = run_.Run(buffers_);
+    if (status.ok()) return status;
+    for (const auto& [storage, value] : before)
+      std::copy_n(value.bytes(), value.byte_size(), storage->Write());
+    return status;
+  }
+
   void* Address(size_t variable) const {
     Storage& storage = *variables_[variable];
     return owner_->signature().updated[variable]

@@ -56,7 +56,8 @@ Tensor ClassLabels(const Tensor& labels, const Tensor& scores) {
         "For one-hot targets, leave \"sparse\" out of the name.",
         ShapeToString(scores.shape()), ShapeToString(rows), ShapeToString(labels.shape())));
   }
-  return Cast(Reshape(labels, rows), DType::kInt32);
+  return Cast(Reshape(labels, rows),
+              labels.dtype() == DType::kInt64 ? DType::kInt64 : DType::kInt32);
 }
 
 Tensor Spread(const Tensor& weight, const Tensor& values) {

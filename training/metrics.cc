@@ -112,8 +112,10 @@ class TopKAccuracy final : public BuiltIn<MeanMetric> {
 
   void Describe(OptionList& options) override { options("k", k_).Only("from_sorted_ids", false); }
   void Accumulate(const Tensor& y, const Tensor& p, const Tensor& weight) override {
-    const Tensor score = TakeAlongAxis(p, ExpandDims(LabelsOf(y, p, kIsSparse), -1), -1);
-    Add(Sum(Cast(LogicalNot(p <= score), DType::kInt32), -1) < k_, weight);
+    // As in TensorFlow, a label that names no class is a miss.
+    const Tensor is_label = OneHot(LabelsOf(y, p, kIsSparse), p.shape(-1), DType::kBool);
+    const Tensor score = Sum(Where(is_label, p, 0), -1, kKeepDims);
+    Add(LogicalAnd(Any(is_label, -1), Sum(LogicalNot(p <= score), -1) < k_), weight);
   }
 
   int64_t k_ = metrics::TopKOptions().k;

@@ -1,5 +1,5 @@
-// Ops that shape the program and compute nothing of their own: markers for differentiation, calls
-// to the host, loops and regions.
+// Ops that shape the program and compute nothing of their own: markers for differentiation, checks,
+// calls to the host, loops and regions.
 #include <algorithm>
 #include <array>
 
@@ -56,6 +56,26 @@ Types InferGradient(const Instruction& gradient, const Types& /*declared*/) {
 
 Arrays EvaluateGradient(const Instruction& /*gradient*/, const Arrays& /*operands*/) {
   throw Error("A gradient op cannot be interpreted. Run the differentiate pass first.");
+}
+
+Types InferCheck(const Instruction& check, const Types& /*declared*/) {
+  const Value x = check.operands[0], holds = check.operands[1];
+  Require(holds.dtype() == DType::kBool, "the condition must be bool");
+  return {{x.dtype(), Unify(x.shape(), holds.shape())}};
+}
+
+Arrays EvaluateCheck(const Instruction& check, const Arrays& operands) {
+  const auto holds = operands[1].values<bool>();
+  const auto fault = std::ranges::find(holds, false) - holds.begin();
+  if (fault == std::ssize(holds)) return {operands[0]};
+  const Array x = operands[0].Reshape({operands[0].size()}).Rows(fault, fault + 1);
+  std::string message = check.attributes.name;
+  if (const size_t place = message.find("{}"); place != std::string::npos) {
+    message.replace(place, 2,
+                    IsFloat(x.dtype()) ? fmt::format("{:.9g}", x.At(0))
+                                       : fmt::format("{}", x.ToVector<int64_t>()[0]));
+  }
+  throw Error(check.scope.empty() ? message : fmt::format("In {:?}: {}", check.scope, message));
 }
 
 Types InferHostCall(const Instruction& /*call*/, const Types& declared) {
@@ -149,6 +169,7 @@ constexpr auto kOps = std::to_array<OpDefinition>({
     {Op::kStopGradient, "stop_gradient", 1, "", InferStopGradient, PassThrough},
     {Op::kCustomGradient, "custom_gradient", kVariadic, "body", InferCustomGradient, PassThrough},
     {Op::kGradient, "gradient", kVariadic, "", InferGradient, EvaluateGradient},
+    {Op::kCheck, "check", 2, "name", InferCheck, EvaluateCheck},
     {Op::kHostCall, "host_call", kVariadic, "name", InferHostCall, EvaluateHostCall},
     {Op::kScan, "scan", kVariadic, "body carries length backwards tasks scratch", InferScan,
      EvaluateScan},
