@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "graph/keras_values.h"
+#include "graph/whole_batch.h"
 #include "layers/adaptable.h"
 #include "layers/builtin.h"
 
@@ -139,17 +140,28 @@ class BatchNormalizationLayer : public AffineLayer<BatchNormalizationOptions> {
   double Unbiasing(const Tensor& x) const {
     const int64_t axis = SortedAxes(options_.axis, x.rank())[0];
     if (!fused_ || x.rank() < 4 || x.rank() > 5 || (axis != 1 && axis != x.rank() - 1)) return 1;
-    const int64_t count = ElementCount(x.shape()) / std::max<int64_t>(x.shape()[axis], 1);
-    return count > 1 ? static_cast<double>(count) / static_cast<double>(count - 1) : 1;
+    const double count = CountOf(x);
+    return count > 1 ? count / (count - 1) : 1;
+  }
+
+  // How many elements each channel has in the whole batch.
+  double CountOf(const Tensor& x) const {
+    const int64_t channels = x.shape()[SortedAxes(options_.axis, x.rank())[0]];
+    const int64_t own = ElementCount(x.shape()) / std::max<int64_t>(channels, 1);
+    const graph::WholeBatch* whole = graph::WholeBatch::Current();
+    return static_cast<double>(own) * (whole != nullptr ? whole->Multiple() : 1);
   }
 
   Standardized StandardizeBatch(const Tensor& x) const {
     const Ints axes = AxesBesides(SortedAxes(options_.axis, x.rank())[0], 0, x.rank());
-    if (!x.mask()) return Standardize(x, axes, options_.epsilon);
-    const Tensor counted = BroadcastTo(ExpandDims(x.mask(), -1), x.shape());
-    const auto average = [&](const Tensor& y) {
-      return Sum(Where(counted, y, 0), axes) / (Sum(counted, axes) + kEpsilon);
+    const graph::WholeBatch* whole = graph::WholeBatch::Current();
+    if (!x.mask() && whole == nullptr) return Standardize(x, axes, options_.epsilon);
+    const auto total = [&](const Tensor& y) {
+      return whole != nullptr ? whole->Total(Sum(y, axes)) : Sum(y, axes);
     };
+    const Tensor counted = x.mask() ? BroadcastTo(ExpandDims(x.mask(), -1), x.shape()) : true;
+    const Tensor count = x.mask() ? total(Cast(counted, x.dtype())) + kEpsilon : CountOf(x);
+    const auto average = [&](const Tensor& y) { return total(Where(counted, y, 0)) / count; };
     const Tensor mean = average(x);
     const Tensor centered = x - Along(mean, x, options_.axis);
     const Tensor variance = average(Square(centered));

@@ -20,7 +20,7 @@ struct BatchNormalizationOptions {
   bool renorm = false;       // Corrects the batch's statistics towards the moving ones.
   Config renorm_clipping{};  // Bounds on that, as in {{"rmin", 0.5}, {"rmax", 2}, {"dmax", 1}}.
   double renorm_momentum = 0.99;
-  bool synchronized = false;  // Matters only where several processes train together.
+  bool synchronized = false;  // Ranks always share their statistics, whatever this says.
   KERF_LAYER_OPTIONS;
 };
 // Uses the batch's statistics in training, and the moving ones otherwise or when it is frozen.

@@ -5,6 +5,7 @@
 
 #include "graph/host_call.h"
 #include "graph/program.h"
+#include "kerf/graph/gradient.h"
 #include "kerf/graph/module.h"
 #include "kerf/graph/ops.h"
 #include "training/ranks.h"
@@ -16,7 +17,9 @@ namespace {
 // models have several.
 constexpr size_t kBucketBytes = 1 << 20;
 
-thread_local const ShardedStep* current = nullptr;
+const ShardedStep* CurrentStep() {
+  return static_cast<const ShardedStep*>(graph::WholeBatch::Current());
+}
 
 // Tensors of one type that travel in one message.
 class Bucket {
@@ -112,22 +115,32 @@ Shard Shard::OfThisRank(int64_t batch_size) {
   return {first, std::max<int64_t>(rows, 1), batch_size, true, rows == 0};
 }
 
-ShardedStep::ShardedStep(const Shard& shard) : shard_(shard) { current = this; }
-ShardedStep::~ShardedStep() { current = nullptr; }
+// Every rank's loss depends on the total, each with its share. This rank's gradients are weighted
+// by its own share later, so that is divided out here.
+Tensor ShardedStep::Total(const Tensor& sum) const {
+  const Tensor total = AllReduce({StopGradient(sum)}, {shard_.is_idle ? 0.0 : 1.0})[0];
+  return CustomGradient(
+      total, {sum}, [&](const Tensor& dy) { return AllReduce({dy}, {share()})[0] * Multiple(); });
+}
+
+double ShardedStep::Multiple() const { return 1 / RowsOverBatch(shard_); }
 
 double ShardedStep::share() const { return shard_.is_idle ? 0 : RowsOverBatch(shard_); }
 
 Tensor ShardedStep::ScaleSum(const Tensor& sum) {
+  const ShardedStep* current = CurrentStep();
   return current == nullptr ? sum : sum / RowsOverBatch(current->shard_);
 }
 
 Tensor ShardedStep::ScaleCount(const Tensor& count) {
+  const ShardedStep* current = CurrentStep();
   if (current == nullptr) return count;
   const Shard& shard = current->shard_;
   return AllReduce({StopGradient(count)}, {shard.is_idle ? 0.0 : 1.0})[0] * RowsOverBatch(shard);
 }
 
 std::vector<Tensor> ShardedStep::AverageGradients(std::vector<Tensor> gradients) {
+  const ShardedStep* current = CurrentStep();
   if (current == nullptr) return gradients;
   std::ranges::reverse(gradients);
   gradients = AllReduce(gradients, std::vector(gradients.size(), current->share()));

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "graph/whole_batch.h"
 #include "kerf/graph/variable.h"
 
 namespace kerf::training {
@@ -26,12 +27,12 @@ struct Shard {
 //
 // Each rank computes a loss whose mean over the ranks, weighted by their rows, is the loss of the
 // whole batch. A mean over samples is one already, and the two Scale functions make the others so.
-class ShardedStep {
+class ShardedStep : public graph::WholeBatch {
  public:
-  explicit ShardedStep(const Shard& shard);
-  ShardedStep(const ShardedStep&) = delete;
-  ShardedStep& operator=(const ShardedStep&) = delete;
-  ~ShardedStep();
+  explicit ShardedStep(const Shard& shard) : shard_(shard) {}
+
+  Tensor Total(const Tensor& sum) const override;
+  double Multiple() const override;
 
   // These change nothing outside such a step.
 

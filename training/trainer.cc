@@ -22,19 +22,6 @@ std::vector<Variable> StatisticsAmong(const std::vector<Variable>& assigned, con
   return statistics;
 }
 
-void RefuseSynchronizedLayers(const Model& model) {
-  for (const Ref<Module>& module : model.submodules()) {
-    if (module->class_name() != "BatchNormalization") continue;
-    if (const Ref<Layer> layer = module.As<Layer>();
-        layer && layer->GetConfig().Get("synchronized", false)) {
-      throw Error(fmt::format(
-          "Layer \"{}\" has synchronized=true, but each rank normalises by its own part of the "
-          "batch. Turn the option off, or train in one process.",
-          layer->name()));
-    }
-  }
-}
-
 }  // namespace
 
 void Trainer::Compile(CompileOptions options) {
@@ -122,7 +109,6 @@ graph::TensorFunction Trainer::StepFor(Mode mode) {
 graph::TensorFunction Trainer::ShardedStepFor(Mode mode, const TensorSpecs& batch,
                                               const Shard& shard) {
   return [=, this](const Tensors& tensors) {
-    RefuseSynchronizedLayers(model_);
     // This also makes the totals, which some metrics do only when they see a batch.
     const std::vector<Variable> assigned = Outline(mode, batch).assigned;
     const std::vector<Variable> totals = objective().totals();
