@@ -256,10 +256,10 @@ int WinningTap(Elements& nest, const Instruction& pool, const Index& index, cons
   return Fold(nest, terms, Op::kReduceMin, dtype, [&](int first, const Index& tap) {
     const auto [place, inside] = UnderTap(nest, pool, index, tap, kAlways);
     const int next = nest.At(pool.operands[0], place, inside);
-    const int wins = nest.Apply(Op::kEqual, DType::kBool, {next, largest});
+    const int loses = nest.Apply(Op::kLess, DType::kBool, {next, largest});
     const int number = nest.Number(nest.Position(tap, pool.attributes.window), dtype);
     const int earlier = nest.Apply(Op::kMin, dtype, {first, number});
-    return nest.Select(inside, nest.Select(wins, earlier, first), first);
+    return nest.Select(inside, nest.Select(loses, first, earlier), first);
   });
 }
 

@@ -166,10 +166,11 @@ class NestEmitter {
                           ? &NestEmitter::EmitSquare
                           : (totals_.empty() ? &NestEmitter::EmitVector : &NestEmitter::EmitTile);
     ForKept(shared_, [&] {
-      if (last_.reduced) return EmitReductionAcrossLanes();
       iteration_.Begin(1);
-      If(b_, nest_.guard == kAlways ? b_.getTrue() : iteration_.Get(nest_.guard),
-         [&] { ForVectors(strip, [&](int width) { (this->*emit)(width); }); });
+      If(b_, nest_.guard == kAlways ? b_.getTrue() : iteration_.Get(nest_.guard), [&] {
+        if (last_.reduced) return EmitReductionAcrossLanes();
+        ForVectors(strip, [&](int width) { (this->*emit)(width); });
+      });
     });
   }
 

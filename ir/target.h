@@ -40,6 +40,9 @@ class Target {
 
   // Nothing if the target has no good kernel for the whole body.
   virtual std::optional<KernelOffer> Offer(const KernelRequest& request) = 0;
+
+  // Whether an epilogue is to be cut off before this op, rather than cost the target its anchor.
+  virtual bool LeavesToALoop(Op /*op*/) const { return false; }
 };
 
 }  // namespace kerf::ir

@@ -23,6 +23,7 @@ struct Winograd {
 
   int64_t outputs, inputs;  // The sides of the two squares.
   Matrix input, kernel, output;
+  Matrix taps;  // Undoes `kernel`: g = taps · (kernel · g · kernelᵀ) · tapsᵀ
 };
 
 // Conv(x, kernel) for a 3×3 kernel with no stride, dilation or groups. It has no gradient.

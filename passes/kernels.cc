@@ -203,10 +203,11 @@ class Chooser {
     objections_.clear();
     Instructions chain = LongestChain(anchor);
     const Instructions region = LargestRegion(anchor);
-    const bool takes_region = region.size() > chain.size() && Place(region);
-    while (!takes_region && !chain.empty() && !Place(chain)) chain.pop_back();
-    if (ir::Remarks::AreWanted() && !invariant_[anchor.result().id()])
-      Explain(anchor, takes_region ? region : chain);
+    Instructions fused;
+    if (region.size() > chain.size()) fused = Place(region, /*may_cut=*/false);
+    for (; fused.empty() && !chain.empty(); chain.pop_back())
+      fused = Place(chain, /*may_cut=*/true);
+    if (ir::Remarks::AreWanted() && !invariant_[anchor.result().id()]) Explain(anchor, fused);
   }
 
   void Explain(const Instruction& anchor, const Instructions& fused) const {
@@ -236,10 +237,14 @@ class Chooser {
                      users[0]->scope, cause);
   }
 
-  // Looks for a target that takes the anchor and its epilogue.
-  bool Place(const Instructions& chain) {
-    const std::array prologues = {Prologue(*chain[0], 1), Prologue(*chain[0], 0)};
+  // Looks for a target that takes the anchor and its epilogue, and returns what it took.
+  Instructions Place(const Instructions& wanted, bool may_cut) {
+    const std::array prologues = {Prologue(*wanted[0], 1), Prologue(*wanted[0], 0)};
     for (ir::Target* target : targets_) {
+      const auto is_left = [&](const Instruction* op) {
+        return may_cut && target->LeavesToALoop(op->op);
+      };
+      Instructions chain(wanted.begin(), std::ranges::find_if(wanted, is_left));
       // With both prologues, with the first operand's, and with none.
       for (size_t dropped = 0; dropped <= prologues.size(); ++dropped) {
         if (dropped > 0 && prologues[dropped - 1].empty()) continue;
@@ -247,10 +252,10 @@ class Chooser {
         for (const Instructions& prologue : std::span(prologues).subspan(dropped)) {
           all.insert(all.begin(), prologue.begin(), prologue.end());
         }
-        if (Ask(*target, all, chain)) return true;
+        if (Ask(*target, all, chain)) return chain;
       }
     }
-    return false;
+    return {};
   }
 
   bool Ask(ir::Target& target, const Instructions& all, const Instructions& chain) {

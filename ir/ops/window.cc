@@ -2,7 +2,7 @@
 // transposes, which serve as their gradients.
 #include <algorithm>
 #include <array>
-#include <cmath>
+#include <limits>
 
 #include "ir/ops/definition.h"
 
@@ -172,15 +172,18 @@ Types InferMaxPool(const Instruction& pool, const Types& /*declared*/) {
 
 Arrays EvaluateMaxPool(const Instruction& pool, const Arrays& operands) {
   const Doubles x = operands[0].ToVector<double>();
-  Doubles largest(pool.result().type().size());
+  Doubles largest(pool.result().type().size(), -std::numeric_limits<double>::infinity());
   Doubles taps(largest.size(), -1);
-  ForEachPooled(operands[0].shape(), pool.result().shape(), pool.attributes,
-                [&](int64_t from, int64_t tap, int64_t to) {
-                  if (taps[to] < 0 || x[from] > largest[to] || std::isnan(x[from])) {
-                    largest[to] = x[from];
-                    taps[to] = static_cast<double>(tap);
-                  }
-                });
+  const auto for_each_tap = [&](auto visit) {
+    ForEachPooled(operands[0].shape(), pool.result().shape(), pool.attributes, visit);
+  };
+  for_each_tap([&](int64_t from, int64_t /*tap*/, int64_t to) {
+    largest[to] = Combine(Op::kMax, largest[to], x[from]);
+  });
+  // In a window with a NaN, this is its first tap.
+  for_each_tap([&](int64_t from, int64_t tap, int64_t to) {
+    if (taps[to] < 0 && !(x[from] < largest[to])) taps[to] = static_cast<double>(tap);
+  });
   return {Rounded(largest, pool.results[0]), Rounded(taps, pool.results[1])};
 }
 

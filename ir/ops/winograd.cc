@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "ir/builder.h"
+#include "ir/interpreter.h"
 #include "ir/ops/definition.h"
 
 namespace kerf::ir {
@@ -57,44 +58,16 @@ Types InferWinogradConv(const Instruction& conv, const Types& /*declared*/) {
   return {{x.dtype, shape}};
 }
 
+// It means the plain convolution, in which no pixel affects an output outside its windows.
 Arrays EvaluateWinogradConv(const Instruction& conv, const Arrays& operands) {
-  const Winograd winograd(conv);
-  const int64_t m = winograd.outputs;
-  const int64_t side = winograd.inputs;
-  const Shape& from = operands[0].shape();
-  const Shape& to = conv.result().shape();
-  const Doubles x = operands[0].ToVector<double>();
-  const Doubles kernel = operands[1].ToVector<double>();
-  Doubles y(ElementCount(to));
-  // Calls `visit(i, j, position of channel 0)` for the pixels of a square that lie in the image.
-  const auto for_square = [&](const Shape& image, const Dims& corner, int64_t size, auto visit) {
-    ForEachIndex({size, size}, [&](const Dims& at, int64_t /*position*/) {
-      const int64_t row = corner[1] + at[0];
-      const int64_t column = corner[2] + at[1];
-      if (row < 0 || row >= image[1] || column < 0 || column >= image[2]) return;
-      visit(at[0], at[1], PositionOf({corner[0], row, column, 0}, image));
-    });
-  };
-  const Shape domain = {to[0], CeilDivide(to[1], m), CeilDivide(to[2], m), side, side};
-  ForEachIndex(domain, [&](const Dims& at, int64_t /*position*/) {
-    const Dims corner = {at[0], at[1] * m, at[2] * m};
-    const Dims& low = conv.attributes.low;
-    Doubles seen(from[3]), products(to[3]);
-    for_square(from, {at[0], corner[1] - low[0], corner[2] - low[1]}, side,
-               [&](int64_t i, int64_t j, int64_t pixel) {
-                 const double weight = winograd.input[at[3]][i] * winograd.input[at[4]][j];
-                 for (int64_t c = 0; c < from[3]; ++c) seen[c] += weight * x[pixel + c];
-               });
-    const double* weights = &kernel[(at[3] * side + at[4]) * from[3] * to[3]];
-    for (const double value : seen) {
-      for (double& product : products) product += value * *weights++;
-    }
-    for_square(to, corner, m, [&](int64_t i, int64_t j, int64_t pixel) {
-      const double weight = winograd.output[i][at[3]] * winograd.output[j][at[4]];
-      for (int64_t c = 0; c < to[3]; ++c) y[pixel + c] += weight * products[c];
-    });
-  });
-  return {Array(to, y).AsType(conv.result().dtype())};
+  Function plain;
+  const Value x = Constant(plain, operands[0].AsType(DType::kFloat64));
+  const Value points = Constant(plain, operands[1].AsType(DType::kFloat64));
+  const Value taps = Dot(Constant(plain, Kronecker(Winograd(conv).taps)), points, {{1}, {0}});
+  const Value y = Conv(x, Reshape(taps, {3, 3, points.shape()[1], points.shape()[2]}),
+                       {.low = conv.attributes.low, .high = conv.attributes.high});
+  plain.AddResult(Convert(y, conv.result().dtype()));
+  return Interpret(plain, {}).results;
 }
 
 constexpr auto kOps = std::to_array<OpDefinition>({
@@ -119,6 +92,12 @@ Winograd::Winograd(int64_t outputs) : outputs(outputs), inputs(outputs + 2), out
   input.push_back(Polynomial(points, points.size()));
   kernel.push_back({0, 0, 1});
   for (int64_t i = 0; i < outputs; ++i) output[i].push_back(i + 1 == outputs ? 1 : 0);
+  // The first tap is the value at zero, the last that at infinity, and the middle one what differs
+  // between a point and its opposite.
+  taps.assign(3, Doubles(inputs));
+  taps[0][0] = 1 / kernel[0][0];
+  for (const int j : {1, 2}) taps[1][j] = 0.5 / kernel[j][1];
+  taps[2].back() = 1;
 }
 
 Winograd::Winograd(const Instruction& conv) : Winograd(conv.operands[1].shape()[0] == 16 ? 2 : 4) {}

@@ -16,11 +16,12 @@ struct Eltwise {
   float beta = 0;
 };
 
-// Only what passes NaN on. oneDNN's relu, clip and sigmoid clamp it to a number, so generated code
-// applies those, and tanh, after the primitive. The ones here end by multiplying with their input.
+// Only what passes NaN on. oneDNN's relu makes it zero, so this uses an elu without a negative
+// part. Its alpha is -0, for results of +0.
 std::optional<Eltwise> Unary(Op op) {
   // clang-format off
   switch (op) {
+    case Op::kRelu:     return Eltwise{algorithm::eltwise_elu, -0.0F};
     case Op::kSilu:     return Eltwise{algorithm::eltwise_swish, 1};
     case Op::kGelu:     return Eltwise{algorithm::eltwise_gelu_erf};
     case Op::kGeluTanh: return Eltwise{algorithm::eltwise_gelu_tanh};

@@ -22,6 +22,12 @@ class Target : public ir::Target {
 
   std::optional<ir::KernelOffer> Offer(const ir::KernelRequest& request) override;
 
+  // oneDNN's forms of these clamp a NaN to a number.
+  bool LeavesToALoop(ir::Op op) const override {
+    using enum ir::Op;
+    return op == kRelu6 || op == kMax || op == kMin || op == kTanh || op == kSigmoid;
+  }
+
   // For a fusion made from one of this object's offers.
   ExternalKernel Instantiate(const ir::Instruction& fusion);
 

@@ -51,6 +51,7 @@ kerf_test(
     name = "runtime_test",
     srcs = [
         "machine_test.cc",
+        "no_data_test.cc",
         "runtime_test.cc",
     ],
     deps = [
