@@ -140,12 +140,16 @@ Tensor ConstantFromConfig(const Config& config) {
   if (!tagged && !first->is_number()) return {};
   Elements elements;
   elements.Read(lists);
-  // Keras computes in 32 bits, whatever numpy made of a constant.
-  const bool whole =
-      std::ranges::all_of(elements.values, [](double x) { return x == std::trunc(x); });
-  const std::string name =
-      config["config"].Get("dtype", first->is_integer() && whole ? "int32" : "float32");
-  return elements.As(name == "float64" ? DType::kFloat32 : DTypeFromName(name));
+  if (tagged)
+    return elements.As(DTypeFromName(config["config"].Get<std::string>("dtype", "float32")));
+  if (elements.integers.size() == elements.values.size()) {
+    const bool fits =
+        std::ranges::all_of(elements.integers, [](int64_t x) { return std::in_range<int32_t>(x); });
+    return elements.As(fits ? DType::kInt32 : DType::kInt64);
+  }
+  // As a lone number does, a list of them takes the type of the tensors that it meets.
+  return MakeTensor(
+      {{elements.shape, DType::kFloat32}, Constant{elements.As(DType::kFloat64), true}});
 }
 
 DType DTypeFromName(std::string_view name) {

@@ -64,7 +64,7 @@ ir::Value Trace::ValueOf(const Tensor& tensor) {
   if (traced != nullptr && traced->trace_id == id_) return traced->value;
   if (constant != nullptr) {
     Variable& copy = large_constants_[&impl].second;
-    if (!copy) large_constants_[&impl] = {tensor, Variable("constant", constant->value)};
+    if (!copy) large_constants_[&impl] = {tensor, Variable("constant", tensor.ToArray())};
     return ValueOf(copy);
   }
   if (const auto* state = As<std::shared_ptr<VariableState>>(tensor))
@@ -150,9 +150,7 @@ TracePause::TracePause() : paused_(std::exchange(current_trace, nullptr)) {}
 TracePause::~TracePause() { current_trace = paused_; }
 
 ir::Value ValueOf(const Tensor& tensor, DType dtype) {
-  if (IsWeak(tensor)) {
-    return ir::Constant(current_trace->function(), As<Constant>(tensor)->value.AsType(dtype));
-  }
+  if (IsWeak(tensor)) return ValueOf(As<Constant>(tensor)->value.AsType(dtype));
   return ir::Convert(ValueOf(tensor), dtype);
 }
 
