@@ -15,6 +15,7 @@ kerf_library(
 kerf_test(
     name = "graph_test",
     srcs = [
+        "gradient_test.cc",
         "layer_test.cc",
         "network_test.cc",
         "saving_test.cc",

@@ -61,6 +61,7 @@ std::vector<Case> Cases() {
        {{4}},
        [](In x) { return Apply(Op::kPow, {ZerosLike(x[0]), Positive(x[0])}); }},
       {"select", {{6}, {6}, {}}, [](In x) { return Select(Less(x[0], x[1]), x[1], x[2]); }},
+      {"check", {{4}}, [](In x) { return Check(x[0], Equal(x[0], x[0]), "") * x[0]; }},
       {"max_of_itself", {{4}}, [](In x) { return Apply(Op::kMax, {x[0], x[0]}); }},
       {"convert",
        {{4}},
@@ -121,15 +122,17 @@ std::vector<Case> Cases() {
   const auto add = [&](Op op, const std::vector<Shape>& shapes, std::function<Value(In)> formula) {
     cases.push_back({std::string(Name(op)), shapes, std::move(formula)});
   };
-  for (const Op op : {Op::kNeg, Op::kAbs, Op::kSign, Op::kFloor, Op::kCeil, Op::kRound, Op::kExp,
-                      Op::kExpm1, Op::kTanh, Op::kSigmoid, Op::kErf, Op::kSin, Op::kCos, Op::kRelu,
-                      Op::kRelu6, Op::kSilu, Op::kGelu, Op::kGeluTanh, Op::kCopy}) {
+  for (const Op op :
+       {Op::kNeg,   Op::kAbs,  Op::kSign,    Op::kFloor,    Op::kCeil, Op::kRound, Op::kExp,
+        Op::kExpm1, Op::kTanh, Op::kSigmoid, Op::kErf,      Op::kSin,  Op::kCos,   Op::kRelu,
+        Op::kRelu6, Op::kSilu, Op::kGelu,    Op::kGeluTanh, Op::kCopy, Op::kErfc}) {
     add(op, {{8}}, [op](In x) { return Apply(op, x); });
   }
   for (const Op op : {Op::kSqrt, Op::kRsqrt, Op::kLog, Op::kLog1p}) {
     add(op, {{8}}, [op](In x) { return Apply(op, {Positive(x[0])}); });
   }
-  for (const Op op : {Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kRem, Op::kMax, Op::kMin}) {
+  for (const Op op :
+       {Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kRem, Op::kMax, Op::kMin, Op::kAtan2}) {
     add(op, {{8}, {8}, {}},
         [op](In x) { return Apply(op, {x[0], x[1]}) + Apply(op, {x[2], x[1]}); });
   }

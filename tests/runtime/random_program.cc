@@ -102,7 +102,7 @@ class Generator {
 
   static bool RoundsNothing(Op op) {
     return !IsComposite(op) && (op < Op::kSqrt || op > Op::kCos) && op != Op::kPow &&
-           op != Op::kDiv && op != Op::kAvgPool && op != Op::kAvgPoolGrad &&
+           op != Op::kAtan2 && op != Op::kDiv && op != Op::kAvgPool && op != Op::kAvgPoolGrad &&
            op != Op::kReduceProd && op != Op::kScan;
   }
 
@@ -188,10 +188,12 @@ class Generator {
       return Apply(OneOf({Op::kSqrt, Op::kRsqrt, Op::kLog, Op::kLog1p}), {x * x + 0.5});
     if (Chance(8)) return Apply(Op::kPow, {Sigmoid(x) + 0.5, Tanh(Partner(x, false))});
     if (Chance(8)) return Apply(Op::kPow, {x, ScalarLike(x, Between(1, 3))});
+    if (Chance(10)) return Apply(Op::kAtan2, {x, Sigmoid(Partner(x, false)) + 0.5});
+    if (Chance(8)) return Check(x, Less(Tanh(x), ScalarLike(x, 2)), "{} is no number.");
     if (Chance(6)) return x / (Sigmoid(Partner(x, false)) + 0.5);
     if (Chance(3)) return Apply(OneOf({Op::kExp, Op::kExpm1, Op::kSin, Op::kCos}), {x * 0.25});
     return Apply(OneOf({Op::kNeg, Op::kAbs, Op::kTanh, Op::kSigmoid, Op::kErf, Op::kRelu, Op::kSilu,
-                        Op::kGelu, Op::kGeluTanh}),
+                        Op::kGelu, Op::kGeluTanh, Op::kErfc}),
                  {x});
   }
 

@@ -1,4 +1,5 @@
 // What a compiled program promises beyond its answers.
+#include <dlfcn.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -15,6 +16,7 @@
 #include "ir/text.h"
 #include "runtime/compile.h"
 #include "runtime/compiler.h"
+#include "runtime/thread_pool.h"
 #include "tests/runtime/allocations.h"
 
 namespace kerf::runtime {
@@ -176,6 +178,75 @@ TEST(Runtime, AnExceptionOnTheHostFailsTheCallAndLeavesTheRunnerUsable) {
     EXPECT_EQ(failure(0), "\"check\" returned f32[0], but stated f32[].");
     EXPECT_EQ(run(Array::Full({}, 4)).At(0), 8);
   }
+}
+
+// The counter's update comes first in the program, and the check sits in a task of a parallel loop.
+TEST(Runtime, AFailedCheckNamesTheValueAndLeavesTheVariablesAlone) {
+  ir::Function function;
+  const Value x = function.AddInput(Floats({4, 11}));
+  const Value calls = function.AddVariable(Floats({}));
+  function.AddUpdate(calls, calls + 1);
+  auto row = std::make_shared<ir::Function>();
+  const Value in = row->AddInput(Floats({11}));
+  row->set_scope("lookup");
+  row->AddResult(ir::Check(in, ir::Less(in, ir::ScalarLike(in, 5)), "{} is too large.") * 2);
+  function.AddResult(function.Append(Op::kScan, {x}, {.length = 4, .tasks = 2}, {}, row).result());
+  for (const Backend backend : {Backend::kAuto, Backend::kReference}) {
+    const auto count = Filled({}, 0);
+    const Bound run(function, {count}, {backend, /*threads=*/2});
+    for (const int64_t place : {0, 7, 10, 43}) {
+      Array input = Array::Full({4, 11}, 1);
+      input.data<float>()[place] = 7.5;
+      EXPECT_EQ(run.executable->Call(*run.runner, {&input, 1}).status().message(),
+                "In \"lookup\": 7.5 is too large.");
+    }
+    EXPECT_EQ(count->contents().At(0), 0);
+    EXPECT_EQ(run(Array::Full({4, 11}, 4)).At(43), 8);
+    EXPECT_EQ(count->contents().At(0), 1);
+  }
+}
+
+TEST(Runtime, AStepThatFindsANanOrWhoseHostCallThrowsIsNotApplied) {
+  const auto refuse = [](std::span<const Array> arrays) {
+    if (std::isnan(arrays[0].At(0))) throw std::domain_error("no number");
+    return std::vector{arrays[0]};
+  };
+  for (const bool check_finite : {false, true}) {
+    ir::Function step;
+    const Value x = step.AddInput(Floats({}));
+    const Value first = step.AddVariable(Floats({})), second = step.AddVariable(Floats({3}));
+    step.AddUpdate(first, first + 1);
+    const Value root = ir::Apply(Op::kSqrt, {x});
+    step.AddUpdate(
+        second,
+        second + (check_finite ? root : ir::HostCall(step, "", refuse, {root}, {x.type()})[0]));
+    const std::vector variables = {Filled({}, 5), Filled({3}, 6)};
+    const Bound run(step, variables, {.check_finite = check_finite});
+    EXPECT_FALSE(run.executable->Call(*run.runner, std::array{Array::Full({}, -1)}).ok());
+    EXPECT_EQ(variables[0]->contents().At(0), 5);
+    EXPECT_EQ(variables[1]->contents().At(2), 6);
+  }
+}
+
+// With the pool taken by another caller, every one of its tasks runs on this thread.
+TEST(Runtime, OneDnnWritesAllOfAResultHoweverFewThreadsItGets) {
+  for (const Shape& size : {Shape{512, 4096, 1}, Shape{1, 4096, 512}, Shape{256, 2048, 96}}) {
+    ir::Function product;
+    const Value x = product.AddInput(Floats({size[0], size[1]}));
+    product.AddResult(ir::Dot(x, product.AddVariable(Floats({size[1], size[2]})), {{1}, {0}}));
+    const Bound run(product, {Filled({size[1], size[2]}, 1)}, {Backend::kOneDnn, /*threads=*/5});
+    std::function<void()> expect = [&] {
+      const Array sums = run(Array::Full(x.shape(), 1));
+      EXPECT_EQ(std::ranges::count(sums.values<float>(), size[1]), sums.size());
+    };
+    expect();
+    void* const argument = &expect;
+    const auto task = [](void* const* arguments, int64_t /*index*/) {
+      (*static_cast<std::function<void()>*>(arguments[0]))();
+    };
+    PoolParallel(nullptr, task, &argument, 1);
+  }
+  EXPECT_EQ(dlsym(RTLD_DEFAULT, "omp_get_max_threads"), nullptr);
 }
 
 TEST(Runtime, RefusesWhatDoesNotFit) {
