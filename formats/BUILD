@@ -29,12 +29,28 @@ kerf_library(
 
 kerf_library(
     name = "file",
-    srcs = ["file.cc"],
-    hdrs = ["file.h"],
+    srcs = [
+        "file.cc",
+        "held_signals.h",
+        "mapped_file.cc",
+        "replace_file.cc",
+    ],
+    hdrs = [
+        "descriptor.h",
+        "file.h",
+        "mapped_file.h",
+    ],
     deps = [
         "//ir:array",
         "//third_party:fmt",
     ],
+)
+
+kerf_library(
+    name = "checksum",
+    srcs = ["checksum.cc"],
+    hdrs = ["checksum.h"],
+    implementation_deps = ["//third_party:zlib"],
 )
 
 kerf_library(
@@ -48,14 +64,16 @@ kerf_library(
     name = "zip_archive",
     srcs = ["zip_archive.cc"],
     hdrs = ["zip_archive.h"],
-    implementation_deps = ["//ir:limits"],
+    implementation_deps = [
+        ":checksum",
+        "//ir:limits",
+    ],
     visibility = ["//tests:__subpackages__"],
     deps = [
         ":file",
         "//ir:array",
         "//third_party:fmt",
         "//third_party:zip",
-        "//third_party:zlib",
     ],
 )
 

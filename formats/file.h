@@ -22,7 +22,9 @@ Array ReadPlainFile(const std::string& path);
 // been written to. It is read again if it is used again. Any other array is left alone.
 void Evict(const Array& part);
 
-// Writes a file beside `path` and renames it, so that a failure leaves what was there before.
+// Writes a file beside `path` and renames it, so that a failure leaves what was there before. The
+// owner, the group and the permissions stay. Where no new file can take the old one's place with
+// them, as at a mount point, the old one is written over.
 void ReplaceFile(const std::string& path, std::string_view content);
 
 // The same for files that belong together: none is renamed until all are written.
@@ -38,7 +40,7 @@ void CheckReplaceable(const std::string& path);
 // Makes the folders that `path` is in, as far as they are missing.
 void CreateFolderOf(const std::string& path);
 
-// Removes what ReplaceFile left in `folder` when its process was killed.
+// Removes what ReplaceFile left in `folder` when its process was killed, as it can on NFS.
 void RemoveUnfinishedFiles(const std::string& folder);
 
 // A copy of the text.

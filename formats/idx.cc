@@ -5,6 +5,7 @@
 #include <climits>
 
 #include "formats/file.h"
+#include "formats/mapped_file.h"
 #include "formats/stored_array.h"
 #include "ir/limits.h"
 #include "kerf/formats/array_file.h"
@@ -68,7 +69,7 @@ Array DecodeIdx(const Array& file) {
   const int64_t end =
       start + ElementCount(layout.shape) * static_cast<int64_t>(layout.element_size);
   const Array bytes = is_gzip ? Gunzip(text, end, /*is_all=*/true) : file;
-  return formats::DecodeElements(layout, bytes.Rows(start, bytes.size()));
+  return formats::Detach(formats::DecodeElements(layout, bytes.Rows(start, bytes.size())));
 }
 
 }  // namespace

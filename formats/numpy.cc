@@ -7,6 +7,7 @@
 #include <charconv>
 
 #include "formats/file.h"
+#include "formats/mapped_file.h"
 #include "formats/stored_array.h"
 #include "formats/zip_archive.h"
 #include "kerf/formats/array_file.h"
@@ -72,8 +73,8 @@ Array DecodeNpy(const Array& bytes) {
   size_t length = 0;
   for (size_t i = start; i-- > kLengthOffset;) length = length << 8 | static_cast<uint8_t>(text[i]);
   if (start + length > text.size()) ThrowBadHeader();
-  return formats::DecodeElements(ParseHeader(text.substr(start, length)),
-                                 bytes.Rows(static_cast<int64_t>(start + length), bytes.size()));
+  const Array elements = bytes.Rows(static_cast<int64_t>(start + length), bytes.size());
+  return formats::Detach(formats::DecodeElements(ParseHeader(text.substr(start, length)), elements));
 }
 
 std::string EncodeNpy(const Array& array) {

@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 #include <zip.h>
-#include <zlib.h>
 
 #include <tuple>
 
+#include "formats/checksum.h"
 #include "formats/file.h"
 #include "ir/limits.h"
 
@@ -49,10 +49,10 @@ Array ReadAll(const Source& source) {
 
 uint32_t Checksum(const Array& bytes) {
   constexpr int64_t kBlock = 4 << 20;
-  uLong sum = 0;
+  uint32_t sum = 0;
   for (int64_t start = 0; start < bytes.size(); start += kBlock) {
     const Array block = bytes.Rows(start, std::min(start + kBlock, bytes.size()));
-    sum = crc32_z(sum, block.data<uint8_t>(), block.byte_size());
+    sum = Crc32(AsText(block), sum);
     Evict(block);
   }
   return sum;

@@ -1,6 +1,7 @@
 #include "runtime/disk_cache.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <link.h>
 #include <sys/stat.h>
@@ -22,6 +23,7 @@ namespace fs = std::filesystem;
 // Each store lists the folder, which takes about a microsecond a file.
 constexpr size_t kMostEntries = 1024;
 constexpr size_t kDigestLength = 16;
+constexpr std::string_view kEnding = ".kerf-code";
 
 std::string Digest(std::string_view text) {
   return fmt::format("{:0{}x}", std::hash<std::string_view>()(text), kDigestLength);
@@ -42,6 +44,11 @@ std::string DescribeBuild() {
 const std::string& Build() {
   static const std::string build = DescribeBuild();
   return build;
+}
+
+// The folder may be one that holds the user's own files.
+bool IsEntry(const fs::path& path) {
+  return path.extension() == kEnding && path.stem().native().size() == kDigestLength;
 }
 
 bool MakePrivateFolder(const fs::path& folder) {
@@ -73,7 +80,7 @@ DiskCache DiskCache::OfUser() {
 std::string DiskCache::Get(std::string_view key, const std::function<std::string()>& make) const {
   if (folder_.empty()) return make();
   const std::string header = fmt::format("{}{}\n{}", Build(), key.size(), key);
-  const fs::path path = folder_ / Digest(header);
+  const fs::path path = folder_ / Digest(header).append(kEnding);
   std::ostringstream stored;
   stored << std::ifstream(path, std::ios::binary).rdbuf();
   const std::string_view entry = stored.view();
@@ -88,14 +95,12 @@ std::string DiskCache::Get(std::string_view key, const std::function<std::string
   return value;
 }
 
+// It needs no temporary file, since the digest shows whether an entry is whole.
 void DiskCache::Store(const fs::path& path, std::string_view entry) const {
-  std::string temporary = path.string() + ".XXXXXX";
-  const int file = mkstemp(temporary.data());
+  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
   if (file < 0) return;
   const bool whole = write(file, entry.data(), entry.size()) == std::ssize(entry);
-  if (close(file) != 0 || !whole || rename(temporary.c_str(), path.c_str()) != 0) {
-    unlink(temporary.c_str());
-  }
+  if (close(file) != 0 || !whole) unlink(path.c_str());
   Prune();
 }
 
@@ -103,6 +108,7 @@ void DiskCache::Prune() const {
   std::error_code error;
   std::vector<std::tuple<fs::file_time_type, uintmax_t, fs::path>> entries;
   for (fs::directory_iterator file(folder_, error); file != end(file); file.increment(error)) {
+    if (!IsEntry(file->path())) continue;
     const fs::file_time_type used = file->last_write_time(error);
     const uintmax_t size = file->file_size(error);
     if (!error) entries.emplace_back(used, size, file->path());

@@ -10,7 +10,7 @@
 namespace kerf::runtime {
 
 // It never fails: what is missing, damaged, or cannot be written is made anew. Processes may share
-// it, since an entry appears whole or not at all.
+// it, since only a whole entry is used.
 class DiskCache {
  public:
   // One that keeps nothing.

@@ -68,6 +68,15 @@ class Saving(CliCase):
         self.assertIn('Cannot write "out.weights"', done.stderr)
         self.assertEqual(contents(), before)
 
+    def test_pruning_the_cache_spares_the_users_files(self):
+        Path("code").mkdir()
+        names = "main.py", "0123456789abcdef", "data.bin"
+        for name in names:
+            with open(f"code/{name}", "wb") as file:
+                file.truncate(300 << 20)
+        self.call("env", f"KERF_CACHE={Path.cwd()}", KERF, *COMMANDS[3].split())
+        self.assertLess(set(names), {path.name for path in Path("code").iterdir()})
+
     def test_processes_that_fill_one_cache_at_once_agree(self):
         want = np.load("out.npy")
         command = [

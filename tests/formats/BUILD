@@ -17,6 +17,7 @@ kerf_test(
         "config_test.cc",
         "data_files_test.cc",
         "files_test.cc",
+        "replace_file_test.cc",
         "upgrade_test.cc",
     ],
     data = glob(["data/*"]),

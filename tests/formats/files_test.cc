@@ -1,9 +1,4 @@
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <cmath>
-#include <csignal>
 #include <numeric>
 
 #include "formats/file.h"
@@ -243,43 +238,6 @@ TEST(Files, AreRefusedQuietlyWhereverTheyAreCut) {
     }
   }
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
-}
-
-TEST(ReplaceFile, LeavesOnlyTheOldFileWhenAWriteFails) {
-  const std::string folder = testing::TempDir() + "full";
-  ASSERT_EQ(mkdir(folder.c_str(), 0700), 0);
-  const std::string path = Scratch("full/precious", "old");
-  rlimit usual{};
-  getrlimit(RLIMIT_FSIZE, &usual);
-  const rlimit tight = {.rlim_cur = 10, .rlim_max = usual.rlim_max};
-  const auto write = [&] {
-    std::signal(SIGXFSZ, SIG_IGN);
-    setrlimit(RLIMIT_FSIZE, &tight);
-    ReplaceFile(path, std::string(100, 'x'));
-  };
-  const bool refused = testing::Value(write, Refuses(path, "too large"));
-  setrlimit(RLIMIT_FSIZE, &usual);
-  EXPECT_TRUE(refused);
-  EXPECT_EQ(Content(path), "old");
-  unlink(path.c_str());
-  EXPECT_EQ(rmdir(folder.c_str()), 0) << "A temporary file is left.";
-}
-
-TEST(ReplaceFile, WritesThroughALinkAndKeepsTheMode) {
-  const std::string target = Scratch("target");
-  const std::string link = testing::TempDir() + "link";
-  ASSERT_EQ(chmod(target.c_str(), 0640), 0);
-  ASSERT_EQ(symlink(target.c_str(), link.c_str()), 0);
-  ReplaceFile(link, "new");
-  EXPECT_EQ(Content(target), "new");
-  struct stat status{};
-  stat(target.c_str(), &status);
-  EXPECT_EQ(status.st_mode & ACCESSPERMS, 0640);
-}
-
-TEST(CheckReplaceable, RefusesAheadOfTime) {
-  EXPECT_THAT([] { CheckReplaceable("no/such/file"); }, Refuses("no/such/file", "No such"));
-  EXPECT_THAT([] { CheckReplaceable(testing::TempDir()); }, Refuses("Is a directory"));
 }
 
 }  // namespace
