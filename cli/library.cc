@@ -109,11 +109,18 @@ void Library::Check(kerf_status status) const {
   if (status == KERF_UNSUPPORTED_CPU)
     fail("needs instructions that this processor lacks. Compile it with another --cpu.");
   if (status == KERF_BAD_WEIGHTS)
-    fail("keeps its weights apart. Name the file that was written with it, with --weights.");
+    fail(
+        "keeps its weights apart, and their file is missing, damaged or another library's. Name "
+        "the one that was written with it, with --weights.");
   if (status == KERF_WRONG_ANSWER)
     fail("fails its self-test, so it or its weights are damaged. Compile it again.");
   if (status == KERF_BAD_BATCH) fail("was compiled for another batch size.");
   if (status != KERF_OK) fail(fmt::format("returned the status {}.", static_cast<int>(status)));
+}
+
+Config Library::names() const {
+  const auto* const json = static_cast<const char*>(dlsym(handle_, "kerf_names"));
+  return json == nullptr ? Config() : Config::FromJson(json);
 }
 
 const kerf_signature& Library::signature(bool train) const {
@@ -147,7 +154,14 @@ Ref<Model> AsModel(const std::shared_ptr<Library>& library) {
         {shape.begin() + 1, shape.end()},
         {.batch_size = shape[0], .dtype = dtype, .name = signature.inputs[inputs.size()].name}));
   }
-  return Make<Model>(inputs, Make<LibraryCall>(library)->Apply(inputs));
+  const Config names = library->names();
+  Tensors by_key;
+  for (const std::string& key : names.Get("keys", std::vector<std::string>()))
+    by_key.Set(key, inputs.at(by_key.size()));
+  Ref<Model> model = Make<Model>(by_key.empty() ? Tensors(inputs) : by_key,
+                                 Make<LibraryCall>(library)->Apply(inputs));
+  model->names.features = names.Get("features", model->names.features);
+  return model;
 }
 
 }  // namespace kerf::cli

@@ -22,6 +22,8 @@ class Library {
   Library& operator=(const Library&) = delete;
   ~Library();
 
+  // The model's "features", and the "keys" of its inputs, as far as it had them.
+  Config names() const;
   // Throws Error if it is asked for training that the library lacks.
   const kerf_signature& signature(bool train) const;
   void Run(bool train, int64_t batch, std::span<const void* const> inputs,

@@ -114,6 +114,7 @@ kerf_library(
         "compile_config.h",
         "export.cc",
         "fit.cc",
+        "identity.cc",
         "loggers.cc",
         "model.cc",
         "model_file.cc",
@@ -130,6 +131,7 @@ kerf_library(
     hdrs = [
         "backup.h",
         "batch_sizes.h",
+        "identity.h",
         "objective.h",
         "outputs.h",
         "trainer.h",
@@ -149,6 +151,7 @@ kerf_library(
         ":losses_and_metrics",
         ":optimizers",
         "//formats:array_file",
+        "//formats:checksum",
         "//formats:csv",
         "//formats:event_file",
         "//formats:file",

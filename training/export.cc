@@ -7,6 +7,7 @@
 #include "formats/file.h"
 #include "runtime/export/library.h"
 #include "runtime/export/state.h"
+#include "training/identity.h"
 #include "training/trainer.h"
 
 namespace kerf {
@@ -143,6 +144,38 @@ runtime::Variables Numbered(const Model& model, bool with_optimizer) {
   return storages;
 }
 
+// The weights that a state holds come back from it, so there they may differ.
+training::Identity IdentityOf(const Model& model, bool with_optimizer,
+                              const runtime::StoredState& state = {}) {
+  training::Identity identity;
+  identity.AddArchitecture(model);
+  if (with_optimizer) identity.AddOptimizer(*model.optimizer());
+  for (size_t i = 0; const Variable& weight : model.weights()) {
+    if (state.values.empty() || !state.values[i])
+      identity.AddArrays(fmt::format("weight {}", i), graph::StorageOf(weight)->contents());
+    ++i;
+  }
+  return identity;
+}
+
+// The caller names only the library, and may not expect the files beside it.
+void CheckIsOwn(const std::string& path, bool (*is_own)(std::string_view)) {
+  if (!fs::is_regular_file(path)) return;
+  const Array content = formats::ReadFile(path);
+  if (content.size() == 0 || is_own(formats::AsText(content))) return;
+  throw Error(fmt::format(
+      "The library needs \"{}\" beside it, but a file of that name is there which Kerf did not "
+      "write. Move it, or give the library another name.",
+      path));
+}
+
+std::string NamesAsJson(const Model& model) {
+  Config names = {{"features", model.names.features}};
+  if (model.is_graph() && model.input().size() == model.inputs().size())
+    names.Set("keys", model.input().keys());
+  return names.ToJson();
+}
+
 }  // namespace
 
 void Model::Export(const std::string& path, const ExportOptions& options) const {
@@ -159,11 +192,16 @@ void Model::Export(const std::string& path, const ExportOptions& options) const 
   std::vector<std::string> paths = {path, beside + ".h"};
   if (options.external_weights) paths.push_back(beside + ".weights");
   std::ranges::for_each(paths, formats::CheckReplaceable);
+  CheckIsOwn(paths[1], runtime::IsExportedHeader);
+  if (options.external_weights) CheckIsOwn(paths[2], runtime::IsExportedWeights);
 
   const Inputs inputs(*this, options.inputs);
   plan.predict = Prediction(*this, inputs);
   if (options.train) plan.train = Training(*this, inputs, options.batch_size);
   plan.numbered = Numbered(*this, options.train);
+  plan.identity = IdentityOf(*this, options.train).Pack();
+  plan.columns = names.features;
+  plan.names_json = NamesAsJson(*this);
   const runtime::LibraryFiles files = runtime::BuildLibrary(plan);
   std::vector<formats::NewFile> written = {{path, files.code}, {paths[1], files.header}};
   if (options.external_weights) written.push_back({paths[2], files.weights});
@@ -173,7 +211,19 @@ void Model::Export(const std::string& path, const ExportOptions& options) const 
 void Model::LoadTrainedState(const std::string& path) {
   if (const Ref<Optimizer> own = optimizer(); own && !own->built()) own->Build(trainable_weights());
   formats::ParseFile(path, [&](const Array& bytes) {
-    runtime::ReadState(formats::AsText(bytes), Numbered(*this, /*with_optimizer=*/!!optimizer()));
+    const bool with_optimizer = !!optimizer();
+    const runtime::Variables variables = Numbered(*this, with_optimizer);
+    const runtime::StoredState state = runtime::ReadState(formats::AsText(bytes), variables);
+    if (const auto trait = IdentityOf(*this, with_optimizer, state).FindDifference(state.identity)) {
+      throw Error(fmt::format(
+          "It is the state of another model, which differs in its {}. Use the model, and the "
+          "optimizer, that the library was made from.",
+          *trait));
+    }
+    for (size_t i = 0; i < variables.size(); ++i) {
+      if (const std::optional<std::string_view>& value = state.values[i])
+        std::ranges::copy(*value, reinterpret_cast<char*>(variables[i]->Write()));
+    }
   });
 }
 

@@ -26,6 +26,7 @@ class KERF_API ImageFolder : public Dataset {
 
   const std::vector<std::string>& class_names() const { return options_.class_names; }
   const std::string& path(std::int64_t index) const { return images_.at(index).path; }
+  std::int32_t label(std::int64_t index) const { return images_.at(index).label; }
 
   std::int64_t size() const override { return std::ssize(images_); }
   Samples Get(std::span<const std::int64_t> indices) override;

@@ -172,10 +172,19 @@ Interface::Call::Call(const ExportedCall& call)
     outputs.push_back({call.output_names.at(outputs.size()), type});
 }
 
+bool IsExportedHeader(std::string_view content) {
+  const std::string_view first_line = content.substr(0, content.find('\n'));
+  return first_line.starts_with("/* The model \"") &&
+         first_line.find("\", compiled by Kerf for ") != std::string_view::npos;
+}
+
 std::string WriteHeader(const LibraryPlan& plan, const Interface& interface) {
   const bool has_state = interface.state_bytes > 0;
+  std::string purpose = "Predicts.";
+  if (!plan.columns.empty()) purpose += " The inputs of a sample are these columns, in this order:";
+  for (const std::string& column : plan.columns) purpose += "\n     " + Quoted(column);
   std::string calls =
-      Wrapper(plan.prefix, "predict", interface.predict, has_state).Text("Predicts.", "run");
+      Wrapper(plan.prefix, "predict", interface.predict, has_state).Text(purpose, "run");
   if (interface.train) {
     calls += Wrapper(plan.prefix, "train", *interface.train, has_state)
                  .Text(

@@ -34,6 +34,11 @@ using Words = std::vector<Word>;
 // Of each output, for the self-test, which allows for another machine's rounding.
 constexpr int64_t kMostAnswers = 16;
 constexpr double kSelfTestTolerance = 1e-3;
+// Where a model magnifies rounding errors, the tolerance grows by as much as the answer moves
+// when the inputs move by this fraction, which is about 100 units in the last place.
+constexpr double kNudge = 1e-5;
+
+constexpr std::string_view kWeightsMagic = "KERFWT01";
 
 void Append(Words& words, const Words& more) { std::ranges::copy(more, std::back_inserter(words)); }
 
@@ -70,7 +75,7 @@ class Weights {
   std::string& all() { return all_; }
 
  private:
-  std::string all_ = std::string("KERFWT01") + std::string(sizeof(int64_t), '\0');
+  std::string all_ = std::string(kWeightsMagic) + std::string(sizeof(int64_t), '\0');
   std::unordered_multimap<size_t, int64_t> offsets_;
   int64_t id_ = 0;
 };
@@ -122,6 +127,20 @@ void RefuseExternalSteps(const ir::Function& planned) {
   }
 }
 
+std::vector<Array> SelfTestSample(const std::vector<ir::Type>& types, double nudge) {
+  std::vector<Array> inputs;
+  for (const ir::Type& type : types) {
+    const bool is_float = IsFloat(type.dtype);
+    std::vector<double> sample(type.size());
+    for (int64_t i = 0; i < type.size(); ++i) {
+      sample[i] = standalone::SampleElement(std::ssize(inputs), i, is_float);
+      if (is_float) sample[i] *= i % 2 == 0 ? 1 + nudge : 1 - nudge;
+    }
+    inputs.push_back(Array(type.shape, sample).AsType(type.dtype));
+  }
+  return inputs;
+}
+
 Word Describe(const std::vector<Interface::Port>& ports) {
   Words tensors;
   for (const auto& [name, type] : ports) {
@@ -141,7 +160,7 @@ class Builder {
  public:
   explicit Builder(const LibraryPlan& plan)
       : plan_(plan),
-        state_(ChangedBy(plan), plan.numbered),
+        state_(ChangedBy(plan), plan.numbered, plan.identity),
         interface_{Interface::Call(plan.predict)} {
     if (plan.train) interface_.train.emplace(*plan.train);
   }
@@ -171,6 +190,7 @@ class Builder {
         Word::Of(variants),
         plan_.weights_apart ? Word(0) : Word::OfBytes(weights_.all(), ir::kBufferAlignment),
         std::ssize(weights_.all()),
+        standalone::Checksum(weights_.all().data(), std::ssize(weights_.all())),
         initial_state,
         most_slots_,
         static_cast<int64_t>(answers.size() * sizeof(int64_t) / sizeof(standalone::Answer)),
@@ -254,30 +274,29 @@ class Builder {
                       codegen::EmulatedHere(target));
     const auto executable =
         NativeExecutable(SignatureOf(*step.function), compiler.Link(compiler.Plan(*step.function)));
-    Variables variables = step.variables;
-    for (auto& variable : variables) {
-      if (state_.OffsetOf(*variable))
-        variable = std::make_shared<Storage>(variable->contents().Clone());
-    }
-    std::vector<Array> inputs;
-    for (const ir::Type& type : executable->signature().inputs) {
-      std::vector<double> sample(type.size());
-      for (int64_t i = 0; i < type.size(); ++i)
-        sample[i] = standalone::SampleElement(i, IsFloat(type.dtype));
-      inputs.push_back(Array(type.shape, sample).AsType(type.dtype));
-    }
+    const auto predict = [&](double nudge) {
+      Variables variables = step.variables;
+      for (auto& variable : variables) {
+        if (state_.OffsetOf(*variable))
+          variable = std::make_shared<Storage>(variable->contents().Clone());
+      }
+      return Checked(executable->Call(*Checked(executable->Bind(variables)),
+                                      SelfTestSample(executable->signature().inputs, nudge)));
+    };
+    const std::vector<Array> nudged = predict(kNudge);
     Words answers;
-    for (int64_t output = 0; const Array& result : Checked(
-                                 executable->Call(*Checked(executable->Bind(variables)), inputs))) {
+    for (int64_t output = 0; const Array& result : predict(0)) {
       double largest = 1e-3;
       for (const double x : result.ToVector<double>())
         largest = std::isfinite(x) ? std::max(largest, std::abs(x)) : largest;
       for (int64_t i = 0, count = std::min(result.size(), kMostAnswers); i < count; ++i) {
         const int64_t position = (i + 1) * result.size() / count - 1;
-        Append(
-            answers,
-            {output, position, std::bit_cast<int64_t>(result.At(position)),
-             std::bit_cast<int64_t>(IsFloat(result.dtype()) ? kSelfTestTolerance * largest : 0)});
+        const double value = result.At(position), moved = nudged[output].At(position);
+        if (std::isnan(value) != std::isnan(moved)) continue;
+        const double tolerance = (IsFloat(result.dtype()) ? kSelfTestTolerance * largest : 0) +
+                                 (value == moved ? 0 : std::abs(value - moved));
+        Append(answers, {output, position, std::bit_cast<int64_t>(value),
+                         std::bit_cast<int64_t>(tolerance)});
       }
       ++output;
     }
@@ -310,7 +329,8 @@ class Builder {
     parts_.runtime_prefix = "kerf_api";
     parts_.prefix = plan_.prefix;
     // For whoever opens the library without its header. Objects that are linked together have none.
-    if (plan_.kind == LibraryPlan::kShared) parts_.strings["kerf_prefix"] = plan_.prefix;
+    if (plan_.kind == LibraryPlan::kShared)
+      parts_.strings = {{"kerf_prefix", plan_.prefix}, {"kerf_names", plan_.names_json}};
     std::string object = codegen::EmitLibraryObject(parts_);
     if (plan_.kind == LibraryPlan::kObject) return object;
     return plan_.kind == LibraryPlan::kArchive
@@ -330,5 +350,7 @@ class Builder {
 }  // namespace
 
 LibraryFiles BuildLibrary(const LibraryPlan& plan) { return Builder(plan).Build(); }
+
+bool IsExportedWeights(std::string_view content) { return content.starts_with(kWeightsMagic); }
 
 }  // namespace kerf::runtime

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ir/function.h"
@@ -37,6 +38,11 @@ struct LibraryPlan {
   std::optional<ExportedCall> train;
   // Those that a state can be read back into, which it knows by their positions here.
   Variables numbered;
+  // Goes into the state, to tell this model from others.
+  std::vector<int64_t> identity;
+  // The columns of a table that the inputs take, end to end, if they have names.
+  std::vector<std::string> columns;
+  std::string names_json;  // For `kerf run`, which finds it in a shared library.
 
   std::string architecture;
   std::vector<std::string> cpus;  // By default, all of the architecture's.
@@ -50,6 +56,10 @@ struct LibraryFiles {
 };
 
 LibraryFiles BuildLibrary(const LibraryPlan& plan);
+
+// Whether some version of BuildLibrary made a file of this content.
+bool IsExportedHeader(std::string_view content);
+bool IsExportedWeights(std::string_view content);
 
 // Throws an Error that names a layer unless a batch of any size may be run in pieces.
 void CheckSamplesAreIndependent(const std::function<ExportedStep(int64_t batch)>& trace);

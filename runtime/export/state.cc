@@ -12,7 +12,7 @@
 namespace kerf::runtime {
 namespace {
 
-constexpr std::string_view kMagic = "KERFST01";
+constexpr std::string_view kMagic = "KERFST02", kMagicWithoutIdentity = "KERFST01";
 constexpr int64_t kUnnumbered = -1;
 
 struct Head {
@@ -34,12 +34,17 @@ T ReadAt(std::string_view state, size_t offset) {
 
 }  // namespace
 
-StateLayout::StateLayout(const Variables& changed, const Variables& numbered) {
+StateLayout::StateLayout(const Variables& changed, const Variables& numbered,
+ const std::vector<int64_t>& identity) {
   if (changed.empty()) return;
   Head head = {{}, 0, std::ssize(numbered), std::ssize(changed)};
   kMagic.copy(head.magic, kMagic.size());
   initial_.assign(reinterpret_cast<const char*>(&head), sizeof head);
   initial_.resize(sizeof(Head) + changed.size() * sizeof(Entry));
+  const int64_t trait_count = std::ssize(identity);
+  initial_.append(reinterpret_cast<const char*>(&trait_count), sizeof trait_count);
+  for (const int64_t& trait : identity)
+    initial_.append(reinterpret_cast<const char*>(&trait), sizeof trait);
   for (size_t i = 0; i < changed.size(); ++i) {
     const Array& contents = changed[i]->contents();
     const auto found = std::ranges::find(numbered, changed[i]);
@@ -57,8 +62,8 @@ std::optional<int64_t> StateLayout::OffsetOf(const Storage& variable) const {
   return found == offsets_.end() ? std::nullopt : std::optional(found->second);
 }
 
-void ReadState(std::string_view state, const Variables& numbered) {
-  if (!state.starts_with(kMagic)) throw Error("It is not the state of a library that Kerf made.");
+StoredState ReadState(std::string_view state, const Variables& numbered) {
+  if (!state.starts_with(kMagic) && !state.starts_with(kMagicWithoutIdentity)) throw Error("It is not the state of a library that Kerf made.");
   const auto head = ReadAt<Head>(state, 0);
   constexpr std::string_view kRemedy =
       "Use the model, and the optimizer, that the library was made from.";
@@ -67,7 +72,9 @@ void ReadState(std::string_view state, const Variables& numbered) {
         fmt::format("It is for {} weights and optimizer variables, but the model has {}. {}",
                     head.numbered_count, numbered.size(), kRemedy));
   }
-  std::vector<Entry> entries;
+  if (head.entry_count < 0) throw Error("It is damaged.");
+  StoredState stored;
+  stored.values.resize(numbered.size());
   for (int64_t i = 0; i < head.entry_count; ++i) {
     const auto entry = ReadAt<Entry>(state, sizeof(Head) + i * sizeof(Entry));
     if (entry.number == kUnnumbered) continue;
@@ -78,11 +85,13 @@ void ReadState(std::string_view state, const Variables& numbered) {
     }
     if (entry.offset < 0 || entry.offset > std::ssize(state) - entry.bytes)
       throw Error("It is cut short.");
-    entries.push_back(entry);
+    stored.values[entry.number] = state.substr(entry.offset, entry.bytes);
   }
-  for (const auto& [number, offset, bytes] : entries) {
-    std::copy_n(state.data() + offset, bytes, reinterpret_cast<char*>(numbered[number]->Write()));
-  }
+  if (state.starts_with(kMagicWithoutIdentity)) return stored;
+  size_t offset = sizeof(Head) + head.entry_count * sizeof(Entry);
+  for (auto count = ReadAt<int64_t>(state, offset); count > 0; --count)
+    stored.identity.push_back(ReadAt<int64_t>(state, offset += sizeof(int64_t)));
+  return stored;
 }
 
 }  // namespace kerf::runtime

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "runtime/export/library.h"
 
@@ -15,7 +16,8 @@ namespace kerf::runtime {
 class StateLayout {
  public:
   // Of `changed`, which has no repeats.
-  StateLayout(const Variables& changed, const Variables& numbered);
+  StateLayout(const Variables& changed, const Variables& numbered,
+              const std::vector<int64_t>& identity);
 
   std::optional<int64_t> OffsetOf(const Storage& variable) const;
   // With the variables' present values, and zero for the library's id. Empty if nothing changes.
@@ -26,7 +28,13 @@ class StateLayout {
   std::string initial_;
 };
 
-// Throws Error, and changes nothing, unless the state is of variables like these.
-void ReadState(std::string_view state, const Variables& numbered);
+struct StoredState {
+  std::vector<int64_t> identity;  // The first format has none.
+  // For each numbered variable, its bytes in the state, unless the library never changes it.
+  std::vector<std::optional<std::string_view>> values;
+};
+
+// Throws Error unless the state is of variables like these.
+StoredState ReadState(std::string_view state, const Variables& numbered);
 
 }  // namespace kerf::runtime

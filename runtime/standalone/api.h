@@ -13,7 +13,7 @@ typedef enum kerf_status {
   KERF_BAD_WORKSPACE = 3,   /* Too small, not initialised, or moved since. */
   KERF_BAD_BATCH = 4,       /* Negative, or not the size that the library fixes. */
   KERF_BAD_STATE = 5,       /* Never reset, or another library's. */
-  KERF_BAD_WEIGHTS = 6,     /* The weights file is missing, cut short, or another library's. */
+  KERF_BAD_WEIGHTS = 6,     /* The weights file is missing, damaged, or another library's. */
   KERF_WRONG_ANSWER = 7     /* The self-test failed. */
 } kerf_status;
 

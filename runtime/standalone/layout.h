@@ -40,6 +40,7 @@ struct Library {
   const Variant* variants;       // The most demanding first.
   const unsigned char* weights;  // Null if they are in a file.
   int64_t weights_bytes;
+  int64_t weights_checksum;
   int64_t initial_state;  // An offset in the weights.
   int64_t most_slots;
   int64_t answer_count;
@@ -59,9 +60,28 @@ inline constexpr int64_t Aligned(int64_t bytes) {
   return (bytes + kAlignment - 1) / kAlignment * kAlignment;
 }
 
-// The self-test's inputs. As integers, 0 and 1 are in every vocabulary.
-inline double SampleElement(int64_t position, bool is_float) {
-  const auto scattered = static_cast<double>((position * 97 + 31) % 251);
+// Four words at a time, so that it keeps up with memory. Each step is invertible, so a change to
+// one word always changes the result.
+inline int64_t Checksum(const void* memory, int64_t bytes) {
+  const auto mix = [](uint64_t sum, uint64_t word) {
+    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    sum = (sum ^ word) * kGoldenRatio;
+    return sum << 29 | sum >> 35;
+  };
+  const auto* next = static_cast<const unsigned char*>(memory);
+  uint64_t a = 1, b = 2, c = 3, d = 4, words[4];
+  for (; bytes >= static_cast<int64_t>(sizeof words); bytes -= sizeof words, next += sizeof words) {
+    __builtin_memcpy(words, next, sizeof words);
+    a = mix(a, words[0]), b = mix(b, words[1]), c = mix(c, words[2]), d = mix(d, words[3]);
+  }
+  for (; bytes > 0; --bytes) a = mix(a, *next++);
+  return static_cast<int64_t>(mix(mix(mix(mix(0, a), b), c), d));
+}
+
+// The self-test's inputs. As integers, 0 and 1 are in every vocabulary. No two inputs are equal,
+// since the distance between equal ones would be all rounding error.
+inline double SampleElement(int64_t input, int64_t position, bool is_float) {
+  const auto scattered = static_cast<double>((position * (97 + 2 * input) + 31 + 59 * input) % 251);
   return is_float ? scattered / 256 : (scattered > 125 ? 1 : 0);
 }
 

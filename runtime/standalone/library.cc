@@ -98,14 +98,16 @@ const unsigned char* MapWeights(const char* path) {
 
 bool FindWeights(const kerf_options& options, Session& session) {
   session.weights = Own().weights;
-  session.is_mapped = session.weights == nullptr && options.weights_path != nullptr;
+  if (session.weights != nullptr) return true;
+  session.is_mapped = options.weights_path != nullptr;
   if (session.is_mapped) {
     session.weights = MapWeights(options.weights_path);
-  } else if (session.weights == nullptr && reinterpret_cast<intptr_t>(options.weights) % 64 == 0 &&
+  } else if (reinterpret_cast<intptr_t>(options.weights) % 64 == 0 &&
              static_cast<int64_t>(options.weights_bytes) == Own().weights_bytes) {
     session.weights = static_cast<const unsigned char*>(options.weights);
   }
-  return session.weights != nullptr && HasOwnHeader(session.weights);
+  return session.weights != nullptr &&
+         Checksum(session.weights, Own().weights_bytes) == Own().weights_checksum;
 }
 
 void UnmapWeights(const Session& session) {
@@ -260,7 +262,7 @@ kerf_status kerf_api_self_test(void* workspace, void* scratch) {
     const kerf_tensor& tensor = signature.inputs[i];
     WithElements(tensor, inputs[i] = take(tensor.bytes), [&]<typename T>(T* elements) {
       for (int64_t j = 0; j < tensor.bytes / static_cast<int64_t>(sizeof(T)); ++j) {
-        elements[j] = static_cast<T>(SampleElement(j, tensor.dtype <= KERF_FLOAT64));
+        elements[j] = static_cast<T>(SampleElement(i, j, tensor.dtype <= KERF_FLOAT64));
       }
     });
   }

@@ -63,8 +63,14 @@ static void CheckWeightsInMemory(char* workspace, char* scratch) {
   EXPECT(model_init(workspace, MODEL_WORKSPACE_BYTES, &options) == KERF_BAD_WEIGHTS);
   ++options.weights_bytes;
   EXPECT(Agrees(options));
-  memset((char*)weights + 64, 0, options.weights_bytes - 64);
+  for (size_t part = 1; part <= 7; ++part) {
+    char* byte = (char*)weights + options.weights_bytes * part / 7 - 1;
+    *byte ^= 1;
+    EXPECT(model_init(workspace, MODEL_WORKSPACE_BYTES, &options) == KERF_BAD_WEIGHTS);
+    *byte ^= 1;
+  }
   EXPECT(model_init(workspace, MODEL_WORKSPACE_BYTES, &options) == KERF_OK);
+  memset((char*)weights + 64, 0, options.weights_bytes - 64);
   EXPECT(model_self_test(workspace, scratch) == KERF_WRONG_ANSWER);
 }
 

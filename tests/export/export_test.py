@@ -1,13 +1,15 @@
 """`kerf compile`, and the libraries that it makes, from C."""
 
+import ctypes
 import gzip
+import json
 import re
 import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
-from cli_case import KERF, CliCase, needs
+from cli_case import KERF, CliCase, import_kerf, needs
 from workspace import ROOT, TOOLCHAIN
 
 HERE = Path(__file__).resolve().parent
@@ -105,6 +107,62 @@ class LibraryTest(CliCase):
         np.testing.assert_allclose(got, want, atol=1e-5)
         self.assert_refused(["bench", "libmodel.so"], "--weights")
         self.assert_refused(["summary", "libmodel.so"], "compiled library")
+
+    def test_replaces_no_file_beside_it_that_kerf_did_not_write(self):
+        command = ["compile", self.dense(), "--cpu", "native", "--output", "libmodel.a"]
+        for name in "model.h", "model.weights":
+            Path(name).write_text("/* The model, by hand. */")
+            self.assert_refused([*command, "--external-weights"], name, "did not write")
+            self.assertEqual(Path(name).read_text(), "/* The model, by hand. */")
+            Path(name).unlink()
+
+    def test_has_a_state_that_only_its_own_model_takes(self):
+        def save(name, frozen=1, trained=1, activation="tanh", optimizer="adam"):
+            layers = {"units": 1, "trainable": False, "activation": activation}, {"units": 1}
+            config = self.sequential([None, 1], *(("Dense", layer) for layer in layers), name=name)
+            model = import_kerf().load(config, allow_fresh_weights=True)
+            model.set_weights([[[frozen]], [0], [[trained]], [0]])
+            model.compile(optimizer, "mse")
+            model.save(f"{name}.keras")
+            return ["convert", f"{name}.keras", "--state", "own.state", "--output", "out.keras"]
+
+        save("own", trained=3)
+        self.kerf("compile", "own.keras", "--train", "--cpu", "native", "--output", "libown.so")
+        library, header = ctypes.CDLL("./libown.so"), Path("own.h").read_text()
+        workspace, state = (
+            ctypes.create_string_buffer(int(re.search(rf"OWN_{name}_BYTES (\d+)", header)[1]))
+            for name in ("WORKSPACE", "STATE")
+        )
+        library.own_init(workspace, ctypes.c_size_t(len(workspace)), None)
+        library.own_reset(workspace, state)
+        Path("own.state").write_bytes(state.raw)
+
+        self.assert_refused(save("other", frozen=2), "another model", "weight 0")
+        self.assert_refused(save("other", activation="relu"), "another model", "activation")
+        self.assert_refused(save("other", optimizer="adamax"), "another model", "optimizer")
+        self.kerf(*save("renamed"))
+        np.testing.assert_allclose(self.predict("out.keras", np.ones((1, 1))), 3 * np.tanh(1), 1e-6)
+
+    def test_passes_its_self_test_where_equal_inputs_would_leave_only_rounding(self):
+        def layer(kind, name, *sources, **options):
+            tensors = [
+                {"class_name": "__keras_tensor__", "config": {"keras_history": [source, 0, 0]}}
+                for source in sources
+            ]
+            calls = [{"args": [tensors if len(tensors) > 1 else tensors[0]]}] if sources else []
+            config = {"name": name, **options}
+            return {"class_name": kind, "name": name, "config": config, "inbound_nodes": calls}
+
+        layers = [layer("InputLayer", name, batch_shape=[None, 300]) for name in "ab"]
+        layers.append(layer("Dot", "cosine", "a", "b", axes=1, normalize=True))
+        layers.append(layer("Rescaling", "distance", "cosine", scale=-1e4, offset=1e4))
+        ends = {"input_layers": [["a", 0, 0], ["b", 0, 0]], "output_layers": ["distance", 0, 0]}
+        config = {"class_name": "Functional", "config": {"layers": layers, **ends}}
+        Path("model.json").write_text(json.dumps(config))
+        import_kerf().load("model.json", allow_fresh_weights=True).export("libmodel.so")
+        np.savez("x.npz", a=np.eye(300)[:1], b=np.eye(300)[1:2])
+        self.kerf("run", "libmodel.so", "--input", "x.npz", "--output", "y.npy")
+        np.testing.assert_allclose(np.load("y.npy"), [[1e4]])
 
     def test_is_the_same_bytes_each_time(self):
         model = self.dense()
