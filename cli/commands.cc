@@ -4,6 +4,7 @@
 
 #include "cli/data_files.h"
 #include "cli/open_model.h"
+#include "cli/outputs.h"
 #include "cli/samples.h"
 #include "formats/file.h"
 #include "formats/keras_file.h"
@@ -25,6 +26,7 @@ void Compile(const Flags& flags) {
     throw Error(
         "A library holds generated kernels alone, so its --backend can only be auto or llvm.");
   }
+  CheckOutputs(flags);
   const Ref<Model> model = OpenModel(flags, {.needs_weights = true, .needs_loss = flags.train});
   ExportOptions options = {.inputs = FlaggedShapes(flags, *model),
                            .prefix = flags.prefix,
@@ -38,6 +40,7 @@ void Compile(const Flags& flags) {
 }
 
 void Convert(const Flags& flags) {
+  CheckOutputs(flags, flags.state.empty() ? ModelOutput::kCopy : ModelOutput::kUpdate);
   const std::string& path = flags.output;
   const auto open = [&] {
     const bool trained = !flags.state.empty();

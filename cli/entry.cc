@@ -1,6 +1,7 @@
 // Runs a command line and reports on it. The exit status is 1 for bad input and 2 for bad usage.
 #include "cli/entry.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -78,7 +79,17 @@ int RefuseUsage(CLI::App& app, const CLI::ParseError& error) {
               cause + " See kerf " + (given.empty() ? "" : given[0]->get_name() + " ") + "--help.");
 }
 
+// Were it closed, the next file to be opened would take its number, and get the progress lines.
+void OpenStandardError() {
+  if (fcntl(STDERR_FILENO, F_GETFD) >= 0) return;
+  const int sink = open("/dev/null", O_WRONLY);
+  if (sink == STDERR_FILENO) return;
+  dup2(sink, STDERR_FILENO);
+  close(sink);
+}
+
 int Main(int argc, char** argv) {
+  OpenStandardError();
   CLI::App app("Runs, trains and inspects Keras models.", "kerf");
   app.get_formatter()->enable_footer_formatting(false);
   app.footer("kerf COMMAND --help lists a command's flags, and gives an example.");

@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/open_model.h"
+#include "cli/outputs.h"
 #include "cli/samples.h"
 #include "formats/file.h"
 #include "kerf/inspect/layers.h"
@@ -38,15 +39,18 @@ void Optimize(const Flags& flags) {
 }
 
 void Plot(const Flags& flags) {
+  CheckOutputs(flags);
   inspect::Plot(*OpenModel(flags, {}), flags.output, {flags.expand_nested});
 }
 
 void View(const Flags& flags) {
+  CheckOutputs(flags);
   const Ref<Model> model = OpenModel(flags, {.needs_loss = flags.train});
   inspect::View(*model, OneBatch(flags, *model), flags.output, {flags.train, flags.seconds});
 }
 
 void PrintProfile(const Flags& flags) {
+  CheckOutputs(flags);
   if (!flags.trace.empty()) formats::CheckReplaceable(flags.trace);
   const Ref<Model> model = OpenModel(flags, {.needs_loss = flags.train});
   const inspect::Profile profile =

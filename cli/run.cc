@@ -1,4 +1,5 @@
 // `kerf run` predicts, and writes the results as arrays or as a table.
+#include <absl/strings/match.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -8,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/data_files.h"
 #include "cli/open_model.h"
+#include "cli/outputs.h"
 #include "formats/csv_records.h"
 #include "formats/file.h"
 #include "kerf/formats/array_file.h"
@@ -154,14 +156,16 @@ void RunAllLayers(Flags flags) {
 
 void Run(const Flags& flags) {
   const std::string& path = flags.output;
-  const bool is_table = path == "-" || path.ends_with(".csv");
+  const bool is_table = path == "-" || absl::EndsWithIgnoreCase(path, ".csv");
+  const bool is_one_array = absl::EndsWithIgnoreCase(path, ".npy");
+  CheckOutputs(flags);
   if (path != "-") formats::CheckReplaceable(path);
   CheckDataFlags(flags);
   if (flags.cut_outputs == std::vector<std::string>{"all"}) return RunAllLayers(flags);
   if (std::filesystem::is_regular_file(flags.model) && IsIr(flags.model)) return RunIr(flags);
   const Ref<Model> model = OpenModel(
       flags, {.needs_weights = true, .keeps_compilation = is_table, .only_predicts = true});
-  if (path.ends_with(".npy") && model->outputs().size() != 1) {
+  if (is_one_array && model->outputs().size() != 1) {
     throw Error(
         fmt::format("\"{}\" can hold one array, but the model has {} outputs. Write an .npz file.",
                     path, model->outputs().size()));
@@ -172,7 +176,7 @@ void Run(const Flags& flags) {
 
   if (path == "-") return fmt::print("{}", AsCsv(outputs, inputs, *model));
   if (is_table) return formats::ReplaceFile(path, AsCsv(outputs, inputs, *model));
-  if (path.ends_with(".npy")) return SaveNpy(path, outputs[0]);
+  if (is_one_array) return SaveNpy(path, outputs[0]);
   SaveNumbered(path, outputs);
 }
 

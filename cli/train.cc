@@ -1,14 +1,17 @@
-// `kerf train`: its flags as options and callbacks of Fit, and what Ctrl-C does.
+// `kerf train`: its flags as options and callbacks of Fit, and what is saved when a run ends early.
 #include <fmt/format.h>
 
-#include <atomic>
 #include <charconv>
 #include <cmath>
 #include <csignal>
+#include <filesystem>
 
 #include "cli/commands.h"
 #include "cli/data_files.h"
+#include "cli/interruption.h"
 #include "cli/open_model.h"
+#include "cli/outputs.h"
+#include "cli/safeguard.h"
 #include "formats/file.h"
 #include "kerf/graph/random.h"
 #include "kerf/training/distribution.h"
@@ -19,48 +22,18 @@
 namespace kerf::cli {
 namespace {
 
+namespace fs = std::filesystem;
+
 constexpr std::string_view kEnding = ".keras";
 
-// While it exists, the first SIGINT or SIGTERM interrupts Fit. A second ends the process.
-class Interruption {
- public:
-  explicit Interruption(Model& model) {
-    model_ = &model;
-    struct sigaction action{};
-    action.sa_handler = [](int signal) {
-      signal_ = signal;
-      model_.load()->Interrupt();
-    };
-    action.sa_flags = SA_RESETHAND | SA_RESTART;
-    for (const int signal : kSignals) sigaction(signal, &action, nullptr);
-  }
-  Interruption(const Interruption&) = delete;
-  Interruption& operator=(const Interruption&) = delete;
-  ~Interruption() {
-    for (const int signal : kSignals) std::signal(signal, SIG_DFL);
-  }
-
-  // As a shell reports death by the signal. Another rank may have been the one to get it.
-  static int exit_status() { return 128 + signal_; }
-
- private:
-  static constexpr int kSignals[] = {SIGINT, SIGTERM};
-  static inline std::atomic<Model*> model_;
-  static inline std::atomic<int> signal_ = SIGINT;
-};
-
 // Whatever would stop the results being written should stop the training first.
-void CheckOutputs(const Flags& flags) {
+void CheckFlags(const Flags& flags) {
   if (!flags.output.ends_with(kEnding)) {
     throw Error(fmt::format("--output \"{}\" must end in \".keras\".", flags.output));
   }
-  for (const std::string& record : {flags.history, flags.csv_log}) {
-    const std::string others[] = {flags.output,  flags.model,   flags.data,
-                                  flags.history, flags.csv_log, flags.validation_data};
-    if (!record.empty() && std::ranges::count(others, record) > 1) {
-      throw Error(fmt::format("\"{}\" is named twice, and a log would replace it.", record));
-    }
-  }
+  if (flags.validation_split > 0 && !flags.validation_data.empty())
+    throw Error("Give --validation-split or --validation-data, not both.");
+  CheckOutputs(flags, ModelOutput::kUpdate);
   if (!training::IsChief()) return;
   formats::CheckReplaceable(flags.output);
   if (!flags.history.empty()) formats::CheckReplaceable(flags.history);
@@ -90,21 +63,20 @@ ClassWeights FlaggedClassWeights(const Flags& flags, const Model& model) {
   return weights;
 }
 
-// Such a model is worth less than whatever file it would replace.
-void RefuseDivergence(int64_t epoch, Logs& logs) {
-  if (!logs.contains("loss") || std::isfinite(logs["loss"])) return;
-  throw Error(fmt::format(
-      "The loss is {} in epoch {}, so nothing is saved. Look for NaN in the data, scale it, or "
-      "lower the learning rate.",
-      logs["loss"], epoch + 1));
+bool Validates(const Flags& flags) {
+  return flags.validation_split > 0 || !flags.validation_data.empty();
+}
+
+// Empty if nothing would use it.
+std::string MonitoredKey(const Flags& flags) {
+  if (!flags.monitor.empty() || !(flags.patience || flags.best_only)) return flags.monitor;
+  return Validates(flags) ? "val_loss" : "loss";
 }
 
 Callbacks FlaggedCallbacks(const Flags& flags) {
-  const bool validates = flags.validation_split > 0 || !flags.validation_data.empty();
-  std::string monitor = flags.monitor;
-  if (monitor.empty()) monitor = validates ? "val_loss" : "loss";
+  const std::string monitor = MonitoredKey(flags);
   const bool verbose = !flags.quiet;
-  Callbacks list = {callbacks::LambdaCallback({.on_epoch_end = RefuseDivergence})};
+  Callbacks list;
   if (flags.patience) {
     list.push_back(callbacks::EarlyStopping({.monitor = monitor,
                                              .patience = *flags.patience,
@@ -122,11 +94,90 @@ Callbacks FlaggedCallbacks(const Flags& flags) {
   return list;
 }
 
+// Fit tells runs apart by their layers, data and options. A command also knows where it starts,
+// unless a JSON config has given it fresh weights.
+training::Identity StartingPoint(const Flags& flags, const Model& model) {
+  training::Identity identity;
+  identity.AddConfig("--adapt", flags.adapt);
+  const auto is_config = [&] {
+    const Array bytes = formats::ReadFile(flags.model);
+    const std::string_view text = formats::AsText(bytes);
+    return !text.starts_with("PK") && !text.starts_with("\x89HDF");
+  };
+  const bool has_weights = !flags.weights.empty() || fs::is_directory(flags.model) ||
+                           (fs::is_regular_file(flags.model) && !is_config());
+  if (!has_weights) return identity;
+  for (size_t i = 0; const Variable& weight : model.weights())
+    identity.AddArrays(fmt::format("starting weight {}", i++), weight.value());
+  return identity;
+}
+
+// The files beside --output that a run leaves when it ends early. Those of another run are never
+// replaced: the new ones get a number.
+class Remains {
+ public:
+  explicit Remains(const Flags& flags)
+      : flags_(flags),
+        stem_(flags.output.substr(0, flags.output.size() - kEnding.size())),
+        backup_folder_(flags.backup_dir.empty() ? Numbered(stem_ + ".backup", 1) : flags.backup_dir) {
+    const auto has_backup = [&] { return fs::exists(training::Backup::PathIn(backup_folder_)); };
+    while (!resumes() && has_backup()) backup_folder_ = Numbered(stem_ + ".backup", ++backup_number_);
+    goes_on_ = has_backup();
+  }
+
+  bool resumes() const { return flags_.resume || !flags_.backup_dir.empty() || flags_.backup_every; }
+  const std::string& backup_folder() const { return backup_folder_; }
+
+  std::string FlagToResume() const {
+    if (resumes()) return "";
+    return backup_number_ == 1 ? " with --resume" : " with --backup-dir " + backup_folder_;
+  }
+
+  // A run that has gone on from its backup replaces the model that it left before.
+  std::string ModelPath(const fs::path& folder = "") const {
+    const std::string stem = folder.empty() ? stem_ : (folder / fs::path(stem_).filename()).string();
+    const auto path = [&](int number) { return Numbered(stem + ".interrupted", number).append(kEnding); };
+    int number = 1;
+    while (formats::Exists(path(number))) ++number;
+    const bool is_own = goes_on_ && folder.empty() && number > 1 && !IsInput(path(number - 1), flags_);
+    return path(is_own ? number - 1 : number);
+  }
+
+ private:
+  static std::string Numbered(const std::string& name, int number) {
+    return number == 1 ? name : fmt::format("{}-{}", name, number);
+  }
+
+  const Flags& flags_;
+  std::string stem_, backup_folder_;
+  int backup_number_ = 1;
+  bool goes_on_;
+};
+
+std::string WhereIsTheModel(const std::string& path) {
+  return formats::Exists(path) ? fmt::format(" The model so far is \"{}\".", path) : "";
+}
+
+// Returns a sentence for the error's message. The output's folder may be the very trouble.
+std::string Salvage(const Safeguard& safeguard, const Remains& remains) {
+  std::error_code none;
+  for (const fs::path& folder : {fs::path(), fs::temp_directory_path(none)}) {
+    try {
+      const std::string path = remains.ModelPath(folder);
+      return training::IsChief() && safeguard.SaveWhatWasLearnt(path) ? WhereIsTheModel(path) : "";
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  return "";
+}
+
 }  // namespace
 
 void Train(const Flags& flags) {
+  std::signal(SIGPIPE, SIG_IGN);  // The run matters more than whoever was reading its progress.
   if (flags.distribute) Distribute();
-  CheckOutputs(flags);
+  CheckFlags(flags);
   if (flags.seed) SetRandomSeed(*flags.seed);
   const Ref<Model> model = OpenModel(flags, {.needs_loss = true});
   CheckDataFlags(flags);
@@ -146,13 +197,19 @@ void Train(const Flags& flags) {
         ReadLabelled(flags.validation_data, flags.validation_labels, flags, *model);
   }
 
+  const Ref<Safeguard> safeguard = Make<Safeguard>(
+      *model, Safeguard::Options{MonitoredKey(flags), Validates(flags), flags.patience.has_value()});
+  options.callbacks.emplace(options.callbacks.begin(), safeguard);
+  const Remains remains(flags);
+  const std::string interrupted_path = remains.ModelPath();
   // The backup outlives Fit, until the results are safe.
-  const std::string stem = flags.output.substr(0, flags.output.size() - kEnding.size());
-  const bool resumes = flags.resume || !flags.backup_dir.empty() || flags.backup_every;
   const Ref<training::Backup> backup = Make<training::Backup>(
-      flags.backup_dir.empty() ? stem + ".backup" : flags.backup_dir,
+      remains.backup_folder(),
       callbacks::BackupAndRestoreOptions{flags.backup_every, /*delete_checkpoint=*/false},
-      !resumes);
+      training::Backup::Extras{
+          .is_standby = !remains.resumes(),
+          .starting_point = StartingPoint(flags, *model),
+          .on_interrupt = [&] { safeguard->SaveWhatWasLearnt(interrupted_path); }});
   options.callbacks.emplace_back(backup);
   if (flags.adapt) {
     model->Adapt(flags.validation_split > 0 ? training::HoldOut(data, flags.validation_split).first
@@ -163,16 +220,16 @@ void Train(const Flags& flags) {
   History history;
   try {
     history = model->Fit(data, options);
+    safeguard->Save(flags.output);
   } catch (const Interrupted& cause) {
-    const std::string path = stem + ".interrupted.keras";
-    model->Save(path);
     WaitForAllRanks();
     const std::string message =
-        fmt::format("{} The model so far is \"{}\". To go on, run the same command{}.",
-                    cause.what(), path, resumes ? "" : " with --resume");
+        fmt::format("{}{} To go on, run the same command{}.", cause.what(),
+                    WhereIsTheModel(interrupted_path), remains.FlagToResume());
     throw Stopped(training::IsChief() ? message : "", Interruption::exit_status());
+  } catch (const Error& cause) {
+    throw Error(cause.what() + Salvage(*safeguard, remains));
   }
-  model->Save(flags.output);
   if (!flags.history.empty() && training::IsChief()) {
     const Config json = Config::Object(history.begin(), history.end());
     formats::ReplaceFile(flags.history, json.ToJson() + '\n');

@@ -1,10 +1,13 @@
-// The file is an .npz of "progress" (JSON), "variable/N" and "callback/N/M".
+// The file is an .npz of "progress" (JSON), "identity", "variable/N" and "callback/N/M".
 #include "training/backup.h"
 
 #include <fmt/format.h>
+#include <sys/file.h>
+#include <sys/wait.h>
 
 #include <filesystem>
 
+#include "formats/descriptor.h"
 #include "formats/file.h"
 #include "formats/numpy.h"
 #include "training/ranks.h"
@@ -52,6 +55,9 @@ void CheckFits(const Config& progress, const NamedArrays& arrays, const RunState
     fits = stored != arrays.end() && stored->second.shape() == state.variables[i].shape();
   }
   if (!fits) throw Error("Its run had another model, optimizer or metrics.");
+  if (!arrays.contains("identity")) return;  // Kerf 0.1.0 stored none.
+  if (const auto trait = state.identity.FindDifference(arrays.at("identity").values<int64_t>()))
+    throw Error(fmt::format("It is of another run, which differs in its {}.", *trait));
 }
 
 void Apply(const NamedArrays& arrays, RunState& state) {
@@ -82,21 +88,48 @@ void Apply(const NamedArrays& arrays, RunState& state) {
   }
 }
 
+// It lasts until every process that has the descriptor has closed it.
+formats::Descriptor Lock(const std::string& folder, int kind) {
+  formats::Descriptor descriptor(folder, O_RDONLY | O_DIRECTORY);
+  flock(descriptor.get(), kind);
+  return descriptor;
+}
+
+// After Ctrl-C, mpirun kills each rank's process group within half a second. A child in a session
+// of its own can finish. Returns whether it succeeded.
+bool RunBeyondMpirun(const std::function<void()>& work) {
+  const pid_t child = fork();
+  if (child == 0) {
+    setsid();
+    try {
+      work();
+    } catch (...) {
+      _exit(1);
+    }
+    _exit(0);
+  }
+  int status = 0;
+  return child > 0 && TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child && status == 0;
+}
+
 }  // namespace
 
 Backup::Backup(std::string folder, const callbacks::BackupAndRestoreOptions& options,
-               bool is_standby)
-    : folder_(std::move(folder)), options_(options), is_standby_(is_standby) {
+               Extras extras)
+    : folder_(std::move(folder)), options_(options), extras_(std::move(extras)) {
   if (folder_.empty()) throw Error("BackupAndRestore needs the name of a folder.");
   if (options.save_freq.value_or(1) < 1) throw Error("save_freq must be positive.");
 }
 
-bool Backup::Restore(RunState& state) const {
-  if (is_standby_) return false;
+bool Backup::Restore(RunState& state) {
+  state.identity.Add(extras_.starting_point);
+  watch_ = DivergenceWatch(model().weights());
+  if (extras_.is_standby) return false;
   std::string bytes;
   if (IsChief()) {
     formats::CreateFolderOf(path());
     formats::CheckReplaceable(path());
+    Lock(folder_, LOCK_SH);  // The last run's backup may still be on its way.
     if (formats::Exists(path())) bytes = formats::AsText(formats::ReadFile(path()));
   }
   if (Ranks* ranks = Ranks::Current()) ranks->Broadcast(bytes);
@@ -105,7 +138,7 @@ bool Backup::Restore(RunState& state) const {
     Apply(formats::DecodeNpz(Array::Borrow({std::ssize(bytes)}, DType::kUInt8, bytes.data())),
           state);
   } catch (const Error& cause) {
-    throw Error(fmt::format("Cannot resume from \"{}\". {} To start afresh, delete it.", path(),
+    throw Error(fmt::format("Cannot resume from \"{}\". {} To start afresh, delete it or use another folder.", path(),
                             cause.what()));
   }
   return true;
@@ -113,10 +146,35 @@ bool Backup::Restore(RunState& state) const {
 
 void Backup::AfterStep(const RunState& state) {
   if (options_.save_freq && ++steps_ % *options_.save_freq == 0) Save(state);
+  if (!options_.save_freq && Ranks::Current() != nullptr) SaveByTheClock(state);
+}
+
+// mpirun may kill the ranks before they can finish a step, so they always have a recent backup.
+void Backup::SaveByTheClock(const RunState& state) {
+  constexpr int kWorkPerSave = 50;  // So saving takes 2% of the time.
+  constexpr Clock::duration kShortestPeriod = std::chrono::seconds(10);
+  const Clock::time_point start = Clock::now();
+  if (start < next_save_) return;
+  try {
+    Save(state);
+  } catch (const Error&) {
+    if (!extras_.is_standby) throw;  // One that nobody asked for is no reason to stop.
+  }
+  next_save_ = Clock::now() + std::max(kShortestPeriod, kWorkPerSave * (Clock::now() - start));
+}
+
+void Backup::AfterInterrupt(const RunState& state) const {
+  if (!IsChief()) return;
+  const auto save = [&] {
+    Save(state);
+    if (extras_.on_interrupt) extras_.on_interrupt();
+  };
+  const formats::Descriptor lock = Lock(folder_, LOCK_EX);
+  if (Ranks::Current() == nullptr || !RunBeyondMpirun(save)) save();
 }
 
 void Backup::AfterEpoch(const RunState& state) const {
-  if (!is_standby_ && !options_.save_freq) Save(state);
+  if (!extras_.is_standby && !options_.save_freq) Save(state);
 }
 
 void Backup::AfterRun() const {
@@ -124,8 +182,10 @@ void Backup::AfterRun() const {
 }
 
 void Backup::Save(const RunState& state) const {
-  if (!IsChief()) return;
-  NamedArrays arrays = {{"progress", formats::AsBytes(Progress(state).ToJson())}};
+  if (!IsChief() || (formats::Exists(path()) && watch_.FindDiverged())) return;
+  const std::vector<int64_t> identity = state.identity.Pack();
+  NamedArrays arrays = {{"progress", formats::AsBytes(Progress(state).ToJson())},
+                        {"identity", Array({std::ssize(identity)}, identity)}};
   for (size_t i = 0; i < state.variables.size(); ++i) {
     arrays[VariableKey(i)] = state.variables[i].value();
   }

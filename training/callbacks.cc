@@ -9,6 +9,7 @@
 #include "formats/file.h"
 #include "training/backup.h"
 #include "training/callback_list.h"
+#include "training/divergence.h"
 #include "training/progress.h"
 #include "training/ranks.h"
 #include "training/trainer.h"
@@ -103,12 +104,15 @@ class Stopper final : public Callback {
     monitor_.best.reset();
     wait_ = best_epoch_ = 0;
     best_weights_.clear();
+    if (o_.restore_best_weights) watch_ = training::DivergenceWatch(model().weights());
   }
 
   void OnEpochEnd(int64_t epoch, Logs& logs) override {
     const std::optional<double> value = monitor_.Read(logs, model());
     if (!value || epoch < o_.start_from_epoch) return;
-    const bool improved = monitor_.Offer(*value);
+    // The training loss is measured before each update, so it may be good when the weights are not.
+    const bool improved =
+        monitor_.Beats(*value, monitor_.best) && !watch_.FindDiverged() && monitor_.Offer(*value);
     if (o_.restore_best_weights && (improved || best_weights_.empty())) {
       best_weights_ = model().GetWeights();
       best_epoch_ = epoch;
@@ -139,6 +143,7 @@ class Stopper final : public Callback {
   Monitor monitor_;
   int64_t wait_ = 0, best_epoch_ = 0;
   std::vector<Array> best_weights_;
+  training::DivergenceWatch watch_;
 };
 
 class Checkpointer final : public Callback {
@@ -157,6 +162,7 @@ class Checkpointer final : public Callback {
   std::string class_name() const override { return "ModelCheckpoint"; }
 
   void OnTrainBegin() override {
+    watch_ = training::DivergenceWatch(model().weights());
     if (!training::IsChief() || pattern_.find('{') != std::string::npos) return;
     formats::CreateFolderOf(pattern_);
     formats::CheckReplaceable(pattern_);
@@ -169,6 +175,11 @@ class Checkpointer final : public Callback {
   }
 
   void Save(const Logs& logs, std::optional<int64_t> batch) {
+    if (const std::optional<std::string> weight = watch_.FindDiverged();
+        weight && (o_.save_best_only || formats::Exists(Path(logs, batch)))) {
+      return Say(fmt::format("The weight \"{}\" is not finite, so the checkpoint stays as it was.",
+                             *weight));
+    }
     if (o_.save_best_only) {
       // Keras saves when the key is absent, which would replace the best model by any other.
       const std::optional<double> value = monitor_.Read(logs, model());
@@ -207,6 +218,7 @@ class Checkpointer final : public Callback {
   ModelCheckpointOptions o_;
   Monitor monitor_;
   int64_t steps_ = 0;
+  training::DivergenceWatch watch_;
 };
 
 class PlateauReducer final : public Callback {

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <random>
 
+#include "formats/mapped_file.h"
 #include "graph/program.h"
 #include "training/prefetcher.h"
 #include "training/samples.h"
@@ -66,10 +67,12 @@ class ArrayFeed final : public Feed {
     sources_ = arrays.Flatten();
     full_ = Describe(arrays, deal_.ShardAt(0));
     last_ = Describe(arrays, deal_.ShardAt(deal_.steps() - 1));
-    if (!options_.shuffle) return;
+    gathers_ = options_.shuffle || std::ranges::any_of(sources_, formats::MappedFile::Behind);
+    if (!gathers_) return;
     for (const Array& source : sources_) {
       const int64_t rows = std::max(full_.shard.rows, last_.shard.rows);
       buffers_.push_back(Array::Uninitialized(WithFirstAxis(source.shape(), rows), source.dtype()));
+      files_.push_back(formats::MappedFile::Behind(source));
     }
   }
 
@@ -94,8 +97,15 @@ class ArrayFeed final : public Feed {
       const auto source = [&](int64_t row) {
         return sources_[i].bytes() + deal_.SampleAt(step, batch.shard.first + row) * row_bytes;
       };
-      batch.data[i] = options_.shuffle ? buffers_[i].bytes() : source(0);
-      for (int64_t row = 0; options_.shuffle && row < batch.shard.rows; ++row) {
+      batch.data[i] = gathers_ ? buffers_[i].bytes() : source(0);
+      if (!gathers_) continue;
+      if (files_[i] != nullptr) {
+        rows_.resize(batch.shard.rows);
+        for (int64_t row = 0; row < batch.shard.rows; ++row) rows_[row] = source(row);
+        files_[i]->Gather(rows_, row_bytes, buffers_[i].bytes());
+        continue;
+      }
+      for (int64_t row = 0; row < batch.shard.rows; ++row) {
         std::memcpy(buffers_[i].bytes() + row * row_bytes, source(row), row_bytes);
       }
     }
@@ -106,6 +116,10 @@ class ArrayFeed final : public Feed {
   Deal deal_;
   std::vector<Array> sources_, buffers_;
   FedBatch full_, last_;
+  // Whether batches are copied into the buffers. A step never reads a file that may be rewritten.
+  bool gathers_;
+  std::vector<const formats::MappedFile*> files_;  // Of each source, or null.
+  std::vector<const std::byte*> rows_;
 };
 
 // Batches that the user's code makes. Each pass has a prefetcher of its own, so nothing runs ahead
@@ -216,7 +230,9 @@ class GeneratorFeed final : public LoadingFeed {
       const std::optional<Samples> samples = (*generator_)();
       if (!samples) return std::nullopt;
       const Shard shard = ShardOf(CountSamples(*samples), options_);
-      return Prepare(SliceSamples(*samples, shard.first, shard.first + shard.rows), shard);
+      FedBatch batch = Prepare(SliceSamples(*samples, shard.first, shard.first + shard.rows), shard);
+      if (shard.is_shared) batch.checksum = Checksum(AsList(*samples));
+      return batch;
     };
   }
 

@@ -19,6 +19,8 @@ struct FedBatch {
   Shard shard;
   // For a batch that was loaded, and so has not been checked yet.
   std::optional<Samples> loaded;
+  // Of a generator's whole batch, when ranks share it.
+  std::optional<uint32_t> checksum;
 };
 
 struct FeedOptions {

@@ -22,9 +22,6 @@ void CheckOptions(const FitOptions& options) {
   require("steps_per_epoch", options.steps_per_epoch, 1);
   require("validation_steps", options.validation_steps, 1);
   require("validation_freq", options.validation_freq, 1);
-  if (options.validation_split != 0 && options.validation_data) {
-    throw Error("Give Fit validation_split or validation_data, not both.");
-  }
 }
 
 std::optional<Pass> ValidationPass(Trainer& trainer, const Data& data, const FitOptions& options) {
@@ -37,21 +34,52 @@ std::optional<Pass> ValidationPass(Trainer& trainer, const Data& data, const Fit
   }
 }
 
+// The data to train on, and that to validate on. As in Keras, validation_data overrides a split.
+std::pair<Data, Data> Divide(const Data& data, const FitOptions& options) {
+  if (options.validation_data || options.validation_split == 0) return {data, options.validation_data};
+  return HoldOut(data, options.validation_split);
+}
+
+Backup* FindBackup(const Callbacks& callbacks) {
+  Backup* found = nullptr;
+  for (const Ref<Callback>& callback : callbacks) {
+    if (auto* backup = dynamic_cast<Backup*>(callback.get())) found = backup;
+  }
+  return found;
+}
+
+// The samples, and how they are dealt out.
+Identity IdentifyData(const Data& data, const FitOptions& options) {
+  Identity identity;
+  identity.AddData("training", data);
+  identity.AddConfig("use of validation data", bool{options.validation_data});
+  identity.AddData("validation", options.validation_data);
+  Config::List class_weights;
+  for (const auto& [label, weight] : options.class_weight)
+    class_weights.emplace_back(Config::List{label, weight});
+  identity.AddConfig("option", {{"validation_split", options.validation_split},
+                                {"shuffle", options.shuffle},
+                                {"class_weight", class_weights},
+                                {"steps_per_epoch", options.steps_per_epoch}});
+  return identity;
+}
+
 class Run {
  public:
-  Run(Trainer& trainer, const Data& data, const Data& held_out, const FitOptions& options)
+  Run(Trainer& trainer, const Data& data, const FitOptions& options)
       : trainer_(trainer),
         options_(options),
-        training_(trainer, Mode::kTrain, data,
+        backup_(FindBackup(options.callbacks)),
+        data_identity_(backup_ != nullptr || Ranks::Current() != nullptr ? IdentifyData(data, options)
+                                                                         : Identity()),
+        parts_(Divide(data, options)),
+        training_(trainer, Mode::kTrain, parts_.first,
                   {options.batch_size, options.shuffle, options.class_weight}),
-        validation_(ValidationPass(trainer, held_out, options)),
+        validation_(ValidationPass(trainer, parts_.second, options)),
         callbacks_(options.callbacks, trainer.model(),
                    {options.epochs,
                     options.steps_per_epoch ? options.steps_per_epoch : training_.feed().steps()}) {
     callbacks_.batch = training_.first_batch();
-    for (Callback* callback : callbacks_.all()) {
-      if (auto* backup = dynamic_cast<Backup*>(callback)) backup_ = backup;
-    }
   }
 
   History Fit() {
@@ -76,7 +104,7 @@ class Run {
               .epoch = options_.initial_epoch,
               .position = {options_.shuffle ? NextRandomSeed() : 0, options_.initial_epoch},
               .callbacks = callbacks_.all()};
-    if (backup_ != nullptr || Ranks::Current() != nullptr) state_.variables = training_.State();
+    if (backup_ != nullptr || Ranks::Current() != nullptr) Describe();
 
     callbacks_.Call(&Callback::OnTrainBegin);
     if (backup_ != nullptr && backup_->Restore(state_) && prints()) {
@@ -90,6 +118,21 @@ class Run {
       ranks->Broadcast(seed);
     }
     training_.feed().Seek(state_.position);
+  }
+
+  // For a backup, and for the other ranks.
+  void Describe() {
+    state_.variables = training_.State();
+    state_.identity.AddArchitecture(trainer_.model());
+    state_.identity.AddObjective(trainer_.model());
+    state_.identity.Add(data_identity_);
+    CheckRanksAgree(state_.identity);
+    if (validation_) changed_by_validation_ = validation_->Assigned();
+    // Callbacks change the rate, so it is compared only between runs that start at the same step.
+    if (const Ref<Optimizer> optimizer = trainer_.model().optimizer()) {
+      state_.identity.AddConfig(fmt::format("learning rate at step {}", optimizer->iterations()),
+                                optimizer->learning_rate());
+    }
   }
 
   Logs Epoch() {
@@ -108,9 +151,7 @@ class Run {
 
     Logs logs = trainer_.objective().Read();
     if (validation_ && (epoch + 1) % options_.validation_freq == 0) {
-      for (const auto& [key, value] : validation_->Test(options_.validation_steps, callbacks_)) {
-        logs["val_" + key] = value;
-      }
+      for (const auto& [key, value] : Validate()) logs["val_" + key] = value;
     }
     if (prints()) progress.Finish(logs);
     callbacks_.Call(&Callback::OnEpochEnd, epoch, logs);
@@ -120,6 +161,17 @@ class Run {
     TakeStock();
     if (backup_ != nullptr) backup_->AfterEpoch(state_);
     return logs;
+  }
+
+  // An interrupt does not wait for its end. It is undone, and a resumed run validates again.
+  Logs Validate() {
+    std::vector<Array> before;
+    for (const Variable& variable : changed_by_validation_) before.push_back(variable.value());
+    return validation_->Test(options_.validation_steps, callbacks_, [&] {
+      if (AgreedHalt() != Halt::kInterrupt) return;
+      for (size_t i = 0; i < before.size(); ++i) changed_by_validation_[i].Assign(before[i]);
+      Interrupt();
+    });
   }
 
   // Moves on to the next pass where need be.
@@ -147,15 +199,20 @@ class Run {
   // Brings the state up to date, and obeys a halt that any rank has been asked for.
   void TakeStock() {
     state_.position = training_.feed().position();
-    Halt halt = trainer_.halt;
-    if (Ranks* ranks = Ranks::Current())
-      halt = static_cast<Halt>(ranks->Max(static_cast<int>(halt)));
-    if (halt != Halt::kInterrupt) {
-      state_.stopped = halt == Halt::kStop;
-      return;
-    }
+    const Halt halt = AgreedHalt();
+    if (halt == Halt::kInterrupt) Interrupt();
+    state_.stopped = halt == Halt::kStop;
+  }
+
+  Halt AgreedHalt() const {
+    const Halt own = trainer_.halt;
+    Ranks* const ranks = Ranks::Current();
+    return ranks == nullptr ? own : static_cast<Halt>(ranks->Max(static_cast<int>(own)));
+  }
+
+  [[noreturn]] void Interrupt() {
     trainer_.halt = Halt::kNo;
-    if (backup_ != nullptr) backup_->Save(state_);
+    if (backup_ != nullptr) backup_->AfterInterrupt(state_);
     ProgressLine::Erase();
     throw Interrupted(
         fmt::format("Interrupted after {} epochs and {} steps.", state_.epoch, state_.step));
@@ -163,11 +220,14 @@ class Run {
 
   Trainer& trainer_;
   const FitOptions& options_;
+  Backup* const backup_;
+  const Identity data_identity_;  // It reads a dataset, and so comes before anything prefetches.
+  const std::pair<Data, Data> parts_;
   Pass training_;
   std::optional<Pass> validation_;
   CallbackList callbacks_;
-  Backup* backup_ = nullptr;
   RunState state_;
+  std::vector<Variable> changed_by_validation_;
 };
 
 }  // namespace
@@ -178,12 +238,8 @@ History Model::Fit(const Data& data, const FitOptions& options) {
   training::AsOneOfTheRanks([&] {
     trainer_->objective();
     training::CheckOptions(options);
-    std::pair parts(training::WithSampleWeights(data, options.sample_weight),
-                    options.validation_data);
-    if (options.validation_split != 0) {
-      parts = training::HoldOut(parts.first, options.validation_split);
-    }
-    history = training::Run(*trainer_, parts.first, parts.second, options).Fit();
+    const Data weighted = training::WithSampleWeights(data, options.sample_weight);
+    history = training::Run(*trainer_, weighted, options).Fit();
   });
   return history;
 }

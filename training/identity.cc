@@ -7,27 +7,16 @@
 #include <set>
 
 #include "formats/checksum.h"
-#include "formats/file.h"
 #include "kerf/graph/registry.h"
 #include "kerf/training/image_folder.h"
+#include "training/samples.h"
 
 namespace kerf::training {
 namespace {
 
 using formats::Crc32;
 
-// Of a larger array, evenly spaced blocks are read: a run on part of a vast file starts at once.
-constexpr size_t kMostBytesToRead = size_t{1} << 30, kBlockBytes = 1 << 20;
 constexpr int64_t kSamplesToProbe = 64;
-
-uint32_t ChecksumOfArray(const Array& array, uint32_t sum) {
-  sum = Crc32(fmt::format("{}{}", DTypeName(array.dtype()), ShapeToString(array.shape())), sum);
-  const std::string_view bytes = formats::AsText(array);
-  const size_t stride = kBlockBytes * (1 + bytes.size() / kMostBytesToRead);
-  for (size_t start = 0; start < bytes.size(); start += stride)
-    sum = Crc32(bytes.substr(start, kBlockBytes), sum);
-  return sum;
-}
 
 bool IsIncidental(const std::string& key) {
   static const std::set<std::string> keys = {"name",         "seed",           "module",
@@ -105,12 +94,6 @@ std::map<uint32_t, uint32_t> ValuesByName(std::span<const int64_t> packed) {
 
 }  // namespace
 
-uint32_t Checksum(const Arrays& arrays) {
-  uint32_t sum = 0;
-  arrays.ForEach([&](const Array& array) { sum = ChecksumOfArray(array, sum); });
-  return sum;
-}
-
 void Identity::AddBytes(const std::string& name, std::string_view bytes) {
   traits_.push_back({name, Crc32(bytes)});
 }
@@ -180,7 +163,7 @@ void Identity::AddDataset(const std::string& name, Dataset& dataset) {
       const int64_t index = i * dataset.size() / count;
       const Samples sample = dataset.Get({&index, 1});
       for (auto part = parts.begin(); const Arrays& arrays : {sample.x, sample.y, sample.sample_weight}) {
-        arrays.ForEach([&](const Array& a) { part->value = ChecksumOfArray(a, part->value); });
+        part->value = Checksum(arrays, part->value);
         ++part;
       }
     }

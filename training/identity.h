@@ -50,6 +50,4 @@ class Identity {
   std::vector<Trait> traits_;
 };
 
-uint32_t Checksum(const Arrays& arrays);
-
 }  // namespace kerf::training

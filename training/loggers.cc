@@ -12,6 +12,12 @@
 namespace kerf::callbacks {
 namespace {
 
+// Most logs were computed in float32, and would print with digits that mean nothing.
+std::string Shortest(double value) {
+  const auto narrow = static_cast<float>(value);
+  return narrow == value ? fmt::to_string(narrow) : fmt::to_string(value);
+}
+
 // The log is written whole each time. So it never has half a line, and a resumed run, which gets
 // the text back, repeats no epoch.
 class CsvLogger final : public Callback {
@@ -42,7 +48,7 @@ class CsvLogger final : public Callback {
       if (column == "epoch") {
         text_ += std::to_string(epoch);
       } else {
-        text_ += entry == logs.end() ? "NA" : fmt::to_string(static_cast<float>(entry->second));
+        text_ += entry == logs.end() ? "NA" : Shortest(entry->second);
       }
     }
     formats::ReplaceFile(path_, text_ += '\n');

@@ -18,6 +18,32 @@ Array OnlyOutput(const Arrays& outputs, const Model& model) {
       fmt::format("Model \"{}\" has {} outputs. Use PredictAll.", model.name(), flat.size()));
 }
 
+// It reads a dataset, and so comes before anything prefetches.
+void CheckRanksHave(const Data& data) {
+  training::Identity identity;
+  identity.AddData("data's", data);
+  training::CheckRanksAgree(identity);
+}
+
+// Null unless the data is arrays that all have no rows.
+const Arrays* EmptyInputs(const Data& data) {
+  const auto* samples = std::get_if<Samples>(&data.source);
+  if (samples == nullptr || samples->x.empty()) return nullptr;
+  bool is_empty = true;
+  samples->x.ForEach([&](const Array& x) { is_empty &= x.rank() > 0 && x.shape()[0] == 0; });
+  return is_empty ? &samples->x : nullptr;
+}
+
+// A trace for one sample gives the shapes, and runs nothing.
+Arrays PredictNothing(training::Trainer& trainer, const Arrays& x) {
+  const TensorSpecs sample = training::WithRows(graph::SpecsOf(x), 1);
+  return trainer.Trace(Mode::kPredict, {sample, {}, {}}).outputs.Map([](TensorSpec spec) {
+    if (spec.shape.empty()) spec.shape.emplace_back();
+    spec.shape[0] = 0;
+    return Array::Zeros(spec.shape, spec.dtype);
+  });
+}
+
 void SynchronizeFor(training::Pass& pass) {
   if (training::Ranks::Current() == nullptr) return;
   training::Synchronize(pass.State(), fmt::format("{} batches", pass.feed().steps().value_or(0)));
@@ -27,6 +53,7 @@ Logs StepOnce(training::Trainer& trainer, Mode mode, const Samples& samples,
               const ClassWeights& class_weight) {
   training::Objective& objective = trainer.objective();
   training::AsOneOfTheRanks([&] {
+    if (training::Ranks::Current() != nullptr) CheckRanksHave(samples);
     training::Pass pass(trainer, mode, samples,
                         {training::CountSamples(samples), /*shuffle=*/false, class_weight});
     SynchronizeFor(pass);
@@ -64,9 +91,9 @@ Logs Model::Evaluate(const Arrays& x, const Arrays& y, const EvaluateOptions& op
 Logs Model::Evaluate(const Data& data, const EvaluateOptions& options) {
   Logs logs;
   training::AsOneOfTheRanks([&] {
-    training::Pass pass(*trainer_, Mode::kTest,
-                        training::WithSampleWeights(data, options.sample_weight),
-                        {options.batch_size});
+    const Data weighted = training::WithSampleWeights(data, options.sample_weight);
+    if (training::Ranks::Current() != nullptr) CheckRanksHave(weighted);
+    training::Pass pass(*trainer_, Mode::kTest, weighted, {options.batch_size});
     SynchronizeFor(pass);
     logs = pass.Test(options.steps, {options.callbacks, *this, {.steps = pass.feed().steps()}});
   });
@@ -86,6 +113,7 @@ Arrays Model::PredictAll(const Arrays& x, const PredictOptions& options) {
 }
 
 Arrays Model::PredictAll(const Data& data, const PredictOptions& options) {
+  if (const Arrays* x = EmptyInputs(data)) return PredictNothing(*trainer_, *x);
   training::Pass pass(*trainer_, Mode::kPredict, data, {options.batch_size});
   return pass.Predict(options.steps, {options.callbacks, *this, {.steps = pass.feed().steps()}});
 }
@@ -99,7 +127,7 @@ Logs Model::TestOnBatch(const Arrays& x, const Arrays& y, const BatchOptions& op
 }
 
 Arrays Model::PredictOnBatch(const Arrays& x) {
-  return PredictAll(x, {.batch_size = training::CountSamples({x})});
+  return PredictAll(x, {.batch_size = INT64_MAX});
 }
 
 void Model::StopTraining(bool stop) {

@@ -85,6 +85,9 @@ struct DataNames {
   std::vector<std::string> features{};
   // For each flattened output, its classes by number, or none.
   std::vector<std::vector<std::string>> classes{};
+  // The keys of a Keras model's dict of inputs, if they were not written in sorted order. As in
+  // Keras, such a model takes no list.
+  std::vector<std::string> input_keys{};
 };
 
 struct ExportOptions {

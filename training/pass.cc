@@ -65,6 +65,14 @@ std::vector<FedBatch> InPowersOfTwo(const FedBatch& batch) {
   return pieces;
 }
 
+void RefuseList(const TensorSpecs& x, const Model& model) {
+  if (x.is_map()) return;
+  throw Error(fmt::format(
+      "Model \"{}\" takes its inputs by the keys {}. A list could be in that order or sorted, so "
+      "give the arrays by key.",
+      model.name(), Config(model.names.input_keys).ToJson()));
+}
+
 FeedOptions ForFeed(Trainer& trainer, Mode mode, const PassOptions& options) {
   FeedOptions feed = {options.batch_size, options.shuffle, mode != Mode::kPredict};
   if (mode == Mode::kPredict) {
@@ -84,6 +92,7 @@ Pass::Pass(Trainer& trainer, Mode mode, const Data& data, const PassOptions& opt
     : trainer_(trainer), mode_(mode), feed_(Feed::Open(data, ForFeed(trainer, mode, options))) {
   const std::vector<const FedBatch*> batches = feed_->Foresee();
   first_batch_ = batches[0]->specs;
+  if (!trainer.model().names.input_keys.empty()) RefuseList(first_batch_.at(0), trainer.model());
   if (mode == Mode::kPredict) return;
   keeps_objective_ = trainer.in_use;
   for (const FedBatch* batch : batches) ProgramFor(*batch);
@@ -105,6 +114,11 @@ const graph::Program& Pass::ProgramFor(const FedBatch& batch) {
 
 void Pass::CheckLoaded(const FedBatch& batch) const {
   if (!batch.loaded) return;
+  if (batch.checksum) {
+    Identity identity;
+    identity.AddConfig(fmt::format("generator's batch {}", feed_->position().step), *batch.checksum);
+    CheckRanksAgree(identity);
+  }
   try {
     trainer_.objective().CheckTargets(batch.loaded->y);
   } catch (const Error& cause) {
@@ -133,7 +147,8 @@ bool Pass::Continues(int64_t step, std::optional<int64_t> steps) {
   return step != steps && feed_->Peek() != nullptr;
 }
 
-Logs Pass::Test(std::optional<int64_t> steps, const CallbackList& callbacks) {
+Logs Pass::Test(std::optional<int64_t> steps, const CallbackList& callbacks,
+ const std::function<void()>& after_step) {
   Rewind(steps);
   callbacks.Call(&Callback::OnTestBegin);
   trainer_.objective().Reset();
@@ -141,6 +156,7 @@ Logs Pass::Test(std::optional<int64_t> steps, const CallbackList& callbacks) {
     callbacks.Call(&Callback::OnTestBatchBegin, step);
     Step();
     callbacks.Call(&Callback::OnTestBatchEnd, step);
+    if (after_step) after_step();
   }
   Logs logs = trainer_.objective().Read();
   callbacks.Call(&Callback::OnTestEnd, logs);
@@ -191,11 +207,29 @@ std::vector<Variable> Pass::State() const {
       if (seen.insert(&variable.impl()).second) state.push_back(variable);
     }
   };
-  add(trainer_.Outline(mode_, first_batch_).assigned);
+  add(Assigned());
   add(trainer_.model().variables());
   const Ref<Optimizer> optimizer = trainer_.objective().options().optimizer;
   if (mode_ == Mode::kTrain && optimizer) add(optimizer->variables());
   return state;
+}
+
+void CheckRanksAgree(const Identity& identity) {
+  Ranks* ranks = Ranks::Current();
+  if (ranks == nullptr) return;
+  std::vector<int64_t> words = identity.Pack();
+  int64_t count = std::ssize(words);
+  Array header = Array::Borrow({}, &count);
+  ranks->Broadcast(header);
+  words.resize(count);
+  Array chiefs = Array::Borrow({count}, words.data());
+  ranks->Broadcast(chiefs);
+  if (const std::optional<std::string> trait = identity.FindDifference(words)) {
+    throw Error(fmt::format(
+        "Rank {} differs from rank 0 in its {}. Give all the same model and the same data, in the "
+        "same order: each takes its own part of every batch.",
+        ranks->rank(), *trait));
+  }
 }
 
 void Synchronize(const std::vector<Variable>& state, const std::string& plan) {

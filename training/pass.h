@@ -8,6 +8,7 @@
 
 #include "training/callback_list.h"
 #include "training/feed.h"
+#include "training/identity.h"
 #include "training/trainer.h"
 
 namespace kerf::training {
@@ -31,9 +32,12 @@ class Pass {
   void Step();
 
   // These start from the first batch, unless the data is a generator's, and take at most `steps`.
-  Logs Test(std::optional<int64_t> steps, const CallbackList& callbacks);
+  Logs Test(std::optional<int64_t> steps, const CallbackList& callbacks,
+ const std::function<void()>& after_step = nullptr);
   Arrays Predict(std::optional<int64_t> steps, const CallbackList& callbacks);
 
+  // The variables that the step changes.
+  std::vector<Variable> Assigned() const { return trainer_.Outline(mode_, first_batch_).assigned; }
   // Every variable that the step's result depends on, or that it changes.
   std::vector<Variable> State() const;
 
@@ -55,6 +59,9 @@ class Pass {
   TensorSpecs first_batch_;
   Variant latest_, previous_;  // A full batch's and the last one's, without asking the trainer.
 };
+
+// Throws Error on a rank whose identity is not that of rank 0.
+void CheckRanksAgree(const Identity& identity);
 
 // Gives every rank the values of rank 0, and then random draws of its own. Throws Error unless the
 // ranks agree on the variables' shapes and on `plan`, which describes the work to come.

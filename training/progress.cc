@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cmath>
+#include <csignal>
 #include <cstdio>
 
 #include "training/ranks.h"
@@ -14,6 +15,19 @@ namespace {
 
 constexpr auto kRedrawPeriod = std::chrono::milliseconds(200);
 constexpr char kEraseLine[] = "\r\x1b[K";
+
+// A pipe whose reader has gone would end the process with SIGPIPE, and the run with it.
+void WriteToStandardError(const std::string& text) {
+  sigset_t broken_pipe, before;
+  sigemptyset(&broken_pipe);
+  sigaddset(&broken_pipe, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
+  if (std::fputs(text.c_str(), stderr) < 0 && errno == EPIPE) {
+    const timespec at_once{};
+    sigtimedwait(&broken_pipe, nullptr, &at_once);
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
 
 double Seconds(std::chrono::steady_clock::duration time) {
   return std::chrono::duration<double>(time).count();
@@ -99,7 +113,7 @@ void ProgressLine::Erase() {
 void Say(const std::string& line) {
   if (!IsChief()) return;
   ProgressLine::Erase();
-  std::fputs((line + '\n').c_str(), stderr);
+  WriteToStandardError(line + '\n');
 }
 
 }  // namespace kerf::training

@@ -5,6 +5,9 @@
 #include <cmath>
 #include <mutex>
 
+#include "formats/checksum.h"
+#include "formats/file.h"
+
 namespace kerf::training {
 namespace {
 
@@ -67,6 +70,19 @@ int64_t CountSamples(const Samples& samples) {
   ForEachNamed(samples.y, "y", check);
   ForEachNamed(samples.sample_weight, "sample_weight", check);
   return count;
+}
+
+uint32_t Checksum(const Arrays& arrays, uint32_t sum) {
+  // Of a larger array, evenly spaced blocks are read: a run on part of a vast file starts at once.
+  constexpr size_t kMostBytes = size_t{1} << 30, kBlockBytes = 1 << 20;
+  arrays.ForEach([&](const Array& array) {
+    sum = formats::Crc32(DTypeName(array.dtype()), formats::Crc32(ShapeToString(array.shape()), sum));
+    const std::string_view bytes = formats::AsText(array);
+    const size_t stride = kBlockBytes * (1 + bytes.size() / kMostBytes);
+    for (size_t start = 0; start < bytes.size(); start += stride)
+      sum = formats::Crc32(bytes.substr(start, kBlockBytes), sum);
+  });
+  return sum;
 }
 
 Samples SliceSamples(const Samples& samples, int64_t begin, int64_t end) {

@@ -12,6 +12,9 @@ namespace kerf::training {
 // Throws an Error that names an array unless there are samples, and all arrays have as many.
 int64_t CountSamples(const Samples& samples);
 
+// Of the shapes and the elements. It goes on from `sum`.
+uint32_t Checksum(const Arrays& arrays, uint32_t sum = 0);
+
 // Views of samples [begin, end).
 Samples SliceSamples(const Samples& samples, int64_t begin, int64_t end);
 
