@@ -23,6 +23,7 @@
 #include "kerf/ir/error.h"
 #include "kerf/layers/layers.h"
 #include "kerf/training/callbacks.h"
+#include "kerf/training/columns.h"
 #include "kerf/training/distribution.h"
 #include "kerf/training/image_folder.h"
 #include "kerf/training/model.h"

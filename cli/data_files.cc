@@ -1,5 +1,6 @@
 #include "cli/data_files.h"
 
+#include <absl/strings/match.h>
 #include <fmt/format.h>
 
 #include <cmath>
@@ -8,9 +9,11 @@
 #include "cli/open_model.h"
 #include "cli/samples.h"
 #include "formats/file.h"
+#include "formats/image_decoders.h"
 #include "kerf/formats/array_file.h"
 #include "kerf/formats/image.h"
 #include "kerf/graph/ops.h"
+#include "kerf/training/columns.h"
 #include "kerf/training/image_folder.h"
 
 namespace kerf::cli {
@@ -33,7 +36,7 @@ Format FormatOf(const std::string& path, const Flags& flags) {
   const std::string_view text = formats::AsText(bytes);
   if (text.starts_with("PK\3\4") || text.starts_with("PK\5\6")) return Format::kNpz;
   if (text.starts_with("\x93NUMPY")) return Format::kNpy;
-  if (text.starts_with("\x89PNG") || text.starts_with("\xff\xd8")) return Format::kImage;
+  if (formats::IsImage(text)) return Format::kImage;
   const bool is_zipped_idx = text.starts_with("\x1f\x8b") && !path.ends_with("sv.gz");
   return is_zipped_idx || text.starts_with("\0\0"sv) ? Format::kIdx : Format::kCsv;
 }
@@ -110,14 +113,23 @@ class ImageList final : public Dataset {
   ImageOptions options_;
 };
 
-Data ReadImageFolder(const std::string& path, Model& model) {
+Data ReadImageFolder(const std::string& path, const Flags& flags, Model& model) {
   const ImageOptions image = ImageOptionsFor(model);
   const std::vector<Output> outputs = OutputsOf(model);
   if (outputs.size() != 1 || outputs[0].shape.size() != 2) {
     throw Error("A folder of images gives one class each, for a model with one output of scores.");
   }
   std::vector<std::string> classes = KnownClasses(model, 0);
-  if (classes.empty()) classes = ImageFolder(path).class_names();
+  // Only --class leaves subfolders out.
+  const std::vector<std::string> found =
+      flags.classes.empty() ? ImageFolder::ClassesIn(path) : classes;
+  if (classes.empty()) classes = found;
+  for (const std::string& name : found) {
+    if (std::ranges::count(classes, name) > 0) continue;
+    throw Error(fmt::format(
+        "\"{}/{}\" is none of the model's classes. To leave it out, list them with --class.", path,
+        name));
+  }
   AdoptClasses(classes, path, 0, model);
   const char* mode = outputs[0].classes        ? "int"
                      : TakesOneHot(outputs[0]) ? "categorical"
@@ -127,59 +139,53 @@ Data ReadImageFolder(const std::string& path, Model& model) {
 
 // Tables
 
-Array Columns(const Array& table, int64_t first, int64_t count) {
-  const int64_t rows = table.shape()[0];
-  if (count == table.shape()[1]) return table;
-  Array part = Array::Uninitialized({rows, count});
-  for (int64_t row = 0; row < rows; ++row) {
-    std::copy_n(table.data<float>() + row * table.shape()[1] + first, count,
-                part.data<float>() + row * count);
-  }
-  return part;
-}
-
-CsvOptions CsvOptionsFor(const Flags& flags, const Model& model) {
-  CsvOptions options = flags.csv;
+// Its features are the model's, in the model's order.
+Table LoadTable(const std::string& path, CsvOptions options, const Flags& flags,
+                const Model& model) {
   options.header = !flags.no_header;
-  if (!options.features.empty() || !options.ignored.empty() || flags.no_header) return options;
-  options.features = model.names.features;
-  const std::vector<Tensor> inputs = model.inputs();
-  const auto is_one_number = [](const Tensor& input) { return SampleSize(input.shape()) == 1; };
-  if (options.features.empty() && inputs.size() > 1 && std::ranges::all_of(inputs, is_one_number)) {
-    options.features = model.input_names();
+  if (!options.header) {
+    if (options.features.empty() && !model.names.input_keys.empty()) {
+      throw Error(
+          fmt::format("The model takes its inputs by key, and \"{}\" has no header. Add one, or "
+                      "list the columns "
+                      "with --feature in the keys' sorted order.",
+                      path));
+    }
+    return LoadCsv(path, options);
   }
-  return options;
+  const bool are_listed = !options.features.empty();
+  if (!are_listed) options.features = model.names.features;
+  options.choose_features = [&](const std::vector<std::string>& columns) {
+    return MatchColumns(model, columns, are_listed);
+  };
+  return LoadCsv(path, options);
 }
 
-// The columns are dealt out to the inputs in order.
-Arrays InputsOf(const Table& table, const std::string& path, const Model& model) {
-  const std::vector<Tensor> inputs = model.inputs();
-  const int64_t columns = table.features.shape()[1];
-  if (inputs.size() == 1 && inputs[0].rank() == 2 && inputs[0].shape(1) == kNone) {
-    return table.features;
-  }
-  int64_t wanted = 0;
-  for (const Tensor& input : inputs) {
-    if (SampleSize(input.shape()) == kNone) {
-      throw Error(fmt::format("A row of \"{}\" cannot fill an input of shape {}. Use an .npz file.",
-                              path, ShapeToString(input.shape())));
+Arrays InputsOf(const Table& table, const std::string& path, const Model& model) try {
+  return InputsFrom(table, model);
+} catch (const Error& cause) {
+  throw Error(fmt::format("Cannot use \"{}\". {}", path, cause.what()));
+}
+
+// A column that has an output's name is that output's. The others keep their order.
+std::vector<std::string> InOrderOfOutputs(std::vector<std::string> targets,
+                                          const std::vector<Output>& outputs) {
+  std::vector<std::optional<std::string>> named(outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    auto found = std::ranges::find(targets, outputs[i].name);
+    if (found == targets.end()) {
+      found = std::ranges::find_if(targets, [&](const std::string& target) {
+        return absl::EqualsIgnoreCase(target, outputs[i].name);
+      });
     }
-    wanted += SampleSize(input.shape());
+    if (found == targets.end()) continue;
+    named[i] = *found;
+    targets.erase(found);
   }
-  if (wanted != columns) {
-    throw Error(fmt::format(
-        "\"{}\" has {} columns of features, from \"{}\" to \"{}\", but the model takes {}. Choose "
-        "them with --feature or --ignore.",
-        path, columns, table.feature_names.front(), table.feature_names.back(), wanted));
-  }
-  std::vector<Array> parts;
-  for (int64_t first = 0; const Tensor& input : inputs) {
-    Shape shape = input.shape();
-    shape[0] = std::ssize(table.lines);
-    parts.push_back(Columns(table.features, first, SampleSize(shape)).Reshape(shape));
-    first += SampleSize(shape);
-  }
-  return model.input().Unflatten(parts);
+  std::vector<std::string> ordered;
+  for (size_t next = 0; const std::optional<std::string>& name : named)
+    ordered.push_back(name ? *name : targets[next++]);
+  return ordered;
 }
 
 // One column as the targets of one output.
@@ -198,7 +204,7 @@ Array TargetsOf(const Table& table, size_t column, const Output& output, const s
     if (label >= 0 && label < static_cast<double>(count) && label == std::floor(label)) continue;
     if (output.classes && label == output.classes->ignored) continue;
     throw Error(fmt::format(
-        "Line {} of \"{}\" has the label {:g}, but the output \"{}\" has {} classes, numbered from "
+        "Line {} of \"{}\" has the label {}, but the output \"{}\" has {} classes, numbered from "
         "0 to {}. If they are numbered otherwise, list them with --class.",
         table.lines[row], path, label, output.name, count, count - 1));
   }
@@ -208,7 +214,7 @@ Array TargetsOf(const Table& table, size_t column, const Output& output, const s
 
 Data ReadTable(const std::string& path, const Flags& flags, Model& model) {
   const std::vector<Output> outputs = OutputsOf(model);
-  CsvOptions options = CsvOptionsFor(flags, model);
+  CsvOptions options = flags.csv;
   const std::vector<std::string>& targets = options.targets;
   const bool are_stacked = outputs.size() == 1 && targets.size() > 1;
   const bool needs_none = targets.empty() && training::CountLosses(outputs) == 0;
@@ -218,12 +224,13 @@ Data ReadTable(const std::string& path, const Flags& flags, Model& model) {
                     "the model's {} outputs.",
                     path, outputs.size()));
   }
+  if (targets.size() == outputs.size()) options.targets = InOrderOfOutputs(targets, outputs);
   for (size_t i = 0; !are_stacked && i < targets.size(); ++i) {
     options.class_names[targets[i]] = KnownClasses(model, i);
   }
-  const Table table = LoadCsv(path, options);
+  const Table table = LoadTable(path, options, flags, model);
   Samples samples = {InputsOf(table, path, model)};
-  model.names.features = flags.no_header ? std::vector<std::string>() : table.feature_names;
+  if (!flags.no_header) model.names.features = table.feature_names;
 
   std::vector<Array> y;
   std::vector<Tensor> columns;
@@ -235,7 +242,7 @@ Data ReadTable(const std::string& path, const Flags& flags, Model& model) {
                       targets[i], path));
     }
     if (are_stacked) {
-      columns.emplace_back(target.values.AsType(DType::kFloat32));
+      columns.emplace_back(target.values.AsType(DType::kFloat64));
       continue;
     }
     if (!target.class_names.empty()) AdoptClasses(target.class_names, path, i, model);
@@ -252,7 +259,7 @@ Samples ReadArrays(const std::string& path, const std::vector<std::string>& labe
       throw Error(
           fmt::format("\"{}\" holds its own targets, so it takes no file of labels.", path));
     }
-    return PickSamples(LoadNpz(path), path, model, with_targets);
+    return ReadNpz(path, model, with_targets);
   }
   if (with_targets && labels.empty() && training::CountLosses(OutputsOf(model)) > 0) {
     throw Error(fmt::format(
@@ -295,14 +302,15 @@ Inputs ReadInputs(const Flags& flags, const Model& model) {
     if (flags.csv.empty_cells == EmptyCells::kDropRow) {
       throw Error("With --empty drop, the results would not line up with the rows. Give a number.");
     }
-    return {Samples{InputsOf(LoadCsv(path, CsvOptionsFor(flags, model)), path, model)}};
+    return {Samples{InputsOf(LoadTable(path, flags.csv, flags, model), path, model)}};
   }
   if (format != Format::kImage && format != Format::kFolder) {
     return {ReadArrays(path, {}, flags, model, /*with_targets=*/false)};
   }
   const std::vector<std::string> files =
       format == Format::kImage ? std::vector{path} : ListImages(path);
-  if (files.empty()) throw Error(fmt::format("\"{}\" holds no PNG or JPEG images.", path));
+  if (files.empty())
+    throw Error(fmt::format("\"{}\" holds no PNG, JPEG, GIF or BMP images.", path));
   return {ImageList(files, ImageOptionsFor(model)), files};
 }
 
@@ -317,7 +325,7 @@ Data ReadLabelled(const std::string& path, const std::vector<std::string>& label
     case Format::kCsv:
       return ReadTable(path, flags, model);
     case Format::kFolder:
-      return ReadImageFolder(path, model);
+      return ReadImageFolder(path, flags, model);
     case Format::kImage:
       throw Error(
           fmt::format("\"{}\" is one image. Give a folder with a subfolder for each class.", path));

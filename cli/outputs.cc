@@ -20,7 +20,8 @@ struct NamedFile {
 bool IsSameFile(const fs::path& a, const fs::path& b) {
   std::error_code failure;
   if (a.empty() || b.empty()) return false;
-  if (fs::exists(a, failure)) return fs::is_regular_file(a, failure) && fs::equivalent(a, b, failure);
+  if (fs::exists(a, failure))
+    return fs::is_regular_file(a, failure) && fs::equivalent(a, b, failure);
   const auto spell_out = [&](const fs::path& path) {
     return fs::weakly_canonical(fs::absolute(path, failure), failure);
   };
@@ -65,7 +66,8 @@ std::vector<std::string> CheckpointsLike(const std::string& input, const Flags& 
 }
 
 bool HasEnding(const std::string& path, std::initializer_list<std::string_view> endings) {
-  return std::ranges::any_of(endings, [&](auto end) { return absl::EndsWithIgnoreCase(path, end); });
+  return std::ranges::any_of(endings,
+                             [&](auto end) { return absl::EndsWithIgnoreCase(path, end); });
 }
 
 [[noreturn]] void Refuse(const NamedFile& output, const std::string& victim) {
@@ -105,7 +107,8 @@ void CheckOutputs(const Flags& flags, ModelOutput kind) {
     for (const std::string& name : CheckpointsLike(input.path, flags))
       threats.push_back({checkpoint.flag, name});
     for (const NamedFile& output : threats) {
-      if (IsPartOf(output.path, input.path)) Refuse(output, fmt::format("{} \"{}\"", input.flag, input.path));
+      if (IsPartOf(output.path, input.path))
+        Refuse(output, fmt::format("{} \"{}\"", input.flag, input.path));
     }
   }
   for (size_t i = 0; i < outputs.size(); ++i) {

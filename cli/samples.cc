@@ -5,8 +5,11 @@
 #include <charconv>
 #include <random>
 #include <ranges>
+#include <set>
 
 #include "cli/open_model.h"
+#include "formats/file.h"
+#include "formats/numpy.h"
 #include "training/samples.h"
 #include "training/trainer.h"
 
@@ -22,27 +25,52 @@ std::vector<Names> InputNames(const Model& model) {
     names.push_back({fmt::format("x{}", names.size()), name});
   }
   if (const Tensors input = model.input(); input.is_map() && input.size() == names.size()) {
-    for (size_t i = 0; i < names.size(); ++i) names[i].push_back(input.keys()[i]);
+    for (size_t i = 0; i < names.size(); ++i)
+      names[i].insert(names[i].begin() + 1, input.keys()[i]);
   }
   return names;
 }
 
 class DataFile {
  public:
-  DataFile(NamedArrays arrays, std::string path)
-      : path_(std::move(path)), arrays_(std::move(arrays)) {}
+  DataFile(NamedArrays arrays, std::string path, std::map<std::string, std::string> unusable = {})
+      : path_(std::move(path)), arrays_(std::move(arrays)), unusable_(std::move(unusable)) {}
 
-  const NamedArrays::value_type* Find(const Names& names) const {
-    for (const std::string& name : names) {
-      if (const auto found = arrays_.find(name); found != arrays_.end()) return &*found;
+  bool Has(const std::string& name) const {
+    return arrays_.contains(name) || unusable_.contains(name);
+  }
+
+  // What the file calls each array. Names come first, since a model's inputs may be called x1 and
+  // x2. An empty string stands for one that is absent.
+  std::vector<std::string> Resolve(const std::vector<Names>& wanted, bool by_name) const {
+    const auto own_name = [&](const Names& names) {
+      const auto found =
+          std::find_if(names.begin() + 1, names.end(), [&](auto& name) { return Has(name); });
+      return by_name && found != names.end() ? *found : "";
+    };
+    std::vector<std::string> chosen;
+    std::ranges::transform(wanted, std::back_inserter(chosen), own_name);
+    const std::set<std::string> named(chosen.begin(), chosen.end());
+    const bool all_named = named.size() == chosen.size() && !named.contains("");
+    const bool all_numbered =
+        std::ranges::all_of(wanted, [&](const Names& n) { return Has(n[0]); });
+    for (size_t i = 0; !all_named && i < wanted.size(); ++i) {
+      const std::string& number = wanted[i][0];
+      if (all_numbered || (chosen[i].empty() && Has(number) && !named.contains(number)))
+        chosen[i] = number;
     }
-    return nullptr;
+    return chosen;
   }
 
   // `sample` is the shape that the array must have after its first axis, as far as it is known.
-  Array Take(const Names& names, std::string_view role, const std::optional<Shape>& sample = {}) {
-    const auto* found = Find(names);
-    if (found == nullptr) ThrowAbsent(names, role);
+  Array Take(const std::string& chosen, const Names& names, std::string_view role,
+             const std::optional<Shape>& sample = {}) {
+    if (unusable_.contains(chosen)) {
+      throw Error(fmt::format("The array \"{}\" in \"{}\" is unreadable. {}", chosen, path_,
+                              unusable_.at(chosen)));
+    }
+    if (chosen.empty() || !arrays_.contains(chosen)) ThrowAbsent(names, role);
+    const auto* found = &*arrays_.find(chosen);
     const auto& [name, array] = *found;
     const Shape& shape = array.shape();
     if (shape.empty() || shape[0] == 0) {
@@ -83,28 +111,46 @@ class DataFile {
 
   std::string path_;
   NamedArrays arrays_;
+  std::map<std::string, std::string> unusable_;  // Why each of the others is not of numbers.
   const NamedArrays::value_type* first_ = nullptr;
 };
 
-void ReadTargets(DataFile& file, const Model& model, Samples& samples) {
+void ReadTargets(DataFile& file, const Model& model, bool by_name, Samples& samples) {
   const std::vector<training::Output> outputs = OutputsOf(model);
   const auto has_only_metrics = [](const training::Output& output) {
     return !output.loss && !(output.metrics.empty() && output.weighted_metrics.empty());
   };
   const bool needs_all = std::ranges::any_of(outputs, has_only_metrics);
   bool is_weighted = false;
-  for (size_t i = 0; i < outputs.size(); ++i)
-    is_weighted |= file.Find({fmt::format("w{}", i)}) != nullptr;
+  for (size_t i = 0; i < outputs.size(); ++i) is_weighted |= file.Has(fmt::format("w{}", i));
 
+  std::vector<Names> wanted;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].loss || needs_all) wanted.push_back({fmt::format("y{}", i), outputs[i].name});
+  }
+  const std::vector<std::string> chosen = file.Resolve(wanted, by_name);
   std::vector<Array> targets;
   std::vector<Array> weights;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!outputs[i].loss && !needs_all) continue;
-    targets.push_back(file.Take({fmt::format("y{}", i), outputs[i].name}, "the targets"));
-    if (is_weighted) weights.push_back(file.Take({fmt::format("w{}", i)}, "the sample weights"));
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    targets.push_back(file.Take(chosen[i], wanted[i], "the targets"));
+    const std::string weight = 'w' + wanted[i][0].substr(1);
+    if (is_weighted) weights.push_back(file.Take(weight, {weight}, "the sample weights"));
   }
   samples.y = targets;
   samples.sample_weight = weights;
+}
+
+Samples Pick(DataFile file, const Model& model, bool with_targets, bool by_name) {
+  const std::vector<Tensor> declared = model.inputs();
+  const std::vector<Names> wanted = InputNames(model);
+  std::vector<Array> inputs;
+  for (size_t i = 0; const std::string& name : file.Resolve(wanted, by_name)) {
+    inputs.push_back(file.Take(name, wanted[i], "the model's input", declared[i].shape()));
+    ++i;
+  }
+  Samples samples = {.x = model.input().Unflatten(inputs)};
+  if (with_targets) ReadTargets(file, model, by_name, samples);
+  return samples;
 }
 
 // "None,28,28,1"
@@ -150,15 +196,15 @@ Array RandomArray(const TensorSpec& spec, std::mt19937& random) {
 
 Samples PickSamples(NamedArrays arrays, const std::string& path, const Model& model,
                     bool with_targets) {
-  DataFile file(std::move(arrays), path);
-  const std::vector<Tensor> declared = model.inputs();
-  std::vector<Array> inputs;
-  for (const Names& names : InputNames(model)) {
-    inputs.push_back(file.Take(names, "the model's input", declared[inputs.size()].shape()));
-  }
-  Samples samples = {.x = model.input().Unflatten(inputs)};
-  if (with_targets) ReadTargets(file, model, samples);
-  return samples;
+  return Pick(DataFile(std::move(arrays), path), model, with_targets, /*by_name=*/false);
+}
+
+Samples ReadNpz(const std::string& path, const Model& model, bool with_targets) {
+  std::map<std::string, std::string> unusable;
+  NamedArrays arrays = formats::ParseFile(
+      path, [&](const Array& bytes) { return formats::DecodeNpz(bytes, &unusable); });
+  return Pick(DataFile(std::move(arrays), path, std::move(unusable)), model, with_targets,
+              /*by_name=*/true);
 }
 
 std::vector<TensorSpec> FlaggedShapes(const Flags& flags, const Model& model) {
@@ -167,9 +213,12 @@ std::vector<TensorSpec> FlaggedShapes(const Flags& flags, const Model& model) {
   for (const Tensor& input : model.inputs()) specs.push_back({input.shape(), input.dtype()});
   for (const std::string& flag : flags.shapes) {
     const size_t equals = flag.rfind('=');
-    const auto input = std::ranges::find_if(names, [&](const Names& some) {
-      return std::ranges::count(some, flag.substr(0, equals)) > 0;
+    const std::string name = flag.substr(0, equals);
+    auto input = std::ranges::find_if(names, [&](const Names& some) {
+      return std::find(some.begin() + 1, some.end(), name) != some.end();
     });
+    if (input == names.end())
+      input = std::ranges::find(names, name, [](auto& some) { return some[0]; });
     if (equals == std::string::npos || input == names.end()) {
       throw Error(fmt::format(
           "--shape \"{}\" does not start with an input's name and \"=\", as x0=None,28,28 does.",
@@ -196,7 +245,7 @@ Samples OneBatch(const Flags& flags, Model& model) {
     const Arrays made = RandomArrays(FlaggedBatch(flags, model));
     return {made.at(0), made.at(1)};
   }
-  const Samples samples = PickSamples(LoadNpz(flags.data), flags.data, model, flags.train);
+  const Samples samples = ReadNpz(flags.data, model, flags.train);
   const int64_t count = training::CountSamples(samples);
   if (flags.batch.value_or(count) > count) {
     throw Error(fmt::format("--batch is {}, but \"{}\" has only {} samples.", *flags.batch,

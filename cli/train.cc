@@ -119,13 +119,17 @@ class Remains {
   explicit Remains(const Flags& flags)
       : flags_(flags),
         stem_(flags.output.substr(0, flags.output.size() - kEnding.size())),
-        backup_folder_(flags.backup_dir.empty() ? Numbered(stem_ + ".backup", 1) : flags.backup_dir) {
+        backup_folder_(flags.backup_dir.empty() ? Numbered(stem_ + ".backup", 1)
+                                                : flags.backup_dir) {
     const auto has_backup = [&] { return fs::exists(training::Backup::PathIn(backup_folder_)); };
-    while (!resumes() && has_backup()) backup_folder_ = Numbered(stem_ + ".backup", ++backup_number_);
+    while (!resumes() && has_backup())
+      backup_folder_ = Numbered(stem_ + ".backup", ++backup_number_);
     goes_on_ = has_backup();
   }
 
-  bool resumes() const { return flags_.resume || !flags_.backup_dir.empty() || flags_.backup_every; }
+  bool resumes() const {
+    return flags_.resume || !flags_.backup_dir.empty() || flags_.backup_every;
+  }
   const std::string& backup_folder() const { return backup_folder_; }
 
   std::string FlagToResume() const {
@@ -135,11 +139,15 @@ class Remains {
 
   // A run that has gone on from its backup replaces the model that it left before.
   std::string ModelPath(const fs::path& folder = "") const {
-    const std::string stem = folder.empty() ? stem_ : (folder / fs::path(stem_).filename()).string();
-    const auto path = [&](int number) { return Numbered(stem + ".interrupted", number).append(kEnding); };
+    const std::string stem =
+        folder.empty() ? stem_ : (folder / fs::path(stem_).filename()).string();
+    const auto path = [&](int number) {
+      return Numbered(stem + ".interrupted", number).append(kEnding);
+    };
     int number = 1;
     while (formats::Exists(path(number))) ++number;
-    const bool is_own = goes_on_ && folder.empty() && number > 1 && !IsInput(path(number - 1), flags_);
+    const bool is_own =
+        goes_on_ && folder.empty() && number > 1 && !IsInput(path(number - 1), flags_);
     return path(is_own ? number - 1 : number);
   }
 
@@ -198,7 +206,8 @@ void Train(const Flags& flags) {
   }
 
   const Ref<Safeguard> safeguard = Make<Safeguard>(
-      *model, Safeguard::Options{MonitoredKey(flags), Validates(flags), flags.patience.has_value()});
+      *model,
+      Safeguard::Options{MonitoredKey(flags), Validates(flags), flags.patience.has_value()});
   options.callbacks.emplace(options.callbacks.begin(), safeguard);
   const Remains remains(flags);
   const std::string interrupted_path = remains.ModelPath();

@@ -22,6 +22,7 @@ kerf_library(
     deps = [
         ":abi",
         "//ir",
+        "//ir:held_signals",
         "//third_party:fmt",
         "//third_party:lld",
         "//third_party:llvm",

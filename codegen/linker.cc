@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "codegen/object.h"
+#include "ir/held_signals.h"
 #include "kerf/ir/error.h"
 
 LLD_HAS_DRIVER(elf)
@@ -76,6 +77,7 @@ class ScratchFolder {
                 "\" for linking. Set TMPDIR to a folder that has room.");
   }
 
+  HeldSignals held_;
   std::string path_;
 };
 

@@ -31,7 +31,6 @@ kerf_library(
     name = "file",
     srcs = [
         "file.cc",
-        "held_signals.h",
         "mapped_file.cc",
         "replace_file.cc",
     ],
@@ -40,6 +39,7 @@ kerf_library(
         "file.h",
         "mapped_file.h",
     ],
+    implementation_deps = ["//ir:held_signals"],
     deps = [
         "//ir:array",
         "//third_party:fmt",
@@ -181,26 +181,39 @@ kerf_library(
     name = "csv",
     srcs = [
         "csv.cc",
+        "csv_header.cc",
+        "csv_numbers.cc",
+        "csv_numbers.h",
         "csv_records.cc",
     ],
-    hdrs = ["csv_records.h"],
+    hdrs = [
+        "csv_header.h",
+        "csv_records.h",
+    ],
     public_hdrs = ["csv.h"],
     deps = [
         ":file",
         "//ir:array",
+        "//third_party:absl",
         "//third_party:fmt",
     ],
 )
 
 kerf_library(
     name = "image",
-    srcs = ["image.cc"],
+    srcs = [
+        "image.cc",
+        "image_decoders.cc",
+    ],
+    hdrs = ["image_decoders.h"],
     implementation_deps = ["//ir:limits"],
     public_hdrs = ["image.h"],
     deps = [
         ":file",
         "//ir:array",
+        "//third_party:absl",
         "//third_party:fmt",
+        "//third_party:gif",
         "//third_party:jpeg",
         "//third_party:png",
     ],

@@ -1,74 +1,39 @@
 #include "kerf/formats/csv.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
-#include <charconv>
 #include <cmath>
+#include <limits>
 
+#include "formats/csv_header.h"
+#include "formats/csv_numbers.h"
 #include "formats/csv_records.h"
 #include "formats/file.h"
 
 namespace kerf {
 namespace {
 
+using formats::CsvNumber;
+using formats::IsMissing;
+using formats::Listed;
+using formats::ParseCsvNumber;
+using formats::Quoted;
 using Cells = std::vector<std::string>;
 
-bool IsDigit(char c) { return c >= '0' && c <= '9'; }
-
-std::string Lowered(std::string text) {
-  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return text;
-}
-
 bool IsOneOf(const std::string& cell, std::initializer_list<std::string_view> words) {
-  return std::ranges::count(words, Lowered(cell)) > 0;
+  return std::ranges::any_of(words, [&](auto word) { return absl::EqualsIgnoreCase(cell, word); });
 }
 
-bool IsEmpty(const std::string& cell) {
-  return IsOneOf(cell, {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-", "\u2014"});
-}
-
-// Fit for a message of one line.
-std::string Quoted(const std::string& text) {
-  constexpr size_t kLongest = 60;
-  return fmt::format("{:?}{}", text.substr(0, kLongest), text.size() > kLongest ? "..." : "");
-}
-
-std::string Listed(const Cells& names) {
-  constexpr size_t kMost = 12;
-  Cells quoted;
-  for (size_t i = 0; i < std::min(names.size(), kMost); ++i) quoted.push_back(Quoted(names[i]));
-  return fmt::format("{}{}", fmt::join(quoted, ", "), names.size() > kMost ? " and more" : "");
-}
-
-std::optional<float> ParseNumber(std::string text, char decimal) {
-  constexpr std::string_view kMinusSign = "\u2212";
-  if (text.starts_with(kMinusSign)) text.replace(0, kMinusSign.size(), "-");
-  if (text.starts_with('+') && !text.starts_with("+-")) text.erase(0, 1);
-  if (decimal != '.') {
-    if (text.find('.') != std::string::npos) return std::nullopt;
-    std::ranges::replace(text, decimal, '.');
-  }
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  const bool fits = std::abs(number) <= std::numeric_limits<float>::max();
-  if (error != std::errc() || end != text.data() + text.size() || !fits) return std::nullopt;
-  return static_cast<float>(number);
+std::string Place(int64_t line, const std::string& column, const std::string& cell) {
+  return fmt::format("Line {} has {} in the column {}", line, Quoted(cell), Quoted(column));
 }
 
 // Such as "1,5", "12%", "$3", "1 200" or "2024-01-31": more likely a quantity than a class.
 bool LooksLikeAQuantity(const std::string& text) {
-  const auto is_letter = [](char c) { return (c | 0x20) >= 'a' && (c | 0x20) <= 'z'; };
-  return std::ranges::any_of(text, IsDigit) && std::ranges::none_of(text, is_letter);
-}
-
-// Such as "1.234", which is a thousand and more where semicolons separate cells.
-bool MayBeThousands(const std::string& text) {
-  const size_t first = text.find_first_not_of("+-");
-  const size_t point = text.find('.');
-  return point != std::string::npos && point > first && point - first <= 3 && text[first] != '0' &&
-         text.size() - point == 4 && IsDigit(text.end()[-2]);
+  return std::ranges::any_of(text, absl::ascii_isdigit) &&
+         std::ranges::none_of(text, absl::ascii_isalpha);
 }
 
 // What two labels have in common if they differ only in case, spacing or punctuation's typography.
@@ -76,7 +41,7 @@ bool MayBeThousands(const std::string& text) {
 std::string Skeleton(const std::string& label, bool accents) {
   constexpr std::pair<std::string_view, std::string_view> kVariants[] = {
       {" ", ""}, {"\u00a0", ""}, {"\u2019", "'"}, {"\u2013", "-"}, {"\u2014", "-"}};
-  std::string text = Lowered(label);
+  std::string text = absl::AsciiStrToLower(label);
   for (const auto& [variant, plain] : kVariants) {
     for (size_t at = 0; (at = text.find(variant)) != std::string::npos;) {
       text.replace(at, variant.size(), plain);
@@ -92,99 +57,101 @@ std::string Skeleton(const std::string& label, bool accents) {
   return skeleton;
 }
 
+// Thrown to have the table read again, with decimal commas.
+struct NeedsDecimalComma {
+  std::string place;  // Of the cell that showed it.
+};
+
 class TableReader {
  public:
-  TableReader(std::string_view text, char separator, const CsvOptions& options)
-      : o_(options), records_(text, separator), doubts_points_(separator == ';' && !o_.decimal) {}
+  // `comma_place` is that of NeedsDecimalComma, on the second reading.
+  TableReader(std::string_view text, char separator, const CsvOptions& options,
+              std::string comma_place = "")
+      : o_(options),
+        separator_(separator),
+        comma_place_(std::move(comma_place)),
+        decimal_(o_.decimal.value_or(comma_place_.empty() ? '.' : ',')),
+        records_(text, separator),
+        header_(formats::CsvHeader::Read(records_, o_)) {}
 
   Table Read() && {
-    ReadHeader();
     ChooseColumns();
-    if (!o_.header) AddRow();
-    while (records_.Next(cells_)) AddRow();
+    ReadRows();
     if (table_.lines.empty()) throw Error("It has no complete rows.");
     for (size_t i = 0; i < targets_.size(); ++i) table_.targets.push_back(ReadTarget(i));
-    if (doubts_points_ && !doubt_.empty()) throw Error(doubt_);
-    const auto values = std::make_shared<std::vector<float>>(std::move(values_));
+    // One cell may be a typing error, and so does not settle what many others mean.
+    if (telling_cells_ < std::min<int64_t>(doubtful_cells_, 2)) throw Error(doubt_);
+    const auto values = std::make_shared<std::vector<double>>(std::move(values_));
     table_.features = Array::Borrow({std::ssize(table_.lines), std::ssize(features_)},
-                                    DType::kFloat32, values->data(), values);
+                                    DType::kFloat64, values->data(), values);
     return std::move(table_);
   }
 
  private:
-  std::optional<size_t> Find(const Cells& header, const std::string& name) const {
-    auto found = std::ranges::find(header, name);
-    if (found == header.end()) found = std::ranges::find(header, Lowered(name), Lowered);
-    return found == header.end() ? std::nullopt : std::optional<size_t>(found - header.begin());
-  }
-
-  // Titles may stand above it, and are told from it by the columns that were asked for.
-  void ReadHeader() {
-    do {
-      if (!records_.Next(cells_)) throw Error("It is empty.");
-    } while (Lowered(cells_[0]).starts_with("sep=") && cells_.size() <= 2);
-    const Cells& asked = o_.features.empty() ? o_.targets : o_.features;
-    constexpr int kMostTitles = 20;
-    formats::CsvRecords ahead = records_;
-    Cells cells = cells_;
-    for (int i = 0; o_.header && i < kMostTitles; ++i) {
-      if (std::ranges::all_of(asked,
-                              [&](const auto& name) { return Find(cells, name).has_value(); })) {
-        records_ = ahead;
-        cells_ = cells;
-        break;
-      }
-      if (!ahead.Next(cells)) break;
-    }
-    header_ = cells_;
-    while (header_.back().empty()) header_.pop_back();
-    const auto is_data = [&](const std::string& cell) { return IsEmpty(cell) || Parse(cell); };
-    for (size_t i = 0; i < header_.size(); ++i) {
-      if (!o_.header) header_[i] = std::to_string(i);
-      // pandas numbers its columns like this.
-      if (header_[i] != std::to_string(i) && std::ranges::all_of(header_, is_data) && o_.header) {
-        throw Error(fmt::format(
-            "Line {} holds numbers, where the columns' names should be. Add them, or say that it "
-            "has no header.",
-            records_.line()));
-      }
-    }
-  }
-
-  size_t Column(const std::string& name) const {
-    const std::optional<size_t> column = Find(header_, name);
-    if (!column) {
-      throw Error(fmt::format("It has no column {}, only {}.", Quoted(name), Listed(header_)));
-    }
-    if (std::ranges::count(header_, header_[*column]) > 1) {
-      throw Error(fmt::format("It has several columns called {}. Rename them.", Quoted(name)));
-    }
-    return *column;
-  }
-
   void ChooseColumns() {
-    std::vector<bool> is_taken(header_.size());
-    for (const std::string& name : o_.ignored) is_taken[Column(name)] = true;
+    const Cells& names = header_.names();
+    std::vector<bool> is_taken(names.size());
+    for (const std::string& name : o_.ignored) is_taken[header_.Column(name)] = true;
     const auto take = [&](const std::string& name) {
-      const size_t column = Column(name);
-      if (is_taken[column])
-        throw Error(fmt::format("The column {} is asked for twice.", Quoted(name)));
+      const size_t column = header_.Column(name);
+      if (is_taken[column]) {
+        throw Error(fmt::format(
+            "The column {} is named twice among the features, the targets and what is ignored.",
+            Quoted(name)));
+      }
       is_taken[column] = true;
       return column;
     };
     for (const std::string& name : o_.targets) targets_.push_back(take(name));
     for (const std::string& name : o_.features) features_.push_back(take(name));
-    for (size_t column = 0; o_.features.empty() && column < header_.size(); ++column) {
+    for (size_t column = 0; o_.features.empty() && column < names.size(); ++column) {
       if (is_taken[column]) continue;
-      header_[column].empty() ? unnamed_.push_back(column)
-                              : features_.push_back(take(header_[column]));
+      if (!names[column].empty()) {
+        features_.push_back(take(names[column]));
+      } else if (column > 0) {  // The first is the index that pandas and R write.
+        unnamed_.push_back(column);
+      }
     }
     if (features_.empty()) throw Error("It has no column left for the features.");
-    for (const size_t column : features_) {
-      CheckText(header_[column], records_.line());
-      table_.feature_names.push_back(header_[column]);
+    if (o_.choose_features) {
+      std::vector<size_t> chosen = o_.choose_features(FeatureNames());
+      for (size_t& place : chosen) place = features_.at(place);
+      features_ = std::move(chosen);
     }
+    table_.feature_names = FeatureNames();
+    for (const std::string& name : table_.feature_names) CheckText(name, header_.line());
     labels_.resize(targets_.size());
+  }
+
+  Cells FeatureNames() const {
+    Cells names;
+    for (const size_t column : features_) names.push_back(header_.names()[column]);
+    return names;
+  }
+
+  // A row of empty cells teaches nothing. But in a table without targets it holds a place: were it
+  // skipped, each later prediction would belong to another row.
+  void ReadRows() {
+    std::optional<int64_t> blank_line;  // The first one since the last row.
+    const size_t width = header_.names().size();
+    const bool fills = o_.empty_cells == EmptyCells::kFill;
+    while (records_.NextEvenIfBlank(cells_)) {
+      if (!std::ranges::all_of(cells_, &std::string::empty)) {
+        if (blank_line) RefuseBlankRow(*blank_line);
+        AddRow();
+      } else if (targets_.empty() && (cells_.size() > 1 || width == 1)) {
+        cells_.resize(width);
+        if (fills) AddRow();
+        if (o_.empty_cells == EmptyCells::kRefuse && !blank_line) blank_line = records_.line();
+      }
+    }
+  }
+
+  [[noreturn]] static void RefuseBlankRow(int64_t line) {
+    throw Error(fmt::format(
+        "Line {} is a row of empty cells. Without it the later results would not line up with "
+        "their rows. Remove it, or choose to fill such cells.",
+        line));
   }
 
   void CheckText(const std::string& text, int64_t line) const {
@@ -195,8 +162,7 @@ class TableReader {
   }
 
   std::string Place(int64_t line, size_t column, const std::string& cell) const {
-    return fmt::format("Line {} has {} in the column {}", line, Quoted(cell),
-                       Quoted(header_[column]));
+    return kerf::Place(line, header_.names()[column], cell);
   }
 
   const Cells* ClassNames(size_t target) const {
@@ -205,10 +171,11 @@ class TableReader {
   }
 
   void CheckWidth() {
-    while (cells_.size() > header_.size() && cells_.back().empty()) cells_.pop_back();
-    if (cells_.size() != header_.size()) {
+    const Cells& names = header_.names();
+    while (cells_.size() > names.size() && cells_.back().empty()) cells_.pop_back();
+    if (cells_.size() != names.size()) {
       throw Error(fmt::format("Line {} has {} cells, but there are {} columns: {}.",
-                              records_.line(), cells_.size(), header_.size(), Listed(header_)));
+                              records_.line(), cells_.size(), names.size(), Listed(names)));
     }
     for (const size_t column : unnamed_) {
       if (cells_[column].empty()) continue;
@@ -234,20 +201,25 @@ class TableReader {
       const std::string& cell = cells_[targets_[i]];
       const bool is_class =
           ClassNames(i) != nullptr && std::ranges::count(*ClassNames(i), cell) > 0;
-      if (!is_class && IsEmpty(cell) && !KeepsEmpty(targets_[i], /*is_target=*/true)) return;
+      if (!is_class && IsMissing(cell) && !KeepsEmpty(targets_[i], /*is_target=*/true)) return;
     }
     const size_t start = values_.size();
     for (const size_t column : features_) {
       const std::string& cell = cells_[column];
-      if (const std::optional<float> number = Number(records_.line(), column, cell)) {
-        values_.push_back(*number);
+      if (const std::optional<CsvNumber> number = Number(records_.line(), column, cell)) {
+        if (number->large_integer)
+          table_.large_integers.emplace_back(values_.size(), *number->large_integer);
+        values_.push_back(number->value);
       } else if (IsOneOf(cell, {"true", "false"})) {
         values_.push_back(IsOneOf(cell, {"true"}) ? 1 : 0);
-      } else if (!IsEmpty(cell) && !IsOneOf(cell, {"none"})) {
+      } else if (!IsMissing(cell) && !IsOneOf(cell, {"none"})) {
         RefuseAsNumber(records_.line(), column, cell);
       } else if (KeepsEmpty(column, /*is_target=*/false)) {
-        values_.push_back(static_cast<float>(o_.fill_value));
+        values_.push_back(o_.fill_value);
       } else {
+        auto& integers = table_.large_integers;
+        while (!integers.empty() && std::cmp_greater_equal(integers.back().first, start))
+          integers.pop_back();
         return values_.resize(start);
       }
     }
@@ -256,26 +228,36 @@ class TableReader {
     table_.lines.push_back(records_.line());
   }
 
-  std::optional<float> Parse(const std::string& cell) const {
-    return ParseNumber(cell, o_.decimal.value_or('.'));
-  }
+  char other_mark() const { return decimal_ == '.' ? ',' : '.'; }
 
-  // Also gathers evidence of what a point means in this file.
-  std::optional<float> Number(int64_t line, size_t column, const std::string& cell) {
-    const std::optional<float> number = Parse(cell);
-    if (!number || !doubts_points_ || cell.find('.') == std::string::npos) return number;
-    doubts_points_ = MayBeThousands(cell);
-    if (doubt_.empty()) {
-      doubt_ =
-          Place(line, column, cell) + ", whose point may mark thousands. State the decimal mark.";
+  // Also gathers evidence of which is the decimal mark in this file.
+  std::optional<CsvNumber> Number(int64_t line, size_t column, const std::string& cell) {
+    const std::optional<CsvNumber> number = ParseCsvNumber(cell, decimal_);
+    if (o_.decimal || cell.find_first_of(".,") == std::string::npos) return number;
+    // Between commas a point is a decimal one, unless another cell proves otherwise.
+    const bool is_usual =
+        decimal_ == '.' && separator_ != ';' && cell.find(',') == std::string::npos;
+    if (number && is_usual && telling_cells_ > 1) return number;
+    const std::optional<CsvNumber> other = ParseCsvNumber(cell, other_mark());
+    if (number && !other) {
+      telling_cells_ += cell.find(other_mark()) == std::string::npos ? 1 : 2;
+    } else if (other && !number && decimal_ == '.' && telling_cells_ == 0) {
+      throw NeedsDecimalComma{Place(line, column, cell)};
+    } else if (number && !is_usual && doubtful_cells_++ == 0) {
+      doubt_ = Place(line, column, cell) +
+               ", which may mark thousands or decimals. State the decimal mark.";
     }
     return number;
   }
 
   [[noreturn]] void RefuseAsNumber(int64_t line, size_t column, const std::string& cell) const {
-    const char* remedy = "Correct it, or leave the column out.";
-    if (LooksLikeAQuantity(cell)) remedy = "Write it without units or marks for thousands.";
-    if (ParseNumber(cell, ',')) remedy = "If that is a decimal comma, state the decimal mark.";
+    std::string remedy = "Correct it, or leave the column out.";
+    if (LooksLikeAQuantity(cell)) remedy = "Write it without units.";
+    if (ParseCsvNumber(cell, other_mark())) {
+      remedy = fmt::format("The table is read with a decimal {}. Use one mark throughout.",
+                           decimal_ == '.' ? "point" : "comma");
+      if (!comma_place_.empty()) remedy += ' ' + comma_place_ + '.';
+    }
     throw Error(
         fmt::format("{}, which is not a finite number. {}", Place(line, column, cell), remedy));
   }
@@ -283,16 +265,19 @@ class TableReader {
   // One number makes it a column of numbers, so that a typing error does not turn it into classes.
   Table::Target ReadTarget(size_t target) {
     const Cells& cells = labels_[target];
-    const auto is_number = [&](const std::string& cell) { return Parse(cell).has_value(); };
+    const auto is_number = [&](const std::string& cell) {
+      return ParseCsvNumber(cell, '.') || ParseCsvNumber(cell, ',');
+    };
     if (ClassNames(target) != nullptr) return Numbered(target, *ClassNames(target));
     if (std::ranges::none_of(cells, is_number) && !std::ranges::all_of(cells, LooksLikeAQuantity)) {
       return Numbered(target, FindClasses(target));
     }
-    std::vector<float> numbers;
+    std::vector<double> numbers;
     for (size_t row = 0; row < cells.size(); ++row) {
-      const std::optional<float> number = Number(table_.lines[row], targets_[target], cells[row]);
+      const std::optional<CsvNumber> number =
+          Number(table_.lines[row], targets_[target], cells[row]);
       if (!number) RefuseAsNumber(table_.lines[row], targets_[target], cells[row]);
-      numbers.push_back(*number);
+      numbers.push_back(number->value);
     }
     return {Array({std::ssize(numbers)}, numbers)};
   }
@@ -345,18 +330,81 @@ class TableReader {
   }
 
   const CsvOptions& o_;
+  const char separator_;
+  const std::string comma_place_;
+  const char decimal_;
   formats::CsvRecords records_;
-  Cells header_, cells_;
+  const formats::CsvHeader header_;
+  Cells cells_;
   std::vector<size_t> features_, targets_, unnamed_;  // Places in the header.
-  std::vector<float> values_;
+  std::vector<double> values_;
   std::vector<Cells> labels_;  // For each target.
-  // Until a number shows that the point is a decimal one, and the first that left it open.
-  bool doubts_points_;
-  std::string doubt_;
+  // Cells that are numbers with this decimal mark alone, and those that are with either.
+  int64_t telling_cells_ = 0, doubtful_cells_ = 0;
+  std::string doubt_;  // About the first of the latter.
   Table table_;
 };
 
+template <typename T>
+bool Holds(double value) {
+  using Limits = std::numeric_limits<T>;
+  if constexpr (std::is_floating_point_v<T>) {
+    return std::isfinite(static_cast<T>(value)) || !std::isfinite(value);
+  } else {
+    return value == std::floor(value) && value >= static_cast<double>(Limits::min()) &&
+           value < static_cast<double>(Limits::max()) + 1;
+  }
+}
+
+template <typename T>
+Array TakeFeatures(const Table& table, int64_t first, int64_t count) {
+  const int64_t rows = table.features.shape()[0], width = table.features.shape()[1];
+  Array part = Array::Uninitialized({rows, count}, DTypeOf<T>());
+  T* next = part.data<T>();
+  const double* const values = table.features.data<double>();
+  const auto& integers = table.large_integers;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = first; column < first + count; ++column) {
+      const int64_t position = row * width + column;
+      if constexpr (std::is_same_v<T, int64_t>) {
+        const auto exact = std::ranges::lower_bound(integers, std::pair(position, INT64_MIN));
+        if (exact != integers.end() && exact->first == position) {
+          *next++ = exact->second;
+          continue;
+        }
+      }
+      if (!Holds<T>(values[position])) {
+        throw Error(fmt::format(
+            "{}, which {} cannot hold.",
+            Place(table.lines[row], table.feature_names[column], fmt::to_string(values[position])),
+            DTypeName(part.dtype())));
+      }
+      *next++ = static_cast<T>(values[position]);
+    }
+  }
+  return part;
+}
+
 }  // namespace
+
+Array Table::Features(int64_t first, int64_t count, DType dtype) const {
+  if (first < 0 || count < 0 || count > std::ssize(feature_names) - first) {
+    throw Error(fmt::format("A table of {} features has no {} from number {} on.",
+                            feature_names.size(), count, first));
+  }
+  switch (dtype) {
+    case DType::kFloat32:
+      return TakeFeatures<float>(*this, first, count);
+    case DType::kInt32:
+      return TakeFeatures<int32_t>(*this, first, count);
+    case DType::kInt64:
+      return TakeFeatures<int64_t>(*this, first, count);
+    case DType::kUInt8:
+      return TakeFeatures<uint8_t>(*this, first, count);
+    default:
+      return TakeFeatures<double>(*this, first, count).AsType(dtype);
+  }
+}
 
 Table LoadCsv(const std::string& path, const CsvOptions& options) {
   return formats::ParseFile(path, [&](const Array& bytes) {
@@ -370,7 +418,11 @@ Table LoadCsv(const std::string& path, const CsvOptions& options) {
       throw Error("It is not UTF-8 text, nor UTF-16 with a byte-order mark.");
     }
     const char separator = options.separator ? *options.separator : formats::GuessSeparator(text);
-    return TableReader(text, separator, options).Read();
+    try {
+      return TableReader(text, separator, options).Read();
+    } catch (const NeedsDecimalComma& evidence) {
+      return TableReader(text, separator, options, evidence.place).Read();
+    }
   });
 }
 

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "kerf/ir/api.h"
@@ -32,21 +34,30 @@ struct CsvOptions {
   bool header = true;
   // By default, whichever of comma, semicolon, tab and bar fits the file.
   std::optional<char> separator{};
-  // By default a point, and a file in which 1.234 may well be a thousand is refused.
+  // By default, the one that the file's numbers show. If they leave it open, as 1.234 may, the file
+  // is refused.
   std::optional<char> decimal{};
+  // Given the names of the features, returns the places of those to read, in the order wanted.
+  std::function<std::vector<std::size_t>(const std::vector<std::string>&)> choose_features{};
 };
 
-struct Table {
+struct KERF_API Table {
   struct Target {
-    // A vector: float32 for numbers, and for labels their int32 places in `class_names`.
+    // A vector: float64 for numbers, and for labels their int32 places in `class_names`.
     Array values;
     std::vector<std::string> class_names;
   };
 
-  Array features;  // float32, with a row for each of `lines`.
+  // `count` columns of the features from `first` on, with every digit that the type can hold.
+  // Throws an Error that names the line of a number beyond its range, or of a fraction in integers.
+  Array Features(std::int64_t first, std::int64_t count, DType dtype) const;
+
+  Array features;  // float64, with a row for each of `lines`.
   std::vector<std::string> feature_names;
   std::vector<Target> targets;
   std::vector<std::int64_t> lines;  // Where each row is in the file, from 1.
+  // The whole numbers that are too large for float64 to hold exactly, after their positions.
+  std::vector<std::pair<std::int64_t, std::int64_t>> large_integers;
 };
 
 // Reads UTF-8, or UTF-16 with its byte-order mark. Nothing is guessed at: an Error names the line,

@@ -50,17 +50,23 @@ std::string FromUtf16(std::string_view bytes, bool is_big_endian) {
 }  // namespace
 
 bool CsvRecords::Next(std::vector<std::string>& cells) {
-  while (!rest_.empty()) {
-    line_ = next_line_++;
-    cells.clear();
-    for (bool more = true; more;) {
-      ReadCell(cells.emplace_back());
-      more = rest_.starts_with(separator_);
-      rest_.remove_prefix(rest_.starts_with("\r\n") ? 2 : std::min<size_t>(rest_.size(), 1));
-    }
+  while (NextEvenIfBlank(cells)) {
     if (!std::ranges::all_of(cells, &std::string::empty)) return true;
   }
   return false;
+}
+
+bool CsvRecords::NextEvenIfBlank(std::vector<std::string>& cells) {
+  if (rest_.empty()) return false;
+  line_ = next_line_++;
+  cells.clear();
+  for (bool more = true; more;) {
+    ReadCell(cells.emplace_back());
+    more = rest_.starts_with(separator_);
+    if (rest_.starts_with("\r\r\n")) rest_.remove_prefix(1);  // Python's csv writes it on Windows.
+    rest_.remove_prefix(rest_.starts_with("\r\n") ? 2 : std::min<size_t>(rest_.size(), 1));
+  }
+  return true;
 }
 
 void CsvRecords::ReadCell(std::string& cell) {

@@ -15,6 +15,8 @@ class CsvRecords {
   // Reads the next record that is not blank, without quotes or the space round its cells. Returns
   // false at the end. Throws an Error that names the line of a stray quote.
   bool Next(std::vector<std::string>& cells);
+  // The same for any record. An empty line has one empty cell.
+  bool NextEvenIfBlank(std::vector<std::string>& cells);
   // Where the latest record begins, from 1.
   int64_t line() const { return line_; }
 

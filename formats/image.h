@@ -1,4 +1,4 @@
-// PNG and JPEG files as arrays.
+// PNG, JPEG, GIF and BMP files as arrays.
 #pragma once
 
 #include <cstdint>
@@ -22,8 +22,8 @@ KERF_API Array LoadImage(const std::string& path, const ImageOptions& options = 
 // The same along a new first axis.
 KERF_API Array LoadImages(const std::vector<std::string>& paths, const ImageOptions& options = {});
 
-// The files below `folder` whose names end in .png, .jpg or .jpeg, sorted. Hidden ones are left
-// out.
+// The files below `folder` whose names end in .png, .jpg, .jpeg, .gif or .bmp, sorted. Hidden ones
+// are left out.
 KERF_API std::vector<std::string> ListImages(const std::string& folder);
 
 }  // namespace kerf

@@ -20,6 +20,10 @@ using formats::AsText;
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::string_view kSuffix = ".npy";
 
+struct NotNumbers : Error {
+  using Error::Error;
+};
+
 [[noreturn]] void ThrowBadHeader() { throw Error("Its .npy header is truncated or damaged."); }
 
 // The rest of the header from the value of `key` on.
@@ -52,7 +56,7 @@ Shape ParseShape(std::string_view tuple) {
 formats::StoredLayout ParseHeader(std::string_view header) {
   const std::string_view type = ValueOf(header, "descr");
   if (type.size() < 4 || type[0] != '\'' || std::string_view("biuf").find(type[2]) > 3) {
-    throw Error(
+    throw NotNumbers(
         "Its elements are not real numbers: they are text, Python objects, records or complex. "
         "Convert them with astype(\"float32\") before saving.");
   }
@@ -74,7 +78,8 @@ Array DecodeNpy(const Array& bytes) {
   for (size_t i = start; i-- > kLengthOffset;) length = length << 8 | static_cast<uint8_t>(text[i]);
   if (start + length > text.size()) ThrowBadHeader();
   const Array elements = bytes.Rows(static_cast<int64_t>(start + length), bytes.size());
-  return formats::Detach(formats::DecodeElements(ParseHeader(text.substr(start, length)), elements));
+  return formats::Detach(
+      formats::DecodeElements(ParseHeader(text.substr(start, length)), elements));
 }
 
 std::string EncodeNpy(const Array& array) {
@@ -96,7 +101,7 @@ std::string EncodeNpy(const Array& array) {
 
 }  // namespace
 
-NamedArrays formats::DecodeNpz(const Array& bytes) {
+NamedArrays formats::DecodeNpz(const Array& bytes, std::map<std::string, std::string>* unusable) {
   if (AsText(bytes).starts_with(kMagic)) {
     throw Error("It is a .npy file of one array, not an .npz archive. Write it with numpy.savez.");
   }
@@ -113,6 +118,8 @@ NamedArrays formats::DecodeNpz(const Array& bytes) {
     const Array content = archive.View(member);
     try {
       arrays[name] = DecodeNpy(content);
+    } catch (const NotNumbers& error) {
+      if (unusable != nullptr) (*unusable)[name] = error.what();
     } catch (const Error& error) {
       throw Error(fmt::format("The array \"{}\" is unreadable. {}", name, error.what()));
     }
@@ -123,7 +130,13 @@ NamedArrays formats::DecodeNpz(const Array& bytes) {
 Array LoadNpy(const std::string& path) { return formats::ParseFile(path, DecodeNpy); }
 
 NamedArrays LoadNpz(const std::string& path) {
-  return formats::ParseFile(path, formats::DecodeNpz);
+  return formats::ParseFile(path, [](const Array& bytes) {
+    std::map<std::string, std::string> unusable;
+    NamedArrays arrays = formats::DecodeNpz(bytes, &unusable);
+    if (!arrays.empty() || unusable.empty()) return arrays;
+    const auto& [name, cause] = *unusable.begin();
+    throw Error(fmt::format("The array \"{}\" is unreadable. {}", name, cause));
+  });
 }
 
 void SaveNpy(const std::string& path, const Array& array) {

@@ -5,7 +5,8 @@
 
 namespace kerf::formats {
 
-// The arrays may be views of `bytes`.
-NamedArrays DecodeNpz(const Array& bytes);
+// The arrays may be views of `bytes`. Those that are not of real numbers are left out, and
+// `unusable` gets the reason for each.
+NamedArrays DecodeNpz(const Array& bytes, std::map<std::string, std::string>* unusable = nullptr);
 
 }  // namespace kerf::formats

@@ -11,7 +11,7 @@
 
 #include "formats/descriptor.h"
 #include "formats/file.h"
-#include "formats/held_signals.h"
+#include "ir/held_signals.h"
 
 namespace kerf::formats {
 namespace {

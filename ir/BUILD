@@ -8,6 +8,11 @@ kerf_library(
 )
 
 kerf_library(
+    name = "held_signals",
+    hdrs = ["held_signals.h"],
+)
+
+kerf_library(
     name = "array",
     srcs = [
         "array.cc",

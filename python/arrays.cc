@@ -75,8 +75,11 @@ Arrays Loan::Borrow(nb::handle nest) {
 }
 
 Array Loan::BorrowOne(nb::handle object) {
-  nb::object array =
-      PyArray_Check(object.ptr()) ? nb::borrow(object) : Checked(PyArray_FROM_O(object.ptr()));
+  nb::object array = nb::borrow(object);
+  if (!PyArray_Check(object.ptr())) {
+    const bool is_sparse = nb::hasattr(object, "toarray");  // SciPy's
+    array = is_sparse ? object.attr("toarray")() : Checked(PyArray_FROM_O(object.ptr()));
+  }
   const DType dtype = TypeFor(AsArray(array));
   const int type = kNumpyTypes[static_cast<size_t>(dtype)];
   const bool may_overflow =

@@ -46,6 +46,26 @@ class Hooks final : public Callback {
   void OnPredictBatchBegin(int64_t batch) override { Call("on_predict_batch_begin", batch); }
   void OnPredictBatchEnd(int64_t batch) override { Call("on_predict_batch_end", batch); }
 
+  // Python's callbacks are told apart in a backup by their classes.
+  std::string class_name() const override {
+    const nb::gil_scoped_acquire gil;
+    const auto hook = hooks_.find("class_name");
+    return hook == hooks_.end() ? "Hooks" : nb::cast<std::string>(hook->second());
+  }
+  std::vector<Array> GetState() const override {
+    const nb::gil_scoped_acquire gil;
+    const auto hook = hooks_.find("get_state");
+    if (hook == hooks_.end()) return {};
+    Loan loan;
+    return loan.Borrow(hook->second())
+        .Map([](const Array& lent) { return lent.Clone(); })
+        .Flatten();
+  }
+  void SetState(const std::vector<Array>& state) override {
+    const nb::gil_scoped_acquire gil;
+    Call("set_state", ToPython(Arrays(state)));
+  }
+
   std::map<std::string, nb::object, std::less<>> hooks_;
 };
 

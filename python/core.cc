@@ -2,6 +2,7 @@
 // signatures, and passes options as JSON.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -23,8 +24,8 @@ struct Handle {
     return work();
   }
   template <typename Work>
-  auto Write(Work work) {
-    const Turn turn(users, Turn::kWrites);
+  auto Write(Work work, Turn::Kind kind = Turn::kWrites) {
+    const Turn turn(users, kind);
     return work();
   }
   Optimizer& optimizer() const {
@@ -109,7 +110,7 @@ Logs Evaluate(Handle& self, nb::handle source, int64_t batch_size, std::optional
   const Data data = DataFrom(source, loan);
   const EvaluateOptions options = {
       .batch_size = batch_size, .steps = steps, .callbacks = Interruptible(callbacks)};
-  return self.Write([&] { return self.model->Evaluate(data, options); });
+  return self.Write([&] { return self.model->Evaluate(data, options); }, Turn::kRuns);
 }
 
 History Fit(Handle& self, nb::handle source, nb::handle held_out, const ClassWeights& class_weight,
@@ -125,7 +126,7 @@ History Fit(Handle& self, nb::handle source, nb::handle held_out, const ClassWei
   read("initial_epoch", o.initial_epoch)("steps_per_epoch", o.steps_per_epoch);
   read("validation_split", o.validation_split)("validation_steps", o.validation_steps);
   read("validation_batch_size", o.validation_batch_size)("validation_freq", o.validation_freq);
-  return self.Write([&] { return self.model->Fit(data, o); });
+  return self.Write([&] { return self.model->Fit(data, o); }, Turn::kRuns);
 }
 
 Logs Step(Handle& self, nb::handle batch, bool trains, const ClassWeights& class_weight) {
@@ -209,6 +210,13 @@ nb::list InputSpecs(const Handle& self) {
   return specs;
 }
 
+// The keys of the flattened inputs, if they are a plain dict, and the names of their layers.
+std::pair<Names, Names> InputNames(const Handle& self) {
+  if (!self.model->is_graph()) return {};
+  const Names layers = self.model->input_names(), keys = self.model->input().keys();
+  return {keys.size() == layers.size() ? keys : Names(), layers};
+}
+
 std::optional<bool> HigherIsBetter(const Model& model, const std::string& key) {
   const Names keys = model.metrics_names();
   const size_t found = std::ranges::find(keys, key) - keys.begin();
@@ -237,6 +245,14 @@ void BindModel(nb::module_& module) {
       .def("values", Values)
       .def("set_weights", SetWeights)
       .def("input_specs", InputSpecs)
+      .def("input_names", InputNames)
+      .def("feature_names", [](const Handle& h) { return h.model->names.features; })
+      .def("set_feature_names",
+           [](Handle& h, const Names& names) { h.model->names.features = names; })
+      .def("match_columns",
+           [](const Handle& h, const Names& columns, bool are_listed) {
+             return MatchColumns(*h.model, columns, are_listed);
+           })
       .def("export", kWriting([](Handle& h, Text path, Text json) { Export(h, path, json); }))
       .def("summary", InTurn<Turn::kReads>(Summary))
       .def("compile", kWriting([](Handle& h, Text json) {

@@ -114,8 +114,7 @@ bool RunBeyondMpirun(const std::function<void()>& work) {
 
 }  // namespace
 
-Backup::Backup(std::string folder, const callbacks::BackupAndRestoreOptions& options,
-               Extras extras)
+Backup::Backup(std::string folder, const callbacks::BackupAndRestoreOptions& options, Extras extras)
     : folder_(std::move(folder)), options_(options), extras_(std::move(extras)) {
   if (folder_.empty()) throw Error("BackupAndRestore needs the name of a folder.");
   if (options.save_freq.value_or(1) < 1) throw Error("save_freq must be positive.");
@@ -138,8 +137,9 @@ bool Backup::Restore(RunState& state) {
     Apply(formats::DecodeNpz(Array::Borrow({std::ssize(bytes)}, DType::kUInt8, bytes.data())),
           state);
   } catch (const Error& cause) {
-    throw Error(fmt::format("Cannot resume from \"{}\". {} To start afresh, delete it or use another folder.", path(),
-                            cause.what()));
+    throw Error(fmt::format(
+        "Cannot resume from \"{}\". {} To start afresh, delete it or use another folder.", path(),
+        cause.what()));
   }
   return true;
 }

@@ -214,7 +214,8 @@ void Model::LoadTrainedState(const std::string& path) {
     const bool with_optimizer = !!optimizer();
     const runtime::Variables variables = Numbered(*this, with_optimizer);
     const runtime::StoredState state = runtime::ReadState(formats::AsText(bytes), variables);
-    if (const auto trait = IdentityOf(*this, with_optimizer, state).FindDifference(state.identity)) {
+    if (const auto trait =
+            IdentityOf(*this, with_optimizer, state).FindDifference(state.identity)) {
       throw Error(fmt::format(
           "It is the state of another model, which differs in its {}. Use the model, and the "
           "optimizer, that the library was made from.",

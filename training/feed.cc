@@ -230,7 +230,8 @@ class GeneratorFeed final : public LoadingFeed {
       const std::optional<Samples> samples = (*generator_)();
       if (!samples) return std::nullopt;
       const Shard shard = ShardOf(CountSamples(*samples), options_);
-      FedBatch batch = Prepare(SliceSamples(*samples, shard.first, shard.first + shard.rows), shard);
+      FedBatch batch =
+          Prepare(SliceSamples(*samples, shard.first, shard.first + shard.rows), shard);
       if (shard.is_shared) batch.checksum = Checksum(AsList(*samples));
       return batch;
     };

@@ -36,7 +36,8 @@ std::optional<Pass> ValidationPass(Trainer& trainer, const Data& data, const Fit
 
 // The data to train on, and that to validate on. As in Keras, validation_data overrides a split.
 std::pair<Data, Data> Divide(const Data& data, const FitOptions& options) {
-  if (options.validation_data || options.validation_split == 0) return {data, options.validation_data};
+  if (options.validation_data || options.validation_split == 0)
+    return {data, options.validation_data};
   return HoldOut(data, options.validation_split);
 }
 
@@ -70,8 +71,9 @@ class Run {
       : trainer_(trainer),
         options_(options),
         backup_(FindBackup(options.callbacks)),
-        data_identity_(backup_ != nullptr || Ranks::Current() != nullptr ? IdentifyData(data, options)
-                                                                         : Identity()),
+        data_identity_(backup_ != nullptr || Ranks::Current() != nullptr
+                           ? IdentifyData(data, options)
+                           : Identity()),
         parts_(Divide(data, options)),
         training_(trainer, Mode::kTrain, parts_.first,
                   {options.batch_size, options.shuffle, options.class_weight}),

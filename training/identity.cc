@@ -19,8 +19,12 @@ using formats::Crc32;
 constexpr int64_t kSamplesToProbe = 64;
 
 bool IsIncidental(const std::string& key) {
-  static const std::set<std::string> keys = {"name",         "seed",           "module",
-                                             "build_config", "compile_config", "registered_name",
+  static const std::set<std::string> keys = {"name",
+                                             "seed",
+                                             "module",
+                                             "build_config",
+                                             "compile_config",
+                                             "registered_name",
                                              "shared_object_id"};
   return keys.contains(key) || key.ends_with("_initializer");
 }
@@ -135,7 +139,8 @@ void Identity::AddOptimizer(const Optimizer& optimizer) {
 
 void Identity::AddObjective(const Model& model) {
   const CompileOptions& options = model.compile_options();
-  AddConfig("losses", DescribeEach(options.loss, [](const Loss& loss) { return loss.GetConfig(); }));
+  AddConfig("losses",
+            DescribeEach(options.loss, [](const Loss& loss) { return loss.GetConfig(); }));
   AddConfig("loss weights", DescribeEach(options.loss_weights, [](double w) { return Config(w); }));
   if (options.optimizer) AddOptimizer(*options.optimizer);
 }
@@ -162,7 +167,8 @@ void Identity::AddDataset(const std::string& name, Dataset& dataset) {
     for (int64_t i = 0; i < count; ++i) {
       const int64_t index = i * dataset.size() / count;
       const Samples sample = dataset.Get({&index, 1});
-      for (auto part = parts.begin(); const Arrays& arrays : {sample.x, sample.y, sample.sample_weight}) {
+      for (auto part = parts.begin();
+           const Arrays& arrays : {sample.x, sample.y, sample.sample_weight}) {
         part->value = Checksum(arrays, part->value);
         ++part;
       }

@@ -8,11 +8,10 @@
 #include "kerf/formats/image.h"
 
 namespace kerf {
-namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<std::string> Subfolders(const std::string& folder) {
+std::vector<std::string> ImageFolder::ClassesIn(const std::string& folder) {
   std::error_code failure;
   std::vector<std::string> names;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, failure)) {
@@ -27,11 +26,9 @@ std::vector<std::string> Subfolders(const std::string& folder) {
   return names;
 }
 
-}  // namespace
-
 ImageFolder::ImageFolder(const std::string& folder, ImageFolderOptions options)
     : options_(std::move(options)) {
-  const std::vector<std::string> subfolders = Subfolders(folder);
+  const std::vector<std::string> subfolders = ClassesIn(folder);
   std::vector<std::string>& classes = options_.class_names;
   if (classes.empty()) classes = subfolders;
   const std::string& mode = options_.label_mode;
@@ -43,15 +40,21 @@ ImageFolder::ImageFolder(const std::string& folder, ImageFolderOptions options)
     throw Error(
         fmt::format("Binary labels need two classes, but \"{}\" has {}.", folder, classes.size()));
   }
+  const auto is_absent = [&](const std::string& name) {
+    return !std::ranges::binary_search(subfolders, name);
+  };
   for (const std::string& name : subfolders) {
     const std::string subfolder = fs::path(folder) / name;
     const auto label = std::ranges::find(classes, name);
     if (label == classes.end()) {
+      // The classes may be some of the subfolders, or the reverse. If neither, one is misspelt.
+      if (std::ranges::none_of(classes, is_absent)) continue;
       throw Error(
           fmt::format("\"{}\" is none of the classes {}.", subfolder, fmt::join(classes, ", ")));
     }
     const std::vector<std::string> paths = ListImages(subfolder);
-    if (paths.empty()) throw Error(fmt::format("\"{}\" holds no PNG or JPEG images.", subfolder));
+    if (paths.empty())
+      throw Error(fmt::format("\"{}\" holds no PNG, JPEG, GIF or BMP images.", subfolder));
     for (double place = 0.5; const std::string& path : paths) {
       images_.push_back({path, static_cast<int32_t>(label - classes.begin()),
                          place++ / static_cast<double>(paths.size())});

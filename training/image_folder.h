@@ -14,7 +14,8 @@ struct ImageFolderOptions {
   Shape image_size = {256, 256};
   std::string color_mode = "rgb";  // Or "grayscale" or "rgba".
   std::string label_mode = "int";  // Or "categorical" (one-hot) or "binary".
-  // In the order of their numbers. By default, the subfolders' names, sorted.
+  // In the order of their numbers. By default, the subfolders' names, sorted. Other subfolders are
+  // left out.
   std::vector<std::string> class_names{};
 };
 
@@ -23,6 +24,9 @@ struct ImageFolderOptions {
 class KERF_API ImageFolder : public Dataset {
  public:
   explicit ImageFolder(const std::string& folder, ImageFolderOptions options = {});
+
+  // The subfolders' names, sorted.
+  static std::vector<std::string> ClassesIn(const std::string& folder);
 
   const std::vector<std::string>& class_names() const { return options_.class_names; }
   const std::string& path(std::int64_t index) const { return images_.at(index).path; }

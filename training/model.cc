@@ -126,9 +126,7 @@ Logs Model::TestOnBatch(const Arrays& x, const Arrays& y, const BatchOptions& op
   return StepOnce(*trainer_, Mode::kTest, {x, y, options.sample_weight}, options.class_weight);
 }
 
-Arrays Model::PredictOnBatch(const Arrays& x) {
-  return PredictAll(x, {.batch_size = INT64_MAX});
-}
+Arrays Model::PredictOnBatch(const Arrays& x) { return PredictAll(x, {.batch_size = INT64_MAX}); }
 
 void Model::StopTraining(bool stop) {
   using training::Halt;

@@ -8,6 +8,8 @@
 #include "kerf/graph/registry.h"
 #include "kerf/training/model.h"
 #include "training/compile_config.h"
+#include "training/data_names.h"
+#include "training/divergence.h"
 #include "training/ranks.h"
 
 namespace kerf {
@@ -43,11 +45,11 @@ void Model::Save(const std::string& path) const {
         "Cannot write \"{}\". Keras opens a model only if its name ends in \".keras\".", path));
   }
   if (!training::IsChief()) return;
+  training::RefuseToReplaceWithDiverged(*this, path);
   formats::KerasFile file = {.config = SerializeLayer(*this),
                              .weights = graph::ExportWeights(*this)};
   training::WriteCompilation(*this, file);
-  if (!names.features.empty()) file.metadata.Set("feature_names", names.features);
-  if (!names.classes.empty()) file.metadata.Set("class_names", names.classes);
+  training::WriteNames(names, file);
   formats::WriteKerasFile(path, file);
 }
 
@@ -57,6 +59,7 @@ void Model::CompileFromConfig(const Config& config) {
 
 void Model::SaveWeights(const std::string& path) const {
   if (!built()) return Network::SaveWeights(path);  // It says why not.
+  training::RefuseToReplaceWithDiverged(*this, path);
   formats::WeightMap weights = graph::ExportWeights(*this);
   training::WriteOptimizerState(*this, weights);
   formats::WriteWeightsFile(path, weights);
@@ -86,8 +89,7 @@ Ref<Model> LoadModel(const std::string& path, const LoadOptions& options) {
     }
     if (file.weights) graph::ImportWeights(*model, *file.weights);
     if (options.compile) training::ReadCompilation(file, *model);
-    model->names = {file.metadata.Get("feature_names", model->names.features),
-                    file.metadata.Get("class_names", model->names.classes)};
+    model->names = training::ReadNames(file, options, *model);
     return model;
   } catch (const Error& cause) {
     const std::string weights = options.weights.empty() ? "" : " with \"" + options.weights + '"';

@@ -116,7 +116,8 @@ void Pass::CheckLoaded(const FedBatch& batch) const {
   if (!batch.loaded) return;
   if (batch.checksum) {
     Identity identity;
-    identity.AddConfig(fmt::format("generator's batch {}", feed_->position().step), *batch.checksum);
+    identity.AddConfig(fmt::format("generator's batch {}", feed_->position().step),
+                       *batch.checksum);
     CheckRanksAgree(identity);
   }
   try {
@@ -148,7 +149,7 @@ bool Pass::Continues(int64_t step, std::optional<int64_t> steps) {
 }
 
 Logs Pass::Test(std::optional<int64_t> steps, const CallbackList& callbacks,
- const std::function<void()>& after_step) {
+                const std::function<void()>& after_step) {
   Rewind(steps);
   callbacks.Call(&Callback::OnTestBegin);
   trainer_.objective().Reset();

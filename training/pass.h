@@ -33,7 +33,7 @@ class Pass {
 
   // These start from the first batch, unless the data is a generator's, and take at most `steps`.
   Logs Test(std::optional<int64_t> steps, const CallbackList& callbacks,
- const std::function<void()>& after_step = nullptr);
+            const std::function<void()>& after_step = nullptr);
   Arrays Predict(std::optional<int64_t> steps, const CallbackList& callbacks);
 
   // The variables that the step changes.

@@ -76,7 +76,8 @@ uint32_t Checksum(const Arrays& arrays, uint32_t sum) {
   // Of a larger array, evenly spaced blocks are read: a run on part of a vast file starts at once.
   constexpr size_t kMostBytes = size_t{1} << 30, kBlockBytes = 1 << 20;
   arrays.ForEach([&](const Array& array) {
-    sum = formats::Crc32(DTypeName(array.dtype()), formats::Crc32(ShapeToString(array.shape()), sum));
+    sum =
+        formats::Crc32(DTypeName(array.dtype()), formats::Crc32(ShapeToString(array.shape()), sum));
     const std::string_view bytes = formats::AsText(array);
     const size_t stride = kBlockBytes * (1 + bytes.size() / kMostBytes);
     for (size_t start = 0; start < bytes.size(); start += stride)

@@ -5,7 +5,10 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
+from . import _core
 from ._core import Error, next_seed
+from ._sparse import SparseBatches, holds_sparse, is_sparse
+from ._tables import named_inputs
 
 Batch: TypeAlias = tuple[Any, Any, Any]
 Source: TypeAlias = Batch | Callable[[], Batch | None]
@@ -23,7 +26,8 @@ def as_batch(item: Any, is_labelled: bool = True) -> Batch:
 
 def _is_arrays(x: Any) -> bool:
     has_batches = isinstance(x, Iterable) or _is_numbered(x)
-    return isinstance(x, list | tuple | Mapping) or hasattr(x, "__array__") or not has_batches
+    is_array = hasattr(x, "__array__") or is_sparse(x)
+    return isinstance(x, list | tuple | Mapping) or is_array or not has_batches
 
 
 def _is_numbered(x: Any) -> bool:
@@ -32,7 +36,9 @@ def _is_numbered(x: Any) -> bool:
 
 
 def count_batches(x: Any) -> int | None:
-    """Of a PyDataset that has an end."""
+    """Of a PyDataset that has an end, or of sparse matrices."""
+    if isinstance(x, SparseBatches):
+        return len(x)
     if not _is_numbered(x):
         return None
     return x.num_batches if hasattr(x, "num_batches") else len(x)
@@ -50,7 +56,7 @@ def _numbered_pass(dataset: Any, shuffle: bool) -> Iterator[Any]:
 
 
 def _passes(
-    batches: Any, shuffle: bool, is_labelled: bool, steps: int | None
+    model: _core.Model, batches: Any, shuffle: bool, is_labelled: bool, steps: int | None
 ) -> Iterator[Batch | None]:
     is_labelled_list = is_labelled or type(batches).__name__ == "DataLoader"
     while True:
@@ -58,7 +64,8 @@ def _passes(
         items = _numbered_pass(batches, shuffle) if _is_numbered(batches) else batches
         for item in itertools.islice(items, steps):
             is_empty = False
-            yield as_batch(item, is_labelled_list)
+            x, y, sample_weight = as_batch(item, is_labelled_list)
+            yield named_inputs(model, x), y, sample_weight
         if is_empty:
             raise Error(
                 "The data has run out of batches. A generator must go on for all the epochs, with "
@@ -68,6 +75,8 @@ def _passes(
 
 
 def as_source(
+    model: _core.Model,
+    batch_size: int,
     x: Any,
     y: Any = None,
     sample_weight: Any = None,
@@ -75,13 +84,17 @@ def as_source(
     shuffle: bool = False,
     is_labelled: bool = True,
     steps: int | None = None,
+    trains: bool = False,
 ) -> Source:
     """Batches begin anew after `steps` of them."""
     if x is None:
         raise Error("There is no data: x is None.")
     if _is_arrays(x):
-        return dict(x) if isinstance(x, Mapping) else x, y, sample_weight
+        parts = named_inputs(model, x, adopts=trains), y, sample_weight
+        if not holds_sparse(*parts):
+            return parts
+        x, y, sample_weight = SparseBatches(parts, batch_size, shuffle), None, None
     for name, value in ("y", y), ("sample_weight", sample_weight):
         if value is not None:
             raise Error(f"A {type(x).__name__} gives whole batches, so leave {name} out.")
-    return _passes(x, shuffle, is_labelled, steps).__next__
+    return _passes(model, x, shuffle, is_labelled, steps).__next__

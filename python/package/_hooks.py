@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,45 +61,118 @@ def _own_method(callback: Any, name: str) -> Any:
     return _own_method(callback, name.replace("train_", "")) if "train_batch" in name else None
 
 
-def _adapted(
-    name: str, callback: Any, model: Any, params: dict[str, Any]
-) -> Callable[..., Any] | None:
-    method = _own_method(callback, name)
+def _is_keras(callback: Any, *classes: str) -> bool:
+    names = {kind.__name__ for kind in type(callback).__mro__}
+    return keras_of(callback) is not None and not names.isdisjoint(classes)
 
-    def begin(steps: int | None) -> None:
-        params.setdefault("steps", steps)
-        _settle_mode(callback, model)
+
+def _sparing_the_checkpoint(method: Callable[..., Any], model: Any) -> Callable[..., None]:
+    """`save` refuses a model that has diverged, but a later callback may restore the best one."""
+
+    def call(*arguments: Any) -> None:
+        try:
+            method(*arguments)
+        except Error as error:
+            if all(np.isfinite(weight).all() for weight in model.get_weights()):
+                raise
+            own._say(str(error))
+
+    return call
+
+
+def _state_hooks(callback: Any) -> Hooks:
+    """So that a resumed run knows its best epoch, and replaces no checkpoint by a worse one."""
+    counters = "wait", "cooldown_counter", "best_epoch"
+
+    def get_state() -> list[np.ndarray]:
+        best = np.nan if callback.best is None else float(callback.best)
+        numbers = np.array([best, *(getattr(callback, name, 0) for name in counters)], "float64")
+        return [numbers, *(getattr(callback, "best_weights", None) or ())]
+
+    def set_state(state: list[np.ndarray]) -> None:
+        (best, *counts), *weights = state
+        callback.best = None if np.isnan(best) else float(best)
+        for name, count in zip(counters, counts):
+            if hasattr(callback, name):
+                setattr(callback, name, int(count))
+        if weights:
+            callback.best_weights = weights
+
+    name = type(callback).__name__
+    return {"get_state": get_state, "set_state": set_state, "class_name": lambda: f"keras.{name}"}
+
+
+class _Call:
+    """What the Python callbacks of one call of fit, evaluate or predict share."""
+
+    def __init__(self, model: Any, params: dict[str, Any]) -> None:
+        self.model, self.params = model, params
+        self._begun: set[int] = set()
+        self._epoch: int | None = None
+        self._other_logs: dict[str, Any] = {}  # Those of this epoch that are not one number.
+
+    def hooks(self, callback: Any) -> Hooks:
+        if not hasattr(callback, "set_model"):
+            raise TypeError(
+                f"{callback!r} is not a callback. Derive it from kerf.callbacks.Callback."
+            )
+        saves = _is_keras(callback, "ModelCheckpoint")
+        if saves and not str(callback.filepath).endswith((".keras", ".weights.h5")):
+            raise Error(f'Kerf cannot write the checkpoint "{callback.filepath}". Use ".keras".')
+        callback.set_model(self.model)
+        hooks: Hooks = {}
+        for name in _NAMES:
+            method = _own_method(callback, name)
+            if saves and method:
+                method = _sparing_the_checkpoint(method, self.model)
+            if name in ("on_train_begin", "on_test_begin", "on_predict_begin"):
+                hooks[name] = partial(self._begin, callback, method)
+            elif method:
+                hooks[name] = self._adapted(name, method)
+        if _is_keras(callback, "ModelCheckpoint", "EarlyStopping", "ReduceLROnPlateau"):
+            hooks |= _state_hooks(callback)
+        return hooks
+
+    def _adapted(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        if name in ("on_train_end", "on_test_end"):
+            return method
+        if name == "on_epoch_end":
+            return partial(self._end_epoch, method)
+        if name in ("on_train_batch_end", "on_test_batch_end"):
+            return lambda batch: method(batch, self.model.get_metrics_result())
+        return lambda *number: method(*number, {})
+
+    def _begin(self, callback: Any, method: Callable[..., Any] | None, steps: int | None) -> None:
+        # Only now is the number of steps known. Validation begins again and again, inside fit.
+        self.params.setdefault("steps", steps)
+        if id(callback) not in self._begun:
+            self._begun.add(id(callback))
+            callback.set_params(self.params)
+        _settle_mode(callback, self.model)
         if method:
             method({})
 
-    def end_epoch(epoch: int, logs: dict[str, Any]) -> dict[str, float]:
+    def _end_epoch(
+        self, method: Callable[..., Any], epoch: int, logs: dict[str, Any]
+    ) -> dict[str, float]:
+        if epoch == self._epoch:
+            logs |= self._other_logs
         method(epoch, logs)
-        numbers = {key: value for key, value in logs.items() if hasattr(value, "__float__")}
-        return {key: float(value) for key, value in numbers.items() if np.ndim(value) == 0}
-
-    if name in ("on_train_begin", "on_test_begin", "on_predict_begin"):
-        return begin
-    if method is None or name in ("on_train_end", "on_test_end"):
-        return method  # type: ignore[no-any-return]
-    if name == "on_epoch_end":
-        return end_epoch
-    if name in ("on_train_batch_end", "on_test_batch_end"):
-        return lambda batch: method(batch, model.get_metrics_result())
-    return lambda *number: method(*number, {})
-
-
-def _hooks(callback: Any, model: Any, params: dict[str, Any]) -> Hooks:
-    if not hasattr(callback, "set_model"):
-        raise TypeError(f"{callback!r} is not a callback. Derive it from kerf.callbacks.Callback.")
-    callback.set_model(model)
-    callback.set_params(params)
-    return {name: hook for name in _NAMES if (hook := _adapted(name, callback, model, params))}
+        numbers = {
+            key: float(value)
+            for key, value in logs.items()
+            if hasattr(value, "__float__") and np.ndim(value) == 0
+        }
+        self._epoch = epoch
+        self._other_logs = {key: value for key, value in logs.items() if key not in numbers}
+        return numbers
 
 
 def describe(
     callbacks: Iterable[Any] | None, model: Any, params: dict[str, Any]
 ) -> list[Hooks | _core.Callback]:
+    call = _Call(model, params)
     return [
-        callback._native if isinstance(callback, own._BuiltIn) else _hooks(callback, model, params)
+        callback._native if isinstance(callback, own._BuiltIn) else call.hooks(callback)
         for callback in map(_stand_in, callbacks or ())
     ]

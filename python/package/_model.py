@@ -13,6 +13,9 @@ from . import _core, _hooks
 from ._core import Error
 from ._data import Batch, as_batch, as_source, count_batches
 from ._options import Path, Shape, as_json, sizes
+from ._sparse import SparseBatches, holds_sparse
+from ._tables import named_inputs
+from .callbacks import Callback
 
 Backend = Literal["auto", "onednn", "llvm", "reference"]
 Verbosity = int | Literal["auto"]
@@ -23,9 +26,19 @@ _BATCH_SIZE = 32
 class History:
     """What `fit` returns: each key of the logs with its values, and the epochs that ran."""
 
-    history: dict[str, list[float]]
+    history: dict[str, list[Any]]
     epoch: list[int]
     params: dict[str, Any]
+
+
+@dataclass(eq=False)
+class _Recorder(Callback):
+    history: History
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
+        self.history.epoch.append(epoch)
+        for key, value in logs.items():
+            self.history.history.setdefault(key, []).append(value)
 
 
 @dataclass(frozen=True)
@@ -42,6 +55,28 @@ class Profile:
         return self.table
 
 
+class LearningRate(float):
+    """The rate when it was asked for, with the methods of Keras's variable that callbacks use."""
+
+    __slots__ = ("_core",)
+    _core: "_core.Model"
+
+    def assign(self, rate: float) -> None:
+        self._core.set_learning_rate(float(rate))
+
+    def assign_add(self, change: float) -> None:
+        self.assign(self._core.learning_rate() + change)
+
+    def assign_sub(self, change: float) -> None:
+        self.assign_add(-change)
+
+    def numpy(self) -> np.float32:
+        return np.float32(self._core.learning_rate())
+
+    def __reduce__(self) -> tuple[type[float], tuple[float]]:
+        return float, (float(self),)
+
+
 class Optimizer:
     """What `Model.optimizer` gives."""
 
@@ -51,8 +86,10 @@ class Optimizer:
         self._core = core
 
     @property
-    def learning_rate(self) -> float:
-        return self._core.learning_rate()
+    def learning_rate(self) -> LearningRate:
+        rate = LearningRate(self._core.learning_rate())
+        rate._core = self._core
+        return rate
 
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
@@ -129,7 +166,9 @@ class Model:
         if type(x) is np.ndarray and steps is None and callbacks is None:
             return self._core.predict_array(x, batch_size)
         hooks = _hooks.describe(callbacks, self, {"verbose": verbose, "epochs": 1})
-        return self._core.predict(as_source(x, is_labelled=False), batch_size, steps, hooks)
+        return self._core.predict(
+            as_source(self._core, batch_size, x, is_labelled=False), batch_size, steps, hooks
+        )
 
     def predict_on_batch(self, x: Any) -> Any:
         return self.predict(x, batch_size=2**62)
@@ -157,7 +196,9 @@ class Model:
         """Returns the loss, or with metrics a list in the order of `metrics_names`."""
         hooks = _hooks.describe(callbacks, self, {"verbose": verbose, "epochs": 1})
         batch_size = _BATCH_SIZE if batch_size is None else batch_size
-        logs = self._core.evaluate(as_source(x, y, sample_weight), batch_size, steps, hooks)
+        logs = self._core.evaluate(
+            as_source(self._core, batch_size, x, y, sample_weight), batch_size, steps, hooks
+        )
         return self._results(logs, return_dict)
 
     def fit(
@@ -180,12 +221,19 @@ class Model:
         validation_freq: int = 1,
     ) -> History:
         """`x` is arrays, or gives batches: a generator, a PyDataset, a tf.data.Dataset."""
-        data = as_source(x, y, sample_weight, shuffle=shuffle)
+        batch_size = _BATCH_SIZE if batch_size is None else batch_size
+        held_out_size = batch_size if validation_batch_size is None else validation_batch_size
+        if holds_sparse(x, y):
+            x = SparseBatches((named_inputs(self._core, x), y, sample_weight), batch_size, shuffle)
+            y = sample_weight = None
+            if validation_split and validation_data is None:
+                validation_data = x.hold_out(validation_split, held_out_size)
+        data = as_source(self._core, batch_size, x, y, sample_weight, shuffle=shuffle, trains=True)
         held_out = None
-        if isinstance(validation_data, tuple | list):
-            held_out = as_source(*as_batch(validation_data))
-        elif validation_data is not None:
-            held_out = as_source(validation_data, steps=validation_steps)
+        if validation_data is not None:
+            is_parts = isinstance(validation_data, tuple | list)
+            parts = as_batch(validation_data) if is_parts else (validation_data,)
+            held_out = as_source(self._core, held_out_size, *parts, steps=validation_steps)
             validation_steps = None if callable(held_out) else validation_steps
         options = as_json(
             batch_size=batch_size,
@@ -206,19 +254,9 @@ class Model:
         if steps := steps_per_epoch or count_batches(x):
             history.params["steps"] = steps
 
-        def record(epoch: int, logs: dict[str, float]) -> dict[str, float]:
-            history.epoch.append(epoch)
-            for key, value in logs.items():
-                history.history.setdefault(key, []).append(value)
-            return logs
-
-        def begin(steps: int | None) -> None:
-            history.params.setdefault("steps", steps)
-
-        hooks = _hooks.describe(callbacks, self, history.params)
-        hooks.append({"on_train_begin": begin, "on_epoch_end": record})
+        hooks = _hooks.describe([*(callbacks or ()), _Recorder(history)], self, history.params)
         whole = self._core.fit(data, held_out, _class_weights(class_weight), hooks, options)
-        history.history = whole  # With the epochs from before a backup.
+        history.history |= whole  # With the epochs from before a backup.
         history.epoch = list(range(initial_epoch, initial_epoch + len(whole.get("loss", ()))))
         return history
 
@@ -230,13 +268,17 @@ class Model:
         class_weight: Mapping[int, float] | None = None,
         return_dict: bool = False,
     ) -> Any:
-        logs = self._core.step((x, y, sample_weight), True, _class_weights(class_weight))
+        logs = self._core.step(
+            (named_inputs(self._core, x), y, sample_weight), True, _class_weights(class_weight)
+        )
         return self._results(logs, return_dict)
 
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
-        return self._results(self._core.step((x, y, sample_weight), False, {}), return_dict)
+        return self._results(
+            self._core.step((named_inputs(self._core, x), y, sample_weight), False, {}), return_dict
+        )
 
     def get_metrics_result(self) -> dict[str, float]:
         return self._core.metrics_result()
@@ -345,11 +387,13 @@ class Model:
 
     def _batch(self, x: Any, y: Any) -> Batch:
         if x is not None:
-            return x, y, None
+            return named_inputs(self._core, x), y, None
         specs = self._core.input_specs()
         if any(-1 in shape[1:] for shape, _ in specs):
             raise Error(f'Model "{self.name}" has inputs of any size. Give a batch x to go by.')
-        return [np.ones([max(size, 1) for size in shape], dtype) for shape, dtype in specs], y, None
+        ones = [np.ones([max(size, 1) for size in shape], dtype) for shape, dtype in specs]
+        keys, _ = self._core.input_names()
+        return dict(zip(keys, ones)) if keys else ones, y, None
 
     def _results(self, logs: dict[str, float], return_dict: bool) -> Any:
         if return_dict:

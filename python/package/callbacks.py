@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -23,6 +24,11 @@ __all__ = [
 
 _Logs = dict[str, Any]
 _Mode = Literal["auto", "min", "max"]
+
+
+def _say(line: str) -> None:
+    with suppress(OSError):  # A run goes on when nobody reads its progress any more.
+        print(line, file=sys.stderr)
 
 
 class Callback:
@@ -64,13 +70,10 @@ class LearningRateScheduler(Callback):
         optimizer = self.model.optimizer
         optimizer.learning_rate = self.schedule(epoch, optimizer.learning_rate)
         if self.verbose:
-            print(
-                f"Epoch {epoch + 1}: the learning rate is {optimizer.learning_rate:.6g}.",
-                file=sys.stderr,
-            )
+            _say(f"Epoch {epoch + 1}: the learning rate is {optimizer.learning_rate:.6g}.")
 
     def on_epoch_end(self, epoch: int, logs: _Logs) -> None:
-        logs["learning_rate"] = self.model.optimizer.learning_rate
+        logs["learning_rate"] = float(self.model.optimizer.learning_rate)
 
 
 class _BuiltIn:

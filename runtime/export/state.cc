@@ -35,7 +35,7 @@ T ReadAt(std::string_view state, size_t offset) {
 }  // namespace
 
 StateLayout::StateLayout(const Variables& changed, const Variables& numbered,
- const std::vector<int64_t>& identity) {
+                         const std::vector<int64_t>& identity) {
   if (changed.empty()) return;
   Head head = {{}, 0, std::ssize(numbered), std::ssize(changed)};
   kMagic.copy(head.magic, kMagic.size());
@@ -63,7 +63,8 @@ std::optional<int64_t> StateLayout::OffsetOf(const Storage& variable) const {
 }
 
 StoredState ReadState(std::string_view state, const Variables& numbered) {
-  if (!state.starts_with(kMagic) && !state.starts_with(kMagicWithoutIdentity)) throw Error("It is not the state of a library that Kerf made.");
+  if (!state.starts_with(kMagic) && !state.starts_with(kMagicWithoutIdentity))
+    throw Error("It is not the state of a library that Kerf made.");
   const auto head = ReadAt<Head>(state, 0);
   constexpr std::string_view kRemedy =
       "Use the model, and the optimizer, that the library was made from.";

@@ -119,6 +119,8 @@ TEST_F(Train, AFolderOfImagesTrainsAndAPhotoIsNamed) {
   ASSERT_EQ(folder.size(), 6);
   EXPECT_EQ(folder.path(4), "images/flag/c_halves.jpg");
   EXPECT_EQ(folder.path(5), "images/ramp/c_rgb.png");
+  EXPECT_EQ(ImageFolder("images", {.class_names = {"ramp"}}).size(), 3);
+  EXPECT_THAT([] { ImageFolder("images", {.class_names = {"ramp", "flog"}}); }, Refuses("flag"));
 
   Sequential({Input({4, 4, 3}), L::Rescaling(1.0 / 255), L::Flatten(),
               L::Dense(1, {.activation = "sigmoid"})})
@@ -242,6 +244,35 @@ TEST_F(Train, AJobEndsWhenARankDiesAndResumesFromItsBackup) {
   EXPECT_FALSE(fs::exists("killed.keras"));
   Succeed(train + "--seed 6 --output killed.keras", Mpirun(2));
   EXPECT_EQ(WeightsIn("killed.keras"), WeightsIn("unbroken.keras"));
+}
+
+TEST_F(Train, RanksWithOtherRowsOrLabelsAreRefused) {
+  WriteNoisyRun();
+  for (const auto& [key, trait] : {std::pair("x0", "inputs"), {"y0", "targets"}}) {
+    NamedArrays arrays = LoadNpz("data.npz");
+    SaveNpz("data0", arrays);
+    arrays[key].data<float>()[1234] += 1;
+    SaveNpz("data1", arrays);
+    const Outcome outcome =
+        Kerf("train model.keras --distribute --output out.keras",
+             Mpirun(2) + " sh -c 'exec \"$0\" \"$@\" --data data$OMPI_COMM_WORLD_RANK'");
+    EXPECT_THAT(outcome.err,
+                HasSubstr(fmt::format("differs from rank 0 in its training {}", trait)));
+    EXPECT_FALSE(fs::exists("out.keras"));
+  }
+}
+
+// mpirun soon follows its SIGTERM with SIGKILL, so the ranks must have a backup before that.
+TEST_F(Train, RanksThatAreKilledAtOnceCanBeResumedThoughNobodyAskedForABackup) {
+  WriteNoisyRun();
+  const std::string train =
+      "train model.keras --data data.npz --epochs 12 --batch-size 16 --threads 1 --quiet --seed 5 "
+      "--distribute --output ";
+  Succeed(train + "unbroken.keras", Mpirun(2));
+  Disturb(CommandLine(train + "stopped.keras", Mpirun(2)), "stopped.backup/backup.npz",
+          [](pid_t mpirun) { kill(mpirun, SIGINT); });
+  Succeed(train + "stopped.keras --resume", Mpirun(2));
+  EXPECT_EQ(WeightsIn("stopped.keras"), WeightsIn("unbroken.keras"));
 }
 
 }  // namespace

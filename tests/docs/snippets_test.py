@@ -62,6 +62,8 @@ CONTEXTS = {
         kerf::Model(x, L::Dense(1, {.name = "logits"})(text)).Save("model.keras"); @""",
         MODEL
         + 'kerf::SaveNpz("train.npz", {{"x0", x}}); auto* own = &model; { auto* model = own; @ }',
+        MODEL
+        + 'std::ofstream("new.csv") << "a,b,c\\n1,2,3"; auto* own = &model; { auto* model = own; @ }',
         "@",
     ],
     "docs/inspection.md": [MODEL + "@"],

@@ -21,6 +21,7 @@ kerf_test(
         "upgrade_test.cc",
     ],
     data = glob(["data/*"]),
+    tags = ["no-sandbox"],  # The sandbox has only one user, and owners are to be tested.
     deps = [
         ":matchers",
         "//formats:array_file",

@@ -3,6 +3,7 @@
 
 #include "formats/event_file.h"
 #include "formats/file.h"
+#include "kerf/formats/array_file.h"
 #include "kerf/formats/csv.h"
 #include "kerf/formats/image.h"
 #include "tests/formats/matchers.h"
@@ -44,6 +45,11 @@ TEST(Csv, ReadsOneTableHoweverItIsWritten) {
       {"a,b,kind\n1.5,-2,dog\n7,NA,dog\n7,7,\n0,1000,cat\n", {.empty_cells = EmptyCells::kDropRow}},
       {"a,b,kind\n1.5,,dog\n0,1000,cat\n", {.empty_cells = EmptyCells::kFill, .fill_value = -2}},
       {"1.5,-2,dog\n0,1000,cat\n", {.header = false}},
+      {"a;b;kind\n1,5;-2;dog\n0;1.000,0;cat\n", {}},
+      {"a;b;kind\n1,5;-2;dog\n0;1\u00a0000;cat\n", {}},
+      {"a,b,kind\n1.5,-2,dog\n0,\"1,000\",cat\n", {}},
+      {"a,b,kind\r\r\n\"1,5\",-2,dog\r\r\n0,1000,cat\r\r\n", {}},
+      {",a,b,kind\n0,1.5,-2,dog\n1,0,1000,cat\n", {}},
       {"a;b;kind\n1.500;-2.0;dog\n0;1000;cat\n", {}},
   };
   for (const auto& [text, options] : cases) {
@@ -66,6 +72,26 @@ TEST(Csv, KeepsToGivenClassesAndLeavesNumbersAlone) {
   EXPECT_THAT(numbers.lines, ElementsAre(3, 4));
 }
 
+TEST(Csv, KeepsEveryDigit) {
+  const Table table = Read("a,b,kind\n0.1,9007199254740993,16777217\n");
+  EXPECT_EQ(table.features.At(0), 0.1);
+  EXPECT_EQ(table.Features(1, 1, DType::kInt64).data<int64_t>()[0], 9007199254740993);
+  EXPECT_EQ(table.targets[0].values.At(0), 16777217);
+  EXPECT_THAT([&] { table.Features(1, 1, DType::kInt32); }, Refuses("Line 2", "\"b\"", "int32"));
+}
+
+TEST(Csv, FindsTheHeaderBelowATitleWithoutBeingToldAName) {
+  const Table table = LoadCsv(Scratch("titled.csv", "Sizes,,\n\na,b,c\n1,2,3\n"));
+  EXPECT_THAT(table.feature_names, ElementsAre("a", "b", "c"));
+}
+
+TEST(Csv, TakesNoQuadraticTimeInItsColumns) {
+  constexpr int kColumns = 200'000;
+  std::string names, cells;
+  for (int i = 0; i < kColumns; ++i) names += 'c' + std::to_string(i) + ',', cells += "1,";
+  EXPECT_EQ(Read(names + "kind\n" + cells + "x\n").features.shape(), (Shape{1, kColumns}));
+}
+
 TEST(Csv, NamesWhatCouldBeMisread) {
   const std::pair<std::string, const char*> cases[] = {
       {"", "empty"},
@@ -73,7 +99,7 @@ TEST(Csv, NamesWhatCouldBeMisread) {
       {"a,b\n1,2\n", "no column \"kind\", only \"a\", \"b\""},
       {"1.5,2\n1,2\n", "Line 1 holds numbers"},
       {"a,a,kind\n1,2,x\n", "several columns called \"a\""},
-      {",a,kind\n0,1,x\n", "Column 1 has no name"},
+      {"a,,kind\n0,1,x\n", "Column 2 has no name"},
       {"a,kind\n1,\"x\ny\"\n1,2,x\n", "Line 4 has 3 cells"},
       {"a,kind\n1,x\n2\n", "Line 3 has 1 cells"},
       {"a,kind\n1,\"x\n", "Line 2 opens a quote"},
@@ -81,9 +107,12 @@ TEST(Csv, NamesWhatCouldBeMisread) {
       {"a,kind\n1,x\n,x\n", "Line 3 has \"\" in the column \"a\""},
       {"a,kind\n1,x\n1,n/a\n", "counts as empty"},
       {"a,kind\n12abc,x\n", "\"12abc\""},
-      {"a,kind\n1e39,x\n", "not a finite number"},
+      {"a,kind\n1e999,x\n", "not a finite number"},
       {"a,kind\ninf,x\n", "not a finite number"},
-      {"a;kind\n1,5;x\n", "decimal comma"},
+      {"a;kind\n1,5;x\n2.5;x\n", "Use one mark throughout"},
+      {"a,kind\n\"1,234\",x\n", "may mark thousands"},
+      {"a\tkind\n1.234\tx\n1,5\tx\n2.345\tx\n", "may mark thousands"},
+      {"a,kind\n0.5,x\n\"12,34.5\",x\n", "not a finite number"},
       {"a;kind\n1.234;x\n", "may mark thousands"},
       {"a,kind\n1,2.5\n1,2.5.\n", "Line 3 has \"2.5.\""},
       {"a,kind\n1,5%\n1,7%\n", "without units"},
@@ -115,6 +144,24 @@ TEST(Images, PngOfAnyKindBecomesTheColoursAskedFor) {
               ElementsAre(75, 85, 95, 255));
 }
 
+// See data/write_images.py.
+TEST(Images, HaveThePixelsThatTensorFlowDecodes) {
+  const std::map<char, std::string> modes = {{'1', "grayscale"}, {'3', "rgb"}, {'4', "rgba"}};
+  for (const auto& [key, want] : LoadNpz(Fixture("decoded.npz"))) {
+    const Array got =
+        LoadImage(Fixture(key.substr(0, key.find('/'))), {.color_mode = modes.at(key.back())});
+    EXPECT_EQ(got.shape(), want.shape()) << key;
+    EXPECT_EQ(Values(got), Values(want)) << key;
+  }
+}
+
+TEST(Images, OfEveryKindThatKerasReadsAreListed) {
+  const std::string folder = testing::TempDir() + "listed/";
+  std::filesystem::create_directory(folder);
+  for (const std::string name : {"a.BMP", "b.gif", "c.txt"}) Scratch("listed/" + name, "");
+  EXPECT_THAT(ListImages(folder), ElementsAre(folder + "a.BMP", folder + "b.gif"));
+}
+
 TEST(Images, AreResizedBetweenPixelCentres) {
   EXPECT_THAT(Values(LoadImage(Fixture("gray16.png"), {{4, 2}, "grayscale"})),
               AreNear({7.5, 52.5, 30, 75, 75, 120, 97.5, 142.5}));
@@ -126,7 +173,8 @@ TEST(Images, AreResizedBetweenPixelCentres) {
 }
 
 TEST(Images, ThatAreCutShortAreRefused) {
-  for (const char* name : {"rgb.png", "halves.jpg"}) {
+  for (const char* name :
+       {"rgb.png", "halves.jpg", "noise_stray_bytes.jpg", "noise.gif", "noise.bmp"}) {
     const Array whole = formats::ReadFile(Fixture(name));
     for (const int64_t size : {int64_t{1}, int64_t{20}, whole.size() - 25}) {
       EXPECT_THAT([&] { LoadImage(Scratch("cut", formats::AsText(whole.Rows(0, size)))); },

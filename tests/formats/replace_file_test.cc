@@ -92,8 +92,9 @@ TEST(ReplaceFile, WritesThroughALinkToAFileThatIsNotThereYet) {
 }
 
 TEST(ReplaceFile, KeepsTheOwnerAndTheGroupWhoeverWrites) {
-  if (geteuid() != 0) GTEST_SKIP() << "Only root can give a file away.";
   const std::string path = Scratch("shared/model", "old");
+  if (chown(path.c_str(), 12345, 54321) != 0)
+    GTEST_SKIP() << "This process cannot give a file away.";
   const auto expect_kept = [&](const std::string& content) {
     struct stat status{};
     stat(path.c_str(), &status);
@@ -101,7 +102,7 @@ TEST(ReplaceFile, KeepsTheOwnerAndTheGroupWhoeverWrites) {
               std::tuple(12345U, 54321U, 0660U, content));
     EXPECT_EQ(CountBeside(path), 1);
   };
-  ASSERT_EQ(chown(path.c_str(), 12345, 54321) | chmod(path.c_str(), 0660), 0);
+  ASSERT_EQ(chmod(path.c_str(), 0660), 0);
   ReplaceFile(path, "root's");
   expect_kept("root's");
 
@@ -128,7 +129,8 @@ TEST(ReplaceFile, KeepsTheAclAndTakesNoneFromTheFolder) {
   constexpr char kName[] = "system.posix_acl_access";
   const std::string with = Scratch("acl/with"), without = Scratch("acl/without");
   if (setxattr(with.c_str(), kName, acl.data(), acl.size(), 0) != 0) GTEST_SKIP() << "No ACLs.";
-  setxattr((testing::TempDir() + "acl").c_str(), "system.posix_acl_default", acl.data(), acl.size(), 0);
+  setxattr((testing::TempDir() + "acl").c_str(), "system.posix_acl_default", acl.data(), acl.size(),
+           0);
   ReplaceFiles({{with, "new"}, {without, "new"}});
   std::string kept(acl.size(), ' ');
   getxattr(with.c_str(), kName, kept.data(), kept.size());

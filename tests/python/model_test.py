@@ -3,9 +3,11 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse
 from cli_case import CliCase, import_kerf
 from workspace import ROOT
 
@@ -51,6 +53,18 @@ class Arrays(ModelCase):
         del model
         np.testing.assert_allclose(y, X @ KERNEL + 1, atol=1e-6)
 
+    def test_with_no_rows_give_no_rows(self):
+        model = self.line()
+        self.assertEqual([model.predict(X[:0]).shape, model(X[:0]).shape], [(0, 1)] * 2)
+
+    def test_that_are_sparse_act_as_dense_ones(self):
+        sparse, y = scipy.sparse.coo_matrix(X), X @ KERNEL
+        np.testing.assert_allclose(self.line().predict(sparse, 3), y + 1, atol=1e-6)
+        self.assertAlmostEqual(self.line().evaluate([sparse], y.tolist()), 1, places=5)
+        options = {"epochs": 2, "verbose": 0, "validation_split": 0.25, "shuffle": False}
+        got, want = (self.line().fit(x, y, 4, **options).history for x in (sparse, X))
+        self.assertEqual(got, want)
+
     def test_that_do_not_fit_are_refused(self):
         model = self.line()
         with self.assertRaisesRegex(kerf.Error, r"\(8, 2\)"):
@@ -58,7 +72,7 @@ class Arrays(ModelCase):
         with self.assertRaisesRegex(TypeError, "real numbers"):
             model.predict(np.array([["a", "b", "c"]]))
         with self.assertRaisesRegex(kerf.Error, "no samples"):
-            model.predict(X[:0])
+            model.evaluate(X[:0], X[:0])
         with self.assertRaisesRegex(kerf.Error, "batch_size"):
             model.predict(X, batch_size=0)
 
@@ -105,6 +119,29 @@ class Training(ModelCase):
         self.assertEqual(seen, [(0, 2, 4), (1, 2, 4)] * 2)
         self.assertEqual(history.history["mine"], [0, 1])
         self.assertIn("mine", Path("log.csv").read_text())
+
+    def test_a_callback_assigns_the_rate_and_logs_an_array_for_later_ones(self):
+        seen = []
+
+        class First(kerf.callbacks.Callback):
+            def set_params(self, params):
+                seen.append(params["steps"])
+
+            def on_epoch_begin(self, epoch, logs):
+                self.model.optimizer.learning_rate.assign(0)
+
+            def on_epoch_end(self, epoch, logs):
+                logs["shares"] = np.array([epoch, 1])
+
+        run = self.line().fit(X, X @ KERNEL + 3, 4, epochs=2, verbose=0, callbacks=[First()])
+        np.testing.assert_allclose(run.history["loss"], [4, 4], rtol=1e-5)
+        np.testing.assert_array_equal(run.history["shares"], [[0, 1], [1, 1]])
+        self.assertEqual(seen, [2])
+
+    def test_validation_data_overrides_a_split(self):
+        options = {"validation_data": (X, X @ KERNEL), "shuffle": False, "verbose": 0}
+        got, want = (self.line().fit(X, X[:, 0], validation_split=f, **options) for f in (0.5, 0))
+        self.assertEqual(got.history, want.history)
 
     def test_callbacks_in_python_and_built_in_ones_share_stop_training(self):
         seen = []
@@ -249,6 +286,17 @@ except KeyboardInterrupt:
     print("stopped", abs(model.predict(x).max()) < 1)
 """
         self.assertRegex(self.python(script), "Another call is using.*\nstopped True\n")
+
+    def test_predict_and_set_weights_wait_for_one_another(self):
+        model, zeros = self.line(), np.zeros((99, 3), "float32")
+
+        def work(number):
+            if number % 3 == 0:
+                model.set_weights([KERNEL, [number]])
+            return len(np.unique(model.predict(zeros, batch_size=1)))
+
+        with ThreadPoolExecutor(4) as threads:
+            self.assertEqual(set(threads.map(work, range(300))), {1})
 
     def test_python_may_end_while_a_daemon_thread_predicts(self):
         self.line().save("line.keras")

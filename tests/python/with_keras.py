@@ -92,6 +92,24 @@ class WithKeras(CliCase):
         for key in want:
             self.assert_close(got[key], want[key])
 
+    def test_a_resumed_run_remembers_the_best_of_keras_checkpoint(self):
+        def run(epochs, score):
+            c = keras.callbacks
+            callbacks = [
+                c.LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(score=score)),
+                c.ModelCheckpoint("best.keras", "score", save_best_only=True, mode="max"),
+                c.BackupAndRestore("backup", delete_checkpoint=False),
+                c.ProgbarLogger(),
+            ]
+            kerf.from_keras(classifier()).fit(X, Y, epochs=epochs, verbose=0, callbacks=callbacks)
+            return kerf.load("best.keras").optimizer.iterations
+
+        self.assertEqual([run(1, 0.5), run(2, 0.25), run(3, 0.75)], [2, 2, 6])
+        with self.assertRaisesRegex(kerf.Error, "x.h5"):
+            kerf.from_keras(classifier()).fit(
+                X, Y, callbacks=[keras.callbacks.ModelCheckpoint("x.h5")]
+            )
+
     def test_keras_objects_compile_and_results_come_in_keras_order(self):
         x = keras.Input((2,))
         theirs = keras.Model(x, {"b": L.Dense(1, name="b")(x), "a": L.Dense(1, name="a")(x)})

@@ -451,6 +451,25 @@ TEST(Backups, OfAnotherRunAreRefused) {
               Refuses("kept/backup.npz", "5 batches of 2", "delete it"));
   EXPECT_THAT([&] { LineModel({.loss = "mse"})->Fit(X(), Y(), {.callbacks = list}); },
               Refuses("another model"));
+  EXPECT_THAT([&] { SgdLine()->Fit(X(), X(), {.callbacks = list}); }, Refuses("training targets"));
+  SgdLine()->Fit(X(), Y(), {.callbacks = list, .verbose = false});  // Its layers' names differ.
+}
+
+TEST(Backups, OfAnInterruptInValidationKeepTheEpochsLogs) {
+  struct Interrupter : Callback {
+    void OnTestBatchEnd(int64_t /*batch*/) override { model().Interrupt(); }
+  };
+  FitOptions options = {.epochs = 2,
+                        .batch_size = 4,
+                        .callbacks = {callbacks::BackupAndRestore(Scratch("validating"))},
+                        .validation_data = {{Y(), X()}},
+                        .shuffle = false,
+                        .verbose = false};
+  const History unbroken = SgdLine()->Fit(X(), Y(), options);
+  options.callbacks.push_back(Make<Interrupter>());
+  EXPECT_THAT([&] { SgdLine()->Fit(X(), Y(), options); }, Refuses("0 epochs and 3 steps"));
+  options.callbacks.pop_back();
+  EXPECT_EQ(SgdLine()->Fit(X(), Y(), options), unbroken);
 }
 
 }  // namespace

@@ -1,0 +1,17 @@
+// Each kind of image file as the pixels that TensorFlow's decode_image gives.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "kerf/ir/array.h"
+
+namespace kerf::formats {
+
+bool IsImage(std::string_view bytes);
+
+// uint8 of shape (height, width, channels), where those are 1 (gray), 3 (RGB) or 4 (RGBA). Of an
+// animation it is the first frame.
+Array DecodeImage(std::string_view bytes, int channels);
+
+}  // namespace kerf::formats

@@ -1,0 +1,27 @@
+// Which columns of a table go to which of a model's inputs.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "kerf/formats/csv.h"
+#include "kerf/ir/api.h"
+#include "kerf/training/model.h"
+
+namespace kerf {
+
+// The places in `columns` of those that fill the model's flattened inputs, end to end. They go by
+// the names of the columns that it was trained on, or else by those of its inputs: "age" takes the
+// column "age", and "pixel" takes "pixel_0", "pixel_1" and so on. What has no name goes by order.
+// Throws Error where that would be a guess.
+//
+// With `are_listed`, a user has put just these columns in order, and may have renamed some.
+KERF_API std::vector<std::size_t> MatchColumns(const Model& model,
+                                               const std::vector<std::string>& columns,
+                                               bool are_listed = false);
+
+// The model's inputs, each of its own type, from features that are in MatchColumns's order.
+KERF_API Arrays InputsFrom(const Table& table, const Model& model);
+
+}  // namespace kerf

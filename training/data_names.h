@@ -1,0 +1,14 @@
+// A model's DataNames to and from its file.
+#pragma once
+
+#include "formats/keras_file.h"
+#include "kerf/training/model.h"
+
+namespace kerf::training {
+
+void WriteNames(const DataNames& names, formats::KerasFile& file);
+
+// `model` was made from the file. Names for ends of it that `options` cut off are left out.
+DataNames ReadNames(const formats::KerasFile& file, const LoadOptions& options, const Model& model);
+
+}  // namespace kerf::training
