@@ -64,7 +64,7 @@ void Safeguard::SetState(const std::vector<Array>& state) { has_best_ = state[0]
 
 std::optional<std::string> Safeguard::FindFault(const Logs& logs) const {
   if (const auto loss = logs.find("loss"); loss != logs.end() && !std::isfinite(loss->second))
-    return fmt::format("The loss is {}", loss->second);
+    return std::isnan(loss->second) ? "The loss is NaN" : "The loss is infinite";
   if (const std::optional<std::string> weight = weights_.FindDiverged())
     return fmt::format("The weight \"{}\" is not finite", *weight);
   return std::nullopt;

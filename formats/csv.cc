@@ -316,10 +316,18 @@ class TableReader {
         throw Error(fmt::format("The class {} is listed twice.", Quoted(name)));
       }
     }
+    // The letters' case matters only where it tells classes apart.
+    std::multimap<std::string, int32_t> by_lowered_name;
+    for (const auto& [name, place] : places)
+      by_lowered_name.emplace(absl::AsciiStrToLower(name), place);
     std::vector<int32_t> numbers;
     for (const std::string& cell : labels_[target]) {
-      const auto place = places.find(cell);
-      if (place == places.end()) {
+      if (const auto place = places.find(cell); place != places.end()) {
+        numbers.push_back(place->second);
+        continue;
+      }
+      const auto [place, end] = by_lowered_name.equal_range(absl::AsciiStrToLower(cell));
+      if (std::distance(place, end) != 1) {
         throw Error(fmt::format("{}, but the classes are {}.",
                                 Place(table_.lines[numbers.size()], targets_[target], cell),
                                 Listed(names)));

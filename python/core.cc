@@ -201,6 +201,22 @@ void SetWeights(Handle& self, const nb::list& weights) {
   self.Write([&] { self.model->SetWeights(values); });
 }
 
+// Gives the averages of use_ema the weights' values, and with `swaps` the weights theirs.
+void ExchangeAverages(Handle& self, bool swaps) {
+  Optimizer& optimizer = self.optimizer();
+  const std::vector<Variable> weights = self.model->trainable_weights();
+  if (!optimizer.built()) optimizer.Build(weights);
+  std::vector<Variable> averages = optimizer.variables();
+  std::erase_if(averages, [](const Variable& slot) { return !slot.name().ends_with("/average"); });
+  if (averages.size() != weights.size())
+    throw Error("SwapEMAWeights needs an optimizer that has use_ema=True.");
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const Array average = averages[i].value();
+    averages[i].Assign(weights[i].value());
+    if (swaps) weights[i].Assign(average);
+  }
+}
+
 // The shape and the type of each flattened input.
 nb::list InputSpecs(const Handle& self) {
   nb::list specs;
@@ -244,6 +260,7 @@ void BindModel(nb::module_& module) {
       .def("profile", Profile)
       .def("values", Values)
       .def("set_weights", SetWeights)
+      .def("exchange_averages", InTurn<Turn::kWrites>(ExchangeAverages))
       .def("input_specs", InputSpecs)
       .def("input_names", InputNames)
       .def("feature_names", [](const Handle& h) { return h.model->names.features; })

@@ -18,6 +18,7 @@ _NAMES = [name for name in vars(own.Callback) if name.startswith("on_")]
 # These reach into Keras's backend, so Kerf's stand in for them, with the options that Kerf lacks.
 _STAND_INS: dict[str, tuple[Any, list[str]]] = {
     "BackupAndRestore": (own.BackupAndRestore, ["double_checkpoint"]),
+    "SwapEMAWeights": (own.SwapEMAWeights, []),
     "TensorBoard": (
         own.TensorBoard,
         [

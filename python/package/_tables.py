@@ -1,6 +1,7 @@
-"""Data that has names, such as a DataFrame or a dict, as the arrays of the inputs that they name."""
+"""Data that has names, such as a DataFrame or a dict, as arrays for the inputs of those names."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,55 +10,67 @@ from . import _core
 from ._core import Error
 
 
-def _columns(x: Any) -> list[tuple[str, Any]] | None:
+@dataclass(frozen=True, eq=False)
+class _Column:
+    name: str
+    table: Any
+    place: int | None = None  # None for a Series.
+
+    def values(self) -> np.ndarray:
+        if self.place is None:
+            return np.asarray(self.table)
+        # By position, since pandas lets two columns have one name.
+        return np.asarray(getattr(self.table, "iloc", self.table)[:, self.place])
+
+
+def _columns(x: Any) -> list[_Column]:
     """Of a DataFrame of pandas or Polars, a Series, or a list of those. Numbers are no names."""
     if isinstance(x, list | tuple):
-        parts = [_columns(item) for item in x] if x and _columns(x[0]) else [None]
-        return [column for part in parts for column in part or ()] if all(parts) else None
-    if hasattr(x, "columns") and hasattr(x, "to_numpy"):
-        if all(isinstance(name, int | np.integer) for name in x.columns):
-            return None
-        # By position, since pandas lets two columns have one name.
-        by_place = getattr(x, "iloc", x)
-        return [(str(name), by_place[:, place]) for place, name in enumerate(x.columns)]
-    if hasattr(x, "to_numpy") and isinstance(getattr(x, "name", None), str):
-        return [(x.name, x)]
-    return None
+        parts = [_columns(item) for item in x] if x and _columns(x[0]) else []
+        return [column for part in parts for column in part] if all(parts) else []
+    if not hasattr(x, "to_numpy"):
+        return []
+    if not hasattr(x, "columns"):
+        return [_Column(x.name, x)] if isinstance(getattr(x, "name", None), str) else []
+    if all(isinstance(name, int | np.integer) for name in x.columns):
+        return []
+    return [_Column(str(name), x, place) for place, name in enumerate(x.columns)]
 
 
-def _stack(columns: list[Any], shape: list[int], dtype: str) -> np.ndarray:
+def _stack(columns: list[_Column], shape: list[int], dtype: str) -> np.ndarray:
     """Each column goes straight to the input's type, so that an id loses no digit by a float."""
-    rows = len(columns[0])
-    stacked = np.empty((rows, len(columns)), dtype)
-    for place, column in enumerate(columns):
-        stacked[:, place] = np.asarray(column)
-    return stacked.reshape(rows, *(len(columns) if size < 0 else size for size in shape[1:]))
+    stacked = np.stack([column.values().astype(dtype) for column in columns], axis=1)
+    return stacked.reshape(len(stacked), *(len(columns) if n < 0 else n for n in shape[1:]))
 
 
-def _is_named_alike(model: _core.Model, columns: list[tuple[str, Any]]) -> bool:
+def _has_names_for(model: _core.Model, x: Any, columns: list[_Column]) -> bool:
+    """A list is in order unless a name says otherwise, and a row fills no input of any size."""
     keys, layers = model.input_names()
-    known = {name.lower() for name in (*model.feature_names(), *keys, *layers)}
-    return any(name.lower() in known for name, _ in columns)
+    features = model.feature_names()
+    if isinstance(x, list | tuple):
+        known = {name.lower() for name in (*features, *keys, *layers)}
+        return any(column.name.lower() in known for column in columns)
+    return bool(layers) and bool(features or all(-1 not in s[1:] for s, _ in model.input_specs()))
 
 
-def _from_table(model: _core.Model, x: Any, columns: list[tuple[str, Any]], adopts: bool) -> Any:
-    specs = model.input_specs()
+def _from_table(model: _core.Model, x: Any, columns: list[_Column], adopts: bool) -> Any:
     is_listed = isinstance(x, list | tuple)
-    if is_listed and not _is_named_alike(model, columns):
-        return x
     try:
-        places = model.match_columns([name for name, _ in columns], is_listed)
+        places = model.match_columns([column.name for column in columns], is_listed)
     except Error as error:
         raise Error(f'Model "{model.name()}" cannot use the table. {error}') from None
-    chosen = [columns[place] for place in places]
+    rest = [columns[place] for place in places]
     if adopts and not model.feature_names():
-        model.set_feature_names([name for name, _ in chosen])
-    arrays, rest = [], [column for _, column in chosen]
+        model.set_feature_names([column.name for column in rest])
+    specs = model.input_specs()
+    keys, _ = model.input_names()
+    if not is_listed and not keys and rest == columns and specs == [([-1, len(rest)], "float32")]:
+        return x.to_numpy().astype("float32", copy=False)  # Much quicker than a column at a time.
+    arrays = []
     for shape, dtype in specs:
         width = len(rest) if -1 in shape[1:] else int(np.prod(shape[1:]))
         arrays.append(_stack(rest[:width], shape, dtype))
         rest = rest[width:]
-    keys, _ = model.input_names()
     return dict(zip(keys, arrays)) if keys else (arrays if len(arrays) > 1 else arrays[0])
 
 
@@ -75,7 +88,11 @@ def _from_dict(model: _core.Model, x: Mapping[str, Any], adopts: bool) -> Any:
 
 def named_inputs(model: _core.Model, x: Any, adopts: bool = False) -> Any:
     """With `adopts`, a model that has no names for its columns takes the table's."""
+    if isinstance(x, np.ndarray):
+        return x
     if isinstance(x, Mapping):
         return _from_dict(model, x, adopts)
     columns = _columns(x)
-    return _from_table(model, x, columns, adopts) if columns else x
+    if columns and _has_names_for(model, x, columns):
+        return _from_table(model, x, columns, adopts)
+    return x

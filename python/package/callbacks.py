@@ -18,6 +18,7 @@ __all__ = [
     "LearningRateScheduler",
     "ModelCheckpoint",
     "ReduceLROnPlateau",
+    "SwapEMAWeights",
     "TensorBoard",
     "TerminateOnNaN",
 ]
@@ -74,6 +75,37 @@ class LearningRateScheduler(Callback):
 
     def on_epoch_end(self, epoch: int, logs: _Logs) -> None:
         logs["learning_rate"] = float(self.model.optimizer.learning_rate)
+
+
+@dataclass(eq=False)
+class SwapEMAWeights(Callback):
+    """Evaluates with the averages of `use_ema`. With `swap_on_epoch`, later callbacks see them."""
+
+    swap_on_epoch: bool = False
+
+    def __post_init__(self) -> None:
+        self._holds_averages = False
+
+    def _hold_averages(self, holds: bool) -> None:
+        if holds != self._holds_averages:
+            self.model._core.exchange_averages(True)
+            self._holds_averages = holds
+
+    def on_test_begin(self, logs: _Logs) -> None:
+        self._hold_averages(True)
+
+    def on_test_end(self, logs: _Logs) -> None:
+        self._hold_averages(False)
+
+    on_predict_begin, on_predict_end = on_test_begin, on_test_end
+
+    def on_epoch_begin(self, epoch: int, logs: _Logs) -> None:
+        self._hold_averages(False)
+
+    def on_epoch_end(self, epoch: int, logs: _Logs) -> None:
+        self._hold_averages(self.swap_on_epoch)
+        if self.swap_on_epoch and epoch == self.params["epochs"] - 1:
+            self.model._core.exchange_averages(False)  # fit ends by taking the averages.
 
 
 class _BuiltIn:

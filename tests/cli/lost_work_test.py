@@ -1,4 +1,4 @@
-"""No command replaces what it reads or what is better, and a run that ends early leaves its work."""
+"""No command replaces its input or a better model, and a run that ends early leaves its work."""
 
 import os
 import signal
@@ -61,7 +61,7 @@ class Outputs(LineCase):
         os.link("d.csv", "hard.csv")
         self.kerf("convert", "m.keras", "--output", "m.weights.h5")
         self.line("other.keras")
-        self.line("m02.keras")
+        self.line("m2.keras")
         table = "train m.keras --data d.csv --target y --output o.keras "
         before = {path: path.read_bytes() for path in Path().iterdir()}
         for command in (
@@ -75,7 +75,7 @@ class Outputs(LineCase):
             "convert model.json --weights m.weights.h5 --output m.weights.h5",
             "train m.keras --data x.npy --labels y.npy --output o.keras --history y.npy",
             "train m.keras --data d.npz --outputs dense --output m.keras",
-            "train m02.keras --data d.npz --output o.keras --epochs 2 --checkpoint m{epoch:02d}.keras",
+            "train m2.keras --data d.npz --output o.keras --epochs 2 --checkpoint m{epoch}.keras",
             table + "--csv-log hard.csv",
             table + "--csv-log log --history ./log",
             table + "--checkpoint m.keras",

@@ -63,7 +63,8 @@ CONTEXTS = {
         MODEL
         + 'kerf::SaveNpz("train.npz", {{"x0", x}}); auto* own = &model; { auto* model = own; @ }',
         MODEL
-        + 'std::ofstream("new.csv") << "a,b,c\\n1,2,3"; auto* own = &model; { auto* model = own; @ }',
+        + 'std::ofstream("new.csv") << "a,b,c\\n1,2,3";'
+        + "auto* own = &model; { auto* model = own; @ }",
         "@",
     ],
     "docs/inspection.md": [MODEL + "@"],

@@ -65,6 +65,10 @@ TEST(Csv, ReadsOneTableHoweverItIsWritten) {
 TEST(Csv, KeepsToGivenClassesAndLeavesNumbersAlone) {
   const CsvOptions known = {.class_names = {{"kind", {"dog", "NA", "Dog"}}}};
   EXPECT_THAT(Values(Read("a,kind\n1,Dog\n1,NA\n", known).targets[0].values), ElementsAre(2, 1));
+  EXPECT_THAT([&] { Read("a,kind\n1,DOG\n", known); }, Refuses("Line 2", "\"DOG\""));
+  EXPECT_EQ(
+      Read("a,kind\n1,DOG\n", {.class_names = {{"kind", {"cat", "dog"}}}}).targets[0].values.At(0),
+      1);
   EXPECT_THAT([&] { Read("a,kind\n1,cow\n", known); }, Refuses("Line 2", "\"cow\"", "\"dog\""));
   const Table numbers = Read("a,kind\n\n1,7\n2,0.5\n");
   EXPECT_THAT(Values(numbers.targets[0].values), ElementsAre(7, 0.5));

@@ -138,6 +138,16 @@ class Training(ModelCase):
         np.testing.assert_array_equal(run.history["shares"], [[0, 1], [1, 1]])
         self.assertEqual(seen, [2])
 
+    def test_validation_may_use_the_averages_of_the_weights(self):
+        # The bias goes from 1 to 1/2 and 1/4, and its average starts at the first of those.
+        model, zeros = self.line(), np.zeros((2, 3))
+        options = {"learning_rate": 0.25, "use_ema": True, "ema_momentum": 0.5}
+        model.compile({"class_name": "SGD", "config": options}, "mse")
+        swap, data = kerf.callbacks.SwapEMAWeights(), (zeros, zeros[:, 0])
+        run = model.fit(*data, 1, 2, 0, [swap], validation_data=data)
+        self.assertEqual(run.history["val_loss"][0], (3 / 8) ** 2)
+        self.assertEqual(run.history["loss"][1], (1 / 4**2 + 1 / 8**2) / 2)
+
     def test_validation_data_overrides_a_split(self):
         options = {"validation_data": (X, X @ KERNEL), "shuffle": False, "verbose": 0}
         got, want = (self.line().fit(X, X[:, 0], validation_split=f, **options) for f in (0.5, 0))
@@ -286,6 +296,18 @@ except KeyboardInterrupt:
     print("stopped", abs(model.predict(x).max()) < 1)
 """
         self.assertRegex(self.python(script), "Another call is using.*\nstopped True\n")
+
+    def test_fit_outlives_the_reader_of_its_progress(self):
+        self.line().save("line.keras")
+        script = """
+import os, signal
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # As in a C++ program.
+reader, writer = os.pipe()
+os.dup2(writer, 2)
+os.close(reader)
+print(kerf.load("line.keras").fit(np.ones((1, 3)), np.ones(1), epochs=2).epoch)
+"""
+        self.assertEqual(self.python(script), "[0, 1]\n")
 
     def test_predict_and_set_weights_wait_for_one_another(self):
         model, zeros = self.line(), np.zeros((99, 3), "float32")

@@ -110,6 +110,19 @@ class WithKeras(CliCase):
                 X, Y, callbacks=[keras.callbacks.ModelCheckpoint("x.h5")]
             )
 
+    def test_swapping_in_the_averages_gives_keras_numbers(self):
+        for on_epoch in False, True:
+            theirs = classifier()
+            optimizer = keras.optimizers.SGD(0.1, use_ema=True, ema_momentum=0.5)
+            theirs.compile(optimizer, "sparse_categorical_crossentropy")
+            results = []
+            for model in kerf.from_keras(theirs), theirs:
+                swap = keras.callbacks.SwapEMAWeights(on_epoch)
+                run = model.fit(X, Y, 8, 2, 0, [swap], validation_data=(X, Y), shuffle=False)
+                logs = model.evaluate(X, Y, verbose=0, return_dict=True)
+                results.append([*run.history["val_loss"], logs["loss"]])
+            self.assert_close(*results)
+
     def test_keras_objects_compile_and_results_come_in_keras_order(self):
         x = keras.Input((2,))
         theirs = keras.Model(x, {"b": L.Dense(1, name="b")(x), "a": L.Dense(1, name="a")(x)})
