@@ -66,20 +66,24 @@ Taps TapsFor(int64_t from, int64_t to, const ResizeOptions& options) {
                Array::Zeros({count, to}, DType::kFloat64)};
   std::vector<double> weights(count);
   for (int64_t pixel = 0; pixel < to; ++pixel) {
+    int32_t* const positions = taps.positions.data<int32_t>() + pixel;
     const double centre = (static_cast<double>(pixel) + 0.5) * step - 0.5;
     const auto first = static_cast<int64_t>(std::floor(centre - reach)) + 1;
     for (int64_t tap = 0; tap < count; ++tap) {
       const int64_t source = std::clamp<int64_t>(first + tap, 0, from - 1);
       const double distance = std::abs(static_cast<double>(source) - centre);
-      taps.positions.data<int32_t>()[tap * to + pixel] = static_cast<int32_t>(source);
+      positions[tap * to] = static_cast<int32_t>(source);
       weights[tap] = 0;
       if (source != first + tap || distance >= reach) continue;
       weights[tap] = filter != nullptr ? filter->weight(distance / stretch)
                                        : std::min({reach - distance, step, 1.0});
     }
     const double total = std::reduce(weights.begin(), weights.end());
+    const int64_t heaviest = std::ranges::max_element(weights) - weights.begin();
     for (int64_t tap = 0; tap < count; ++tap) {
       taps.weights.data<double>()[tap * to + pixel] = weights[tap] / total;
+      // Zero times a NaN is NaN, so a tap without weight reads a pixel that counts anyway.
+      if (weights[tap] == 0) positions[tap * to] = positions[heaviest * to];
     }
   }
   return taps;
