@@ -114,6 +114,11 @@ void Library::Check(kerf_status status) const {
         "the one that was written with it, with --weights.");
   if (status == KERF_WRONG_ANSWER)
     fail("fails its self-test, so it or its weights are damaged. Compile it again.");
+  if (status == KERF_BAD_VALUE) {
+    fail(
+        "was given an id, index or label out of range, or divided an integer by zero. Run the "
+        "model itself on the same input to see the layer and the value.");
+  }
   if (status == KERF_BAD_BATCH) fail("was compiled for another batch size.");
   if (status != KERF_OK) fail(fmt::format("returned the status {}.", static_cast<int>(status)));
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "graph/checks.h"
 #include "graph/operation.h"
 #include "graph/trace.h"
 #include "ir/builder.h"
@@ -105,7 +106,11 @@ std::vector<Index> SpellOut(std::vector<Index> indices, const Shape& shape) {
 
 ir::Value WrappedIndices(const Tensor& indices, int64_t size) {
   if (IsFloat(indices.dtype())) throw Error("Indices must be integers. Cast them to int32.");
-  const Tensor wide = indices.dtype() == DType::kInt64 ? indices : Cast(indices, DType::kInt32);
+  const Tensor inside = graph::Checked(
+      indices, graph::IsWithin(indices, -size, size),
+      fmt::format("The index {{}} is outside an axis of size {}. Keep indices from {} to {}.", size,
+                  -size, size - 1));
+  const Tensor wide = inside.dtype() == DType::kInt64 ? inside : Cast(inside, DType::kInt32);
   return ValueOf(Where(wide < 0, wide + size, wide));
 }
 

@@ -16,8 +16,9 @@ absl::StatusOr<std::shared_ptr<const Executable>> Compile(const ir::Function& fu
   Compiler compiler(options);
   const std::shared_ptr<const ir::Function> planned = compiler.Plan(function);
   if (options.backend == Backend::kReference) return ReferenceExecutable(planned);
-  return NativeExecutable(SignatureOf(function),
-                          compiler.Link(planned, CheckingProbe(planned, options)));
+  NativeProgram program = compiler.Link(planned, CheckingProbe(planned, options));
+  program.probe_may_fail = program.probe != nullptr;
+  return NativeExecutable(SignatureOf(function), std::move(program));
 } catch (const std::exception& error) {
   return absl::InvalidArgumentError(error.what());
 }

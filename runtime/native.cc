@@ -156,7 +156,7 @@ class NativeRunner : public Runner {
     }
     for (size_t i = 0; i < inputs.size(); ++i) *input_slots_[i] = const_cast<void*>(inputs[i]);
     for (size_t i = 0; i < outputs.size(); ++i) output_slots_[i] = outputs[i];
-    return program_.probe ? RunOrRestore() : run_.Run(buffers_);
+    return program_.probe_may_fail ? RunOrRestore() : run_.Run(buffers_);
   }
 
   absl::Status Prepare() override {
@@ -181,7 +181,6 @@ class NativeRunner : public Runner {
   }
 
  private:
-  // A probe may fail the run after variables have been written.
   absl::Status RunOrRestore() {
     std::vector<std::pair<Storage*, Array>> before;
     for (size_t i = 0; i < variables_.size(); ++i) {

@@ -109,13 +109,22 @@ std::vector<Array> Prepare(const ir::Instruction& prepare, const Variables& oper
         results.emplace_back(Array::Zeros({result.type().bytes()}, DType::kUInt8)).bytes());
   }
   Array arena = Array::Zeros({ArenaBytes(*prepare.body)}, DType::kUInt8);
-  codegen::Context context = {PoolParallel};
-  code.Find(entry.symbol)(&context, buffers.data(), arena.bytes());
+  const auto failed_check = [](codegen::Context*, int64_t index, void* const*) {
+    return static_cast<int32_t>(index + 1);
+  };
+  codegen::Context context = {PoolParallel, failed_check};
+  if (const int32_t failed = code.Find(entry.symbol)(&context, buffers.data(), arena.bytes())) {
+    throw Error(
+        fmt::format("{:?} has a fixed index that is out of range, or divides by a fixed zero. "
+                    "Predict with the model to see the value.",
+                    codegen::ExternalSteps(*prepare.body)[failed - 1]->scope));
+  }
   return results;
 }
 
 void RefuseExternalSteps(const ir::Function& planned) {
   for (const ir::Instruction* step : codegen::ExternalSteps(planned)) {
+    if (step->op == ir::Op::kCheck) continue;
     throw Error(fmt::format(
         step->op == ir::Op::kHostCall
             ? fmt::runtime(
@@ -280,12 +289,14 @@ class Builder {
         if (state_.OffsetOf(*variable))
           variable = std::make_shared<Storage>(variable->contents().Clone());
       }
-      return Checked(executable->Call(*Checked(executable->Bind(variables)),
-                                      SelfTestSample(executable->signature().inputs, nudge)));
+      return executable->Call(*Checked(executable->Bind(variables)),
+                              SelfTestSample(executable->signature().inputs, nudge));
     };
-    const std::vector<Array> nudged = predict(kNudge);
+    const auto results = predict(0), nearby = predict(kNudge);
     Words answers;
-    for (int64_t output = 0; const Array& result : predict(0)) {
+    if (absl::IsUnknown(results.status())) return answers;  // A check refuses the sample.
+    const std::vector<Array> nudged = Checked(nearby.ok() ? nearby : results);
+    for (int64_t output = 0; const Array& result : Checked(results)) {
       double largest = 1e-3;
       for (const double x : result.ToVector<double>())
         largest = std::isfinite(x) ? std::max(largest, std::abs(x)) : largest;

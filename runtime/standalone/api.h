@@ -14,7 +14,10 @@ typedef enum kerf_status {
   KERF_BAD_BATCH = 4,       /* Negative, or not the size that the library fixes. */
   KERF_BAD_STATE = 5,       /* Never reset, or another library's. */
   KERF_BAD_WEIGHTS = 6,     /* The weights file is missing, damaged, or another library's. */
-  KERF_WRONG_ANSWER = 7     /* The self-test failed. */
+  KERF_WRONG_ANSWER = 7,    /* The self-test failed. */
+  /* An id, index or label is out of range, or an integer was divided by zero. The state is as it
+     was, and the outputs mean nothing. */
+  KERF_BAD_VALUE = 8
 } kerf_status;
 
 /* A bool is a byte that holds 0 or 1. */

@@ -85,6 +85,11 @@ void Parallel(codegen::Context* context, Task task, void* const* arguments, int6
   Worker::ShareOut(session.workers(), session.worker_count, task, arguments, count);
 }
 
+// A library has no external steps but checks, which are called when they have failed.
+int32_t FailedCheck(codegen::Context* /*context*/, int64_t /*index*/, void* const* /*arguments*/) {
+  return KERF_BAD_VALUE;
+}
+
 const unsigned char* MapWeights(const char* path) {
   const int file = open(path, kOpenToRead);
   if (file < 0) return nullptr;
@@ -158,7 +163,7 @@ struct Call {
       for (int64_t i = 0; i < program->slot_count; ++i) {
         session->slots()[i] = const_cast<void*>(Address(*session, program->slots[i], sample));
       }
-      program->entry(session, session->slots(), session->arena());
+      if (program->entry(session, session->slots(), session->arena()) != 0) return KERF_BAD_VALUE;
     }
     return KERF_OK;
   }
@@ -198,7 +203,7 @@ kerf_status kerf_api_init(void* workspace, size_t bytes, const kerf_options* giv
   if (workspace == nullptr || options.threads < 0) return KERF_BAD_ARGUMENT;
   if (bytes < static_cast<size_t>(Own().info->workspace_bytes)) return KERF_BAD_WORKSPACE;
   Session& session = *reinterpret_cast<Session*>(AlignedStart(workspace));
-  session = {{Parallel}};
+  session = {{Parallel, FailedCheck}};
   for (int64_t i = Own().variant_count - 1, level = CpuLevel(); i >= 0; --i) {
     if (Own().variants[i].level <= level) session.variant = &Own().variants[i];
   }
@@ -274,6 +279,8 @@ kerf_status kerf_api_self_test(void* workspace, void* scratch) {
     status =
         kerf_api_run(workspace, state, signature.batch > 0 ? signature.batch : 1, inputs, outputs);
   }
+  // There are no answers if the model refused the sample in the compiler too.
+  if (status == KERF_BAD_VALUE) return Own().answer_count == 0 ? KERF_OK : KERF_WRONG_ANSWER;
   for (int64_t i = 0; status == KERF_OK && i < Own().answer_count; ++i) {
     const Answer& answer = Own().answers[i];
     WithElements(signature.outputs[answer.output], outputs[answer.output], [&](auto* elements) {
