@@ -50,11 +50,7 @@ void Convert(const Flags& flags) {
     return model;
   };
   if (path.ends_with(".keras")) {
-    const Ref<Model> model = open();
-    model->Save(path);
-    for (const std::string& warning : formats::LostInKeras(model->GetConfig())) {
-      fmt::print(stderr, "Warning: {}\n", warning);
-    }
+    open()->Save(path);
   } else if (path.ends_with(".weights.h5")) {
     open()->SaveWeights(path);
   } else if (path.ends_with(".json")) {

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "formats/upgrade/serialized.h"
 
@@ -124,7 +125,9 @@ void Prune(Config& graph) {
   ForEachEnd(graph.At("input_layers"),
              [&](Config& end) { inputs.insert(end[size_t{0}].As<std::string>()); });
   std::map<std::string, std::vector<size_t>> used;
-  for (const auto& [position, call] : UsedCalls(graph)) {
+  std::vector<LayerCall> in_order = UsedCalls(graph);
+  std::ranges::sort(in_order);
+  for (const auto& [position, call] : in_order) {
     used[NameOf(LayersOf(graph)[position])].push_back(call);
   }
   std::erase_if(LayersOf(graph), [&](const Config& layer) {

@@ -282,8 +282,9 @@ Array EncodeHdf5(const Hdf5Tree& tree) {
     const std::vector<hsize_t> sizes(array.shape().begin(), array.shape().end());
     const Handle space(H5Screate_simple(array.rank(), sizes.data(), nullptr));
     const hid_t type = NativeType(array.dtype());
+    const hid_t stored = tree.int8_paths.contains(path) ? H5T_NATIVE_INT8 : type;
     const Handle dataset(
-        H5Dcreate2(*file, path.c_str(), type, *space, *with_groups, H5P_DEFAULT, H5P_DEFAULT));
+        H5Dcreate2(*file, path.c_str(), stored, *space, *with_groups, H5P_DEFAULT, H5P_DEFAULT));
     Check(H5Dwrite(*dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, array.bytes()));
   }
   Check(H5Fflush(*file, H5F_SCOPE_LOCAL));

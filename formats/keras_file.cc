@@ -8,6 +8,7 @@
 #include "formats/foreign_files.h"
 #include "formats/stored_weights.h"
 #include "formats/upgrade/compilation.h"
+#include "formats/upgrade/extensions.h"
 #include "formats/upgrade/layer_tree.h"
 #include "formats/upgrade/model.h"
 #include "formats/upgrade/resources.h"
@@ -145,7 +146,8 @@ Contents ReadWeightsContents(const std::string& path) {
 }
 
 KerasFile Upgrade(Contents contents, const ReadOptions& options) {
-  KerasFile file = {.config = std::move(contents.config), .metadata = std::move(contents.metadata)};
+  KerasFile file = {.config = FromStoredForm(std::move(contents.config)),
+                    .metadata = std::move(contents.metadata)};
   const bool is_old = MajorVersion(file.config, contents.keras_version) < 3;
   if (is_old) {
     UpgradeModel(file.config, file.warnings);
@@ -155,7 +157,7 @@ KerasFile Upgrade(Contents contents, const ReadOptions& options) {
   if (is_old || contents.is_hdf5_model) {
     if (!options.training) file.config.Take("compile_config");
     try {
-      UpgradeCompileConfig(file.config, file.warnings);
+      UpgradeCompileConfig(file.config, is_old ? contents.keras_version : kKerasVersion);
     } catch (const Error& cause) {
       file.warnings.push_back(fmt::format("The compile options are left out. {}", cause.what()));
     }
@@ -172,10 +174,8 @@ KerasFile Upgrade(Contents contents, const ReadOptions& options) {
       UpgradeOptimizerState(file.config, stored, arranged, *file.weights, file.warnings);
     }
   }
-  UnwrapLossScaling(file.config, *file.weights);
   const LayerTree tree = DescribeLayers(file.config);
   file.weights->groups = GroupsByName(tree);
-  Dequantize(tree, *file.weights, file.warnings);
   InlineVocabularies(tree, *file.weights, contents.read_member);
   return file;
 }
@@ -210,10 +210,22 @@ void WriteKerasFile(const std::string& path, const KerasFile& file) {
   AddIdfWeights(DescribeLayers(config), weights);
   const Array archive = EncodeZip({
       {kMetadataMember, metadata.ToJson()},
-      {kConfigMember, config.ToJson()},
+      {kConfigMember, ToStoredForm(config).ToJson()},
       {kWeightsMember, AsText(EncodeWeights(weights))},
   });
   ReplaceFile(path, AsText(archive));
+}
+
+bool IsUsersOwn(const Config& serialized) { return IsAuthors(serialized); }
+
+Config ToStoredForm(Config config) {
+  EncodeExtensions(config);
+  return config;
+}
+
+Config FromStoredForm(Config config) {
+  DecodeExtensions(config);
+  return config;
 }
 
 std::vector<std::string> LostInKeras(const Config& config) { return FindLostMeanings(config); }

@@ -142,7 +142,7 @@ StoredWeights ReadShards(const Config& index, const std::string& folder) {
 }
 
 Array EncodeWeights(const WeightMap& weights) {
-  Hdf5Tree tree = {.datasets = weights};
+  Hdf5Tree tree = {.datasets = weights, .int8_paths = weights.int8_paths};
   for (const auto& [path, name] : weights.layer_names) {
     if (!path.empty()) tree.texts[path + std::string(kOwnVariables)]["name"] = {name};
   }

@@ -37,6 +37,15 @@ Tensor Elementwise(std::string_view class_name, Op op, TypeRule rule,
   return Wrap(ir::Apply(op, std::move(values)));
 }
 
+// The IR shares a tie's gradient, and TensorFlow gives it all to the first operand. The select that
+// says so is gone from the forward pass once the program is simplified.
+Tensor Extreme(std::string_view class_name, Op op, const Tensor& x, const Tensor& y) {
+  const Tensor extreme = Elementwise(class_name, op, kPromoted, {x, y});
+  if (!Tracing() || !IsFloat(extreme.dtype())) return extreme;
+  const std::vector<ir::Value> pair = ValueOf(extreme).producer()->operands;
+  return Wrap(ir::Select(ir::Equal(pair[0], pair[1]), pair[0], ValueOf(extreme)));
+}
+
 bool AreBool(const Tensor& x, const Tensor& y) { return kPromoted({x, y}) == DType::kBool; }
 
 Tensor FullLike(std::string_view class_name, const Tensor& x, double value,
@@ -153,13 +162,9 @@ Tensor Power(const Tensor& x, const Tensor& y) {
   return Cast(Round(Power(Cast(x, DType::kFloat64), y)), dtype);
 }
 
-Tensor Maximum(const Tensor& x, const Tensor& y) {
-  return Elementwise("Maximum", Op::kMax, kPromoted, {x, y});
-}
+Tensor Maximum(const Tensor& x, const Tensor& y) { return Extreme("Maximum", Op::kMax, x, y); }
 
-Tensor Minimum(const Tensor& x, const Tensor& y) {
-  return Elementwise("Minimum", Op::kMin, kPromoted, {x, y});
-}
+Tensor Minimum(const Tensor& x, const Tensor& y) { return Extreme("Minimum", Op::kMin, x, y); }
 
 Tensor Clip(const Tensor& x, const Tensor& low, const Tensor& high) {
   return Minimum(Maximum(x, low), high);

@@ -14,6 +14,9 @@ void WriteGraph(const Topology& topology, Config& config);
 
 // Whether `key` is one of those that WriteGraph sets.
 bool IsGraphKey(std::string_view key);
+
+// Whether Keras has the layer's class too.
+bool IsBuiltIn(const Layer& layer);
 std::shared_ptr<const Topology> ReadGraph(const Config& config);
 
 // While one lives, a layer that several nested models share is written with a "shared_object_id",

@@ -19,25 +19,57 @@ namespace {
 // Keras writes a type as a policy, and reads its name too.
 class DTypePolicy {
  public:
-  explicit DTypePolicy(std::optional<DType> dtype) : dtype_(dtype) {}
+  DTypePolicy(std::optional<DType> dtype, std::string name)
+      : dtype_(dtype), name_(std::move(name)) {}
   explicit DTypePolicy(const Config& config) {
     if (config.is_null()) return;
-    if (config["config"].Has("mode")) throw Error("Kerf does not implement quantized layers.");
-    dtype_ =
-        DTypeFromName((config.is_string() ? config : config["config"]["name"]).As<std::string>());
+    const Config& options = config["config"];
+    if (config["class_name"] == "DTypePolicyMap") {
+      throw Error("Kerf does not implement DTypePolicyMap. Give each layer its own policy.");
+    }
+    name_ = options.Has("mode") ? fmt::format("{}{}{}", options.Get<std::string>("mode"), kFrom,
+                                              options.Get<std::string>("source_name"))
+                                : (config.is_string() ? config : options["name"]).As<std::string>();
+    if (is_quantized() && mode() != "int8") {
+      throw Error(fmt::format(
+          "It is quantized to {}, and Kerf reads only int8. Use the model from before it was "
+          "quantized.",
+          mode()));
+    }
+    dtype_ = DTypeFromName(source());
+    if (name_ == DTypeName(*dtype_)) name_.clear();
   }
 
   std::optional<DType> dtype() const { return dtype_; }
+  // Empty if the type says it all.
+  const std::string& name() const { return name_; }
 
   Config GetConfig() const {
+    if (is_quantized()) {
+      return {{"module", "keras.dtype_policies"},
+              {"class_name", "QuantizedDTypePolicy"},
+              {"config", {{"mode", mode()}, {"source_name", source()}}},
+              {"registered_name", nullptr}};
+    }
+    const std::string_view name =
+        name_.empty() ? DTypeName(dtype_.value_or(DType::kFloat32)) : name_;
     return {{"module", "keras"},
             {"class_name", "DTypePolicy"},
-            {"config", {{"name", DTypeName(dtype_.value_or(DType::kFloat32))}}},
+            {"config", {{"name", name}}},
             {"registered_name", nullptr}};
   }
 
  private:
+  static constexpr std::string_view kFrom = "_from_";
+
+  bool is_quantized() const { return name_.find(kFrom) != std::string::npos; }
+  std::string mode() const { return name_.substr(0, name_.find(kFrom)); }
+  std::string source() const {
+    return is_quantized() ? name_.substr(mode().size() + kFrom.size()) : name_;
+  }
+
   std::optional<DType> dtype_;
+  std::string name_;
 };
 
 // Visits each module once, before those inside it, in the order in which they were tracked.
@@ -159,11 +191,12 @@ LayerState::LayerState(Layer& layer, LayerOptions options)
 }
 
 void LayerState::Describe(OptionList& list) {
-  DTypePolicy policy(options.dtype);
+  DTypePolicy given(options.dtype, policy);
   Regularizer activity = options.activity_regularizer;
-  list("trainable", options.trainable)("dtype", policy)("activity_regularizer", activity);
+  list("trainable", options.trainable)("dtype", given)("activity_regularizer", activity);
   list.Only("autocast", autocast);
-  options.dtype = policy.dtype();
+  options.dtype = given.dtype();
+  policy = given.name();
   options.activity_regularizer = activity;
   layer_.Describe(list);
 }

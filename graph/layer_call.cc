@@ -42,6 +42,13 @@ class FrameScope {
   Trace& trace_;
 };
 
+// `x` itself where it can be: its mask and its logits go with the object, and not with the value.
+Tensor InTrace(const Tensor& x, DType dtype) {
+  const ir::Value value = ValueOf(x, dtype);
+  const Traced* traced = As<Traced>(x);
+  return traced != nullptr && traced->value == value ? x : Trace::Current()->Wrap(value, x.mask());
+}
+
 std::string Mismatch(const InputSpec& spec, const Tensor& input) {
   const auto differ = [](int64_t a, int64_t b) { return a != b && a != kNone && b != kNone; };
   const std::string got = "but got shape " + ShapeToString(input.shape());
@@ -152,7 +159,7 @@ Tensors LayerState::CallTraced(const Invocation& call) {
     CheckInputs(prepared.inputs);
     if (!built) Build(prepared);
     outputs = layer_.Call(prepared.inputs, prepared.options.arguments).Map([&](const Tensor& y) {
-      return trace.Wrap(trace.ValueOf(y), y.mask());
+      return InTrace(y, y.dtype());
     });
     if (options.activity_regularizer) {
       outputs.ForEach([&](const Tensor& y) {
@@ -160,7 +167,7 @@ Tensors LayerState::CallTraced(const Invocation& call) {
         layer_.AddLoss(options.activity_regularizer(y) / batch);
       });
     }
-    outputs = WithMasks(outputs, prepared.inputs);
+    AttachMasks(outputs, prepared.inputs);
   });
   CheckTracked(trace);
   if (first_output_shapes.empty()) {
@@ -243,7 +250,7 @@ Invocation LayerState::Prepare(const Invocation& call) const {
   Invocation prepared = call.Map([&](const Tensor& x) {
     if (IsWeak(x)) return x;
     const bool cast = autocast && IsFloat(x.dtype()) && IsFloat(dtype);
-    return Trace::Current()->Wrap(ValueOf(x, cast ? dtype : x.dtype()), x.mask());
+    return InTrace(x, cast ? dtype : x.dtype());
   });
   const std::vector<Tensor> masks = prepared.options.mask.Flatten();
   if (masks.size() > prepared.inputs.Flatten().size()) {
@@ -253,7 +260,10 @@ Invocation LayerState::Prepare(const Invocation& call) const {
   prepared.inputs = prepared.inputs.Map([&](const Tensor& x) {
     const Tensor mask = next < masks.size() ? masks[next++] : Tensor();
     if (!mask) return x;
-    return x.WithMask(mask.dtype() == DType::kBool ? mask : mask > 0.5);
+    const Tensor flags = mask.dtype() == DType::kBool ? mask : mask > 0.5;
+    if (Topology::Of(layer_) == nullptr) return x.WithMask(flags);
+    SetMask(x, flags);  // Keras's models put it on the caller's tensor.
+    return x;
   });
   return prepared;
 }
@@ -274,12 +284,12 @@ void LayerState::Build(const Invocation& call) {
   CheckInputs(call.inputs);
 }
 
-Tensors LayerState::WithMasks(const Tensors& outputs, const Tensors& inputs) {
+void LayerState::AttachMasks(const Tensors& outputs, const Tensors& inputs) {
   const std::vector<Tensor> masks = layer_.ComputeMask(inputs).Flatten();
   size_t next = 0;
-  return outputs.Map([&](const Tensor& y) {
+  outputs.ForEach([&](const Tensor& y) {
     const Tensor mask = next < masks.size() ? masks[next++] : Tensor();
-    return mask && !y.mask() ? y.WithMask(mask) : y;
+    if (mask && !y.mask()) SetMask(y, mask);
   });
 }
 

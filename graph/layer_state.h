@@ -68,6 +68,9 @@ class LayerState {
   // Adds the options that every layer has to `list`, and then the layer's own.
   void Describe(OptionList& list);
   Variable RandomState();
+  // Whether its kernel holds int8 values. The IR has no such type, so the variable is an int32.
+  bool is_quantized() const { return policy.starts_with("int8_"); }
+  Tensors ComputeMask(const Tensors& inputs) { return layer_.ComputeMask(inputs); }
   // Expires with the layer.
   std::weak_ptr<const void> lifetime() const { return lifetime_; }
 
@@ -76,6 +79,9 @@ class LayerState {
   bool building = false;  // Inside Build, where the name scope has been entered.
   bool autocast = true;
   bool supports_masking = false;
+  bool reads_mask = true;  // Whether its call in Keras would have the parameter `mask`.
+  // The name of a dtype policy that says more than the type: "mixed_float16", "int8_from_float32".
+  std::string policy;
   TensorSpecs build_specs;
   Shapes first_output_shapes;
   std::vector<InputSpec> input_spec;
@@ -91,7 +97,7 @@ class LayerState {
   void CheckTracked(Trace& trace) const;
   Invocation Prepare(const Invocation& call) const;
   void Build(const Invocation& call);
-  Tensors WithMasks(const Tensors& outputs, const Tensors& inputs);
+  void AttachMasks(const Tensors& outputs, const Tensors& inputs);
 
   Layer& layer_;
   std::shared_ptr<const void> lifetime_ = std::make_shared<bool>();

@@ -1,13 +1,12 @@
-// What went into a softmax or a sigmoid, from which a cross-entropy is computed more accurately.
+// What went into a softmax or a sigmoid. As in Keras on TensorFlow, a cross-entropy works from
+// that, whichever of the two it was and whatever its from_logits says.
 #pragma once
 
 #include "kerf/graph/tensor.h"
 
 namespace kerf::graph {
 
-// No tensor, unless `probabilities` is traced and came straight from that function. The softmax
-// must have been over `axis` alone.
-Tensor SoftmaxLogits(const Tensor& probabilities, int64_t axis = -1);
-Tensor SigmoidLogits(const Tensor& probabilities);
+// No tensor, unless `probabilities` is the very tensor that one of those two returned in a trace.
+Tensor LogitsOf(const Tensor& probabilities);
 
 }  // namespace kerf::graph

@@ -79,6 +79,9 @@ class KERF_API Module {
   std::vector<Variable> trainable_variables() const;
   std::vector<Ref<Module>> submodules() const;
 
+  // Internal. Whether Make was given more than a name or a struct of the usual options.
+  bool was_given_arguments() const { return was_given_arguments_; }
+
  protected:
   // Makes a member of a Variable, a Ref, or vectors and string-keyed maps of those, to any depth:
   //
@@ -135,13 +138,18 @@ class KERF_API Module {
   std::vector<std::pair<std::string, Collector>> members_;
   std::weak_ptr<Module> self_;
   std::shared_ptr<Module> borrowed_;
+  bool was_given_arguments_ = false;
 };
 
 // Makes a module, layer or model on the heap, for the graphs that use it to keep alive.
 template <typename T, typename... Parameters>
 Ref<T> Make(Parameters&&... parameters) {
   const Ref<T> made(std::make_shared<T>(std::forward<Parameters>(parameters)...));
-  static_cast<Module&>(*made).Made();
+  Module& module = *made;
+  module.was_given_arguments_ = !((std::is_convertible_v<Parameters, std::string> || requires {
+                                    parameters.name.empty();
+                                  }) && ...);
+  module.Made();
   return made;
 }
 

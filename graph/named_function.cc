@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "formats/keras_file.h"
 #include "graph/keras_values.h"
 #include "graph/naming.h"
 #include "kerf/graph/registry.h"
@@ -13,12 +14,15 @@
 namespace kerf {
 namespace {
 
+thread_local bool registering_built_ins = false;
+
 template <typename Kind>
 struct Registry {
   struct Entry {
     std::string name;
     bool is_class;
     typename NamedFunction<Kind>::Factory factory;
+    bool is_built_in = registering_built_ins;
   };
 
   static Registry& Get() {
@@ -26,53 +30,82 @@ struct Registry {
     return registry;
   }
 
-  void Add(const Entry& entry, const std::vector<std::string>& aliases = {}) {
+  void Add(const Entry& entry, std::vector<std::string> names = {}) {
     const std::lock_guard lock(mutex);
-    for (const std::string& alias : aliases) entries[graph::SnakeCase(alias)] = entry;
-    entries[graph::SnakeCase(entry.name)] = entry;
+    names.push_back(entry.name);
+    for (const std::string& name : names) {
+      (entry.is_built_in ? built_in : registered)[graph::SnakeCase(name)] = entry;
+    }
   }
 
-  Entry Find(const std::string& name) {
+  bool IsKerasName(const std::string& name) {
+    const std::lock_guard lock(mutex);
+    return built_in.contains(graph::SnakeCase(name));
+  }
+
+  Entry Find(const std::string& name, bool is_users_own) {
     const std::lock_guard lock(mutex);
     // A name that Keras registered for a package reads "package>name".
-    const auto found = entries.find(graph::SnakeCase(name.substr(name.rfind('>') + 1)));
-    if (found != entries.end()) return found->second;
+    const std::string key = graph::SnakeCase(name.substr(name.rfind('>') + 1));
+    for (const std::string& candidate : {graph::SnakeCase(name), key}) {
+      if (registered.contains(candidate)) return registered.at(candidate);
+    }
+    if (is_users_own) {
+      throw Error(fmt::format(
+          "The {} \"{}\" is its author's own code. Write it in C++, and register it under that "
+          "name before loading.",
+          Kind::kName, name));
+    }
+    if (built_in.contains(key)) return built_in.at(key);
     std::string known;
-    for (const auto& [key, entry] : entries) known += (known.empty() ? "" : ", ") + key;
+    for (const auto* entries : {&built_in, &registered}) {
+      for (const auto& [other, entry] : *entries) known += (known.empty() ? "" : ", ") + other;
+    }
     throw Error(fmt::format("Kerf has no {} \"{}\". Register it, or use one of: {}.", Kind::kName,
                             name, known));
   }
 
   std::mutex mutex;
-  std::map<std::string, Entry> entries;
+  std::map<std::string, Entry> built_in, registered;
 };
 
 }  // namespace
 
+graph::BuiltInScope::BuiltInScope() { registering_built_ins = true; }
+graph::BuiltInScope::~BuiltInScope() { registering_built_ins = false; }
+
 template <typename Kind>
 NamedFunction<Kind>::NamedFunction(const Config& config) {
   if (config.is_null()) return;
+  const bool is_function = config["class_name"] == "function" && config["config"].is_string();
+  bool is_users_own = formats::IsUsersOwn(config);
   if constexpr (std::is_same_v<Kind, ActivationKind>) {
     if (config["module"] == "keras.layers") {  // As in Keras, a layer may serve as an activation.
       function_ = [layer = DeserializeLayer(config)](const Tensor& x) { return layer(x); };
       config_ = config;
       return;
     }
+    // Keras writes an activation of its own as a plain name.
+    is_users_own |= is_function && !config.Get("module", "").starts_with("keras");
   }
-  const bool is_function = config["class_name"] == "function" && config["config"].is_string();
   const Config& name =
       config.is_string() ? config : config.At(is_function ? "config" : "class_name");
-  const auto entry = Registry<Kind>::Get().Find(name.As<std::string>());
+  const auto entry = Registry<Kind>::Get().Find(name.As<std::string>(), is_users_own);
   Config written = Config::Object();
   OptionList options(is_function ? nullptr : &config["config"], &written);
   function_ = entry.factory(options);
   options.RefuseOthers();
-  config_ = entry.name;
   if (entry.is_class) {
-    config_ = {{"module", fmt::format("keras.{}s", Kind::kName)},
+    config_ = {{"module", entry.is_built_in ? fmt::format("keras.{}s", Kind::kName) : Config()},
                {"class_name", entry.name},
                {"config", std::move(written)},
-               {"registered_name", nullptr}};
+               {"registered_name", entry.is_built_in ? Config() : entry.name}};
+  } else if (is_users_own) {
+    config_ = config;
+  } else if (!entry.is_built_in && Registry<Kind>::Get().IsKerasName(entry.name)) {
+    config_ = "Custom>" + entry.name;  // The plain name would be read as Keras's function.
+  } else {
+    config_ = entry.name;
   }
 }
 

@@ -23,4 +23,14 @@ void ReserveName(const std::string& name);
 void SetClassName(const std::type_info& type, const std::string& name);
 bool HasClassName(const std::type_info& type);
 
+// While one lives, the initializers, activations and their kin that this thread registers are
+// Keras's own, and so never stand in for a user's function of the same name.
+class BuiltInScope {
+ public:
+  BuiltInScope();
+  BuiltInScope(const BuiltInScope&) = delete;
+  BuiltInScope& operator=(const BuiltInScope&) = delete;
+  ~BuiltInScope();
+};
+
 }  // namespace kerf::graph

@@ -9,6 +9,7 @@
 #include "graph/layer_state.h"
 #include "graph/naming.h"
 #include "graph/operation.h"
+#include "graph/round_trip.h"
 #include "graph/topology.h"
 #include "graph/weight_paths.h"
 #include "kerf/graph/ops.h"
@@ -60,7 +61,7 @@ std::vector<Tensor> MatchInputs(const Network& network, const Tensors& given) {
 
 // As in Keras, a last axis of size 1 may be there or not, and the batch may have any size.
 Tensor Conform(const Network& network, const Tensor& given, const Tensor& declared) {
-  Tensor x = Cast(given, declared.dtype());
+  Tensor x = given.dtype() == declared.dtype() ? given : Cast(given, declared.dtype());
   if (x.rank() == declared.rank() + 1 && x.shape(-1) == 1) x = Squeeze(x, -1);
   if (x.rank() == declared.rank() - 1 && declared.shape(-1) == 1) x = ExpandDims(x, -1);
   bool fits = x.rank() == declared.rank();
@@ -76,11 +77,15 @@ Tensor Conform(const Network& network, const Tensor& given, const Tensor& declar
                     ShapeToString(given.shape()),
                     given.rank() + 1 == declared.rank() ? " Is the batch axis missing?" : ""));
   }
-  return x.WithMask(given.mask());
+  return x.Is(given) ? x : x.WithMask(given.mask());
+}
+
+Config StoredConfig(const Network& network) {
+  return formats::ToStoredForm(graph::SerializeFaithfully(network));
 }
 
 Ref<Network> NetworkFrom(const Config& serialized) {
-  const Ref<Layer> layer = DeserializeLayer(serialized);
+  const Ref<Layer> layer = DeserializeLayer(formats::FromStoredForm(serialized));
   if (!layer.As<Network>()) throw LayerError(*layer, "is a single layer, and not a model.");
   return layer.As<Network>();
 }
@@ -259,19 +264,19 @@ void Network::Configure(const Config& config) {
   Adopt(graph::ReadGraph(config));
 }
 
-std::string Network::ToJson() const { return SerializeLayer(*this).ToJson(); }
-std::string Network::ToYaml() const { return SerializeLayer(*this).ToYaml(); }
+std::string Network::ToJson() const { return StoredConfig(*this).ToJson(); }
+std::string Network::ToYaml() const { return StoredConfig(*this).ToYaml(); }
 Ref<Network> Network::FromJson(std::string_view json) {
   return NetworkFrom(Config::FromJson(json));
 }
 Ref<Network> Network::FromYaml(std::string_view yaml) {
   return NetworkFrom(Config::FromYaml(yaml));
 }
-Ref<Network> Network::Clone() const { return NetworkFrom(SerializeLayer(*this)); }
+Ref<Network> Network::Clone() const { return NetworkFrom(graph::SerializeFaithfully(*this)); }
 
 void Network::Save(const std::string& path) const {
   formats::WriteKerasFile(
-      path, {.config = SerializeLayer(*this), .weights = graph::ExportWeights(*this)});
+      path, {.config = graph::SerializeFaithfully(*this), .weights = graph::ExportWeights(*this)});
 }
 
 void Network::SaveWeights(const std::string& path) const {

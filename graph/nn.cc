@@ -129,9 +129,10 @@ Tensor Pool(std::string_view class_name, ir::Value (*pool)(ir::Value, Dims, ir::
   return image.InOwnFormat(pool(image.value(), extent, image.WindowFor(extent, strides, {})));
 }
 
-const ir::Instruction* TracedProducer(const Tensor& tensor, Op op) {
-  return graph::As<graph::Traced>(tensor) != nullptr && Tracing() ? ValueOf(tensor).ProducedBy(op)
-                                                                  : nullptr;
+Tensor WithLogits(const Tensor& probabilities, const Tensor& logits) {
+  Tensor::Impl tagged = probabilities.impl();
+  std::get<graph::Traced>(tagged.source).logits = Wrap(ValueOf(logits, probabilities.dtype()));
+  return graph::MakeTensor(std::move(tagged));
 }
 
 }  // namespace
@@ -148,7 +149,7 @@ Tensor Relu6(const Tensor& x) {
 
 Tensor LeakyRelu(const Tensor& x, double negative_slope) {
   if (!Tracing()) return Record("LeakyRelu", {x}, {{"negative_slope", negative_slope}});
-  return Where(x >= 0, x, negative_slope * x);
+  return Where(x > 0, x, negative_slope * x);
 }
 
 Tensor Elu(const Tensor& x, double alpha) {
@@ -159,13 +160,14 @@ Tensor Elu(const Tensor& x, double alpha) {
 }
 
 Tensor Selu(const Tensor& x) {
-  return Tracing() ? 1.0507009873554805 * Elu(x, 1.6732632423543772) : Record("Selu", {x});
+  if (!Tracing()) return Record("Selu", {x});
+  const Tensor negative = x < 0;  // Unlike Elu, it has the positive side's slope at zero.
+  return 1.0507009873554805 * Where(negative, 1.6732632423543772 * Expm1(Where(negative, x, 0)), x);
 }
 
 Tensor Celu(const Tensor& x, double alpha) {
   if (!Tracing()) return Record("Celu", {x}, {{"alpha", alpha}});
-  const Tensor positive = x > 0;
-  return Where(positive, x, alpha * Expm1(Where(positive, 0, x) / alpha));
+  return Maximum(x, 0.0) + alpha * Expm1(Minimum(x, 0.0) / alpha);
 }
 
 Tensor Gelu(const Tensor& x, bool approximate) {
@@ -180,7 +182,7 @@ Tensor HardSilu(const Tensor& x) {
 }
 
 Tensor Sigmoid(const Tensor& x) {
-  return Tracing() ? Pointwise(Op::kSigmoid, x) : Record("Sigmoid", {x});
+  return Tracing() ? WithLogits(Pointwise(Op::kSigmoid, x), x) : Record("Sigmoid", {x});
 }
 
 Tensor HardSigmoid(const Tensor& x) {
@@ -206,7 +208,8 @@ Tensor Glu(const Tensor& x, int64_t axis) {
 
 Tensor Softmax(const Tensor& x, const Ints& axes) {
   if (!Tracing()) return Record("Softmax", {x}, {{"axis", AxesToConfig(axes)}});
-  return Wrap(ir::Softmax(FloatValue(x), graph::ResolveAxes(axes, x.rank())));
+  const Tensor y = Wrap(ir::Softmax(FloatValue(x), graph::ResolveAxes(axes, x.rank())));
+  return axes.size() > 1 ? y : WithLogits(y, x);
 }
 
 Tensor LogSoftmax(const Tensor& x, const Ints& axes) {
@@ -292,17 +295,9 @@ Tensor Normalize(const Tensor& x, const Ints& axes, double epsilon) {
   return x * Rsqrt(Maximum(Sum(Square(x), axes, kKeepDims), epsilon * epsilon));
 }
 
-Tensor graph::SoftmaxLogits(const Tensor& probabilities, int64_t axis) {
-  const ir::Instruction* softmax = TracedProducer(probabilities, Op::kSoftmax);
-  return softmax != nullptr &&
-                 softmax->attributes.axes == Dims{ResolveAxis(axis, probabilities.rank())}
-             ? Wrap(softmax->operands[0])
-             : Tensor();
-}
-
-Tensor graph::SigmoidLogits(const Tensor& probabilities) {
-  const ir::Instruction* sigmoid = TracedProducer(probabilities, Op::kSigmoid);
-  return sigmoid != nullptr ? Wrap(sigmoid->operands[0]) : Tensor();
+Tensor graph::LogitsOf(const Tensor& probabilities) {
+  const Traced* traced = As<Traced>(probabilities);
+  return traced != nullptr ? traced->logits : Tensor();
 }
 
 }  // namespace kerf

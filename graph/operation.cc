@@ -127,7 +127,7 @@ void Operation::TakeParameters(Arguments& arguments) {
 Tensors Operation::Call(const Tensors& inputs, const Arguments& arguments) {
   // No op passes on a mask, not even one that has nothing to do.
   return CallRow(row_, inputs, parameters_, arguments).Map([](const Tensor& result) {
-    return result.WithMask({});
+    return result.mask() ? result.WithMask({}) : result;
   });
 }
 

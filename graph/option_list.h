@@ -45,6 +45,14 @@ class KERF_API OptionList {
   // A layer that this one wraps.
   OptionList& operator()(std::string_view key, Ref<Layer>& layer);
 
+  // Internal. An option that is written only if it is not null, false or zero.
+  template <typename T>
+  OptionList& IfSet(std::string_view key, T& field) {
+    (*this)(key, field);
+    if (destination_ != nullptr && field == T()) destination_->Take(key);
+    return *this;
+  }
+
   // An option that is not implemented: a source may hold null or `neutral` and nothing else.
   OptionList& Only(std::string_view key, const Config& neutral);
   // An option that cannot change any result.

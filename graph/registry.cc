@@ -8,6 +8,7 @@
 #include <mutex>
 #include <utility>
 
+#include "formats/keras_file.h"
 #include "graph/graph_config.h"
 #include "graph/layer_state.h"
 #include "graph/naming.h"
@@ -147,14 +148,6 @@ int64_t CountCalls(const Config& serialized, std::map<int64_t, int64_t>& by_id) 
   return calls;
 }
 
-// Whether the file says that the class is not one of Keras's.
-bool IsUsersClass(const Config& serialized) {
-  const std::string module = serialized.Get("module", "");
-  return serialized.Get<std::string>("class_name").find('>') != std::string::npos ||
-         (serialized["registered_name"].is_string() && module != "keras" &&
-          !module.starts_with("keras."));
-}
-
 // Keras finds its own classes by their module, and any other by its registered name.
 Config ModuleOf(const Layer& layer) {
   if (const auto* op = dynamic_cast<const graph::Operation*>(&layer)) return op->module_name();
@@ -168,6 +161,7 @@ Config ModuleOf(const Layer& layer) {
   if (class_name == "LayerScale" || class_name == "StochasticDepth") {
     return "keras.src.applications.convnext";
   }
+  if (class_name == "RandomHeight" || class_name == "RandomWidth") return "keras._legacy.layers";
   return "keras.layers";
 }
 
@@ -215,6 +209,8 @@ TensorSpecs SpecsFromConfig(const Config& shapes, const Config& dtypes) {
 }  // namespace
 
 namespace graph {
+
+bool IsBuiltIn(const Layer& layer) { return !ModuleOf(layer).is_null(); }
 
 SharingScope::SharingScope(const Layer& root) {
   if (outermost_scope != nullptr) return;
@@ -276,7 +272,8 @@ Config SerializeLayer(const Layer& layer) {
                             "Add them inside a layer, or use a Model.");
   }
   const Config module = ModuleOf(layer);
-  const bool is_public = module == "keras" || module == "keras.layers";
+  const bool is_public =
+      module == "keras" || module == "keras.layers" || module == "keras._legacy.layers";
   Config serialized = {{"module", module}, {"class_name", layer.class_name()}};
   // The one class that Keras exports, and so writes, under another name.
   if (layer.class_name() == "GroupedQueryAttention") {
@@ -308,8 +305,9 @@ Ref<Layer> DeserializeLayer(const Config& serialized) {
   const Ref<Layer> layer = factory(serialized.At("config"));
   // People call their own layers Attention or LayerNormalization too.
   const auto class_name = serialized.Get<std::string>("class_name");
-  if (IsUsersClass(serialized) && !ModuleOf(*layer).is_null() && !graph::IsOperation(*layer) &&
-      !layer.As<Network>() && layer->class_name() == class_name.substr(class_name.rfind('>') + 1) &&
+  if (formats::IsUsersOwn(serialized) && !ModuleOf(*layer).is_null() &&
+      !graph::IsOperation(*layer) && !layer.As<Network>() &&
+      layer->class_name() == class_name.substr(class_name.rfind('>') + 1) &&
       FindReplacement(serialized) == nullptr) {
     RefuseUnknown({{class_name, {layer->name()}}});
   }

@@ -28,10 +28,12 @@ struct Constant {
 struct Traced {
   uint64_t trace_id;
   ir::Value value;  // Dangles once that trace has ended.
-  Tensor mask;
+  // As in Keras, it belongs to the tensor object, and a layer may change it for all who hold that.
+  mutable Tensor mask;
   // A double that was given to Jit, or was computed from such alone. It too takes the type of the
   // tensors that it meets.
   bool weak = false;
+  Tensor logits{};  // See logits.h.
 };
 
 struct Symbolic {
@@ -89,6 +91,11 @@ const Kind* As(const Tensor& tensor) {
 inline bool IsWeak(const Tensor& tensor) {
   const Constant* constant = As<Constant>(tensor);
   return constant != nullptr && constant->weak;
+}
+
+// Changes the mask of a traced tensor in place.
+inline void SetMask(const Tensor& tensor, Tensor mask) {
+  if (const Traced* traced = As<Traced>(tensor)) traced->mask = std::move(mask);
 }
 
 VariableState& StateOf(const Variable& variable);

@@ -29,38 +29,78 @@ const std::shared_ptr<const Node>& NodeOf(const Tensor& tensor) {
 
 bool IsInput(const Node& node) { return node.input_tensors().empty() && node.sources().empty(); }
 
+bool HasMask(const Tensor& tensor) { return static_cast<bool>(tensor.mask()); }
+
 // What each symbolic tensor has become in a replay.
+//
+// A tensor has two masks in Keras. The one that it carries at run time is taken off it by any
+// MultiHeadAttention that it is given to. The declared one is worked out while the graph is built,
+// where that does not happen, and is recorded in each plain call of a layer that reads a mask.
 class Substitution {
  public:
-  void Set(const Tensor& from, Tensor to) { tensors_[KeyOf(from)] = std::move(to); }
-  bool Has(const Tensor& tensor) const { return tensors_.contains(KeyOf(tensor)); }
+  void Set(const Tensor& from, const Tensor& to) { entries_[KeyOf(from)] = {to, Tensor()}; }
+  bool Has(const Tensor& tensor) const { return entries_.contains(KeyOf(tensor)); }
 
   Tensor operator()(const Tensor& tensor) const {
     const Symbolic* symbolic = As<Symbolic>(tensor);
     if (symbolic == nullptr) return tensor;
-    if (Has(tensor)) return tensors_.at(KeyOf(tensor));
-    return tensors_.at({symbolic->node.get(), Symbolic::kOutput, symbolic->index}).mask();
+    if (Has(tensor)) return entries_.at(KeyOf(tensor)).tensor;
+    const Entry& owner = entries_.at({symbolic->node.get(), Symbolic::kOutput, symbolic->index});
+    return owner.declared_mask ? owner.declared_mask : owner.first_mask;
   }
 
   void Run(const Nodes& nodes) {
     for (const auto& node : nodes) {
-      if (IsInput(*node)) continue;
-      const Invocation call =
-          Invocation{node->input_tensors(), node->call_options()}.Map(std::cref(*this));
-      const Tensors results = node->outbound_layer()->Apply(call.inputs, call.options);
-      int index = 0;
-      results.ForEach([&](const Tensor& result) {
-        tensors_.try_emplace({node.get(), Symbolic::kOutput, index++}, result);
-      });
-      if (index != std::ssize(node->output_tensors().Flatten())) {
-        throw LayerError(*node->outbound_layer(),
-                         "returned another number of outputs than when the model was made.");
-      }
+      if (!IsInput(*node)) Run(*node);
     }
   }
 
  private:
-  std::map<Key, Tensor> tensors_;
+  struct Entry {
+    Tensor tensor, declared_mask;
+    Tensor first_mask = tensor.mask();
+  };
+
+  void Run(const Node& node) {
+    Layer& layer = *node.outbound_layer();
+    Invocation call = Invocation{node.input_tensors(), node.call_options()}.Map(std::cref(*this));
+    const Tensors as_declared = WithDeclaredMasks(node);
+    if (as_declared.is_leaf() && LayerState::Of(layer).reads_mask && call.options.mask.empty() &&
+        call.options.arguments.names().empty() && !call.options.training) {
+      call.options.mask = as_declared.leaf().mask();
+    }
+    const std::vector<Tensor> results = layer.Apply(call.inputs, call.options).Flatten();
+    if (results.size() != node.output_tensors().Flatten().size()) {
+      throw LayerError(layer, "returned another number of outputs than when the model was made.");
+    }
+    std::vector<Tensor> declared;
+    if (!as_declared.empty()) declared = LayerState::Of(layer).ComputeMask(as_declared).Flatten();
+    // A model declares none, and any other layer what it would have given but for the attention.
+    for (size_t i = declared.size(); i < results.size(); ++i) {
+      declared.push_back(Topology::Of(layer) == nullptr ? results[i].mask() : Tensor());
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      entries_.try_emplace({&node, Symbolic::kOutput, i}, Entry{results[i], declared[i]});
+    }
+  }
+
+  // The node's inputs, or nothing if all carry the masks that were declared.
+  Tensors WithDeclaredMasks(const Node& node) const {
+    bool differs = false;
+    const Tensors inputs = node.input_tensors().Map([&](const Tensor& input) {
+      if (!Tracing() || As<Symbolic>(input) == nullptr || !Has(input)) return (*this)(input);
+      const Entry& entry = entries_.at(KeyOf(input));
+      const Tensor carried = entry.tensor.mask();
+      if (!entry.declared_mask || (carried && carried.Is(entry.declared_mask))) {
+        return entry.tensor;
+      }
+      differs = true;
+      return entry.tensor.WithMask(entry.declared_mask);
+    });
+    return differs ? inputs : Tensors();
+  }
+
+  std::map<Key, Entry> entries_;
 };
 
 [[noreturn]] void ThrowDisconnected(const Node& input) {
@@ -140,7 +180,13 @@ Tensors Topology::Replay(const std::vector<Tensor>& inputs) const {
   Substitution substitution;
   size_t next = 0;
   inputs_.ForEach([&](const Tensor& input) { substitution.Set(input, inputs[next++]); });
-  substitution.Run(nodes_);
+  // Keras runs the nodes by depth, which decides who still sees a mask. Where there is none, depth
+  // first keeps fewer values alive.
+  if (makes_masks_ || std::ranges::any_of(inputs, HasMask)) {
+    for (const Nodes& level : std::views::reverse(nodes_by_depth_)) substitution.Run(level);
+  } else {
+    substitution.Run(nodes_);
+  }
   for (Effect effect : attached_) {
     effect.value = substitution(effect.value);
     Trace::Current()->AddEffect(std::move(effect));
@@ -232,6 +278,7 @@ void Topology::Order() {
     Nodes& calls = calls_[layer.get()];
     if (calls.empty()) layers_by_depth_[layer_depths[layer.get()]].push_back(layer);
     calls.push_back(node);
+    makes_masks_ |= std::ranges::any_of(node->output_tensors().Flatten(), HasMask);
   }
   for (auto& [layer, calls] : calls_) std::ranges::sort(calls, {}, &Node::id);
   for (std::vector<Ref<Layer>>& level : std::views::reverse(layers_by_depth_)) {

@@ -59,6 +59,7 @@ class Topology {
   std::vector<std::vector<Ref<Layer>>> layers_by_depth_;
   std::vector<Ref<Layer>> layers_;
   std::unordered_map<const Layer*, Nodes> calls_;
+  bool makes_masks_ = false;
 };
 
 }  // namespace kerf::graph

@@ -87,6 +87,21 @@ std::vector<Group> GroupsOf(const Layer& root, const formats::WeightMap& stored)
   return groups;
 }
 
+bool IsQuantized(const Module& module) {
+  const auto* layer = dynamic_cast<const Layer*>(&module);
+  return layer != nullptr && LayerState::Of(*layer).is_quantized();
+}
+
+// In a file's order. A quantized layer's kernel comes before its bias, though it is not trainable.
+std::vector<Variable> StoredWeightsOf(const Module& module) {
+  if (!IsQuantized(module)) return OwnWeights(module);
+  std::vector<Variable> own;
+  for (const Member& member : OwnMembers(module)) {
+    if (member.variable) own.push_back(member.variable);
+  }
+  return own;
+}
+
 std::string DatasetPath(const std::string& group, size_t position) {
   return fmt::format("{}vars/{}", group, position);
 }
@@ -193,8 +208,10 @@ formats::WeightMap ExportWeights(const Layer& root) {
   formats::WeightMap weights;
   weights.layer_names = NamesOf(groups);
   for (const auto& [module, path] : groups) {
-    for (size_t position = 0; const Variable& weight : OwnWeights(*module)) {
-      weights[DatasetPath(path, position++)] = StateOf(weight).storage()->contents();
+    for (size_t position = 0; const Variable& weight : StoredWeightsOf(*module)) {
+      const std::string dataset = DatasetPath(path, position++);
+      weights[dataset] = StateOf(weight).storage()->contents();
+      if (IsQuantized(*module) && !IsFloat(weight.dtype())) weights.int8_paths.insert(dataset);
     }
   }
   return weights;
@@ -215,7 +232,7 @@ void ImportWeights(const Layer& root, const formats::WeightMap& weights,
   std::string misfits;
   int misfit_count = 0;
   for (const auto& [module, path] : groups) {
-    const std::vector<Variable> own = OwnWeights(*module);
+    const std::vector<Variable> own = StoredWeightsOf(*module);
     const std::vector<Array> stored = StoredIn(weights, path);
     if (const std::string misfit = Misfit(own, stored); misfit.empty()) {
       for (size_t i = 0; i < own.size(); ++i) assignments.emplace_back(own[i], stored[i]);

@@ -21,13 +21,21 @@ kerf_library(
         "merging.cc",
         "normalization.cc",
         "pooling.cc",
+        "quantization.cc",
+        "quantization.h",
         "recurrent.cc",
         "regularizers.cc",
         "reshaping.cc",
         "wrappers.cc",
     ],
-    hdrs = ["adaptable.h"],
-    implementation_deps = ["//ir:limits"],
+    hdrs = [
+        "adaptable.h",
+        "random_crop.h",
+    ],
+    implementation_deps = [
+        "//formats:keras_file",
+        "//ir:limits",
+    ],
     public_hdrs = [
         "activation.h",
         "attention.h",

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/naming.h"
 #include "layers/builtin.h"
 
 namespace kerf::layers {
@@ -21,6 +22,7 @@ Tensor Sparsemax(const Tensor& x) {
 }
 
 bool RegisterActivations() {
+  const graph::BuiltInScope scope;
   using X = const Tensor&;
   // clang-format off
   const std::pair<const char*, Tensor (*)(X)> kFunctions[] = {
@@ -49,7 +51,7 @@ bool RegisterActivations() {
       {"softplus",       Softplus},
       {"softsign",       Softsign},
       {"sparse_plus",    [](X x) { return Where(x >= 1, x, Square(Relu(x + 1)) / 4); }},
-      {"sparse_sigmoid", [](X x) { return Clip((x + 1) / 2, 0, 1); }},
+      {"sparse_sigmoid", [](X x) { return Where(x <= -1, 0, Where(x >= 1, 1, (x + 1) / 2)); }},
       {"sparsemax",      Sparsemax},
       {"squareplus",     [](X x) { return (x + Sqrt(x * x + 4)) / 2; }},
       {"swish",          Silu},

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/tensor_impl.h"
 #include "kerf/layers/core.h"
 #include "kerf/layers/dropout.h"
 #include "layers/builtin.h"
@@ -92,7 +93,7 @@ class MultiHeadAttentionLayer : public Builtin<MultiHeadAttentionOptions> {
     options("sliding_window", options_.sliding_window)("use_gate", options_.use_gate);
     KERF_WEIGHT_KIND(kernel).Describe(options);
     KERF_WEIGHT_KIND(bias).Describe(options);
-    options.Ignore("flash_attention");
+    options.Ignore("flash_attention").IfSet("legacy_masked_rows", always_averages_);
     options.Require(std::min({heads_, key_dim_, options_.value_dim.value_or(1),
                               options_.sliding_window.value_or(1)}) > 0,
                     "The number of heads, their sizes and any sliding_window must be positive");
@@ -168,27 +169,33 @@ class MultiHeadAttentionLayer : public Builtin<MultiHeadAttentionOptions> {
                               ? SpatialAxes("channels_last", query.rank() - 2)
                               : SortedAxes(options_.attention_axes, query.rank());
     const Letters letters(query.rank() + 1, attended);
+    Tensor visible = Visible(query, value, key, arguments);
+    const Tensor query_mask = query.mask();
+    // Keras takes the masks off the caller's own tensors, and weights are trained accordingly.
+    for (const Tensor& given : {query, value, key}) {
+      if (!is_grouped()) graph::SetMask(given, {});
+    }
     const Tensor scaled = query_(query) * (1 / std::sqrt(static_cast<double>(key_dim_)));
     Tensor scores = Einsum(letters.query + "," + letters.key + "->" + letters.scores,
                            {scaled, ForEachHead(key_(key))});
 
     Ints key_axes;
     for (int64_t axis = -std::ssize(attended); axis < 0; ++axis) key_axes.push_back(axis);
-    Tensor visible = Visible(query, value, key, arguments);
     while (visible && visible.rank() < scores.rank())
       visible = ExpandDims(visible, 2 * key_axes[0] - 1);
     scores = Softmax(visible ? Where(visible, scores, kMaskedLogit) : scores, key_axes);
     // A query that sees no key gets the mean value on Keras's fused path, and zeros on its other.
-    if (visible && (returns_scores || options_.dropout > 0 || query.rank() != 3))
-      scores = Where(visible, scores, 0);
+    const bool is_fused = !returns_scores && options_.dropout == 0 && query.rank() == 3;
+    if (visible && !is_fused && !always_averages_) scores = Where(visible, scores, 0);
 
     const Tensor mixed = Einsum(letters.scores + "," + letters.key + "->" + letters.query,
                                 {dropout_(scores), ForEachHead(value_(value))});
-    const Tensor result = output_(gate_ ? mixed * gate_(query) : mixed);
+    const Tensor result = output_(gate_ ? mixed * gate_(query) : mixed).WithMask(query_mask);
     return returns_scores ? Tensors{result, scores} : Tensors(result);
   }
 
   int64_t heads_, key_heads_, key_dim_;
+  bool always_averages_ = false;  // As Keras 2 did, for a query that sees no key.
   Ref<Layer> query_, key_, gate_, value_, dropout_, output_;
 };
 

@@ -10,6 +10,7 @@
 #include "graph/resample.h"
 #include "kerf/graph/random.h"
 #include "layers/image_layer.h"
+#include "layers/random_crop.h"
 
 namespace kerf::layers {
 namespace {
@@ -80,35 +81,39 @@ class FlipLayer : public Augmentation<AugmentationOptions> {
  private:
   void Describe(OptionList& options) override {
     Augmentation::Describe(options);
-    options("mode", mode_);
+    options("mode", mode_).IfSet("legacy_draws", draws_for_each_axis_);
     RequireOneOf("mode", mode_, {"horizontal", "vertical", "horizontal_and_vertical"});
   }
 
   Tensor Augment(const Tensor& x) override {
-    const auto maybe_flip = [&](const Tensor& y, int64_t axis) {
-      return Where(Draw(y, {0, 1}) < 0.5, Flip(y, axis), y);
-    };
-    const Tensor y = mode_ == "vertical" ? x : maybe_flip(x, 2);
-    return mode_ == "horizontal" ? y : maybe_flip(y, 1);
+    const auto toss = [&] { return Draw(x, {0, 1}) < 0.5; };
+    const Tensor heads = toss();
+    const Tensor y = mode_ == "vertical" ? x : Where(heads, Flip(x, 2), x);
+    return mode_ == "horizontal" ? y : Where(draws_for_each_axis_ ? toss() : heads, Flip(y, 1), y);
   }
 
   std::string mode_;
+  bool draws_for_each_axis_ = false;  // As Keras 2 did. Keras 3 flips both or neither.
 };
 
 class CropLayer : public Augmentation<AugmentationOptions> {
  public:
-  explicit CropLayer(const char* class_name, Ints size = {0, 0},
-                     const AugmentationOptions& options = {})
-      : Augmentation(class_name, options), size_(std::move(size)) {}
+  explicit CropLayer(const char* class_name) : Augmentation(class_name, {}), size_({0, 0}) {}
+  CropLayer(const char* class_name, Ints size, const AugmentationOptions& options)
+      : Augmentation(class_name, options), size_(std::move(size)), always_resizes_(true) {}
+
+  void PassOnInInference(bool passes) { passes_on_ = passes && !always_resizes_; }
 
  private:
   void Describe(OptionList& options) override {
     DescribeSize(options, size_);
+    options.IfSet("legacy_resizing", always_resizes_);
     Augmentation::Describe(options);
   }
 
   Tensor Call(const Tensor& x) override {
     if (training() && Covers(x, size_)) return Augmentation::Call(x);
+    if (!training() && passes_on_) return Cast(x, dtype());
     return graph::Resize(Cast(x, dtype()), size_,
                          {.crop_to_aspect_ratio = true, .data_format = options_.data_format});
   }
@@ -124,6 +129,8 @@ class CropLayer : public Augmentation<AugmentationOptions> {
   }
 
   Ints size_;
+  bool always_resizes_ = false;  // As Keras documents, and as Keras 2 did.
+  bool passes_on_ = false;
 };
 
 // Reads each pixel from another place in its image.
@@ -319,13 +326,43 @@ const bool kRegistered =
     Register<TranslationLayer>({"RandomTranslation"}) &&
     Register<RotationLayer>({"RandomRotation"}) && Register<ZoomLayer>({"RandomZoom"}) &&
     Register<ToneLayer>({"RandomBrightness", "RandomContrast"}) &&
-    Register<DormantLayer>(
-        {"AugMix", "CutMix", "Equalization", "MixUp", "RandAugment", "RandomColorDegeneration",
-         "RandomColorJitter", "RandomElasticTransform", "RandomErasing", "RandomGaussianBlur",
-         "RandomGrayscale", "RandomHue", "RandomInvert", "RandomPerspective", "RandomPosterization",
-         "RandomSaturation", "RandomSharpness", "RandomShear", "Solarization"});
+    Register<DormantLayer>({"AugMix",
+                            "CutMix",
+                            "Equalization",
+                            "MixUp",
+                            "RandAugment",
+                            "RandomColorDegeneration",
+                            "RandomColorJitter",
+                            "RandomElasticTransform",
+                            "RandomErasing",
+                            "RandomGaussianBlur",
+                            "RandomGrayscale",
+                            "RandomHeight",
+                            "RandomHue",
+                            "RandomInvert",
+                            "RandomPerspective",
+                            "RandomPosterization",
+                            "RandomSaturation",
+                            "RandomSharpness",
+                            "RandomShear",
+                            "RandomWidth",
+                            "Solarization"});
 
 }  // namespace
+
+void SettleRandomCrops(Layer& model) {
+  std::vector<Ref<CropLayer>> crops;
+  for (const Ref<Module>& module : model.submodules()) {
+    if (const auto crop = module.As<CropLayer>()) crops.push_back(crop);
+  }
+  if (crops.empty() || !model.built()) return;
+  for (const Ref<CropLayer>& crop : crops) crop->PassOnInInference(true);
+  try {
+    model.BuildFor(model.build_specs());
+  } catch (const Error&) {
+    for (const Ref<CropLayer>& crop : crops) crop->PassOnInInference(false);
+  }
+}
 
 Ref<Layer> RandomFlip(const std::string& mode, const AugmentationOptions& options) {
   return Make<FlipLayer>("RandomFlip", mode, options);

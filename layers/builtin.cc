@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "graph/keras_values.h"
+#include "graph/layer_state.h"
 #include "kerf/graph/registry.h"
 
 namespace kerf::layers {
@@ -13,10 +14,28 @@ namespace {
 
 constexpr const char* kLoraKeys[] = {"lora_rank", "lora_alpha"};
 
+// The classes whose call has the parameter `mask` in Keras, and which take a single tensor.
+constexpr std::string_view kMaskReaders[] = {"BatchNormalization",
+                                             "Bidirectional",
+                                             "ConvLSTM1D",
+                                             "ConvLSTM2D",
+                                             "ConvLSTM3D",
+                                             "GlobalAveragePooling1D",
+                                             "GRU",
+                                             "Lambda",
+                                             "LSTM",
+                                             "Pipeline",
+                                             "RNN",
+                                             "SimpleRNN",
+                                             "Softmax",
+                                             "TimeDistributed"};
+
 }  // namespace
 
 NamedLayer::NamedLayer(std::string_view class_name, LayerOptions options)
-    : Layer(std::move(options)), class_name_(class_name) {}
+    : Layer(std::move(options)), class_name_(class_name) {
+  graph::LayerState::Of(*this).reads_mask = std::ranges::count(kMaskReaders, class_name) > 0;
+}
 
 // As in Keras, a config says nothing of LoRA unless there is some.
 Config NamedLayer::GetConfig() const {
@@ -39,6 +58,16 @@ void NamedLayer::WeightKind::Describe(OptionList& options) const {
 
 Variable NamedLayer::AddWeight(const std::string& name, Shape shape, const WeightKind& kind) {
   return AddWeight(name, std::move(shape), kind.initializer, {kind.regularizer, kind.constraint});
+}
+
+bool NamedLayer::is_quantized() const { return graph::LayerState::Of(*this).is_quantized(); }
+
+Variable NamedLayer::AddInt8Weight(const std::string& name, Shape shape) {
+  return AddWeight(name, std::move(shape), "zeros", {.dtype = DType::kInt32, .trainable = false});
+}
+
+Variable NamedLayer::AddScale(const std::string& name, Shape shape) {
+  return AddWeight(name, std::move(shape), "ones", {.trainable = false});
 }
 
 void NamedLayer::FixAxes(const Shape& input, const Ints& axes) {

@@ -37,6 +37,11 @@ class NamedLayer : public Layer {
   using Layer::AddWeight;
   Variable AddWeight(const std::string& name, Shape shape, const WeightKind& kind);
 
+  // Whether the dtype policy is int8, in which case the kernel is made by the function below.
+  bool is_quantized() const;
+  Variable AddInt8Weight(const std::string& name, Shape shape);
+  Variable AddScale(const std::string& name, Shape shape);
+
   // Demands the rank of `input`, and its size on each of `axes`, which must be known.
   void FixAxes(const Shape& input, const Ints& axes);
 

@@ -6,11 +6,15 @@
 #include <map>
 
 #include "graph/keras_values.h"
+#include "kerf/graph/random.h"
 #include "kerf/layers/regularizers.h"
 #include "layers/builtin.h"
+#include "layers/quantization.h"
 
 namespace kerf::layers {
 namespace {
+
+constexpr char kMatmul[] = "...i,io->...o";
 
 class DenseLayer : public Builtin<DenseOptions> {
  public:
@@ -27,23 +31,29 @@ class DenseLayer : public Builtin<DenseOptions> {
     DescribeLora(options);
     KERF_WEIGHT_KIND(kernel).Describe(options);
     KERF_WEIGHT_KIND(bias).Describe(options);
+    quantization_.Describe(options);
     options.Require(units_ > 0, "units must be positive");
   }
 
   void Build(const Shape& input) override {
-    kernel_ = AddWeight("kernel", {input.back(), units_}, KERF_WEIGHT_KIND(kernel));
+    const Shape shape = {input.back(), units_};
+    kernel_ = is_quantized() ? AddInt8Weight("kernel", shape)
+                             : AddWeight("kernel", shape, KERF_WEIGHT_KIND(kernel));
     if (options_.use_bias) bias_ = AddWeight("bias", {units_}, KERF_WEIGHT_KIND(bias));
+    if (is_quantized()) scale_ = AddScale("kernel_scale", {units_});
     set_input_spec({.min_ndim = 2, .axes = {{-1, input.back()}}});
   }
 
   Tensor Call(const Tensor& x) override {
     RefuseToTrainLora();
-    const Tensor y = Matmul(x, kernel_);
+    const Tensor y =
+        scale_ ? quantization_.Product(kMatmul, x, {kernel_, scale_}) : Matmul(x, kernel_);
     return Activated(bias_ ? y + bias_ : y);
   }
 
   int64_t units_;
-  Variable kernel_, bias_;
+  Quantization quantization_;
+  Variable kernel_, bias_, scale_;
 };
 
 // An EinsumDense's equation, with the letters of each part apart from any "..." before or after.
@@ -97,6 +107,7 @@ class EinsumDenseLayer : public Builtin<EinsumDenseOptions> {
     DescribeLora(options);
     options_.bias_axes = bias_axes.value_or("");
     DescribeShape(options, "output_shape", shape_);
+    quantization_.Describe(options);
     KERF_WEIGHT_KIND(kernel).Describe(options);
     KERF_WEIGHT_KIND(bias).Describe(options);
   }
@@ -123,33 +134,46 @@ class EinsumDenseLayer : public Builtin<EinsumDenseOptions> {
 
     Shape kernel_shape;
     for (const char letter : equation.kernel) kernel_shape.push_back(size_of(letter));
-    kernel_ = AddWeight("kernel", kernel_shape, WithFans(options_.kernel_initializer, equation),
-                        {options_.kernel_regularizer, options_.kernel_constraint});
+    kernel_ = is_quantized() ? AddInt8Weight("kernel", kernel_shape)
+                             : AddWeight("kernel", kernel_shape,
+                                         WithFans(options_.kernel_initializer, equation),
+                                         {options_.kernel_regularizer, options_.kernel_constraint});
     set_input_spec({.ndim = input.size()});
 
-    if (options_.bias_axes.empty()) return;
-    if (options_.bias_axes.find_first_not_of(equation.result) != std::string::npos) {
-      throw Error("bias_axes has a letter that the result lacks.");
+    // Broadcasts against the result from its axis `first` on, and varies along `letters`.
+    const auto shape_along = [&](const std::string& letters, size_t first) {
+      Shape shape;
+      for (const char letter : equation.result.substr(first)) {
+        shape.push_back(letters.find(letter) == std::string::npos ? 1 : size_of(letter));
+      }
+      if (!equation.elides_left) shape.insert(shape.end(), elided, 1);
+      return shape;
+    };
+    if (const std::string& axes = options_.bias_axes; !axes.empty()) {
+      if (axes.find_first_not_of(equation.result) != std::string::npos) {
+        throw Error("bias_axes has a letter that the result lacks.");
+      }
+      bias_ = AddWeight("bias", shape_along(axes, equation.result.find_first_of(axes)),
+                        KERF_WEIGHT_KIND(bias));
     }
-    Shape bias_shape;
-    for (const char letter :
-         equation.result.substr(equation.result.find_first_of(options_.bias_axes))) {
-      bias_shape.push_back(options_.bias_axes.find(letter) == std::string::npos ? 1
-                                                                                : size_of(letter));
+    if (is_quantized()) {
+      Shape shape = shape_along(equation.kernel, 0);
+      if (equation.elides_left) shape.insert(shape.begin(), elided, 1);
+      scale_ = AddScale("kernel_scale", shape);
     }
-    if (!equation.elides_left) bias_shape.insert(bias_shape.end(), elided, 1);
-    bias_ = AddWeight("bias", bias_shape, KERF_WEIGHT_KIND(bias));
   }
 
   Tensor Call(const Tensor& x) override {
     RefuseToTrainLora();
-    const Tensor y = Einsum(equation_, {x, kernel_});
+    const Tensor y = scale_ ? quantization_.Product(equation_, x, {kernel_, scale_})
+                            : Einsum(equation_, {x, kernel_});
     return Activated(bias_ ? y + bias_ : y);
   }
 
   std::string equation_;
   Shape shape_;
-  Variable kernel_, bias_;
+  Quantization quantization_;
+  Variable kernel_, bias_, scale_;
 };
 
 template <typename Options>
@@ -168,25 +192,42 @@ class TableLayer : public Builtin<Options> {
     options("input_dim", input_dim_)("output_dim", output_dim_)("mask_zero", options_.mask_zero);
     KERF_WEIGHT_KIND(embeddings).Describe(options);
     this->DescribeLora(options);
-    options.Ignore("input_length");
+    quantization_.Describe(options);
+    options.Ignore("input_length").IfSet("legacy_dropout", dropout_);
+    options.Require(dropout_ >= 0 && dropout_ < 1, "dropout must be at least 0 and below 1");
     options.Require(input_dim_ > 0 && output_dim_ > 0, "input_dim and output_dim must be positive");
     this->set_supports_masking(options_.mask_zero);
   }
 
   void Build(const Shape& /*input*/) override {
-    table_ = this->AddWeight("embeddings", {input_dim_, output_dim_}, KERF_WEIGHT_KIND(embeddings));
+    const Shape shape = {input_dim_, output_dim_};
+    if (this->is_quantized()) {
+      table_ = this->AddInt8Weight("embeddings", shape);
+      scale_ = this->AddScale("embeddings_scale", {input_dim_});
+    } else {
+      table_ = this->AddWeight("embeddings", shape, KERF_WEIGHT_KIND(embeddings));
+    }
+    if (dropout_ > 0) this->SeedRandomState(std::nullopt);
   }
 
   Tensor Call(const Tensor& ids) override {
     this->RefuseToTrainLora();
-    const Tensor rows = Take(table_, IsFloat(ids.dtype()) ? Cast(ids, DType::kInt32) : ids, 0);
+    const Tensor indices = IsFloat(ids.dtype()) ? Cast(ids, DType::kInt32) : ids;
+    Tensor rows = Take(table_, indices, 0);
+    if (scale_) rows = Cast(rows, this->dtype()) / ExpandDims(Take(scale_, indices, 0), -1);
+    if (dropout_ > 0 && this->training()) {
+      const Tensor kept = Take(RandomUniform({input_dim_, 1}) >= dropout_, indices, 0);
+      rows = Where(kept, rows / (1 - dropout_), 0);
+    }
     return options_.mask_zero ? rows.WithMask(NotEqual(ids, 0)) : rows;
   }
 
   Tensors ComputeMask(const Tensors& /*inputs*/) override { return {}; }
 
   int64_t input_dim_, output_dim_;
-  Variable table_;
+  double dropout_ = 0;  // Keras 1's, which drops whole rows of the table for a batch.
+  Quantization quantization_;
+  Variable table_, scale_;
 };
 
 using EmbeddingLayer = TableLayer<EmbeddingOptions>;
@@ -207,19 +248,28 @@ class ReversibleEmbeddingLayer : public TableLayer<ReversibleEmbeddingOptions> {
   void Build(const Shape& input) override {
     TableLayer::Build(input);
     if (options_.tie_weights) return;
-    untied_ =
-        AddWeight("reverse_embeddings", {output_dim_, input_dim_}, options_.embeddings_initializer);
+    const Shape shape = {output_dim_, input_dim_};
+    if (is_quantized()) {
+      untied_ = AddInt8Weight("reverse_embeddings", shape);
+      untied_scale_ = AddScale("reverse_embeddings_scale", {input_dim_});
+    } else {
+      untied_ = AddWeight("reverse_embeddings", shape, options_.embeddings_initializer);
+    }
   }
 
   using TableLayer::Call;
   Tensors Call(const Tensors& inputs, const Arguments& arguments) override {
     if (!arguments.values.Get("reverse", false)) return Call(inputs.leaf());
-    const Tensor logits = Matmul(inputs.leaf(), untied_ ? Tensor(untied_) : Transpose(table_));
+    const Tensor& x = inputs.leaf();
+    const Tensor kernel = untied_ ? Tensor(untied_) : Transpose(table_);
+    const Tensor logits =
+        scale_ ? quantization_.Product(kMatmul, x, {kernel, untied_ ? untied_scale_ : scale_})
+               : Matmul(x, kernel);
     const std::optional<double> cap = options_.logit_soft_cap;
     return cap ? Tanh(logits / *cap) * *cap : logits;
   }
 
-  Variable untied_;
+  Variable untied_, untied_scale_;
 };
 
 class RescalingLayer : public NamedLayer {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/keras_values.h"
+#include "graph/naming.h"
 #include "kerf/graph/ops.h"
 #include "layers/builtin.h"
 
@@ -232,6 +233,7 @@ Function ReadStft(OptionList& options) {
 }
 
 bool RegisterInitializers() {
+  const graph::BuiltInScope scope;
   for (const auto& [name, value] : {std::pair("Zeros", 0.0), {"Ones", 1.0}}) {
     Initializer::RegisterClass(name, [value](OptionList& options) {
       options.Ignore("dtype");

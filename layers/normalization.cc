@@ -69,17 +69,11 @@ class BatchNormalizationLayer : public AffineLayer<BatchNormalizationOptions> {
     options("moving_variance_initializer", options_.moving_variance_initializer);
     options("renorm", options_.renorm)("renorm_clipping", options_.renorm_clipping);
     options("renorm_momentum", options_.renorm_momentum)("synchronized", options_.synchronized);
-    options.Ignore("fused");
+    options.Ignore("fused").IfSet("legacy_fused", fused_);
     if (options_.renorm_clipping.is_null()) return;
     for (const auto& [key, bound] : options_.renorm_clipping.members()) {
       RequireOneOf("A key of renorm_clipping", key, {"rmin", "rmax", "dmax"});
     }
-  }
-
-  // An upgraded Keras 2 config has this key. It is never written, since Keras 3 would refuse it.
-  void Configure(const Config& config) override {
-    AffineLayer::Configure(config);
-    fused_ = config.Get("fused", false);
   }
 
   void Build(const Shape& input) override {

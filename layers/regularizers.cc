@@ -1,5 +1,6 @@
 #include "kerf/layers/regularizers.h"
 
+#include "graph/naming.h"
 #include "layers/builtin.h"
 
 namespace kerf {
@@ -44,6 +45,7 @@ Function Renormalize(OptionList& options, std::function<Tensor(const Tensor&)> w
 }
 
 bool RegisterRegularizers() {
+  const graph::BuiltInScope scope;
   Regularizer::RegisterClass(
       "L1", [](OptionList& options) { return Penalty(Read(options, "l1", 0.01), 0); });
   Regularizer::RegisterClass(
@@ -59,6 +61,7 @@ bool RegisterRegularizers() {
 }
 
 bool RegisterConstraints() {
+  const graph::BuiltInScope scope;
   Constraint::RegisterClass("NonNeg", [](OptionList&) { return Relu; });
   Constraint::RegisterClass("UnitNorm", [](OptionList& options) {
     return Renormalize(options, [](const Tensor&) { return 1; });

@@ -113,6 +113,7 @@ class PipelineLayer : public NamedLayer {
                          LayerOptions options = {})
       : NamedLayer(class_name, std::move(options)), layers_(std::move(layers)) {
     Track("layers", &layers_);
+    set_autocast(false);
   }
 
   // Keras's constructor takes no other key.

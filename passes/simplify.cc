@@ -42,6 +42,15 @@ bool AllEqual(const Dims& dims, int64_t value) {
   return std::ranges::count(dims, value) == std::ssize(dims);
 }
 
+// select(x == y, x, max(x, y)), which differs from max(x, y) only in its gradient; or min.
+bool BreaksTie(const Instruction& select) {
+  const Instruction* tie = select.operands[0].ProducedBy(Op::kEqual);
+  const Instruction* extreme = select.operands[2].ProducedBy(Op::kMax);
+  if (extreme == nullptr) extreme = select.operands[2].ProducedBy(Op::kMin);
+  return tie != nullptr && extreme != nullptr && tie->operands == extreme->operands &&
+         select.operands[1] == tie->operands[0];
+}
+
 Value Arithmetic(const Site& site) {
   if (!IsElementwise(site.op())) return {};
   const Value x = site.in.front();
@@ -57,6 +66,7 @@ Value Arithmetic(const Site& site) {
     if (is(Op::kNeg) && x.ProducedBy(Op::kNeg)) return x.producer()->operands[0];
     if (is(Op::kRelu) && x.ProducedBy(Op::kRelu)) return x;
     if (is(Op::kSelect) && ConstantValue(x)) return Is(x, 0) ? y : site.in[1];
+    if (is(Op::kSelect) && BreaksTie(site.instruction)) return y;
     if (is(Op::kConvert) && x.dtype() == site.instruction.result().dtype()) return x;
     return {};
   }();

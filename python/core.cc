@@ -217,6 +217,38 @@ void ExchangeAverages(Handle& self, bool swaps) {
   }
 }
 
+// The states of the layer that `path` names, after the models round it. None if it has been cut
+// off.
+std::vector<Variable> StatesAt(Model& model, const Names& path) {
+  Ref<Module> found = model;
+  for (const std::string& name : path) {
+    const std::vector<Ref<Module>> inner = found->submodules();
+    const auto named = std::ranges::find(inner, name, [](auto& module) { return module->name(); });
+    if (named == inner.end()) return {};
+    found = *named;
+  }
+  return layers::KeptStates(*found.As<Layer>());
+}
+
+nb::object States(Handle& self, const Names& path) {
+  return ToPython(self.Read([&] {
+    std::vector<Array> values;
+    for (const Variable& state : StatesAt(*self.model, path)) values.push_back(state.value());
+    return Arrays(values);
+  }));
+}
+
+void SetStates(Handle& self, const Names& path, const nb::list& states) {
+  Loan loan;
+  std::vector<Array> values;
+  for (const nb::handle state : states) values.push_back(loan.Borrow(state).leaf());
+  self.Write([&] {
+    for (size_t i = 0; const Variable& state : StatesAt(*self.model, path)) {
+      state.Assign(values.at(i++));
+    }
+  });
+}
+
 // The shape and the type of each flattened input.
 nb::list InputSpecs(const Handle& self) {
   nb::list specs;
@@ -261,6 +293,8 @@ void BindModel(nb::module_& module) {
       .def("values", Values)
       .def("set_weights", SetWeights)
       .def("exchange_averages", InTurn<Turn::kWrites>(ExchangeAverages))
+      .def("states", States)
+      .def("set_states", SetStates)
       .def("input_specs", InputSpecs)
       .def("input_names", InputNames)
       .def("feature_names", [](const Handle& h) { return h.model->names.features; })

@@ -56,6 +56,7 @@ kerf_library(
     visibility = ["//visibility:private"],
     deps = [
         "//formats:config",
+        "//formats:keras_file",
         "//third_party:fmt",
     ],
 )

@@ -2,18 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "graph/logits.h"
-#include "kerf/graph/nn.h"
 #include "kerf/graph/ops.h"
 
 namespace kerf::training {
 namespace {
-
-// A sigmoid's result stays one, so that a loss still finds its logits.
-Tensor Reshaped(const Tensor& x, const Shape& shape) {
-  const Tensor logits = graph::SigmoidLogits(x);
-  return logits ? Sigmoid(Reshape(logits, shape)) : Reshape(x, shape);
-}
 
 bool Broadcasts(const Shape& from, const Shape& to) {
   return std::ranges::equal(from, to, [](int64_t a, int64_t b) { return a == b || a == 1; });
@@ -31,9 +23,9 @@ std::pair<Tensor, Tensor> MatchRanks(Tensor first, Tensor second) {
   Tensor& shorter = first.rank() > second.rank() ? second : first;
   if (longer.rank() == shorter.rank() + 1 && longer.shape(-1) == 1) {
     if (shorter.rank() == 1) {
-      shorter = Reshaped(shorter, {shorter.shape(0), 1});
+      shorter = Reshape(shorter, {shorter.shape(0), 1});
     } else {
-      longer = Reshaped(longer, Shape(longer.shape().begin(), longer.shape().end() - 1));
+      longer = Reshape(longer, Shape(longer.shape().begin(), longer.shape().end() - 1));
     }
   }
   return {first, second};

@@ -4,9 +4,11 @@
 
 #include <cctype>
 
+#include "formats/keras_file.h"
+
 namespace kerf::training {
 
-Identifier::Identifier(const Config& config) {
+Identifier::Identifier(const Config& config) : is_custom(formats::IsUsersOwn(config)) {
   if (config.is_string()) {
     name = config.As<std::string>();
   } else if (config.Get<std::string>("class_name") == "function") {
@@ -15,8 +17,6 @@ Identifier::Identifier(const Config& config) {
     name = config.Get<std::string>("class_name");
     options = config.Get("config", options);
     is_bare = false;
-    is_custom =
-        !config["registered_name"].is_null() && !config.Get("module", "").starts_with("keras.");
   }
 }
 
@@ -47,7 +47,7 @@ void ThrowUnknown(const std::string& kind, const std::string& name,
                   const std::vector<std::string>& known) {
   if (known.empty()) {
     throw Error(fmt::format(
-        "The {} \"{}\" is its author's own Python class. Choose another, or write it in C++ and "
+        "The {} \"{}\" is its author's own Python code. Choose another, or write it in C++ and "
         "register it under that name.",
         kind, name));
   }

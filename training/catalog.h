@@ -19,7 +19,7 @@ struct Identifier {
   Config options = Config::Object();
   // Given by a name alone, as functions are.
   bool is_bare = true;
-  // The file says that the class is its author's own, whatever its name.
+  // The file says that the class or function is its author's own, whatever its name.
   bool is_custom = false;
 };
 

@@ -2,12 +2,33 @@
 
 #include <fmt/format.h>
 
+#include "graph/layer_state.h"
+#include "graph/round_trip.h"
+#include "training/catalog.h"
 #include "training/trainer.h"
 
 namespace kerf::training {
 namespace {
 
-std::string StatePath(size_t index) { return fmt::format("optimizer/vars/{}", index); }
+constexpr std::string_view kState = "optimizer/vars/";
+constexpr std::string_view kInnerState = "optimizer/inner_optimizer/vars/";
+
+// Keras wraps the optimizer of a mixed_float16 model in a LossScaleOptimizer. Kerf computes in
+// float32, where that does what the one inside it does, and so has the wrapper only in files.
+constexpr char kLossScaling[] = "LossScaleOptimizer";
+constexpr double kInitialLossScale = 32768;
+
+const Config& Unscaled(const Config& optimizer) {
+  return optimizer["class_name"] == kLossScaling ? optimizer["config"]["inner_optimizer"]
+                                                 : optimizer;
+}
+
+bool ScalesLossInKeras(const Model& model) {
+  return std::ranges::any_of(model.submodules(), [](const Ref<Module>& module) {
+    const Ref<Layer> layer = module.As<Layer>();
+    return layer && graph::LayerState::Of(*layer).policy == "mixed_float16";
+  });
+}
 
 class UnknownOptimizer final : public Optimizer {
  public:
@@ -135,11 +156,30 @@ MetricList ReadMetrics(const Config& nest) {
   });
 }
 
+Config WriteMetric(const Ref<Metric>& metric) {
+  Config identifier = metric->Serialize();
+  // Neither of these is read back as something else: both are unknown then.
+  const bool is_nameless = metric.As<UnknownMetric>() || metric->class_name() == "MeanMetric";
+  if (!is_nameless && formats::IsUsersOwn(identifier) && identifier["config"].size() == 1) {
+    graph::RefuseUnsavedArguments(*metric);
+  }
+  return identifier;
+}
+
+Config WriteOptimizer(const Optimizer& optimizer) {
+  Config identifier = SerializeOptimizer(optimizer);
+  const UnknownOptimizer without_options(nullptr, "", {});
+  if (identifier["config"].size() == without_options.GetConfig().size()) {
+    graph::RefuseUnsavedArguments(optimizer);
+  }
+  return identifier;
+}
+
 Config WriteMetrics(const PerOutput<MetricList>& metrics) {
   return WritePerOutput(metrics, [&](const MetricList& list) {
-    if (list.size() == 1 && !metrics.for_all) return list[0]->Serialize();
+    if (list.size() == 1 && !metrics.for_all) return WriteMetric(list[0]);
     Config identifiers = Config::List();
-    for (const Ref<Metric>& metric : list) identifiers.Append(metric->Serialize());
+    for (const Ref<Metric>& metric : list) identifiers.Append(WriteMetric(metric));
     return identifiers;
   });
 }
@@ -147,27 +187,55 @@ Config WriteMetrics(const PerOutput<MetricList>& metrics) {
 Ref<Optimizer> ReadOptimizer(const Config& identifier, const formats::WeightMap& weights) {
   if (identifier.is_null()) return nullptr;
   try {
-    return GetOptimizer(identifier);
+    Ref<Optimizer> optimizer = GetOptimizer(Unscaled(identifier));
+    optimizer->is_loaded = true;
+    return optimizer;
   } catch (const Error& reason) {
     return Make<UnknownOptimizer>(identifier, reason.what(), weights);
   }
 }
 
 std::vector<Array> StateIn(const formats::WeightMap& weights) {
+  const std::string_view group = weights.HasGroup(std::string(kInnerState)) ? kInnerState : kState;
   std::vector<Array> state;
-  while (weights.contains(StatePath(state.size()))) {
-    state.push_back(weights.at(StatePath(state.size())));
+  for (auto found = weights.end();
+       (found = weights.find(fmt::format("{}{}", group, state.size()))) != weights.end();) {
+    state.push_back(found->second);
   }
   return state;
 }
 
-// Returns whether the state fits, and otherwise changes nothing.
-bool RestoreState(const std::vector<Array>& state, Optimizer& optimizer) {
+// Puts a state from an earlier Keras 3 in today's order. That had each weight's average next to its
+// accumulated gradient, and Nadam's product before the moments.
+void Modernize(std::vector<Array>& state, const Optimizer& optimizer, size_t weight_count) {
+  const Config options = optimizer.GetConfig();
+  const auto count = static_cast<ptrdiff_t>(weight_count);
+  const ptrdiff_t counters = options["learning_rate"].is_number() ? 2 : 1;
+  if (options["use_ema"] == true && !options["gradient_accumulation_steps"].is_null() &&
+      std::ssize(state) >= counters + 2 * count) {
+    const std::vector<Array> pairs(state.begin() + counters, state.begin() + counters + 2 * count);
+    for (ptrdiff_t i = 0; i < 2 * count; ++i) state[counters + i % 2 * count + i / 2] = pairs[i];
+  }
+  if (optimizer.class_name() == "Nadam" && std::ssize(state) > 2 * count) {
+    std::rotate(state.end() - 2 * count - 1, state.end() - 2 * count, state.end());
+  }
+}
+
+// Returns whether the state fits, and otherwise changes no value.
+bool RestoreState(std::vector<Array> state, Model& model) {
+  Optimizer& optimizer = *model.optimizer();
+  // One that never stepped has its counters and no slots.
+  if (optimizer.is_loaded && state.size() > optimizer.variables().size()) {
+    optimizer.Build(model.trainable_weights());
+  }
   const std::vector<Variable> variables = optimizer.variables();
-  const auto fits = [](const Array& array, const Variable& v) {
-    return array.shape() == v.shape();
+  const auto fits = [&] {
+    return std::ranges::equal(state, variables, [](const Array& array, const Variable& variable) {
+      return array.shape() == variable.shape();
+    });
   };
-  if (!std::ranges::equal(state, variables, fits)) return false;
+  if (!fits()) Modernize(state, optimizer, model.trainable_weights().size());
+  if (!fits()) return false;
   for (size_t i = 0; i < state.size(); ++i) variables[i].Assign(state[i]);
   return true;
 }
@@ -179,9 +247,18 @@ void WriteOptimizerState(const Model& model, formats::WeightMap& weights) {
   if (const Ref<UnknownOptimizer> unknown = model.optimizer().As<UnknownOptimizer>()) {
     return weights.insert(unknown->state.begin(), unknown->state.end());
   }
-  for (size_t index = 0; const Variable& variable : model.optimizer()->variables()) {
-    weights[StatePath(index++)] = variable.value();
+  std::vector<Array> state;
+  for (const Variable& variable : model.optimizer()->variables()) state.push_back(variable.value());
+  const auto write = [&](std::string_view group) {
+    for (size_t i = 0; i < state.size(); ++i) weights[fmt::format("{}{}", group, i)] = state[i];
+  };
+  if (ScalesLossInKeras(model)) {
+    write(kInnerState);
+    // The wrapper's own step count, rate, steps since the scale changed, and scale.
+    const Array zero = Array::Zeros({}, DType::kInt64);
+    state.insert(state.begin(), {zero, Array::Zeros({}), zero, Array::Full({}, kInitialLossScale)});
   }
+  write(kState);
 }
 
 void WriteCompilation(const Model& model, formats::KerasFile& file) {
@@ -192,7 +269,10 @@ void WriteCompilation(const Model& model, formats::KerasFile& file) {
   if (const Ref<UnknownOptimizer> unknown = options.optimizer.As<UnknownOptimizer>()) {
     optimizer = unknown->identifier;
   } else if (options.optimizer) {
-    optimizer = SerializeOptimizer(*options.optimizer);
+    optimizer = WriteOptimizer(*options.optimizer);
+    if (ScalesLossInKeras(model)) {
+      optimizer = Serialize(kLossScaling, {{"inner_optimizer", optimizer}}, "keras.optimizers");
+    }
   }
   file.config.Set(
       "compile_config",
@@ -221,11 +301,7 @@ void ReadCompilation(const formats::KerasFile& file, Model& model) {
   model.Compile(options);
   if (!options.optimizer || options.optimizer.As<UnknownOptimizer>()) return;
   const std::vector<Array> state = StateIn(weights);
-  // One that never stepped has its counters and no slots.
-  if (state.size() > options.optimizer->variables().size()) {
-    options.optimizer->Build(model.trainable_weights());
-  }
-  if (!state.empty() && !RestoreState(state, *options.optimizer)) {
+  if (!state.empty() && !RestoreState(state, model)) {
     Trainer::Of(model).warning =
         "The file's optimizer state does not fit the model's trainable weights, so the optimizer "
         "starts afresh.";
@@ -248,13 +324,13 @@ CompileOptions ReadKnownCompileOptions(const Config& config) {
       .metrics = ReadPerOutput(config["metrics"], read_metrics),
       .weighted_metrics = ReadPerOutput(config["weighted_metrics"], read_metrics)};
   if (const Config* optimizer = config.Find("optimizer")) {
-    options.optimizer = optimizer->is_null() ? nullptr : GetOptimizer(*optimizer);
+    options.optimizer = optimizer->is_null() ? nullptr : GetOptimizer(Unscaled(*optimizer));
   }
   return options;
 }
 
 void ReadOptimizerState(const formats::WeightMap& weights, Model& model) {
-  if (model.compiled() && model.optimizer()) RestoreState(StateIn(weights), *model.optimizer());
+  if (model.compiled() && model.optimizer()) RestoreState(StateIn(weights), model);
 }
 
 }  // namespace kerf::training

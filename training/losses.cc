@@ -100,20 +100,27 @@ Tensor Smooth(const Tensor& y, double smoothing, int64_t classes) {
   return smoothing == 0 ? y : y * (1 - smoothing) + smoothing / static_cast<double>(classes);
 }
 
-Tensor LogProbabilities(const Tensor& p, bool from_logits, int64_t axis) {
-  if (const Tensor logits = from_logits ? p : graph::SoftmaxLogits(p, axis)) {
-    return LogSoftmax(logits, axis);
-  }
-  return Log(AwayFromCertainty(p / Sum(p, axis, kKeepDims)));
+// What a cross-entropy takes for logits, if anything.
+Tensor Logits(const Tensor& p, bool from_logits) {
+  if (const Tensor behind = graph::LogitsOf(p)) return behind;
+  return from_logits ? p : Tensor();
 }
 
-Tensor BitCrossentropy(const Tensor& y, const Tensor& p, bool from_logits) {
+Tensor BitCrossentropy(const Tensor& y, const Tensor& p, bool from_logits, bool is_legacy) {
   CheckOneForOne(y, p);
-  if (const Tensor logits = from_logits ? p : graph::SigmoidLogits(p)) {
+  if (const Tensor logits = Logits(p, from_logits)) {
     return -(y * LogSigmoid(logits) + (1 - y) * LogSigmoid(-logits));
   }
   const Tensor clipped = AwayFromCertainty(p);
-  return -(y * Log(clipped) + (1 - y) * Log(1 - clipped));
+  const double margin = is_legacy ? kEpsilon : 0;
+  return -(y * Log(clipped + margin) + (1 - y) * Log(1 - clipped + margin));
+}
+
+// Whether the loss is from a Keras 2 file, and so keeps that version's formula.
+bool ReadLegacy(OptionList& options) {
+  bool is_legacy = false;
+  options.IfSet("legacy_formula", is_legacy);
+  return is_legacy;
 }
 
 template <typename Options>
@@ -124,9 +131,10 @@ Options ReadCrossentropy(OptionList& options) {
 }
 
 Function BinaryCrossentropy(OptionList& options) {
-  return [o = ReadCrossentropy<losses::CrossentropyOptions>(options)](const Tensor& y,
-                                                                      const Tensor& p) {
-    return Mean(BitCrossentropy(Smooth(y, o.label_smoothing, 2), p, o.from_logits), o.axis);
+  const auto o = ReadCrossentropy<losses::CrossentropyOptions>(options);
+  return [o, is_legacy = ReadLegacy(options)](const Tensor& target, const Tensor& p) {
+    const Tensor y = Smooth(target, o.label_smoothing, 2);
+    return Mean(BitCrossentropy(y, p, o.from_logits, is_legacy), o.axis);
   };
 }
 
@@ -134,16 +142,22 @@ Function CategoricalCrossentropy(OptionList& options) {
   return [o = ReadCrossentropy<losses::CrossentropyOptions>(options)](const Tensor& y,
                                                                       const Tensor& p) {
     CheckOneForOne(y, p);
-    const Tensor wanted = Smooth(y, o.label_smoothing, y.shape(-1));
-    return -Sum(wanted * LogProbabilities(p, o.from_logits, o.axis), o.axis);
+    const Tensor logits = Logits(p, o.from_logits);
+    const Tensor log_p =
+        logits ? LogSoftmax(logits, o.axis) : Log(AwayFromCertainty(p / Sum(p, o.axis, kKeepDims)));
+    return -Sum(Smooth(y, o.label_smoothing, y.shape(-1)) * log_p, o.axis);
   };
 }
 
 Function SparseCategoricalCrossentropy(OptionList& options) {
   losses::SparseCrossentropyOptions o;
   options("from_logits", o.from_logits)("ignore_class", o.ignore_class)("axis", o.axis);
-  return [o](const Tensor& y, const Tensor& p) {
-    const Tensor log_p = MoveAxis(LogProbabilities(p, o.from_logits, o.axis), o.axis, -1);
+  return [o, is_legacy = ReadLegacy(options)](const Tensor& y, const Tensor& p) {
+    // Keras 3 blanks the predictions of an ignored class first, which loses their logits.
+    const bool sees_head = !o.ignore_class || is_legacy;
+    Tensor logits = sees_head ? Logits(p, o.from_logits) : (o.from_logits ? p : Tensor());
+    if (!logits) logits = Log(AwayFromCertainty(p));
+    const Tensor log_p = MoveAxis(LogSoftmax(logits, o.axis), o.axis, -1);
     const Tensor labels =
         training::ClassLabels(y.rank() == p.rank() ? MoveAxis(y, o.axis, -1) : y, log_p);
     const Tensor is_label = Equal(ExpandDims(labels, -1), Arange(log_p.shape(-1)));
@@ -155,10 +169,11 @@ Function SparseCategoricalCrossentropy(OptionList& options) {
 Function BinaryFocalCrossentropy(OptionList& options) {
   auto o = ReadCrossentropy<losses::BinaryFocalOptions>(options);
   options("apply_class_balancing", o.apply_class_balancing)("alpha", o.alpha)("gamma", o.gamma);
-  return [o](const Tensor& target, const Tensor& prediction) {
+  return [o, is_legacy = ReadLegacy(options)](const Tensor& target, const Tensor& prediction) {
     const Tensor y = Smooth(target, o.label_smoothing, 2);
     const Tensor p = o.from_logits ? Sigmoid(prediction) : prediction;
-    Tensor loss = BitCrossentropy(y, p, false);
+    Tensor loss = is_legacy ? BitCrossentropy(y, prediction, o.from_logits, is_legacy)
+                            : BitCrossentropy(y, p, /*from_logits=*/false, is_legacy);
     loss *= Power(1 - (y * p + (1 - y) * (1 - p)), o.gamma);
     if (o.apply_class_balancing) loss *= y * o.alpha + (1 - y) * (1 - o.alpha);
     return Mean(loss, o.axis);
@@ -168,10 +183,12 @@ Function BinaryFocalCrossentropy(OptionList& options) {
 Function CategoricalFocalCrossentropy(OptionList& options) {
   auto o = ReadCrossentropy<losses::CategoricalFocalOptions>(options);
   options("alpha", o.alpha)("gamma", o.gamma);
-  return [o](const Tensor& target, const Tensor& prediction) {
+  return [o, is_legacy = ReadLegacy(options)](const Tensor& target, const Tensor& prediction) {
     CheckOneForOne(target, prediction);
     const Tensor y = Smooth(target, o.label_smoothing, target.shape(-1));
-    const Tensor scores = o.from_logits ? Softmax(prediction, o.axis) : prediction;
+    const Tensor logits =
+        is_legacy ? Logits(prediction, o.from_logits) : (o.from_logits ? prediction : Tensor());
+    const Tensor scores = logits ? Softmax(logits, o.axis) : prediction;
     const Tensor p = AwayFromCertainty(scores / Sum(scores, o.axis, kKeepDims));
     return -Sum(o.alpha * Power(1 - p, o.gamma) * y * Log(p), o.axis);
   };

@@ -87,8 +87,8 @@ struct CosineSimilarityOptions {
 };
 KERF_API Loss CosineSimilarity(const CosineSimilarityOptions& options = {});
 
-// Predictions that come straight from a softmax or a sigmoid need no from_logits to be accurate:
-// the next three losses work from what went into it.
+// Where predictions come straight from a softmax or a sigmoid, the next three losses work from what
+// went into it, whatever from_logits says.
 struct CrossentropyOptions {
   bool from_logits = false;
   double label_smoothing = 0;

@@ -277,7 +277,7 @@ MetricCatalog& Metrics() {
 Ref<Metric> GetMetric(const Config& identifier) {
   const training::Identifier parts(identifier);
   const std::string key = training::CatalogKey(parts.name);
-  if (parts.is_bare && (key == "accuracy" || key == "acc"))
+  if (parts.is_bare && !parts.is_custom && (key == "accuracy" || key == "acc"))
     return Make<AccuracyByShape>(parts.name);
   Ref<Metric> metric = Metrics().Find(parts).factory();
   try {

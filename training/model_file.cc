@@ -1,12 +1,17 @@
 // A whole model to and from a .keras file.
 #include <fmt/format.h>
 
+#include <mutex>
+#include <set>
+
 #include "formats/cut.h"
 #include "formats/keras_file.h"
 #include "graph/keras_values.h"
+#include "graph/round_trip.h"
 #include "graph/weight_paths.h"
 #include "kerf/graph/registry.h"
 #include "kerf/training/model.h"
+#include "layers/random_crop.h"
 #include "training/compile_config.h"
 #include "training/data_names.h"
 #include "training/divergence.h"
@@ -25,6 +30,14 @@ namespace {
 Config DescribeOutput(const Config& config) {
   const Tensor output = DeserializeLayer(config).As<Network>()->outputs().at(0);
   return {{"shape", graph::ShapeToConfig(output.shape())}, {"dtype", DTypeName(output.dtype())}};
+}
+
+// A checkpoint is saved again and again.
+void WarnOnce(const std::string& warning) {
+  static std::mutex mutex;
+  static std::set<std::string> given;
+  const std::lock_guard lock(mutex);
+  if (given.insert(warning).second) fmt::print(stderr, "Warning: {}\n", warning);
 }
 
 void CutAsAsked(formats::KerasFile& file, const LoadOptions& options) {
@@ -46,11 +59,12 @@ void Model::Save(const std::string& path) const {
   }
   if (!training::IsChief()) return;
   training::RefuseToReplaceWithDiverged(*this, path);
-  formats::KerasFile file = {.config = SerializeLayer(*this),
+  formats::KerasFile file = {.config = graph::SerializeFaithfully(*this),
                              .weights = graph::ExportWeights(*this)};
   training::WriteCompilation(*this, file);
   training::WriteNames(names, file);
   formats::WriteKerasFile(path, file);
+  for (const std::string& warning : formats::LostInKeras(file.config)) WarnOnce(warning);
 }
 
 void Model::CompileFromConfig(const Config& config) {
@@ -88,6 +102,7 @@ Ref<Model> LoadModel(const std::string& path, const LoadOptions& options) {
           "input=None,28,28, or in the LoadOptions inputs and input_shapes.");
     }
     if (file.weights) graph::ImportWeights(*model, *file.weights);
+    layers::SettleRandomCrops(*model);
     if (options.compile) training::ReadCompilation(file, *model);
     model->names = training::ReadNames(file, options, *model);
     return model;

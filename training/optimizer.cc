@@ -74,6 +74,12 @@ void Optimizer::Apply(std::vector<Tensor> gradients, const std::vector<Variable>
     for (Tensor& gradient : gradients) gradient /= *scale;
   }
 
+  if (options_.use_ema && averages_first_weights_) {
+    for (const Variable& weight : weights_) {
+      const Variable& average = Slot(weight, kAverage);
+      average.Assign(Where(Equal(iterations_, 0), weight, average));
+    }
+  }
   if (const auto& period = options_.gradient_accumulation_steps) {
     Accumulate(std::move(gradients), weights, *period);
   } else {
@@ -139,7 +145,8 @@ void Optimizer::UpdateAverages() const {
   const double momentum = options_.ema_momentum;
   for (const Variable& weight : weights_) {
     const Variable& average = Slot(weight, kAverage);
-    average.Assign(Where(Equal(updates, 0), weight, momentum * average + (1 - momentum) * weight));
+    const Tensor moved = momentum * average + (1 - momentum) * weight;
+    average.Assign(averages_first_weights_ ? moved : Where(Equal(updates, 0), weight, moved));
     if (const auto& period = options_.ema_overwrite_frequency) {
       weight.Assign(Where(Equal(Mod(updates + 1, *period), 0), average, weight));
     }
@@ -202,6 +209,7 @@ void Optimizer::DescribeAll(OptionList& options) {
   options("clipnorm", o.clipnorm)("global_clipnorm", o.global_clipnorm)("clipvalue", o.clipvalue);
   options("use_ema", o.use_ema)("ema_momentum", o.ema_momentum);
   options("ema_overwrite_frequency", o.ema_overwrite_frequency);
+  options.IfSet("legacy_average", averages_first_weights_);
   options("loss_scale_factor", o.loss_scale_factor);
   options("gradient_accumulation_steps", o.gradient_accumulation_steps);
   options.Require(

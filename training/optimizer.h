@@ -70,6 +70,10 @@ class KERF_API Optimizer : public Module {
   void Build(const std::vector<Variable>& weights);
   bool built() const { return built_; }
 
+  // Internal. Keras builds the optimizer of a model that it loads, so that one takes the state in a
+  // file of weights, and one that was just compiled does not. Kerf builds it only when it must.
+  bool is_loaded = false;
+
   // Before the first step. As in Keras, a file does not record it.
   void ExcludeFromWeightDecay(const std::vector<Variable>& weights);
 
@@ -137,6 +141,7 @@ class KERF_API Optimizer : public Module {
 
   OptimizerOptions options_;
   bool built_ = false;
+  bool averages_first_weights_ = false;  // As in Keras 2. Keras 3 starts from the first step's.
   Variable iterations_, learning_rate_;
   std::vector<Variable> weights_, undecayed_, variables_;
   std::map<const Tensor::Impl*, std::map<std::string, Variable, std::less<>>> slots_;

@@ -31,6 +31,11 @@ void Blend(const Variable& average, const Tensor& value, const Tensor& weight_of
   average.AssignAdd((value - average) * weight_of_value);
 }
 
+// Up to Keras 2.10, RMSprop and Adagrad added epsilon after taking the root.
+Tensor SafeRoot(const Tensor& x, double epsilon, bool is_legacy) {
+  return is_legacy ? Sqrt(x) + epsilon : Sqrt(x + epsilon);
+}
+
 Tensor Norm(const Tensor& x) { return Sqrt(Sum(Square(x))); }
 Tensor RootMeanSquare(const Tensor& x) { return Sqrt(Mean(Square(x))); }
 
@@ -58,6 +63,7 @@ class RMSprop final : public OptimizerWith<optimizers::RMSpropOptions> {
 
   void Describe(OptionList& options) override {
     options("rho", o.rho)("momentum", o.momentum)("epsilon", o.epsilon)("centered", o.centered);
+    options.IfSet("legacy_epsilon", is_legacy_);
   }
   void BuildSlots(const Weights& weights) override {
     AddSlots(weights, {{"velocity"}});
@@ -71,12 +77,15 @@ class RMSprop final : public OptimizerWith<optimizers::RMSpropOptions> {
       Blend(Slot(weight, "average_gradient"), gradient, 1 - o.rho);
       variance -= Square(Slot(weight, "average_gradient"));
     }
-    const Tensor descent = step.learning_rate * gradient / Sqrt(variance + o.epsilon);
+    const Tensor descent =
+        step.learning_rate * gradient / SafeRoot(variance, o.epsilon, is_legacy_);
     if (o.momentum <= 0) return weight.AssignSub(descent);
     const Variable& m = Slot(weight, "momentum");
     m.Assign(o.momentum * m + descent);
     weight.AssignSub(m);
   }
+
+  bool is_legacy_ = false;
 };
 
 // Adam and its kin keep averages of the gradient and of its square.
@@ -151,8 +160,12 @@ class Adamax final : public MomentOptimizer<optimizers::MomentOptions> {
 class Nadam final : public MomentOptimizer<optimizers::MomentOptions> {
   using MomentOptimizer::MomentOptimizer;
 
+  void Describe(OptionList& options) override {
+    MomentOptimizer::Describe(options);
+    options.IfSet("legacy_schedule_decay", schedule_decay_);
+  }
   Tensor MomentumAt(const Tensor& number) const {
-    return o.beta_1 * (1 - 0.5 * Power(0.96, number));
+    return o.beta_1 * (1 - 0.5 * Power(0.96, schedule_decay_.value_or(1) * number));
   }
   void BuildSlots(const Weights& weights) override {
     MomentOptimizer::BuildSlots(weights);
@@ -168,6 +181,7 @@ class Nadam final : public MomentOptimizer<optimizers::MomentOptions> {
     weight.AssignSub(m_hat * step.learning_rate / (Sqrt(v_hat) + o.epsilon));
   }
 
+  std::optional<double> schedule_decay_;  // Up to Keras 2.10.
   Variable product_;
 };
 
@@ -205,6 +219,7 @@ class Adagrad final : public OptimizerWith<optimizers::AdagradOptions> {
 
   void Describe(OptionList& options) override {
     options("initial_accumulator_value", o.initial_accumulator_value)("epsilon", o.epsilon);
+    options.IfSet("legacy_epsilon", is_legacy_);
   }
   void BuildSlots(const Weights& weights) override {
     AddSlots(weights, {{"accumulator", o.initial_accumulator_value}});
@@ -212,8 +227,10 @@ class Adagrad final : public OptimizerWith<optimizers::AdagradOptions> {
   void Update(const Variable& weight, const Tensor& gradient, const Step& step) override {
     const Variable& squares = Slot(weight, "accumulator");
     squares.AssignAdd(Square(gradient));
-    weight.AssignSub(step.learning_rate * gradient / Sqrt(squares + o.epsilon));
+    weight.AssignSub(step.learning_rate * gradient / SafeRoot(squares, o.epsilon, is_legacy_));
   }
+
+  bool is_legacy_ = false;
 };
 
 class Adadelta final : public OptimizerWith<optimizers::AdadeltaOptions> {

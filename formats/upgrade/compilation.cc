@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "formats/upgrade/model.h"
 
@@ -18,16 +19,43 @@ Config Object(std::string_view module, const Config& class_name, Config options)
 
 // Optimizers.
 
-Config UpgradeOptimizer(Config optimizer, Warnings& warnings) {
+// Keras had optimizers of its own up to 2.3, beside TensorFlow's, whose versions end in "-tf".
+bool IsStandalone(const std::string& version) {
+  return !version.ends_with("-tf") &&
+         (version < "2.1" || IsOneOf(version.substr(0, 4), "2.1. 2.2. 2.3."));
+}
+
+// Where the optimizers from before Keras 2.11 have other formulas than today's.
+void KeepOldFormula(const std::string& class_name, Config& options, const std::string& version) {
+  if (class_name == "Adagrad" || (class_name == "RMSprop" && options.Get("momentum", 0.0) == 0)) {
+    options.Set("legacy_epsilon", true);
+  }
+  if (class_name == "Adagrad" && !options.Has("initial_accumulator_value")) {
+    options.Set("initial_accumulator_value", 0.0);
+  }
+  if (class_name == "Nadam") {
+    RenameKey(options, "decay", "legacy_schedule_decay");
+    RenameKey(options, "schedule_decay", "legacy_schedule_decay");
+  }
+  if (IsStandalone(version)) RenameKey(options, "clipnorm", "global_clipnorm");
+}
+
+Config UpgradeOptimizer(Config optimizer, const std::string& version) {
   if (!optimizer["config"].is_object() || !optimizer["class_name"].is_string()) return optimizer;
   std::string class_name = ClassOf(optimizer);
   Config& options = OptionsOf(optimizer);
   // Kerf computes in float32, which needs no scaling.
   if (class_name.find("LossScaleOptimizer") != std::string::npos) {
     RenameKey(options, "optimizer", "inner_optimizer");
-    return UpgradeOptimizer(options["inner_optimizer"], warnings);
+    return UpgradeOptimizer(options["inner_optimizer"], version);
   }
+  // Keras 2.11 and later register their own optimizers under this prefix.
   if (class_name.starts_with("Custom>")) class_name.erase(0, class_name.find('>') + 1);
+  if (IsAuthors({{"class_name", class_name},
+                 {"module", optimizer["module"]},
+                 {"registered_name", optimizer["module"]}})) {
+    return optimizer;
+  }
   if (!IsOneOf(class_name,
                "SGD RMSprop Adam AdamW Adamax Nadam Adagrad Adadelta Adafactor Ftrl Lion")) {
     return optimizer;
@@ -36,10 +64,8 @@ Config UpgradeOptimizer(Config optimizer, Warnings& warnings) {
   DropKeys(options, "jit_compile is_legacy_optimizer");
   if (options["epsilon"].is_null()) options.Take("epsilon");
   if (options["use_ema"] != true) options.Take("ema_overwrite_frequency");
-  if (class_name == "Nadam" && (options.Has("schedule_decay") || options.Has("decay"))) {
-    DropKeys(options, "schedule_decay decay");
-    warnings.emplace_back("Nadam loses its \"schedule_decay\", and follows Keras 3's schedule.");
-  }
+  if (options["use_ema"] == true && version < "3") options.Set("legacy_average", true);
+  if (!options.Has("use_ema")) KeepOldFormula(class_name, options, version);
   if (options["decay"] == 0) options.Take("decay");
   if (options.Has("decay") && options["learning_rate"].is_number()) {
     const Config schedule = {{"initial_learning_rate", options["learning_rate"]},
@@ -63,6 +89,7 @@ constexpr std::pair<std::string_view, std::string_view> kFunctions[] = {
 };
 
 Config FunctionName(const Config& function) {
+  if (IsAuthors(function)) return function;
   const Config& name = function["class_name"] == "function" ? function["config"] : function;
   for (const auto& [current, former] : kFunctions) {
     if (name.is_string() && IsOneOf(name.As<std::string>(), former)) return current;
@@ -85,11 +112,30 @@ void ForEachItem(Config& nest, const std::function<void(Config&)>& visit) {
 
 void UpgradeLoss(Config& loss) {
   loss = FunctionName(loss);
-  if (!loss["config"].is_object()) return;
+  if (!loss["config"].is_object() || IsAuthors(loss)) return;
   Config& options = OptionsOf(loss);
   if (loss["class_name"] != "LossFunctionWrapper") options.Take("fn");
   if (options["reduction"] == "auto") options.Set("reduction", "sum_over_batch_size");
   if (!loss.Has("module")) loss.Set("module", "keras.losses");
+}
+
+// Keras 2 keeps further from log(0), and finds a head's logits in more cases.
+void KeepOldCrossentropy(Config& loss) {
+  constexpr std::pair<std::string_view, std::string_view> kClasses[] = {
+      {"BinaryCrossentropy", "BinaryCrossentropy binary_crossentropy bce BCE"},
+      {"BinaryFocalCrossentropy", "BinaryFocalCrossentropy binary_focal_crossentropy"},
+      {"CategoricalFocalCrossentropy",
+       "CategoricalFocalCrossentropy categorical_focal_crossentropy"}};
+  if (IsAuthors(loss)) return;
+  const std::string name = loss.is_string() ? loss.As<std::string>() : loss.Get("class_name", "");
+  bool differs =
+      name == "SparseCategoricalCrossentropy" && !loss["config"]["ignore_class"].is_null();
+  for (const auto& [class_name, spellings] : kClasses) {
+    if (!IsOneOf(name, spellings)) continue;
+    if (loss.is_string()) loss = Object("keras.losses", class_name, Config::Object());
+    differs = true;
+  }
+  if (differs) OptionsOf(loss).Set("legacy_formula", true);
 }
 
 // Keras 2 stores a metric as it had resolved it, with its output's name before its own.
@@ -153,7 +199,9 @@ std::vector<size_t> SlotBlocks(const std::string& class_name, const Config& opti
   const auto add_if = [&](bool present, size_t slots = 1) {
     if (present) blocks.push_back(slots);
   };
-  add_if(IsOneOf(class_name, "Adam AdamW Adamax Nadam Adadelta"), 2);
+  add_if(options["use_ema"] == true);
+  add_if(class_name == "Adafactor", 3);
+  add_if(IsOneOf(class_name, "Adam AdamW Adamax Nadam Adadelta Ftrl"), 2);
   add_if(IsOneOf(class_name, "RMSprop Adagrad Lion"));
   add_if(options["amsgrad"] == true);
   add_if(options["momentum"].is_number() && options["momentum"] != 0);
@@ -180,7 +228,7 @@ std::optional<std::vector<Array>> ArrangeSlots(const std::vector<Array>& slots,
                                                      : slot * stored.size() + positions[path]);
         const auto weight = arranged.weights.find(path);
         if (index >= slots.size() || weight == arranged.weights.end() ||
-            slots[index].shape() != weight->second.shape()) {
+            (slot + 1 == width && slots[index].shape() != weight->second.shape())) {
           return std::nullopt;
         }
         ordered.push_back(slots[index]);
@@ -188,6 +236,28 @@ std::optional<std::vector<Array>> ArrangeSlots(const std::vector<Array>& slots,
     }
   }
   return ordered;
+}
+
+// Keras 3 has two unused scalars for each vector, where a matrix has its rows and its columns.
+void PadAdafactorSlots(std::vector<Array>& slots, size_t first, const ArrangedWeights& arranged) {
+  for (const ArrangedWeights::Trainable& weight : arranged.stored_trainables) {
+    const auto found = arranged.weights.find(weight.path);
+    if (first >= slots.size() || found == arranged.weights.end()) return;
+    if (found->second.rank() < 2)
+      slots.insert(slots.begin() + static_cast<ptrdiff_t>(first), 2, Array::Zeros({}));
+    first += 3;
+  }
+}
+
+// Only some versions store the product of the momenta so far, but it follows from the schedule.
+Array NadamProduct(const Config& options, double steps) {
+  const double decay = options.Get("legacy_schedule_decay", 1.0);
+  constexpr double kMostSteps = 1e5;  // It is zero as a float long before.
+  double product = 1;
+  for (int step = 1; step <= std::min(steps, kMostSteps); ++step) {
+    product *= options.Get("beta_1", 0.9) * (1 - 0.5 * std::pow(0.96, decay * step));
+  }
+  return Array::Full({}, product);
 }
 
 // Up to Keras 2.0.5, the optimizer took the weights in the order of their names.
@@ -211,14 +281,17 @@ std::optional<std::vector<Array>> ArrangeState(const Config& optimizer, std::vec
     state.push_back(Array::Full({}, options.Get<double>("learning_rate")));
   }
   if (slots.empty()) return state;
-  if (arranged.has_other_layout || options["use_ema"] == true ||
-      !IsOneOf(class_name, "SGD RMSprop Adam AdamW Adamax Nadam Adagrad Adadelta Lion")) {
-    return std::nullopt;
+  const std::vector<size_t> blocks = SlotBlocks(class_name, options);
+  if (arranged.has_other_layout || (blocks.empty() && class_name != "SGD")) return std::nullopt;
+  const Array product =
+      class_name == "Nadam" ? take_scalar(NadamProduct(options, state[0].At(0))) : Array();
+  if (class_name == "Adafactor") {
+    PadAdafactorSlots(slots, blocks.size() > 1 ? arranged.stored_trainables.size() : 0, arranged);
   }
-  const Array product = class_name == "Nadam" ? take_scalar(Array::Full({}, 1)) : Array();
-  const bool is_interleaved = options.Has("use_ema");  // The optimizers of 2.11 brought both.
+  // The optimizers of 2.11 brought both, but Ftrl's slots were always so.
+  const bool is_interleaved = options.Has("use_ema") || class_name == "Ftrl";
   const auto ordered =
-      ArrangeSlots(slots, SlotBlocks(class_name, options), is_interleaved,
+      ArrangeSlots(slots, blocks, is_interleaved,
                    stored.by_position && SortsByName(stored.keras_version), arranged);
   if (!ordered) return std::nullopt;
   state.insert(state.end(), ordered->begin(), ordered->end());
@@ -230,16 +303,17 @@ std::string StatePath(size_t index) { return fmt::format("optimizer/vars/{}", in
 
 }  // namespace
 
-void UpgradeCompileConfig(Config& model, Warnings& warnings) {
+void UpgradeCompileConfig(Config& model, const std::string& keras_version) {
   Config old = model.Take("compile_config");
   if (!old.is_object() || old.size() == 0) return;
   UnwrapValues(old);
   RenameKey(old, "optimizer_config", "optimizer");
   Config loss = old["loss"];
   ForEachItem(loss, UpgradeLoss);
+  if (keras_version < "3") ForEachItem(loss, KeepOldCrossentropy);
   const std::vector<std::string> outputs = OutputNames(model);
   model.Set("compile_config",
-            {{"optimizer", UpgradeOptimizer(old["optimizer"], warnings)},
+            {{"optimizer", UpgradeOptimizer(old["optimizer"], keras_version)},
              {"loss", loss},
              {"loss_weights", old["loss_weights"]},
              {"metrics", UpgradeMetrics(old["metrics"], outputs)},
@@ -266,19 +340,6 @@ void UpgradeOptimizerState(const Config& model, const StoredWeights& stored,
     return;
   }
   for (size_t i = 0; i < state->size(); ++i) weights[StatePath(i)] = (*state)[i];
-}
-
-void UnwrapLossScaling(Config& model, WeightMap& weights) {
-  const Config& optimizer = model["compile_config"]["optimizer"];
-  if (optimizer["class_name"] != "LossScaleOptimizer") return;
-  model.At("compile_config").Set("optimizer", optimizer["config"]["inner_optimizer"]);
-  std::vector<Array> inner;
-  while (const auto next =
-             weights.extract(fmt::format("optimizer/inner_optimizer/vars/{}", inner.size()))) {
-    inner.push_back(next.mapped());
-  }
-  std::erase_if(weights, [](const auto& entry) { return entry.first.starts_with("optimizer/"); });
-  for (size_t i = 0; i < inner.size(); ++i) weights[StatePath(i)] = inner[i];
 }
 
 }  // namespace kerf::formats

@@ -7,13 +7,10 @@
 namespace kerf::formats {
 
 // Rewrites the model's "compile_config", which may be a legacy file's "training_config".
-void UpgradeCompileConfig(Config& model, Warnings& warnings);
+void UpgradeCompileConfig(Config& model, const std::string& keras_version);
 
 // Adds "optimizer/vars/..." to `weights`, or warns that the optimizer starts afresh.
 void UpgradeOptimizerState(const Config& model, const StoredWeights& stored,
                            const ArrangedWeights& arranged, WeightMap& weights, Warnings& warnings);
-
-// Kerf computes in float32, where Keras 3's LossScaleOptimizer does what the one inside it does.
-void UnwrapLossScaling(Config& model, WeightMap& weights);
 
 }  // namespace kerf::formats

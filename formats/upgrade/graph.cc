@@ -131,9 +131,9 @@ class GraphUpgrade {
     if (IsOneOf(ClassOf(layer), "AddLoss AddMetric")) return Attach(layer);
     for (size_t call = 0; Config& node : layer.At("inbound_nodes").items()) {
       Config& input = node.At("args").At(0);
-      if (adaptations.amplified) {
+      if (adaptations.takes_floats) {
         input = AddStep(
-            CalledLayer("Rescaling", FreshName(name + "_gain"), Amplification(), AsList(input)));
+            CalledLayer("Rescaling", FreshName(name + "_floats"), UnitScale(), AsList(input)));
       }
       if (adaptations.time_major) {
         input = SwapBatchAndTime(name + "_batch_major", input);

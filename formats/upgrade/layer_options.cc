@@ -1,7 +1,5 @@
 #include "formats/upgrade/layer_options.h"
 
-#include <fmt/format.h>
-
 namespace kerf::formats {
 namespace {
 
@@ -70,7 +68,7 @@ void GatherKernelSize(Config& options) {
   if (!size.is_null()) options.Set("kernel_size", std::move(size));
 }
 
-void UpgradeKeras1(const std::string& class_name, Config& options, Warnings& warnings) {
+void UpgradeKeras1(const std::string& class_name, Config& options) {
   for (const auto& [from, to] : kKeras1Keys) RenameKey(options, from, to);
   GatherKernelSize(options);
   const std::string weight = class_name == "Embedding" ? "embeddings"
@@ -97,9 +95,7 @@ void UpgradeKeras1(const std::string& class_name, Config& options, Warnings& war
     RenameKey(options, "output_dim", "units");
     options.Take("input_dim");
   } else if (const Config rate = options.Take("dropout"); !rate.is_null() && rate != 0) {
-    warnings.push_back(fmt::format(
-        "Layer \"{}\" (Embedding) loses its option \"dropout\", which acted in training only.",
-        options.Get("name", "")));
+    options.Set("legacy_dropout", rate);
   }
 }
 
@@ -155,6 +151,7 @@ void Replace(Config& name, const Renaming (&table)[kCount]) {
 }
 
 void UpgradeInitializer(Config& initializer) {
+  if (IsAuthors(initializer)) return;
   Replace(initializer, kKeras1Initializers);
   Config* options = initializer.Find("config");
   if (options == nullptr) return;
@@ -171,10 +168,23 @@ void UpgradePenalty(Config& penalty) {
   penalty = {{"class_name", class_name}, {"config", penalty}};
 }
 
-void UpgradeActivation(Config& activation, Warnings& warnings) {
+// clip(0.2 x + 0.5, 0, 1), where Keras 3's has x / 6. Keras lets a layer serve as an activation.
+Config OldHardSigmoid(const Config& dtype) {
+  const auto layer = [&](std::string_view class_name, Config options) -> Config {
+    if (dtype == "float64" && class_name != "Pipeline") options.Set("dtype", dtype);
+    return {{"module", "keras.layers"}, {"class_name", class_name}, {"config", std::move(options)}};
+  };
+  const Config::List steps = {layer("Rescaling", {{"scale", 0.2}, {"offset", 0.5}}),
+                              layer("ReLU", {{"max_value", 1.0}})};
+  return layer("Pipeline", {{"layers", steps}});
+}
+
+void UpgradeActivation(Config& activation, const Config& dtype) {
+  if (IsAuthors(activation)) return;
   if (activation["class_name"] == "function") activation = activation["config"];
   Replace(activation, kFunctions);
-  if (activation["config"].is_object()) UpgradeLayerOptions(activation, warnings);
+  if (activation["config"].is_object()) UpgradeLayerOptions(activation);
+  if (activation == "hard_sigmoid") activation = OldHardSigmoid(dtype);
 }
 
 void UpgradeType(const std::string& class_name, Config& options) {
@@ -201,18 +211,11 @@ void UpgradeBatchNormalization(Config& options) {
     const bool can_fuse = options["synchronized"] != true && options["dtype"] != "float64";
     if (can_fuse && !options.Has("fused")) options.Set("fused", true);
   }
+  if (options.Take("fused") == true) options.Set("legacy_fused", true);
   if (!options.Get("renorm", false)) DropKeys(options, "renorm renorm_clipping renorm_momentum");
   for (const std::string_view key : Words("virtual_batch_size adjustment")) {
     if (options[key].is_null()) options.Take(key);
   }
-}
-
-void DropAugmentation(Config& layer, Warnings& warnings) {
-  warnings.push_back(fmt::format(
-      "Layer \"{}\" ({}) has no equal in Keras 3. It becomes an Identity, as it was in inference.",
-      NameOf(layer), ClassOf(layer)));
-  layer.Set("config", {{"name", NameOf(layer)}});
-  layer.Set("class_name", "Identity");
 }
 
 void UpgradeCuDnn(const std::string& class_name, Config& options) {
@@ -223,9 +226,8 @@ void UpgradeCuDnn(const std::string& class_name, Config& options) {
 
 }  // namespace
 
-Adaptations UpgradeLayerOptions(Config& layer, Warnings& warnings) {
+Adaptations UpgradeLayerOptions(Config& layer) {
   if (ClassOf(layer) == "Merge") UpgradeMerge(layer);
-  if (IsOneOf(ClassOf(layer), "RandomHeight RandomWidth")) DropAugmentation(layer, warnings);
   const std::string old_class = ClassOf(layer);
   Replace(layer.At("class_name"), kClasses);
   const std::string class_name = ClassOf(layer);
@@ -236,38 +238,37 @@ Adaptations UpgradeLayerOptions(Config& layer, Warnings& warnings) {
   }
 
   Config& options = OptionsOf(layer);
-  if (IsOneOf(old_class, kKeras1Classes)) UpgradeKeras1(old_class, options, warnings);
+  if (IsOneOf(old_class, kKeras1Classes)) UpgradeKeras1(old_class, options);
   for (const auto& [classes, keys] : kIdleKeys) {
     if (IsOneOf(class_name, classes)) DropKeys(options, keys);
   }
   UpgradeType(class_name, options);
+  const Config dtype = options["dtype"];
   for (auto& [key, value] : options.members()) {
     if (key.ends_with("_initializer")) UpgradeInitializer(value);
     if (key.ends_with("_regularizer") || key.ends_with("_constraint")) UpgradePenalty(value);
-    if (IsOneOf(key, "activation recurrent_activation")) UpgradeActivation(value, warnings);
+    if (IsOneOf(key, "activation recurrent_activation")) UpgradeActivation(value, dtype);
   }
 
   if (old_class.starts_with("CuDNN")) UpgradeCuDnn(class_name, options);
   if (old_class == "ThresholdedReLU") RenameKey(options, "theta", "threshold");
   if (class_name == "LeakyReLU") RenameKey(options, "alpha", "negative_slope");
   if (class_name == "CategoryEncoding") RenameKey(options, "max_tokens", "num_tokens");
+  if (class_name == "RandomCrop") options.Set("legacy_resizing", true);
+  if (class_name == "RandomFlip" && options["mode"] == "horizontal_and_vertical") {
+    options.Set("legacy_draws", true);
+  }
   if (class_name == "BatchNormalization") UpgradeBatchNormalization(options);
   if (IsOneOf(class_name, "GRU GRUCell") && !options.Has("reset_after")) {
     options.Set("reset_after", false);
   }
 
-  const bool is_hard_sigmoid = options["activation"] == "hard_sigmoid";
-  if (is_hard_sigmoid && class_name.find("LSTM") != std::string::npos) {
-    throw Error(
-        "Its \"activation\" is the hard_sigmoid of Keras 2, which Keras 3 lacks and no scaling of "
-        "an LSTM's weights can stand for.");
-  }
   const auto take_flag = [&](std::string_view classes, std::string_view key) {
     return IsOneOf(class_name, classes) && options.Take(key) == true;
   };
   return {.time_major = take_flag(kRecurrentClasses, "time_major"),
           .causal = take_flag("Attention AdditiveAttention", "causal"),
-          .amplified = is_hard_sigmoid && class_name == "Activation"};
+          .takes_floats = class_name == "Resizing"};
 }
 
 }  // namespace kerf::formats

@@ -8,20 +8,11 @@
 
 #include "formats/upgrade/graph.h"
 #include "formats/upgrade/layer_options.h"
+#include "formats/upgrade/masks.h"
 #include "formats/upgrade/tensorflow_ops.h"
 
 namespace kerf::formats {
 namespace {
-
-bool AnyObject(const Config& config, const std::function<bool(const Config&)>& test) {
-  if (config.is_list()) {
-    return std::ranges::any_of(config.items(), [&](auto& item) { return AnyObject(item, test); });
-  }
-  return config.is_object() &&
-         (test(config) || std::ranges::any_of(config.members(), [&](auto& member) {
-            return AnyObject(member.second, test);
-          }));
-}
 
 // Whether the object says how it shares a layer, rather than an initializer or the like.
 bool IsLayer(const Config& object) {
@@ -85,13 +76,12 @@ bool StartsWithMerge(const Config::List& layers) {
 }
 
 // In Keras 1 a Sequential may start with a Merge of other Sequentials. And only a graph can hold
-// the operations that stand for time_major.
+// the operations that stand for time_major, or that restate a mask.
 bool NeedsGraph(const Config::List& layers) {
   const auto is_time_major = [](const Config& options) { return options["time_major"] == true; };
   return StartsWithMerge(layers) ||
          (!layers.empty() && layers[0]["config"]["batch_input_shape"].is_list() &&
-          std::ranges::any_of(layers,
-                              [&](auto& layer) { return AnyObject(layer, is_time_major); }));
+          (AnyObject(layers, is_time_major) || HasMasksToRestate(layers)));
 }
 
 // Adds a Sequential's layers to an old Functional, in the order of their weights, and returns the
@@ -119,8 +109,11 @@ Config Unroll(Config& sequential, Config& functional) {
 class ModelUpgrade {
  public:
   ModelUpgrade(const Config& model, Warnings& warnings)
-      : warnings_(warnings), has_masks_(AnyObject(model, [](const Config& object) {
-          return object["class_name"] == "Masking" || object["mask_zero"] == true;
+      : warnings_(warnings),
+        has_masks_(MakesMasks(model)),
+        has_integers_(AnyObject(model, [](const Config& object) {
+          return object["dtype"].is_string() &&
+                 object.Get("dtype", "").find("int") != std::string::npos;
         })) {}
 
   Adaptations Upgrade(Config& layer) {
@@ -151,7 +144,7 @@ class ModelUpgrade {
   Adaptations UpgradeLayer(Config& layer) {
     Adaptations adaptations;
     try {
-      adaptations = UpgradeLayerOptions(layer, warnings_);
+      adaptations = UpgradeLayerOptions(layer);
     } catch (const Error& cause) {
       Refuse(layer, cause.what());
     }
@@ -164,12 +157,13 @@ class ModelUpgrade {
           Refuse(layer, "It wraps a layer that has the option \"time_major\" or \"causal\".");
         }
         adaptations.time_major |= inner.time_major;
-        adaptations.amplified |= inner.amplified;
+        adaptations.takes_floats |= inner.takes_floats;
       }
     }
     if (adaptations.time_major && has_masks_) {
       Refuse(layer, "It has the option \"time_major\" in a model with masks.");
     }
+    adaptations.takes_floats &= has_integers_;
     return adaptations;
   }
 
@@ -189,10 +183,10 @@ class ModelUpgrade {
       if (adaptations.time_major || adaptations.causal) {
         Refuse(layer, "Its option \"time_major\" or \"causal\" needs a model with an Input.");
       }
-      if (adaptations.amplified) {
-        Config& gain = upgraded.emplace_back(
-            CalledLayer("Rescaling", NameOf(layer) + "_gain", Amplification(), {}));
-        DropKeys(gain, "name inbound_nodes");
+      if (adaptations.takes_floats) {
+        Config& cast = upgraded.emplace_back(
+            CalledLayer("Rescaling", NameOf(layer) + "_floats", UnitScale(), {}));
+        DropKeys(cast, "name inbound_nodes");
       }
       upgraded.push_back(std::move(layer));
     }
@@ -221,7 +215,7 @@ class ModelUpgrade {
   }
 
   Warnings& warnings_;
-  bool has_masks_;
+  bool has_masks_, has_integers_;
 };
 
 }  // namespace
@@ -242,6 +236,7 @@ void UpgradeModel(Config& model, Warnings& warnings) {
   UnwrapValues(model);
   RemoveSlashesFromNames(model);
   ModelUpgrade(model, warnings).Upgrade(model);
+  RestateMasks(model);
 }
 
 void UnwrapValues(Config& config) {
@@ -280,28 +275,6 @@ void RestoreModules(Config& model) {
   } else {
     model.Set("module", kOperationModule);
   }
-}
-
-Warnings FindLostMeanings(const Config& model) {
-  Warnings warnings;
-  AnyObject(model, [&](const Config& object) {
-    const Config& nodes = object["inbound_nodes"];
-    const auto binds = [](const Config& node) { return node["binding_training"] == true; };
-    if (nodes.is_list() && std::ranges::any_of(nodes.items(), binds)) {
-      warnings.push_back(fmt::format(
-          "Layer \"{}\" is called with a fixed \"training\" flag. Kerf keeps to it, but Keras 3 "
-          "lets fit and predict override it, and so may give other results.",
-          NameOf(object)));
-    }
-    if (object.Has("output_layers") && object.Has("attached")) {
-      warnings.push_back(fmt::format(
-          "Model \"{}\" has losses or metrics added to its graph, which Keras 3 cannot express. "
-          "Only Kerf will open the file.",
-          NameOf(object)));
-    }
-    return false;
-  });
-  return warnings;
 }
 
 }  // namespace kerf::formats

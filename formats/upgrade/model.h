@@ -20,7 +20,4 @@ void UnwrapValues(Config& config);
 // Keras 3 leaves out the modules in an HDF5 file, though only they tell operations from layers.
 void RestoreModules(Config& model);
 
-// What Keras 3 cannot express of a config, and would ignore or refuse.
-Warnings FindLostMeanings(const Config& model);
-
 }  // namespace kerf::formats

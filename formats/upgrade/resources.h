@@ -1,5 +1,4 @@
-// What a Keras 3 file keeps in a form of its own, put where layers look: int8 weights as floats,
-// and vocabularies among the options.
+// Vocabularies, which a Keras 3 file keeps in a form of its own, put among their layers' options.
 #pragma once
 
 #include <functional>
@@ -10,9 +9,6 @@
 #include "formats/weight_map.h"
 
 namespace kerf::formats {
-
-// Refuses other modes of quantization by name.
-void Dequantize(const LayerTree& model, WeightMap& weights, Warnings& warnings);
 
 // Gives the content of a member of a .keras archive or folder, if it has it.
 using MemberReader = std::function<std::optional<Array>(const std::string& name)>;

@@ -42,7 +42,7 @@ class CallGraph {
     }
   }
 
-  std::set<Call> calls() const { return {finished_.begin(), finished_.end()}; }
+  const std::vector<Call>& calls() const { return finished_; }
 
   // The layers furthest from the outputs come first, and among equals the one met first.
   std::vector<size_t> Order() {
@@ -149,6 +149,30 @@ bool IsFunctional(const Config& layer) {
   return options["layers"].is_list() && options.Has("input_layers") && options.Has("output_layers");
 }
 
+bool IsAuthors(const Config& serialized) {
+  const bool is_function = serialized["class_name"] == "function";
+  const Config& name = serialized.is_string() ? serialized
+                       : is_function          ? serialized["config"]
+                                              : serialized["class_name"];
+  // A registered name is "Package>Name".
+  if (name.is_string() && name.As<std::string>().find('>') != std::string::npos) return true;
+  const std::string module = serialized.is_object() ? serialized.Get("module", "") : "";
+  if (IsOneOf(module.substr(0, module.find('.')), "keras tf_keras tensorflow")) return false;
+  // Up to Keras 3.15 every function is said to be in "builtins".
+  return is_function ? !module.empty() && module != "builtins"
+                     : serialized["registered_name"].is_string();
+}
+
+bool AnyObject(const Config& config, const std::function<bool(const Config&)>& test) {
+  if (config.is_list()) {
+    return std::ranges::any_of(config.items(), [&](auto& item) { return AnyObject(item, test); });
+  }
+  return config.is_object() &&
+         (test(config) || std::ranges::any_of(config.members(), [&](auto& member) {
+            return AnyObject(member.second, test);
+          }));
+}
+
 bool IsReference(const Config& value) {
   return value.is_list() && value.size() >= 3 && value[size_t{0}].is_string() &&
          value[1].is_integer();
@@ -201,7 +225,7 @@ bool IsOperation(const Config& layer) {
   return module == kOperationModule || module.starts_with("keras.src.ops.");
 }
 
-std::set<LayerCall> UsedCalls(Config& model_options) { return CallGraph(model_options).calls(); }
+std::vector<LayerCall> UsedCalls(Config& model_options) { return CallGraph(model_options).calls(); }
 
 std::vector<size_t> LoadedOrder(Config& model_options) { return CallGraph(model_options).Order(); }
 

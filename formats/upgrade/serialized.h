@@ -3,7 +3,6 @@
 #pragma once
 
 #include <functional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -39,6 +38,12 @@ std::string WithoutSlashes(std::string name);
 Config& OptionsOf(Config& layer);
 bool IsFunctional(const Config& layer);
 
+// Whether the file says that a class or a function is its author's own, whatever its name.
+bool IsAuthors(const Config& serialized);
+
+// Whether any object in `config`, at any depth, passes the test.
+bool AnyObject(const Config& config, const std::function<bool(const Config&)>& test);
+
 // Whether `value` is [layer, node, output], perhaps with more items.
 bool IsReference(const Config& value);
 Config TensorAt(const Config& reference);
@@ -56,12 +61,15 @@ Config CalledLayer(std::string_view class_name, const std::string& name, Config 
                    Config::List args);
 Config CalledOperation(std::string_view class_name, const std::string& name, Config options,
                        Config::List args);
+// The options of a Rescaling that changes no value: it gives a new tensor, of floats, with the
+// mask.
+inline Config UnitScale() { return {{"scale", 1.0}, {"offset", 0.0}}; }
 bool IsOperation(const Config& layer);
 
 // One call of one of a Functional's layers: their positions.
 using LayerCall = std::pair<size_t, size_t>;
-// Those that the outputs depend on.
-std::set<LayerCall> UsedCalls(Config& model_options);
+// Those that the outputs depend on, each after its sources.
+std::vector<LayerCall> UsedCalls(Config& model_options);
 
 // The positions of a Functional's layers, in the order that Keras gives them on loading, which
 // numbers their weights' groups. Those that no output depends on are left out.

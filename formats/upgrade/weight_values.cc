@@ -3,10 +3,11 @@
 #include <cstring>
 #include <functional>
 
-#include "formats/upgrade/layer_options.h"
-
 namespace kerf::formats {
 namespace {
+
+// The old hard_sigmoid is Keras 3's of this many times its argument: 0.2x is 1.2x / 6.
+constexpr double kHardSigmoidGain = 1.2;
 
 // An array of this shape, each of whose elements is the one of `source` at the sum of `start` and
 // the index times `strides`.

@@ -21,7 +21,8 @@ size_t StoredCount(const LayerTree& layer, const Array& first);
 // no known layout are left for the layer to refuse.
 bool Relayout(const LayerTree& layer, const WeightsOrigin& origin, std::vector<Array>& arrays);
 
-// Scales what feeds a hard_sigmoid, so that Keras 3's gives what the old one did.
+// For old weights in a model that has Keras 3's hard_sigmoid: scales what feeds it, so that it
+// gives what the old one did. An old config keeps its own function, and so needs none of this.
 void AmplifyHardSigmoids(const LayerTree& layer, std::vector<Array>& arrays);
 
 }  // namespace kerf::formats

@@ -14,6 +14,7 @@ import numpy as np
 from ._core import Error
 from ._model import Model, load
 from ._options import keras_of, whole_config
+from ._states import take_states
 
 
 def _leaves(nest: Any) -> Iterator[Any]:
@@ -51,7 +52,7 @@ def _lost_in_a_file(keras_model: Any, trains: bool, has_plugins: bool) -> Iterat
 
 
 def from_keras(keras_model: Any, **options: Any) -> Model:
-    """A copy of the model, with its weights, its compile options and its optimizer's state.
+    """A copy of the model, with its weights, its compile options and all its states.
 
     The options are those of `load`.
     """
@@ -71,10 +72,12 @@ def from_keras(keras_model: Any, **options: Any) -> Model:
             warnings.simplefilter("ignore")  # They are about opening it in Keras.
             keras_model.save(path)
         try:
-            return load(path, **options)
+            model = load(path, **options)
         except Error as error:
             what = f'the Keras model "{keras_model.name}"'
             raise Error(str(error).replace(f'"{path}"', what)) from None
+    take_states(keras_model, model._core)
+    return model
 
 
 @dataclass(frozen=True)

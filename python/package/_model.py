@@ -14,6 +14,7 @@ from ._core import Error
 from ._data import Batch, as_batch, as_source, count_batches
 from ._options import Path, Shape, as_json, sizes
 from ._sparse import SparseBatches, holds_sparse
+from ._states import give_states
 from ._tables import named_inputs
 from .callbacks import Callback
 
@@ -308,13 +309,15 @@ class Model:
         self._core.set_weights(list(weights))
 
     def copy_weights_to(self, keras_model: Any) -> None:
-        """Gives a Keras model of the same layers these weights, and the optimizer's state."""
+        """Gives a Keras model of the same layers these weights, and all states."""
         keras_model.set_weights(self.get_weights())
+        give_states(self._core, keras_model)
         theirs = getattr(keras_model, "optimizer", None)
         if theirs is None or self.optimizer is None or not self.optimizer.iterations:
             return
         if not theirs.built:
             theirs.build(keras_model.trainable_variables)
+        theirs = getattr(theirs, "inner_optimizer", theirs)  # Under mixed_float16.
         state = self._core.values(True)
         shapes = [tuple(variable.shape) for variable in theirs.variables]
         if type(theirs).__name__ != self._core.optimizer_class() or shapes != [

@@ -21,7 +21,7 @@ from run import ROOT, find_cases, label, matches
 
 
 class Inexpressible(Failure):
-    """Keras differs, as `kerf convert` warned that it would."""
+    """Keras refuses the file, as `kerf convert` warned that it would."""
 
 
 def convert(kerf: Path, case: Path, copy: Path) -> str:
@@ -54,7 +54,7 @@ def check(kerf: Path, case: Path, copy: Path) -> None:
             outputs, read(case / "expected.npz"), spec.get("rtol", RTOL), spec.get("atol", ATOL)
         )
     except Failure as failure:
-        if "but Keras 3 lets" in warned or "Keras 3 cannot express" in warned:
+        if "Keras 3 cannot express" in warned:
             raise Inexpressible(warned.strip()) from failure
         raise
 

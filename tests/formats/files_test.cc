@@ -120,32 +120,9 @@ TEST(KerasFile, WidensBrainFloats) {
               ElementsAre(1.5, -0x1p100, 0.0078125));
 }
 
-TEST(KerasFile, DequantizesInt8WithAWarning) {
-  const KerasFile file = ReadKerasFile(Fixture("int8.keras"));
-  EXPECT_THAT(file.warnings, ElementsAre(testing::HasSubstr("int8")));
-  const WeightMap weights = file.weights.value_or(WeightMap());
-  for (const std::string layer : {"embedding", "einsum_dense", "dense"}) {
-    const Array& kernel = weights.at("layers/" + layer + "/vars/0");
-    std::vector<double> original = Count(1);
-    original.resize(kernel.size());
-    EXPECT_THAT(Values(kernel), AreNear(original, original.back() / 254)) << layer;
-  }
-  EXPECT_FALSE(weights.contains("layers/dense/vars/2"));
-}
-
 TEST(KerasFile, PutsAnAdaptedVocabularyAmongTheOptions) {
   const Config layers = ReadKerasFile(Fixture("lookup.keras")).config["config"]["layers"];
   EXPECT_EQ(layers[1]["config"]["vocabulary"].ToJson(), Config(Shape{-1, 7, 30, 5}).ToJson());
-}
-
-TEST(KerasFile, UnwrapsLossScaling) {
-  const KerasFile file = ReadKerasFile(Fixture("loss_scaling.keras"));
-  EXPECT_EQ(file.config["compile_config"]["optimizer"].Get("class_name", ""), "SGD");
-  std::vector<double> state;
-  for (const auto& [path, array] : file.weights.value_or(WeightMap())) {
-    if (path.starts_with("optimizer/")) state.push_back(array.At(0));
-  }
-  EXPECT_THAT(state, ElementsAre(1, 0.25, -0.5));  // The gradient was 2.
 }
 
 TEST(KerasFile, OpensNoFileThatItIsPointedAt) {

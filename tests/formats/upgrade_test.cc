@@ -57,6 +57,8 @@ TEST(Upgrade, PutsOldOptionsInKeras3sTerms) {
        Layer("Conv1D", "'kernel_size': 3, 'strides': 1, 'dilation_rate': 2")},
       {Layer("GRU", "'output_dim': 2, 'inner_activation': 'sigmoid', 'consume_less': 'cpu'"),
        Layer("GRU", "'units': 2, 'recurrent_activation': 'sigmoid', 'reset_after': false")},
+      {Layer("Embedding", "'output_dim': 2, 'dropout': 0.25"),
+       Layer("Embedding", "'output_dim': 2, 'legacy_dropout': 0.25")},
       {Layer("CuDNNGRU", "'units': 2"),
        Layer("GRU",
              "'units': 2, 'activation': 'tanh', 'recurrent_activation': 'sigmoid',"
@@ -77,11 +79,10 @@ TEST(Upgrade, PutsOldOptionsInKeras3sTerms) {
       {Layer("Dense",
              "'bias_initializer': {'class_name': 'Zeros', 'config': {'dtype': 'float32'}}"),
        Layer("Dense", "'bias_initializer': {'class_name': 'Zeros', 'config': {}}")},
-      {Layer("RandomWidth", "'name': 'r', 'factor': 0.2"), Layer("Identity", "'name': 'r'")},
+      {Layer("RandomWidth", "'factor': 0.2"), Layer("RandomWidth", "'factor': 0.2")},
   };
   for (auto [layer, expected] : cases) {
-    Warnings warnings;
-    UpgradeLayerOptions(layer, warnings);
+    UpgradeLayerOptions(layer);
     DropKeys(layer, "module registered_name");
     EXPECT_EQ(layer, expected) << layer.ToJson();
   }
@@ -177,12 +178,20 @@ TEST(Upgrade, ConvertsCuDnnWeights) {
               ElementsAre(0, 7, 2, 9, 4, 11, 1, 12, 3, 14, 5, 16, 6, 13, 8, 15, 10, 17));
 }
 
-TEST(Upgrade, ScalesOnlyWhatFeedsAnOldHardSigmoid) {
+TEST(Upgrade, ScalesOldWeightsOnlyForKeras3sHardSigmoid) {
   const Config gru = Layer("GRU", "'units': 1, 'recurrent_activation': 'hard_sigmoid'");
   const std::vector<Array> ones = {Array::Full({1, 3}, 1), Array::Full({1, 3}, 1),
                                    Array::Full({3}, 1)};
-  EXPECT_THAT(Upgraded(gru, ones, "2.2.4"), testing::Each(AreNear({1.2, 1.2, 1})));
-  EXPECT_THAT(Upgraded(gru, ones, "3.4.0"), testing::Each(AreNear({1, 1, 1})));
+  EXPECT_THAT(Upgraded(gru, ones, "2.2.4"), testing::Each(AreNear({1, 1, 1})));
+
+  Config model = {{"class_name", "Sequential"}, {"config", {{"layers", Config::List(1, gru)}}}};
+  const auto kernel = [&](const std::string& version) {
+    const LayerGroup group = {"gru", {{"W", ones[0]}, {"U", ones[1]}, {"b", ones[2]}}};
+    const StoredWeights stored = {.by_position = std::vector{group}, .keras_version = version};
+    return Values(ArrangeWeights(model, stored, false).weights.at("layers/gru/cell/vars/0"));
+  };
+  EXPECT_THAT(kernel("2.2.4"), AreNear({1.2, 1.2, 1}));
+  EXPECT_THAT(kernel("3.4.0"), AreNear({1, 1, 1}));
 }
 
 // Two layers of one weight each, whose names sort the other way round.
@@ -191,7 +200,7 @@ class TwoLayers : public testing::Test {
   std::vector<double> State(const std::string& optimizer, const std::string& version,
                             const std::vector<Array>& arrays) {
     model.Set("compile_config", Json("{'optimizer_config': " + optimizer + "}"));
-    UpgradeCompileConfig(model, warnings);
+    UpgradeCompileConfig(model, version);
     stored.keras_version = version;
     stored.optimizer.clear();
     for (const Array& array : arrays) stored.optimizer.push_back({"Variable:0", array});
@@ -224,10 +233,23 @@ TEST_F(TwoLayers, GetTheirOptimizerSlotsInEveryOldLayout) {
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("afresh")));
 }
 
+TEST_F(TwoLayers, KeepTheFormulasOfKerassOwnOldOptimizers) {
+  const std::string nadam =
+      "{'class_name': 'Nadam', 'config': {'lr': 0.5, 'schedule_decay': 0.004, 'clipnorm': 2}}";
+  const auto options = [&] { return model["compile_config"]["optimizer"]["config"]; };
+  // The product of the momenta is not stored: after one step it is 0.9 (1 - 0.96^0.004 / 2).
+  EXPECT_THAT(State(nadam, "2.2.4", {Array::Full({}, 1), Slot(1), Slot(2), Slot(3), Slot(4)}),
+              AreNear({1, 0.5, 1, 3, 2, 4, 0.4500735}));
+  EXPECT_EQ(options(),
+            Json("{'learning_rate': 0.5, 'legacy_schedule_decay': 0.004, 'global_clipnorm': 2}"));
+  State(nadam, "2.2.4-tf", {});
+  EXPECT_EQ(options()["clipnorm"], 2);
+}
+
 TEST_F(TwoLayers, HaveAccuracyResolvedAgain) {
   model.Set("compile_config", Json(R"({'loss': 'binary_crossentropy', 'metrics': [[{'class_name':
       'MeanMetricWrapper', 'config': {'name': 'accuracy', 'fn': 'categorical_accuracy'}}]]})"));
-  UpgradeCompileConfig(model, warnings);
+  UpgradeCompileConfig(model, "2.4.0");
   EXPECT_EQ(model["compile_config"]["metrics"], Json("['accuracy']"));
 }
 

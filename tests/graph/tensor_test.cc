@@ -275,9 +275,9 @@ TEST(Random, DrawsAnewOnEachRunAndRepeatsWithTheSeed) {
 
 TEST(Program, KnowsTheLogitsBehindProbabilities) {
   const Arrays logits = Jit([](X x) {
-    EXPECT_FALSE(graph::SoftmaxLogits(Softmax(x, 0)));
-    EXPECT_FALSE(graph::SigmoidLogits(Sigmoid(x) * 2));
-    return Tensors{graph::SoftmaxLogits(Softmax(x)), graph::SigmoidLogits(Sigmoid(x))};
+    EXPECT_FALSE(graph::LogitsOf(Reshape(Softmax(x), x.shape())));
+    EXPECT_FALSE(graph::LogitsOf(Sigmoid(x) * 2));
+    return Tensors{graph::LogitsOf(Softmax(x)), graph::LogitsOf(Sigmoid(x))};
   })(Sample());
   EXPECT_TRUE(Near(logits[0], Sample()));
   EXPECT_TRUE(Near(logits[1], Sample()));

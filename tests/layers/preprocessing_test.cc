@@ -95,11 +95,15 @@ std::vector<double> Corners(const Ref<Layer>& layer, const Array& image, int64_t
 TEST(Augmentation, FlipsEachImageOnItsOwn) {
   const Array image = Floats({2, 2, 1}, {1, 2, 3, 4});
   const std::pair<const char*, std::set<double>> kCases[] = {
-      {"horizontal", {1, 2}}, {"vertical", {1, 3}}, {"horizontal_and_vertical", {1, 2, 3, 4}}};
+      {"horizontal", {1, 2}}, {"vertical", {1, 3}}, {"horizontal_and_vertical", {1, 4}}};
   for (const auto& [mode, want] : kCases) {
     const std::vector<double> corners = Corners(L::RandomFlip(mode, {.seed = 1}), image);
     EXPECT_EQ(std::set(corners.begin(), corners.end()), want) << mode;
   }
+  const Config keras2 = {{"seed", 1}, {"legacy_draws", true}};
+  const std::vector<double> corners =
+      Corners(DeserializeLayer({{"class_name", "RandomFlip"}, {"config", keras2}}), image);
+  EXPECT_EQ(std::set(corners.begin(), corners.end()), std::set<double>({1, 2, 3, 4}));
 }
 
 TEST(Augmentation, CropsAnywhereInTrainingAndResizesTheMiddleOtherwise) {

@@ -57,6 +57,29 @@ class WithKeras(CliCase):
         got += shared.fit(X, Y, 16, 1, 0, shuffle=False).history["loss"]
         self.assert_close(got, want)
 
+    def test_a_stream_goes_on_where_it_was(self):
+        inner = keras.Sequential([L.Bidirectional(L.LSTM(2, stateful=True, return_sequences=True))])
+        steps, x = keras.Input(batch_shape=(1, 6, 3)), X[:1, 0]
+        theirs = keras.Model(steps, L.GRU(4, stateful=True)(inner(steps)))
+        theirs(x)
+        ours = kerf.from_keras(theirs)
+        want = [keras.ops.convert_to_numpy(theirs(x)) for _ in range(3)]
+        self.assert_close(ours.predict(x), want[0])
+        ours.copy_weights_to(theirs)
+        self.assert_close(keras.ops.convert_to_numpy(theirs(x)), want[1])
+
+    def test_a_mixed_precision_optimizer_keeps_its_state_both_ways(self):
+        keras.mixed_precision.set_global_policy("mixed_float16")
+        self.addCleanup(keras.mixed_precision.set_global_policy, "float32")
+        theirs = classifier()
+        theirs.fit(X, Y, 16, 3, 0)
+        steps = int(theirs.optimizer.inner_optimizer.iterations)
+        ours = kerf.from_keras(theirs)
+        ours.train_on_batch(X, Y)
+        ours.copy_weights_to(theirs)
+        self.assertGreater(steps, 0)
+        self.assertEqual(int(theirs.optimizer.inner_optimizer.iterations), steps + 1)
+
     def test_keras_callbacks_and_data_act_as_they_do_in_keras(self):
         class Batches(keras.utils.PyDataset):
             def __len__(self):

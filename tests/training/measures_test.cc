@@ -79,9 +79,10 @@ TEST(Losses, WorkFromTheLogitsOfASaturatedActivation) {
        200,
        {1, -1}},
       {[&](const Tensor& z) { return Loss("bce")(wrong, Sigmoid(z)); }, 100, {0.5, -0.5}},
+      // Keras squeezes these predictions, and so loses their logits.
       {[&](const Tensor& z) { return Loss("bce")(wrong, Sigmoid(ExpandDims(z, -1))); },
-       100,
-       {0.5, -0.5}},
+       16.03024,
+       {0, 0}},
   };
   for (const auto& [loss, value, gradient] : cases) {
     const auto result = Jit(ValueAndGrad(loss))(logits);

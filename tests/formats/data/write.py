@@ -54,18 +54,6 @@ brain = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1, dtype="bfloat
 brain.set_weights([np.array([[1.5], [-(2.0**100)], [0.0078125]]), np.zeros(1)])
 brain.save_weights("bfloat16.weights.h5")
 
-quantized = keras.Sequential(
-    [
-        keras.Input((2,), dtype="int32"),
-        keras.layers.Embedding(2, 3),
-        keras.layers.EinsumDense("abc,dec->abed", (2, 2, 2)),
-        keras.layers.Dense(3),
-    ]
-)
-quantized.set_weights([np.arange(w.size).reshape(w.shape) + 1 for w in quantized.get_weights()])
-quantized.quantize("int8")
-quantized.save("int8.keras")
-
 lookup = keras.layers.IntegerLookup()
 lookup.adapt(np.array([7, 7, 7, 30, 30, 5]))
 keras.Sequential([keras.Input((1,), dtype="int32"), lookup]).save("lookup.keras")
