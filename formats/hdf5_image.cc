@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <hdf5.h>
-#include <hdf5_hl.h>
 
 #include <bit>
 #include <mutex>
@@ -58,6 +57,27 @@ class Handle {
  private:
   hid_t id_;
 };
+
+// A file in memory needs a name that none on disk has, and no file can be below /dev/null.
+constexpr char kNoFile[] = "/dev/null/weights.h5";
+
+// Wherever the library would make a copy of the bytes, it is given the bytes themselves.
+hid_t OpenImage(Array& bytes) {
+  using Operation = H5FD_file_image_op_t;
+  H5FD_file_image_callbacks_t borrow = {
+      .image_malloc = [](size_t, Operation, void* image) { return image; },
+      .image_memcpy = [](void* to, const void*, size_t, Operation, void*) { return to; },
+      .image_realloc = [](void*, size_t, Operation, void*) -> void* { return nullptr; },
+      .image_free = [](void*, Operation, void*) -> herr_t { return 0; },
+      .udata_copy = [](void* image) { return image; },
+      .udata_free = [](void*) -> herr_t { return 0; },
+      .udata = bytes.bytes()};
+  const Handle in_memory(H5Pcreate(H5P_FILE_ACCESS));
+  Check(H5Pset_fapl_core(*in_memory, /*increment=*/1, /*backing_store=*/false));
+  Check(H5Pset_file_image_callbacks(*in_memory, &borrow));
+  Check(H5Pset_file_image(*in_memory, bytes.bytes(), bytes.byte_size()));
+  return H5Fopen(kNoFile, H5F_ACC_RDONLY, *in_memory);
+}
 
 hid_t NativeType(DType dtype) {
   switch (dtype) {
@@ -239,8 +259,7 @@ std::string Hdf5Tree::Text(const std::string& group, const std::string& name) co
 Hdf5Tree DecodeHdf5(Array bytes) {
   constexpr size_t kWorthEvicting = 256 << 10;
   const LibraryAccess access;
-  const Handle file(H5LTopen_file_image(bytes.bytes(), bytes.byte_size(),
-                                        H5LT_FILE_IMAGE_DONT_COPY | H5LT_FILE_IMAGE_DONT_RELEASE));
+  const Handle file(OpenImage(bytes));
   Hdf5Tree tree;
   ReadAttributes(*Handle(H5Gopen2(*file, "/", H5P_DEFAULT)), "", tree);
   std::vector<std::string> datasets;
@@ -269,8 +288,7 @@ Array EncodeHdf5(const Hdf5Tree& tree) {
   const Handle with_groups(H5Pcreate(H5P_LINK_CREATE));
   Check(H5Pset_create_intermediate_group(*with_groups, 1));
 
-  // The library looks for a file of this name first, and no file can be below /dev/null.
-  const Handle file(H5Fcreate("/dev/null/weights.h5", H5F_ACC_TRUNC, H5P_DEFAULT, *in_memory));
+  const Handle file(H5Fcreate(kNoFile, H5F_ACC_TRUNC, H5P_DEFAULT, *in_memory));
   // A group sorts before those inside it, so none has been made on the way to another.
   for (const auto& [path, attributes] : tree.texts) {
     const Handle group(

@@ -68,6 +68,10 @@ class Saving(CliCase):
         self.assertIn('Cannot write "out.weights"', done.stderr)
         self.assertEqual(contents(), before)
 
+    def test_a_model_opens_whatever_lies_beside_it(self):
+        Path("file_image_0").touch()  # HDF5's own name for a file in memory.
+        self.assertIn("Dense", self.kerf("summary", "model.keras"))
+
     def test_pruning_the_cache_spares_the_users_files(self):
         Path("code").mkdir()
         names = "main.py", "0123456789abcdef", "data.bin"
