@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/checks.h"
 #include "graph/keras_values.h"
 #include "kerf/graph/random.h"
 #include "kerf/layers/regularizers.h"
@@ -212,12 +213,19 @@ class TableLayer : public Builtin<Options> {
 
   Tensor Call(const Tensor& ids) override {
     this->RefuseToTrainLora();
-    const Tensor indices = IsFloat(ids.dtype()) ? Cast(ids, DType::kInt32) : ids;
-    Tensor rows = Take(table_, indices, 0);
-    if (scale_) rows = Cast(rows, this->dtype()) / ExpandDims(Take(scale_, indices, 0), -1);
+    const Tensor known = graph::Checked(
+        ids, graph::IsWithin(ids, -input_dim_, input_dim_),
+        fmt::format(
+            "There is no row for the id {{}}, since input_dim is {}. Map unknown ids to one "
+            "from 0 to {}, or raise input_dim.",
+            input_dim_, input_dim_ - 1));
+    const Tensor index = Cast(known, input_dim_ <= INT32_MAX ? DType::kInt32 : DType::kInt64);
+    const Tensor place = Where(index < 0, index + input_dim_, index);
+    const auto rows_of = [&](const Tensor& table) { return graph::TakeClamped(table, place, 0); };
+    Tensor rows = rows_of(table_);
+    if (scale_) rows = Cast(rows, this->dtype()) / ExpandDims(rows_of(scale_), -1);
     if (dropout_ > 0 && this->training()) {
-      const Tensor kept = Take(RandomUniform({input_dim_, 1}) >= dropout_, indices, 0);
-      rows = Where(kept, rows / (1 - dropout_), 0);
+      rows = Where(rows_of(RandomUniform({input_dim_, 1}) >= dropout_), rows / (1 - dropout_), 0);
     }
     return options_.mask_zero ? rows.WithMask(NotEqual(ids, 0)) : rows;
   }

@@ -204,25 +204,6 @@ class DiscretizationLayer : public Builtin<DiscretizationOptions>, public Adapta
   Ref<Unadapted> unadapted_;
 };
 
-// Takes tokens and their indices, and passes on the latter unless one is negative.
-class VocabularyCheck : public Dynamic<Layer> {
- public:
-  using Dynamic::Dynamic;
-  std::string class_name() const override { return "IntegerLookup"; }
-
- private:
-  TensorSpecs ComputeOutputSpec(const TensorSpecs& inputs) override { return inputs[1]; }
-
-  Arrays Forward(const Arrays& inputs, const std::vector<Array>& /*weights*/) override {
-    for (int64_t i = 0; i < inputs[1].size(); ++i) {
-      if (inputs[1].At(i) >= 0) continue;
-      throw Error(fmt::format("The token {} is not in the vocabulary, and num_oov_indices is 0.",
-                              inputs[0].data<int64_t>()[i]));
-    }
-    return inputs[1].Clone();
-  }
-};
-
 class IntegerLookupLayer : public Builtin<IntegerLookupOptions>, public Adaptable {
  public:
   explicit IntegerLookupLayer(const char* class_name, const IntegerLookupOptions& options = {})
@@ -360,16 +341,16 @@ class IntegerLookupLayer : public Builtin<IntegerLookupOptions>, public Adaptabl
       return Where(known, graph::TakeClamped(Row(options_.vocabulary), tokens, 0),
                    options_.oov_token);
     }
-    const bool strict = options_.num_oov_indices == 0;
     const Tensor place = Maximum(CountUpTo(sorted_tokens_, tokens) - 1, 0);
-    Tensor indices = Where(Equal(graph::TakeClamped(sorted_tokens_, place, 0), tokens),
-                           graph::TakeClamped(their_indices_, place, 0),
-                           strict ? -1 : first_unknown() + Mod(tokens, options_.num_oov_indices));
-    if (options_.mask_token) {
-      indices =
-          Where(Equal(tokens, *options_.mask_token), first_unknown() == 1 ? 0 : depth(), indices);
-    }
-    return strict ? StandIn(check_, *this)({tokens, indices}) : indices;
+    const Tensor is_known = Equal(graph::TakeClamped(sorted_tokens_, place, 0), tokens);
+    const Tensor is_mask = options_.mask_token ? Equal(tokens, *options_.mask_token) : false;
+    const Tensor unknown =
+        options_.num_oov_indices > 0
+            ? first_unknown() + Mod(tokens, options_.num_oov_indices)
+            : graph::Checked(tokens, LogicalOr(is_known, is_mask),
+                             "The token {} is not in the vocabulary, and num_oov_indices is 0.");
+    return Where(is_mask, first_unknown() == 1 ? 0 : depth(),
+                 Where(is_known, graph::TakeClamped(their_indices_, place, 0), unknown));
   }
 
   Tensor Call(const Tensor& x) override {
@@ -384,7 +365,6 @@ class IntegerLookupLayer : public Builtin<IntegerLookupOptions>, public Adaptabl
 
   Tensor sorted_tokens_, their_indices_;
   Ref<Unadapted> unadapted_;
-  Ref<VocabularyCheck> check_;
   std::map<int64_t, Tally> tallies_;
   int64_t sample_count_ = 0;
 };

@@ -4,6 +4,7 @@
 
 #include <numbers>
 
+#include "graph/checks.h"
 #include "graph/logits.h"
 #include "kerf/graph/nn.h"
 #include "kerf/graph/ops.h"
@@ -149,6 +150,17 @@ Function CategoricalCrossentropy(OptionList& options) {
   };
 }
 
+// A label that names no class would cost nothing.
+Tensor Known(const Tensor& labels, int64_t classes, std::optional<int64_t> ignored) {
+  Tensor is_known = graph::IsWithin(labels, 0, classes);
+  if (ignored) is_known = LogicalOr(is_known, Equal(Cast(labels, DType::kFloat64), *ignored));
+  return graph::Checked(
+      labels, is_known,
+      fmt::format("The label {{}} names none of the {} classes. Number them from 0 to {}, or give "
+                  "the loss an ignore_class.",
+                  classes, classes - 1));
+}
+
 Function SparseCategoricalCrossentropy(OptionList& options) {
   losses::SparseCrossentropyOptions o;
   options("from_logits", o.from_logits)("ignore_class", o.ignore_class)("axis", o.axis);
@@ -158,8 +170,9 @@ Function SparseCategoricalCrossentropy(OptionList& options) {
     Tensor logits = sees_head ? Logits(p, o.from_logits) : (o.from_logits ? p : Tensor());
     if (!logits) logits = Log(AwayFromCertainty(p));
     const Tensor log_p = MoveAxis(LogSoftmax(logits, o.axis), o.axis, -1);
-    const Tensor labels =
-        training::ClassLabels(y.rank() == p.rank() ? MoveAxis(y, o.axis, -1) : y, log_p);
+    const Tensor labels = training::ClassLabels(
+        Known(y.rank() == p.rank() ? MoveAxis(y, o.axis, -1) : y, log_p.shape(-1), o.ignore_class),
+        log_p);
     const Tensor is_label = Equal(ExpandDims(labels, -1), Arange(log_p.shape(-1)));
     const Tensor loss = -Sum(Where(is_label, log_p, 0), -1);
     return o.ignore_class ? loss.WithMask(NotEqual(labels, *o.ignore_class)) : loss;

@@ -176,5 +176,21 @@ TEST(Metrics, RefuseOptionsThatAreNotImplemented) {
   EXPECT_THAT([] { metrics::F1Score()->Update(Labels(), Predictions()); }, Refuses("one-hot"));
 }
 
+TEST(SparseLabels, ThatNameNoClassFailALossUnlessIgnoredAndMissInAMetric) {
+  const Array p = Predictions();
+  const auto loss = Jit([](const Tensor& y, const Tensor& odds) {
+    return losses::SparseCategoricalCrossentropy({.ignore_class = 255})(y, odds);
+  });
+  EXPECT_NEAR(loss(Array({2}, {1, 255}), p).At(0), -std::log(0.5), 1e-6);
+  EXPECT_THAT([&] { loss(Array({2}, {2, 3}), p); },
+              Refuses("The label 3 names none of the 3 classes"));
+  EXPECT_THAT([&] { loss(Array({2}, {-1, 0}), p); }, Refuses("The label -1"));
+  EXPECT_THAT([&] { loss(Array({2}, {0.0f, std::nanf("")}), p); }, Refuses("The label nan"));
+
+  const Ref<Metric> top = metrics::SparseTopKCategoricalAccuracy({.k = 1});
+  Jit([&](const Tensor& y) { top->Update(y, p); })(Array({2}, {1, -1}));
+  EXPECT_EQ(top->Result().ToArray().At(0), 0.5);
+}
+
 }  // namespace
 }  // namespace kerf

@@ -148,5 +148,17 @@ TEST(Optimizers, SpareSomeWeightsTheirDecay) {
   EXPECT_EQ(bias.value().At(0), 1);
 }
 
+TEST(Optimizer, MinimizesASecondLossOfTheSameForwardPass) {
+  const Variable w("w", Array({2}, {1.0f, 2.0f}));
+  const auto actor = optimizers::SGD({.learning_rate = 0.1});
+  const auto critic = optimizers::SGD({.learning_rate = 0.1});
+  Jit([&] {
+    const Tensor first = Sum(w), second = Sum(w * w);
+    actor->Minimize(first, {w});
+    critic->Minimize(second, {w});
+  })();
+  EXPECT_THAT(Values(w.value()), AreNear({0.7, 1.5}, 1e-6));
+}
+
 }  // namespace
 }  // namespace kerf
