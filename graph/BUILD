@@ -20,6 +20,7 @@ kerf_library(
         "operation.cc",
         "operation.h",
         "operations/arithmetic.cc",
+        "operations/functions.cc",
         "operations/movement.cc",
         "operations/neural.cc",
         "operations/row.h",

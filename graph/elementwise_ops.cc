@@ -1,8 +1,10 @@
 // Constants, and the ops of ops.h that work element by element.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
 
+#include "graph/checks.h"
 #include "graph/operation.h"
 #include "graph/trace.h"
 #include "ir/builder.h"
@@ -27,6 +29,30 @@ constexpr TypeRule kNumber = [](const std::vector<Tensor>& operands) {
   return dtype == DType::kBool ? DType::kInt32 : dtype;
 };
 
+// Sums and products wrap with the number in them. Any other op is widened to hold it, so that bytes
+// are all below 300.
+DType Holding(DType dtype, const std::vector<Tensor>& operands) {
+  for (const Tensor& operand : operands) {
+    if (IsFloat(dtype) || dtype == DType::kBool || !graph::IsWeak(operand)) continue;
+    const Array& number = graph::As<graph::Constant>(operand)->value;
+    if (number.AsType(dtype).At(0) != number.At(0)) dtype = operand.dtype();
+  }
+  return dtype;
+}
+constexpr TypeRule kOrdered = [](const std::vector<Tensor>& operands) {
+  return Holding(kPromoted(operands), operands);
+};
+constexpr TypeRule kDivided = [](const std::vector<Tensor>& operands) {
+  return Holding(kNumber(operands), operands);
+};
+
+// What is computed from numbers alone, a given double among them, is still such a number.
+Tensor WrapLike(const std::vector<Tensor>& operands, ir::Value result) {
+  const bool is_number =
+      result.dtype() == DType::kFloat64 && std::ranges::all_of(operands, graph::IsNumber);
+  return is_number ? graph::WrapWeak(result) : Wrap(result);
+}
+
 Tensor Elementwise(std::string_view class_name, Op op, TypeRule rule,
                    const std::vector<Tensor>& operands) {
   if (!Tracing()) return Record(class_name, operands);
@@ -34,16 +60,49 @@ Tensor Elementwise(std::string_view class_name, Op op, TypeRule rule,
   std::vector<ir::Value> values;
   values.reserve(operands.size());
   for (const Tensor& operand : operands) values.push_back(ValueOf(operand, dtype));
-  return Wrap(ir::Apply(op, std::move(values)));
+  return WrapLike(operands, ir::Apply(op, std::move(values)));
 }
 
 // The IR shares a tie's gradient, and TensorFlow gives it all to the first operand. The select that
 // says so is gone from the forward pass once the program is simplified.
 Tensor Extreme(std::string_view class_name, Op op, const Tensor& x, const Tensor& y) {
-  const Tensor extreme = Elementwise(class_name, op, kPromoted, {x, y});
+  const Tensor extreme = Elementwise(class_name, op, kOrdered, {x, y});
   if (!Tracing() || !IsFloat(extreme.dtype())) return extreme;
   const std::vector<ir::Value> pair = ValueOf(extreme).producer()->operands;
-  return Wrap(ir::Select(ir::Equal(pair[0], pair[1]), pair[0], ValueOf(extreme)));
+  return WrapLike({x, y}, ir::Select(ir::Equal(pair[0], pair[1]), pair[0], ValueOf(extreme)));
+}
+
+// kDiv or kRem, which truncate.
+Tensor Truncating(Op op, const Tensor& x, const Tensor& y) {
+  const DType dtype = kDivided({x, y});
+  if (IsFloat(dtype)) return Elementwise("", op, kDivided, {x, y});
+  const Tensor divisor =
+      graph::Checked(Cast(y, dtype), NotEqual(y, 0),
+                     "An integer is divided by {}. Keep the divisor from zero, or divide floats.");
+  return Elementwise("", op, kDivided, {Cast(x, dtype), divisor});
+}
+
+// Whether the truncated quotient, which leaves `rest`, is above the true one.
+Tensor IsRoundedUp(const Tensor& rest, const Tensor& y) {
+  return LogicalAnd(NotEqual(rest, 0), NotEqual(rest < 0, y < 0));
+}
+
+// By repeated squaring, which wraps as products do.
+Tensor IntegerPower(Tensor base, const Tensor& exponent) {
+  const ir::Value bits =
+      ValueOf(graph::Checked(
+                  exponent, exponent >= 0,
+                  "An integer is raised to the power {}. For negative powers, cast it to a float."),
+              DType::kInt64);
+  const double most = graph::IsWeak(exponent) ? exponent.ToArray().At(0)
+                                              : std::exp2(8 * ByteSize(exponent.dtype())) - 1;
+  Tensor power = Ones({}, base.dtype());
+  for (int bit = 0; bit == 0 || (bit < 63 && std::exp2(bit) <= most); ++bit, base = base * base) {
+    const ir::Value shifted = ir::Apply(Op::kShiftRight, {bits, ir::ScalarLike(bits, bit)});
+    power =
+        Where(Wrap(ir::Apply(Op::kAnd, {shifted, ir::ScalarLike(bits, 1)})), power * base, power);
+  }
+  return power;
 }
 
 bool AreBool(const Tensor& x, const Tensor& y) { return kPromoted({x, y}) == DType::kBool; }
@@ -138,13 +197,15 @@ Tensor operator/(const Tensor& x, const Tensor& y) {
 
 Tensor Mod(const Tensor& x, const Tensor& y) {
   if (!Tracing()) return Record("Mod", {x, y});
-  const Tensor rest = Elementwise("Mod", Op::kRem, kNumber, {x, y});  // Has the sign of x.
-  return Where(LogicalAnd(NotEqual(rest, 0), NotEqual(rest < 0, y < 0)), rest + y, rest);
+  const Tensor rest = Truncating(Op::kRem, x, y);
+  return Where(IsRoundedUp(rest, y), rest + y, rest);
 }
 
 Tensor FloorDivide(const Tensor& x, const Tensor& y) {
   if (!Tracing()) return Record("FloorDivide", {x, y});
-  return Round(Elementwise("FloorDivide", Op::kDiv, kNumber, {x - Mod(x, y), y}));
+  const Tensor quotient = Truncating(Op::kDiv, x, y);
+  if (IsFloat(quotient.dtype())) return Floor(quotient);
+  return Where(IsRoundedUp(Truncating(Op::kRem, x, y), y), quotient - 1, quotient);
 }
 
 Tensor DivideNoNan(const Tensor& x, const Tensor& y) {
@@ -157,9 +218,9 @@ Tensor DivideNoNan(const Tensor& x, const Tensor& y) {
 Tensor Power(const Tensor& x, const Tensor& y) {
   if (!Tracing()) return Record("Power", {x, y});
   const DType dtype = kNumber({x, y});
-  if (graph::IsWeak(y) && y.ToArray().At(0) == 2) return Square(Cast(x, dtype));
+  if (graph::IsWeak(y) && y.rank() == 0 && y.ToArray().At(0) == 2) return Square(Cast(x, dtype));
   if (IsFloat(dtype)) return Elementwise("Power", Op::kPow, kFloat, {x, y});
-  return Cast(Round(Power(Cast(x, DType::kFloat64), y)), dtype);
+  return IntegerPower(Cast(x, dtype), y);
 }
 
 Tensor Maximum(const Tensor& x, const Tensor& y) { return Extreme("Maximum", Op::kMax, x, y); }
@@ -171,19 +232,19 @@ Tensor Clip(const Tensor& x, const Tensor& low, const Tensor& high) {
 }
 
 Tensor Equal(const Tensor& x, const Tensor& y) {
-  return Elementwise("Equal", Op::kEqual, kPromoted, {x, y});
+  return Elementwise("Equal", Op::kEqual, kOrdered, {x, y});
 }
 
 Tensor NotEqual(const Tensor& x, const Tensor& y) {
-  return Elementwise("NotEqual", Op::kNotEqual, kPromoted, {x, y});
+  return Elementwise("NotEqual", Op::kNotEqual, kOrdered, {x, y});
 }
 
 Tensor operator<(const Tensor& x, const Tensor& y) {
-  return Elementwise("Less", Op::kLess, kPromoted, {x, y});
+  return Elementwise("Less", Op::kLess, kOrdered, {x, y});
 }
 
 Tensor operator<=(const Tensor& x, const Tensor& y) {
-  return Elementwise("LessEqual", Op::kLessEqual, kPromoted, {x, y});
+  return Elementwise("LessEqual", Op::kLessEqual, kOrdered, {x, y});
 }
 
 Tensor operator>(const Tensor& x, const Tensor& y) {
@@ -212,9 +273,10 @@ Tensor LogicalXor(const Tensor& x, const Tensor& y) {
 
 Tensor Where(const Tensor& condition, const Tensor& if_true, const Tensor& if_false) {
   if (!Tracing()) return Record("Where", {condition, if_true, if_false});
-  const DType dtype = kPromoted({if_true, if_false});
-  return Wrap(ir::Apply(Op::kSelect, {ValueOf(condition, DType::kBool), ValueOf(if_true, dtype),
-                                      ValueOf(if_false, dtype)}));
+  const DType dtype = kOrdered({if_true, if_false});
+  return WrapLike({if_true, if_false},
+                  ir::Apply(Op::kSelect, {ValueOf(condition, DType::kBool), ValueOf(if_true, dtype),
+                                          ValueOf(if_false, dtype)}));
 }
 
 }  // namespace kerf

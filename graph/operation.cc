@@ -48,6 +48,14 @@ Tensor Given::tensor(const std::string& key) {
 
 Tensor Given::typed() {
   const Tensor& x = operands_[0];
+  const std::string name = text("dtype");
+  // A wider type stands in for a narrow one, but would neither wrap nor round as that does.
+  if (!name.empty() && !ParseDType(name) && x.dtype() != DType::kBool) {
+    throw Error(fmt::format(
+        "It casts to {}, which Kerf lacks, and no other type wraps or rounds in the same way. If "
+        "the model does not rely on that, cast to {} there and save it again.",
+        name, DTypeName(DTypeFromName(name))));
+  }
   return Cast(x, dtype().value_or(x.dtype()));
 }
 
@@ -62,7 +70,7 @@ void Given::RequireConstant(std::string_view key) const {
 namespace {
 
 const OperationRow* FindRow(std::string_view class_name) {
-  for (const std::span rows : {ArithmeticRows(), MovementRows(), NeuralRows()}) {
+  for (const std::span rows : {ArithmeticRows(), FunctionRows(), MovementRows(), NeuralRows()}) {
     const auto row = std::ranges::find(rows, class_name, &OperationRow::class_name);
     if (row != rows.end()) return &*row;
   }

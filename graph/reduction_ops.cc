@@ -113,6 +113,28 @@ void DropPrivateAxes(Term& term, const Term& other, const Dims& needed) {
   term.SumOut(axes);
 }
 
+// The IR multiplies matrices of floats only. The terms are never stored, since they fuse with the
+// sum.
+ir::Value IntegerDot(const Term& lhs, const Term& rhs, const Dims& result, const Dims& summed) {
+  const Dims labels = ir::Join(result, summed);
+  Shape shape;
+  for (const int64_t label : labels) {
+    const Term& owner = lhs.Has(label) ? lhs : rhs;
+    shape.push_back(owner.value.shape()[owner.AxisOf(label)]);
+  }
+  const auto spread = [&](const Term& term) {
+    Dims order, places;
+    for (int64_t place = 0; place < std::ssize(labels); ++place) {
+      if (!term.Has(labels[place])) continue;
+      order.push_back(term.AxisOf(labels[place]));
+      places.push_back(place);
+    }
+    return ir::Broadcast(ir::Transpose(term.value, order), shape, places);
+  };
+  return ir::Sum(spread(lhs) * spread(rhs),
+                 ir::AxesBetween(std::ssize(result), std::ssize(labels)));
+}
+
 Term Contract(Term lhs, Term rhs, const Dims& needed) {
   DropPrivateAxes(lhs, rhs, needed);
   DropPrivateAxes(rhs, lhs, needed);
@@ -133,7 +155,11 @@ Term Contract(Term lhs, Term rhs, const Dims& needed) {
   for (const int64_t label : rhs.labels) {
     if (!lhs.Has(label)) free.push_back(label);
   }
-  return {ir::Dot(lhs.value, rhs.value, std::move(axes)), ir::Join(batch, free)};
+  const Dims result = ir::Join(batch, free);
+  return {IsFloat(lhs.value.dtype())
+              ? ir::Dot(lhs.value, rhs.value, std::move(axes))
+              : IntegerDot(lhs, rhs, result, ir::Pick(lhs.labels, axes.lhs_contract)),
+          result};
 }
 
 // Without "->", the result has the elided axes and then, sorted, the letters that come once.
@@ -144,9 +170,6 @@ Dims ImplicitResult(std::string_view inputs, int64_t elided) {
   }
   return labels;
 }
-
-// The IR multiplies matrices of floats only, and doubles hold the sums of integers exactly.
-DType ProductType(DType dtype) { return IsFloat(dtype) ? dtype : DType::kFloat64; }
 
 }  // namespace
 
@@ -192,7 +215,7 @@ Tensor Std(const Tensor& x, const Ints& axes, bool keepdims) {
 
 Tensor LogSumExp(const Tensor& x, const Ints& axes, bool keepdims) {
   if (!Tracing()) return RecordReduction("Logsumexp", x, axes, keepdims);
-  const Tensor largest = StopGradient(Max(x, axes, kKeepDims));
+  const Tensor largest = StopGradient(Max(Cast(x, graph::FloatResultType({x})), axes, kKeepDims));
   const Tensor shift = Where(IsFinite(largest), largest, 0);
   const Tensor result = Log(Sum(Exp(x - shift), axes, kKeepDims)) + shift;
   return keepdims ? result : Squeeze(result, axes);
@@ -250,7 +273,7 @@ Tensor Einsum(const std::string& subscripts, const std::vector<Tensor>& operands
   for (size_t start = 0; const Tensor& operand : operands) {
     const std::string labels = inputs.substr(start, inputs.find(',', start) - start);
     start += labels.size() + 1;
-    terms.push_back(ParseTerm(labels, ValueOf(operand, ProductType(dtype))));
+    terms.push_back(ParseTerm(labels, ValueOf(operand, AccumulatorType(dtype))));
     for (const int64_t label : terms.back().labels) elided = std::max(elided, -label);
   }
   const Dims result = arrow == std::string::npos ? ImplicitResult(inputs, elided)

@@ -3,60 +3,39 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 
 #include "graph/keras_values.h"
 #include "graph/operations/row.h"
 #include "graph/trace.h"
+#include "ir/builder.h"
 
 namespace kerf::graph {
 namespace {
 
-using std::numbers::ln10;
-using std::numbers::ln2;
-using std::numbers::pi;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
 // Elementwise.
-
-Tensor Float(const Tensor& x) { return Cast(x, FloatResultType({x})); }
-
-// Unlike Sign, it is 1 at zero, so that an odd function of |x| keeps its slope there.
-Tensor Side(const Tensor& x) { return Where(x < 0, -OnesLike(x), 1); }
-
-// A guess within 0.08 of the angle, and then the series of arctan for what is left.
-Tensor Arctan2(const Tensor& y, const Tensor& x) {
-  const Tensor quadrant = pi / 2 * DivideNoNan(Abs(y), Abs(x) + Abs(y));
-  const Tensor guess = StopGradient(Side(y) * Where(x < 0, pi - quadrant, quadrant));
-  const Tensor t = DivideNoNan(y * Cos(guess) - x * Sin(guess), x * Cos(guess) + y * Sin(guess));
-  Tensor series = 1.0 / 13;
-  for (int power = 11; power > 0; power -= 2) series = 1.0 / power - t * t * series;
-  return guess + t * series;
-}
-
-Tensor Arctan(const Tensor& x) { return Arctan2(Clip(Float(x), -1e30, 1e30), OnesLike(x)); }
-Tensor OtherLeg(const Tensor& x) { return Sqrt((1 - x) * (1 + x)); }
-
-Tensor Arcsinh(const Tensor& x) {
-  const Tensor size = Side(x) * x;
-  return Side(x) * Log1p(size + size * (size / (1 + Sqrt(1 + size * size))));
-}
-
-Tensor LogAddExp(const Tensor& x, const Tensor& y) {
-  const Tensor gap = Where(Equal(x, y), 0, x - y);  // Both may be infinite.
-  return Maximum(x, y) + Log1p(Exp(-Abs(gap)));
-}
 
 Tensor Trunc(const Tensor& x) { return IsFloat(x.dtype()) ? Where(x < 0, Ceil(x), Floor(x)) : x; }
 
-Tensor Sinc(const Tensor& x) {
-  const Tensor angle = pi * Where(Equal(x, 0), 1, x);
-  return Where(Equal(x, 0), 1, Sin(angle) / angle);
+// Has the sign of x.
+Tensor Fmod(const Tensor& x, const Tensor& y) {
+  const Tensor floored = Mod(x, y);
+  if (IsFloat(floored.dtype())) {
+    return Wrap(
+        ir::Apply(ir::Op::kRem, {ValueOf(x, floored.dtype()), ValueOf(y, floored.dtype())}));
+  }
+  return Where(LogicalAnd(NotEqual(floored, 0), NotEqual(x < 0, y < 0)), floored - y, floored);
+}
+
+Tensor Heaviside(const Tensor& x, const Tensor& at_zero) {
+  return Where(Equal(x, 0), at_zero, Relu(Sign(Float(x))));
 }
 
 Tensors CallRound(Given& x) {
   const double scale = std::pow(10.0, x.number("decimals", 0));
-  return scale == 1 ? Round(x[0]) : Cast(Round(x[0] * scale) / scale, x[0].dtype());
+  if (IsFloat(x[0].dtype())) return Round(x[0] * scale) / scale;
+  if (scale >= 1) return x[0];
+  const Tensor rounded = Round(Round(Cast(x[0], DType::kFloat64) * scale) / scale);
+  return Cast(Cast(rounded, DType::kInt64), x[0].dtype());
 }
 
 Tensors CallClip(Given& x) {
@@ -71,12 +50,14 @@ Tensors CallNanToNum(Given& x) {
                                                       : std::numeric_limits<float>::max();
   Tensor y = Where(IsNan(x[0]), x.number("nan", 0), x[0]);
   y = Where(Equal(y, kInfinity), x.number("posinf", most), y);
-  return Cast(Where(Equal(y, -kInfinity), x.number("neginf", -most), y), x[0].dtype());
+  y = Where(Equal(y, -kInfinity), x.number("neginf", -most), y);
+  return IsFloat(x[0].dtype()) ? y : x[0];
 }
 
 Tensors CallIsclose(Given& x) {
-  const Tensor limit = x.number("atol", 1e-8) + x.number("rtol", 1e-5) * Abs(x[1]);
-  const Tensor near = LogicalAnd(Abs(x[0] - x[1]) <= limit, IsFinite(x[1]));
+  const Tensor target = IsFloat(x[1].dtype()) ? x[1] : Cast(x[1], DType::kFloat64);
+  const Tensor limit = x.number("atol", 1e-8) + x.number("rtol", 1e-5) * Abs(target);
+  const Tensor near = LogicalAnd(Abs(x[0] - target) <= limit, IsFinite(target));
   const Tensor close = LogicalOr(near, Equal(x[0], x[1]));
   return x.flag("equal_nan") ? LogicalOr(close, LogicalAnd(IsNan(x[0]), IsNan(x[1]))) : close;
 }
@@ -105,7 +86,7 @@ Tensor NanSum(const Tensor& x, const Ints& axes, bool keepdims) {
 }
 
 Tensor NanMean(const Tensor& x, const Ints& axes, bool keepdims) {
-  return NanSum(x, axes, keepdims) / Sum(LogicalNot(IsNan(x)), axes, keepdims);
+  return NanSum(Float(x), axes, keepdims) / Sum(LogicalNot(IsNan(x)), axes, keepdims);
 }
 
 Tensors CallAverage(Given& x) {
@@ -117,14 +98,14 @@ Tensors CallAverage(Given& x) {
     along[ResolveAxis(axes[0], x[0].rank())] = weights.shape(0);
     weights = Reshape(weights, along);
   }
-  return Sum(x[0] * weights, axes) / Sum(weights, axes);
+  return Sum(Float(x[0]) * weights, axes) / Sum(Float(weights), axes);
 }
 
 Tensors CallNorm(Given& x) {
   const Ints axes = x.ints("axis");
   const bool keepdims = x.flag("keepdims");
   const auto order = x.Get<Config>("ord");
-  if (order.is_null() || order == "fro") return Sqrt(Sum(Square(x[0]), axes, keepdims));
+  if (order.is_null() || order == "fro") return Sqrt(Sum(Square(Float(x[0])), axes, keepdims));
   x.options().Require(order.is_number() && ResolveAxes(axes, x[0].rank()).size() == 1,
                       "Of the norms of a matrix, Kerf has only \"fro\"");
   const auto power = order.As<double>();
@@ -187,9 +168,11 @@ Tensors CallMedian(Given& x) {
   for (int64_t moved = 0; const int64_t axis : axes) rows = MoveAxis(rows, axis - moved++, -1);
   Shape shape(rows.shape().begin(), rows.shape().end() - std::ssize(axes));
   shape.push_back(ElementCount({rows.shape().end() - std::ssize(axes), rows.shape().end()}));
-  const Tensor sorted = Sort(Reshape(rows, shape));
+  const Tensor sorted = Float(Sort(Reshape(rows, shape)));
   const int64_t size = shape.back();
-  Tensor median = (sorted[{kEllipsis, (size - 1) / 2}] + sorted[{kEllipsis, size / 2}]) / 2;
+  const Tensor last = sorted[{kEllipsis, -1}];  // Any NaN is sorted to there.
+  const Tensor low = sorted[{kEllipsis, (size - 1) / 2}], high = sorted[{kEllipsis, size / 2}];
+  Tensor median = Where(IsNan(last), last, low / 2 + high / 2);
   if (x.flag("keepdims")) {
     for (const int64_t axis : axes) median = ExpandDims(median, axis);
   }
@@ -268,24 +251,7 @@ constexpr OperationRow kRows[] = {
   {"numpy", "Clip",          1, CallClip},
   {"numpy", "Fabs",          1, KERF_CALL(Abs(Float(x[0])))},
   {"numpy", "Trunc",         1, Unary<Trunc>},
-  {"numpy", "Cbrt",          1, KERF_CALL(Side(x[0]) * Power(Abs(x[0]), 1.0 / 3))},
-  {"numpy", "Exp2",          1, KERF_CALL(Exp(x[0] * ln2))},
-  {"numpy", "Log2",          1, KERF_CALL(Log(x[0]) / ln2)},
-  {"numpy", "Log10",         1, KERF_CALL(Log(x[0]) / ln10)},
-  {"numpy", "Tan",           1, KERF_CALL(Sin(x[0]) / Cos(x[0]))},
-  {"numpy", "Sinc",          1, Unary<Sinc>},
-  {"numpy", "Sinh",          1, KERF_CALL((Expm1(x[0]) - Expm1(-x[0])) / 2)},
-  {"numpy", "Cosh",          1, KERF_CALL((Exp(x[0]) + Exp(-x[0])) / 2)},
-  {"numpy", "Arcsin",        1, KERF_CALL(Arctan2(x[0], OtherLeg(x[0])))},
-  {"numpy", "Arccos",        1, KERF_CALL(Arctan2(OtherLeg(x[0]), x[0]))},
-  {"numpy", "Arctan",        1, Unary<Arctan>},
-  {"numpy", "Arcsinh",       1, Unary<Arcsinh>},
-  {"numpy", "Arccosh",       1, KERF_CALL(Log(x[0] + Sqrt(x[0] - 1) * Sqrt(x[0] + 1)))},
-  {"numpy", "Arctanh",       1, KERF_CALL((Log1p(x[0]) - Log1p(-x[0])) / 2)},
-  {"numpy", "Deg2rad",       1, KERF_CALL(x[0] * (pi / 180))},
-  {"numpy", "Rad2deg",       1, KERF_CALL(x[0] * (180 / pi))},
-  {"math",  "Erfc",          1, KERF_CALL(1 - Erf(x[0]))},
-  {"numpy", "Isinf",         1, KERF_CALL(Equal(Abs(x[0]), kInfinity))},
+  {"numpy", "Isinf",         1, Unary<IsInfinite>},
   {"numpy", "Isposinf",      1, KERF_CALL(Equal(x[0], kInfinity))},
   {"numpy", "Isneginf",      1, KERF_CALL(Equal(x[0], -kInfinity))},
   {"numpy", "NanToNum",      1, CallNanToNum},
@@ -311,14 +277,10 @@ constexpr OperationRow kRows[] = {
   {"numpy", "LogicalOr",     2, Binary<LogicalOr>},
   {"numpy", "LogicalXor",    2, Binary<LogicalXor>},
   {"numpy", "Where",         3, KERF_CALL(Where(x[0], x[1], x[2]))},
-  {"numpy", "Fmod",          2, KERF_CALL(Side(x[0]) * Mod(Abs(x[0]), Abs(x[1])))},
+  {"numpy", "Fmod",          2, Binary<Fmod>},
   {"numpy", "Fmax",          2, KERF_CALL(Where(LogicalOr(x[0] >= x[1], IsNan(x[1])), x[0], x[1]))},
   {"numpy", "Fmin",          2, KERF_CALL(Where(LogicalOr(x[0] <= x[1], IsNan(x[1])), x[0], x[1]))},
-  {"numpy", "Arctan2",       2, Binary<Arctan2>},
-  {"numpy", "Hypot",         2, KERF_CALL(Sqrt(Square(x[0]) + Square(x[1])))},
-  {"numpy", "Logaddexp",     2, Binary<LogAddExp>},
-  {"numpy", "Logaddexp2",    2, KERF_CALL(LogAddExp(x[0] * ln2, x[1] * ln2) / ln2)},
-  {"numpy", "Heaviside",     2, KERF_CALL(Where(Equal(x[0], 0), x[1], Float(x[0] > 0)))},
+  {"numpy", "Heaviside",     2, Binary<Heaviside>},
   {"numpy", "Isclose",       2, CallIsclose, "rtol atol"},
   {"numpy", "Digitize",      2, KERF_CALL(Sum(ExpandDims(x[0], -1) >= x[1], -1))},
 

@@ -35,8 +35,9 @@ Tensors CallNormalize(Given& x) {
   const Ints axes = x.ints("axis", -1);
   const double epsilon = x.number("epsilon", kEpsilon);
   const double order = x.number("order", 2);
-  if (order == 2) return Normalize(x[0], axes, epsilon);
-  return x[0] / Maximum(Power(Sum(Power(Abs(x[0]), order), axes, kKeepDims), 1 / order), epsilon);
+  if (order == 2) return Normalize(Float(x[0]), axes, epsilon);
+  return x[0] /
+         Maximum(Power(Sum(Power(Abs(Float(x[0])), order), axes, kKeepDims), 1 / order), epsilon);
 }
 
 Tensors CallMoments(Given& x) {
@@ -75,7 +76,7 @@ Tensors CallLayerNorm(Given& x) {
 }
 
 Tensors CallRmsNorm(Given& x) {
-  const Tensor power = Mean(Square(x[0]), x.ints("axis", -1), kKeepDims);
+  const Tensor power = Mean(Square(Float(x[0])), x.ints("axis", -1), kKeepDims);
   return ScaleAndShift(x[0] * Rsqrt(power + x.number("epsilon", kEpsilon)), x.tensor("scale"), {});
 }
 
@@ -134,7 +135,8 @@ Tensors CallResize(Given& x) {
       x.flag("crop_to_aspect_ratio"),      x.flag("pad_to_aspect_ratio"),
       x.number("fill_value", 0),           x.text("data_format", "channels_last")};
   CheckInterpolation(options.interpolation);
-  return Resize(x[0], size, options);
+  const Tensor resized = Resize(x[0], size, options);
+  return IsFloat(x[0].dtype()) ? resized : Cast(Round(resized), x[0].dtype());
 }
 
 Tensors CallRgbToGrayscale(Given& x) {
@@ -171,7 +173,7 @@ constexpr OperationRow kRows[] = {
   {"nn",    "HardTanh",      1, KERF_CALL(ActivationFunction("hard_tanh")(x[0]))},
   {"nn",    "SoftShrink",    1, CallSoftShrink},
   {"nn",    "HardShrink",    1, KERF_CALL(Where(Abs(x[0]) > x.number("threshold", 0.5), x[0], 0))},
-  {"nn",    "Squareplus",    1, KERF_CALL((x[0] + Sqrt(Square(x[0]) + x.number("b", 4))) / 2)},
+  {"nn",    "Squareplus",    1, KERF_CALL((x[0] + Sqrt(Square(Float(x[0])) + x.number("b", 4))) / 2)},
   {"nn",    "OneHot",        1, KERF_CALL(Hot(x))},
   {"nn",    "MultiHot",      1, KERF_CALL(Max(Hot(x), x[0].rank() > 1 ? 1 : 0))},
 

@@ -44,7 +44,7 @@ class Given {
   Tensor tensor(const std::string& key);
   bool is_computed(const std::string& key) const { return arguments_.tensors.contains(key); }
 
-  // The first operand as the parameter "dtype" wants it.
+  // The first operand as the parameter "dtype" wants it. A type that Kerf lacks is refused.
   Tensor typed();
   // The first operand, flattened if there is no "axis", as numpy does.
   Tensor flat_unless_axis();
@@ -68,6 +68,12 @@ struct OperationRow {
   std::string_view arguments = "";
 };
 
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// Integers become float32 before a formula could wrap them.
+inline Tensor Float(const Tensor& x) { return IsFloat(x.dtype()) ? x : Cast(x, DType::kFloat32); }
+inline Tensor IsInfinite(const Tensor& x) { return Equal(Abs(x), kInfinity); }
+
 #define KERF_CALL(...) [](Given& x) -> Tensors { return __VA_ARGS__; }
 
 template <Tensor (*kOp)(const Tensor&)>
@@ -81,6 +87,7 @@ Tensors Binary(Given& x) {
 }
 
 std::span<const OperationRow> ArithmeticRows();
+std::span<const OperationRow> FunctionRows();
 std::span<const OperationRow> MovementRows();
 std::span<const OperationRow> NeuralRows();
 

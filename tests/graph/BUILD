@@ -18,6 +18,7 @@ kerf_test(
         "gradient_test.cc",
         "layer_test.cc",
         "network_test.cc",
+        "range_test.cc",
         "saving_test.cc",
         "tensor_test.cc",
     ],

@@ -182,6 +182,15 @@ TEST(Jit, TakesNumbersAndNestsAndComposes) {
   EXPECT_TRUE(Near(results["scaled"], Floats({1}, {1.5})));
 }
 
+TEST(Jit, KeepsTheDigitsOfADoubleUntilItMeetsATensor) {
+  constexpr double kTime = 1'700'000'000.25;
+  const auto elapsed = Jit([](X now, X start) { return now - (start + 1); });
+  EXPECT_EQ(elapsed(kTime + 4, kTime).At(0), 3);
+  EXPECT_EQ(elapsed(Array({1}, {kTime + 1.5}), kTime).At(0), 0.5);
+  EXPECT_EQ(elapsed(Sample(), 0.5).dtype(), DType::kFloat32);
+  EXPECT_EQ(elapsed(Sample(), Array({}, {0.5})).dtype(), DType::kFloat64);
+}
+
 TEST(Jit, ForgetsTheOldestOfManyShapes) {
   int traces = 0;
   const auto function = Jit([&](X x) { return x + ++traces; }, {.backend = Backend::kReference});
@@ -224,11 +233,11 @@ TEST(Grad, DifferentiatesFunctionsTwiceOver) {
   const auto [value, slope] = Jit(ValueAndGrad(cube))(Floats({2}, {1, 2}));
   EXPECT_TRUE(Near(value, Floats({}, {9})));
   EXPECT_TRUE(Near(slope, {3, 12}));
-  EXPECT_TRUE(Near(Jit(Grad(Grad(cube)))(2.0), Floats({}, {12})));
+  EXPECT_TRUE(Near(Jit(Grad(Grad(cube)))(2.0F), Floats({}, {12})));
   EXPECT_TRUE(Near(Grad(cube)(Tensor(Floats({2}, {1, 2}))), {3, 12}));
   // Only the argument varies, and not the same tensor where it was captured.
   EXPECT_TRUE(
-      Near(Jit([](X x) { return Grad([&](X y) { return x * y; })(x); })(3.0), Floats({}, {3})));
+      Near(Jit([](X x) { return Grad([&](X y) { return x * y; })(x); })(3.0F), Floats({}, {3})));
   EXPECT_REFUSED(Jit([](X x) { return Grad(x, x); })(Sample()), "Take its Sum or Mean");
 }
 
