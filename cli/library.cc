@@ -15,7 +15,9 @@ namespace {
 
 class LibraryCall : public Layer {
  public:
-  explicit LibraryCall(std::shared_ptr<Library> library) : library_(std::move(library)) {}
+  explicit LibraryCall(std::shared_ptr<Library> library) : library_(std::move(library)) {
+    set_autocast(false);
+  }
 
  private:
   Tensors Call(const Tensors& x) override {
