@@ -3,6 +3,8 @@
 #include <lld/Common/Driver.h>
 #include <llvm-c/Core.h>
 #include <llvm/Object/ArchiveWriter.h>
+#include <llvm/Support/CrashRecoveryContext.h>
+#include <llvm/Support/Signals.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -89,9 +91,11 @@ void Link(const std::vector<std::string>& given) {
   llvm::raw_string_ostream log(messages);
   static std::mutex mutex;  // It keeps its state in globals.
   const std::scoped_lock lock(mutex);
-  if (lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}}).retCode != 0) {
-    throw Error("Cannot link the library. " + messages);
-  }
+  const int status = lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}}).retCode;
+  // It leaves two sets of signal handlers in place of the host's.
+  llvm::sys::unregisterHandlers();
+  llvm::CrashRecoveryContext::Disable();
+  if (status != 0) throw Error("Cannot link the library. " + messages);
 }
 
 std::string EmptyObject(const std::string& triple) {

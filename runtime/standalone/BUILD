@@ -27,6 +27,7 @@ kerf_library(
         name = architecture,
         srcs = [
             "api.h",
+            "float_mode.h",
             "layout.h",
             "library.cc",
             "pool.cc",

@@ -1,5 +1,6 @@
 // The runtime inside an exported library. It is built as LLVM bitcode, to which an export links the
 // kernels and `kerf_library`, and whose functions it renames from `kerf_api_*`.
+#include "runtime/standalone/float_mode.h"
 #include "runtime/standalone/layout.h"
 #include "runtime/standalone/pool.h"
 #include "runtime/standalone/system.h"
@@ -72,6 +73,8 @@ struct Session : codegen::Context {
   const Variant* variant;
   const unsigned char* weights;
   bool is_mapped;
+  bool is_training;  // In the current call.
+  int process;       // The one that has the workers' threads.
   int64_t worker_count;
   decltype(kerf_options::parallel_for) parallel_for;
   void* user;
@@ -80,9 +83,20 @@ static_assert(sizeof(Session) <= kAlignment && sizeof(Worker) == kAlignment);
 
 void Parallel(codegen::Context* context, Task task, void* const* arguments, int64_t count) {
   auto& session = static_cast<Session&>(*context);
+  struct Job {
+    Task task;
+    void* const* arguments;
+    bool flushes;
+  } job = {task, arguments, session.is_training};
+  const Task in_mode = [](void* const* given, int64_t index) {
+    const Job& own = *static_cast<const Job*>(given[0]);
+    const FloatMode mode(own.flushes);
+    own.task(own.arguments, index);
+  };
+  void* const argument = &job;
   if (session.parallel_for != nullptr)
-    return session.parallel_for(session.user, task, arguments, count);
-  Worker::ShareOut(session.workers(), session.worker_count, task, arguments, count);
+    return session.parallel_for(session.user, in_mode, &argument, count);
+  Worker::ShareOut(session.workers(), session.worker_count, in_mode, &argument, count);
 }
 
 // A library has no external steps but checks, which are called when they have failed.
@@ -157,6 +171,8 @@ struct Call {
     Session* const session = Session::In(workspace);
     if (session == nullptr) return KERF_BAD_WORKSPACE;
     if (const kerf_status status = Check(batch); status != KERF_OK) return status;
+    session->is_training = programs == &Variant::train;
+    const FloatMode mode(session->is_training);
     const Program* program = session->variant->*programs;
     for (int64_t sample = 0; sample < batch; sample += program->batch) {
       while (program->batch > batch - sample) ++program;
@@ -214,6 +230,7 @@ kerf_status kerf_api_init(void* workspace, size_t bytes, const kerf_options* giv
   }
   session.parallel_for = options.parallel_for;
   session.user = options.user;
+  session.process = getpid();
   for (int i = 1; !options.parallel_for && i < options.threads && i < Own().info->threads; ++i) {
     (new (session.workers() + session.worker_count++) Worker)->Start();
   }
@@ -224,6 +241,8 @@ kerf_status kerf_api_init(void* workspace, size_t bytes, const kerf_options* giv
 void kerf_api_release(void* workspace) {
   Session* const session = Session::In(workspace);
   if (session == nullptr) return;
+  // A forked child has none of the threads, and may have given their ids to others.
+  if (session->process != getpid()) session->worker_count = 0;
   for (int64_t i = 0; i < session->worker_count; ++i) session->workers()[i].Stop();
   UnmapWeights(*session);
   *session = {};
@@ -253,6 +272,7 @@ kerf_status kerf_api_run_training(void* workspace, void* state, int64_t batch,
 // The scratch holds the arrays' addresses, a state, then the arrays.
 kerf_status kerf_api_self_test(void* workspace, void* scratch) {
   if (scratch == nullptr) return KERF_BAD_ARGUMENT;
+  const FloatMode mode(/*flushes=*/false);
   const kerf_signature& signature = *Own().info->predict;
   unsigned char* next = AlignedStart(scratch);
   const auto take = [&](int64_t bytes) {

@@ -12,6 +12,7 @@ int pthread_create(uintptr_t* thread, const void* attributes, void* (*run)(void*
 int pthread_join(uintptr_t thread, void** result);
 int pthread_sigmask(int how, const uint64_t* set, uint64_t* before);
 int sched_yield();
+int getpid();
 int clock_gettime(int clock, int64_t* seconds_and_nanoseconds);
 long syscall(long number, ...);
 int open(const char* path, int flags, ...);
