@@ -43,9 +43,8 @@ void CompileAsFlagged(Model& model, const Flags& flags) {
   }
   CompileOptions options = model.compiled() ? model.compile_options() : CompileOptions();
   if (!flags.optimizer.empty()) options.optimizer = flags.optimizer;
-  if (flags.learning_rate && options.optimizer) {
-    options.optimizer->set_learning_rate(*flags.learning_rate);
-  }
+  if (!options.optimizer) options.optimizer = CompileOptions().optimizer;
+  if (flags.learning_rate) options.optimizer->set_learning_rate(*flags.learning_rate);
   if (!flags.losses.empty())
     options.loss = std::vector<Loss>(flags.losses.begin(), flags.losses.end());
   if (flags.losses.size() == 1) options.loss = flags.losses[0];

@@ -12,6 +12,7 @@
 #include "formats/upgrade/layer_tree.h"
 #include "formats/upgrade/model.h"
 #include "formats/upgrade/resources.h"
+#include "formats/upgrade/revisions.h"
 #include "formats/upgrade/weights.h"
 #include "formats/zip_archive.h"
 
@@ -162,6 +163,7 @@ KerasFile Upgrade(Contents contents, const ReadOptions& options) {
       file.warnings.push_back(fmt::format("The compile options are left out. {}", cause.what()));
     }
   }
+  MarkRevisions(file.config, contents.keras_version);
   if (!contents.weights) return file;
 
   const StoredWeights& stored = *contents.weights;

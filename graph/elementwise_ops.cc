@@ -66,7 +66,7 @@ Tensor Elementwise(std::string_view class_name, Op op, TypeRule rule,
 // The IR shares a tie's gradient, and TensorFlow gives it all to the first operand. The select that
 // says so is gone from the forward pass once the program is simplified.
 Tensor Extreme(std::string_view class_name, Op op, const Tensor& x, const Tensor& y) {
-  const Tensor extreme = Elementwise(class_name, op, kOrdered, {x, y});
+  Tensor extreme = Elementwise(class_name, op, kOrdered, {x, y});
   if (!Tracing() || !IsFloat(extreme.dtype())) return extreme;
   const std::vector<ir::Value> pair = ValueOf(extreme).producer()->operands;
   return WrapLike({x, y}, ir::Select(ir::Equal(pair[0], pair[1]), pair[0], ValueOf(extreme)));

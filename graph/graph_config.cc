@@ -258,7 +258,14 @@ class GraphReader {
       }
     }
     if (operation != nullptr) operation->TakeParameters(options.arguments);
-    // Keras 3 stores a flag that nobody gave, and lets fit and predict override it.
+    // A mask that is given as null keeps the declared one from being recorded: see Substitution.
+    const bool is_late = call.Get("mask_at_run_time", false) ||
+                         (call["kwargs"].Has("mask") && call["kwargs"]["mask"].is_null());
+    if (is_late && operation == nullptr && options.mask.empty() && inputs[0].is_leaf() &&
+        inputs[0].leaf().mask() && IsBuiltIn(layer) && LayerState::Of(layer).reads_mask) {
+      options.mask = Tensor();
+    }
+    // Up to 3.15, Keras stores a flag that nobody gave, and lets fit and predict override it.
     if (call.Get("binding_training", false)) {
       options.training = call["kwargs"].Get<bool>("training");
     }

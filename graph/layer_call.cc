@@ -32,7 +32,9 @@ class FrameScope {
       trace.tracked.clear();
     }
     const bool inherited = !trace.frames.empty() && trace.frames.back().training;
-    trace.frames.push_back({&layer, options.training.value_or(inherited), !options.mask.empty()});
+    const bool given_mask =
+        std::ranges::any_of(options.mask.Flatten(), [](const Tensor& mask) { return bool{mask}; });
+    trace.frames.push_back({&layer, options.training.value_or(inherited), given_mask});
   }
   FrameScope(const FrameScope&) = delete;
   FrameScope& operator=(const FrameScope&) = delete;

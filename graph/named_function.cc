@@ -9,6 +9,7 @@
 #include "formats/keras_file.h"
 #include "graph/keras_values.h"
 #include "graph/naming.h"
+#include "kerf/graph/nn.h"
 #include "kerf/graph/registry.h"
 
 namespace kerf {
@@ -82,6 +83,13 @@ NamedFunction<Kind>::NamedFunction(const Config& config) {
   if constexpr (std::is_same_v<Kind, ActivationKind>) {
     if (config["module"] == "keras.layers") {  // As in Keras, a layer may serve as an activation.
       function_ = [layer = DeserializeLayer(config)](const Tensor& x) { return layer(x); };
+      config_ = config;
+      return;
+    }
+    // Unlike the activation of that name, the op approximates.
+    if (is_function && config["config"] == "gelu" &&
+        config.Get("module", "").starts_with("keras.ops")) {
+      function_ = [](const Tensor& x) { return Gelu(x, /*approximate=*/true); };
       config_ = config;
       return;
     }

@@ -220,6 +220,7 @@ class AttentionLayer : public Builtin<AttentionOptions> {
   void Describe(OptionList& options) override {
     options("use_scale", options_.use_scale)("dropout", options_.dropout)("seed", options_.seed);
     if (!is_additive()) options("score_mode", options_.score_mode);
+    options.IfSet("revised_masked_rows", zeroes_masked_);
     RequireOneOf("score_mode", options_.score_mode, {"dot", "concat"});
   }
 
@@ -252,13 +253,15 @@ class AttentionLayer : public Builtin<AttentionOptions> {
       const Tensor past = ExpandDims(Arange(scores.shape(-2)), 1) >= Arange(scores.shape(-1));
       visible = visible ? LogicalAnd(visible, past) : past;
     }
-    scores = dropout_(Softmax(visible ? Where(visible, scores, scores + kMaskedLogit) : scores));
+    scores = Softmax(visible ? Where(visible, scores, scores + kMaskedLogit) : scores);
+    scores = dropout_(visible && zeroes_masked_ ? Where(visible, scores, 0) : scores);
     Tensor result = Matmul(scores, value);
     if (query.mask()) result = Where(ExpandDims(query.mask(), -1), result, 0);
     return arguments.values.Get("return_attention_scores", false) ? Tensors{result, scores}
                                                                   : Tensors(result);
   }
 
+  bool zeroes_masked_ = false;  // Keras 3.16 gives a query that sees no key zeros.
   Variable scale_, gain_;
   Ref<Layer> dropout_;
 };

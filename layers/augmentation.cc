@@ -223,6 +223,7 @@ class RotationLayer : public WarpLayer {
  private:
   void Describe(OptionList& options) override {
     DescribeInterval(options, "factor", turns_);
+    options.Ignore("value_range");  // Keras wrote it up to 3.5, and never used it.
     WarpLayer::Describe(options);
   }
 

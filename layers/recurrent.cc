@@ -75,7 +75,7 @@ class RecurrentLayer : public NamedLayer {
     options("return_sequences", flags.return_sequences)("return_state", flags.return_state);
     options("go_backwards", flags.go_backwards)("stateful", flags.stateful);
     options("zero_output_for_mask", flags.zero_output_for_mask);
-    options.Ignore("unroll").Ignore("use_cudnn");
+    options.Ignore("unroll").Ignore("use_cudnn").IfSet("revised_drops_mask", drops_mask_);
   }
 
   void Build(const Shape& input) override {
@@ -174,12 +174,13 @@ class RecurrentLayer : public NamedLayer {
   }
 
   Tensors ComputeMask(const Tensors& inputs) override {
-    return flags.return_sequences ? inputs.leaf().mask() : Tensor();
+    return flags.return_sequences && !drops_mask_ ? inputs.leaf().mask() : Tensor();
   }
 
   CellFormula formula_;
   Ref<Layer> cell_;
   std::vector<Variable> kept_;
+  bool drops_mask_ = false;  // Keras 3.16 uses the mask, but does not pass it on.
 };
 
 class BidirectionalLayer : public NamedLayer {

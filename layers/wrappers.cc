@@ -35,6 +35,13 @@ class TimeDistributedLayer : public Wrapper {
   }
 
  private:
+  void Describe(OptionList& options) override {
+    Wrapper::Describe(options);
+    bool drops_mask = !supports_masking();  // As in Keras 3.16.
+    options.IfSet("revised_drops_mask", drops_mask);
+    set_supports_masking(!drops_mask);
+  }
+
   // Batch statistics and activity losses are each step's own. Otherwise steps are just samples.
   bool MustKeepStepsApart() const {
     const auto mixes_samples = [](const Ref<Module>& module) {

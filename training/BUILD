@@ -36,6 +36,7 @@ kerf_library(
         "confusion_metrics.cc",
         "losses.cc",
         "metrics.cc",
+        "overlap_metrics.cc",
     ],
     public_hdrs = [
         "losses.h",

@@ -45,6 +45,8 @@ MetricCatalog::Entry Entry(const char* class_name, const char* default_name, boo
 
 // Those that count true and false positives.
 std::vector<MetricCatalog::Entry> ConfusionMetrics();
+// Intersection over union.
+std::vector<MetricCatalog::Entry> OverlapMetrics();
 
 inline Ref<Metric> CreateMetric(const char* class_name, Config options) {
   return GetMetric({{"class_name", class_name}, {"config", std::move(options)}});

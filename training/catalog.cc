@@ -29,9 +29,13 @@ Config Serialize(const std::string& class_name, Config options, const char* modu
 
 std::string CatalogKey(const std::string& name) {
   constexpr std::pair<std::string_view, const char*> kAbbreviations[] = {
-      {"bce", "binarycrossentropy"}, {"kld", "kldivergence"},
-      {"mae", "meanabsoluteerror"},  {"mape", "meanabsolutepercentageerror"},
-      {"mse", "meansquarederror"},   {"msle", "meansquaredlogarithmicerror"},
+      {"bce", "binarycrossentropy"},
+      {"ce", "crossentropy"},
+      {"kld", "kldivergence"},
+      {"mae", "meanabsoluteerror"},
+      {"mape", "meanabsolutepercentageerror"},
+      {"mse", "meansquarederror"},
+      {"msle", "meansquaredlogarithmicerror"},
   };
   std::string key;
   for (const unsigned char letter : name) {

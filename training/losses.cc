@@ -97,6 +97,10 @@ Function KLDivergence(OptionList& /*options*/) {
 
 Tensor AwayFromCertainty(const Tensor& p) { return Clip(p, kEpsilon, 1 - kEpsilon); }
 
+Tensor LogShares(const Tensor& p, int64_t axis) {
+  return Log(AwayFromCertainty(p / Sum(p, axis, kKeepDims)));
+}
+
 Tensor Smooth(const Tensor& y, double smoothing, int64_t classes) {
   return smoothing == 0 ? y : y * (1 - smoothing) + smoothing / static_cast<double>(classes);
 }
@@ -124,6 +128,18 @@ bool ReadLegacy(OptionList& options) {
   return is_legacy;
 }
 
+// Whether the loss is from a file of Keras 3.16 or later.
+bool ReadRevised(OptionList& options) {
+  bool is_revised = false;
+  options.IfSet("revised_formula", is_revised);
+  return is_revised;
+}
+
+// Up to 3.15, Keras counts the classes to smooth over along the last axis, whatever `axis` is.
+int64_t ReadSmoothingAxis(OptionList& options, int64_t axis) {
+  return ReadRevised(options) ? axis : -1;
+}
+
 template <typename Options>
 Options ReadCrossentropy(OptionList& options) {
   Options o;
@@ -140,13 +156,17 @@ Function BinaryCrossentropy(OptionList& options) {
 }
 
 Function CategoricalCrossentropy(OptionList& options) {
-  return [o = ReadCrossentropy<losses::CrossentropyOptions>(options)](const Tensor& y,
-                                                                      const Tensor& p) {
+  const auto o = ReadCrossentropy<losses::CrossentropyOptions>(options);
+  return [o, axis = ReadSmoothingAxis(options, o.axis)](const Tensor& y, const Tensor& p) {
     CheckOneForOne(y, p);
+    const Tensor wanted = Smooth(y, o.label_smoothing, y.shape(axis));
     const Tensor logits = Logits(p, o.from_logits);
-    const Tensor log_p =
-        logits ? LogSoftmax(logits, o.axis) : Log(AwayFromCertainty(p / Sum(p, o.axis, kKeepDims)));
-    return -Sum(Smooth(y, o.label_smoothing, y.shape(-1)) * log_p, o.axis);
+    if (!logits) return -Sum(wanted * LogShares(p, o.axis), o.axis);
+    // TensorFlow's gradient takes the targets to sum to 1. Where they do not, a term whose value is
+    // zero makes up the difference.
+    const Tensor log_total = LogSumExp(logits, o.axis);
+    return (1 - Sum(wanted, o.axis)) * (log_total - StopGradient(log_total)) -
+           Sum(wanted * LogSoftmax(logits, o.axis), o.axis);
   };
 }
 
@@ -164,6 +184,7 @@ Tensor Known(const Tensor& labels, int64_t classes, std::optional<int64_t> ignor
 Function SparseCategoricalCrossentropy(OptionList& options) {
   losses::SparseCrossentropyOptions o;
   options("from_logits", o.from_logits)("ignore_class", o.ignore_class)("axis", o.axis);
+  options.IfSet("label_smoothing", o.label_smoothing);
   return [o, is_legacy = ReadLegacy(options)](const Tensor& y, const Tensor& p) {
     // Keras 3 blanks the predictions of an ignored class first, which loses their logits.
     const bool sees_head = !o.ignore_class || is_legacy;
@@ -174,7 +195,12 @@ Function SparseCategoricalCrossentropy(OptionList& options) {
         Known(y.rank() == p.rank() ? MoveAxis(y, o.axis, -1) : y, log_p.shape(-1), o.ignore_class),
         log_p);
     const Tensor is_label = Equal(ExpandDims(labels, -1), Arange(log_p.shape(-1)));
-    const Tensor loss = -Sum(Where(is_label, log_p, 0), -1);
+    Tensor loss = -Sum(Where(is_label, log_p, 0), -1);
+    if (o.label_smoothing > 0) {
+      const Tensor uniform =
+          -Mean(o.from_logits ? LogSoftmax(p, o.axis) : LogShares(p, o.axis), o.axis);
+      loss = (1 - o.label_smoothing) * loss + o.label_smoothing * uniform;
+    }
     return o.ignore_class ? loss.WithMask(NotEqual(labels, *o.ignore_class)) : loss;
   };
 }
@@ -196,14 +222,49 @@ Function BinaryFocalCrossentropy(OptionList& options) {
 Function CategoricalFocalCrossentropy(OptionList& options) {
   auto o = ReadCrossentropy<losses::CategoricalFocalOptions>(options);
   options("alpha", o.alpha)("gamma", o.gamma);
-  return [o, is_legacy = ReadLegacy(options)](const Tensor& target, const Tensor& prediction) {
+  return [o, is_legacy = ReadLegacy(options), axis = ReadSmoothingAxis(options, o.axis)](
+             const Tensor& target, const Tensor& prediction) {
     CheckOneForOne(target, prediction);
-    const Tensor y = Smooth(target, o.label_smoothing, target.shape(-1));
+    const Tensor y = Smooth(target, o.label_smoothing, target.shape(axis));
     const Tensor logits =
         is_legacy ? Logits(prediction, o.from_logits) : (o.from_logits ? prediction : Tensor());
     const Tensor scores = logits ? Softmax(logits, o.axis) : prediction;
     const Tensor p = AwayFromCertainty(scores / Sum(scores, o.axis, kKeepDims));
     return -Sum(o.alpha * Power(1 - p, o.gamma) * y * Log(p), o.axis);
+  };
+}
+
+// What the bare name "crossentropy" means.
+Function CrossentropyByShape(OptionList& /*options*/) {
+  return [](const Tensor& y, const Tensor& p) {
+    if (p.shape(-1) == 1) return losses::BinaryCrossentropy().PerSample(y, p);
+    const bool is_sparse = y.rank() < p.rank() || y.shape(-1) == 1;
+    return (is_sparse ? losses::SparseCategoricalCrossentropy() : losses::CategoricalCrossentropy())
+        .PerSample(y, p);
+  };
+}
+
+// Overlaps of regions.
+
+Function Dice(OptionList& options) {
+  losses::DiceOptions o;
+  options("axis", o.axis);
+  return [axes = o.axis](const Tensor& y, const Tensor& p) {
+    training::CheckComparable(y, p);
+    return 1 - 2 * Sum(y * p, axes) / (Sum(y, axes) + Sum(p, axes) + kEpsilon);
+  };
+}
+
+Function Tversky(OptionList& options) {
+  losses::TverskyOptions o;
+  options("alpha", o.alpha)("beta", o.beta)("axis", o.axis);
+  if (ReadRevised(options)) std::swap(o.alpha, o.beta);
+  return [o](const Tensor& y, const Tensor& p) {
+    training::CheckComparable(y, p);
+    const Tensor common = Sum(y * p, o.axis);
+    const Tensor missed = Sum(y * (1 - p), o.axis);
+    const Tensor added = Sum((1 - y) * p, o.axis);
+    return 1 - common / (common + o.alpha * missed + o.beta * added + kEpsilon);
   };
 }
 
@@ -216,6 +277,8 @@ auto& Losses() {
                   {"CategoricalFocalCrossentropy", CategoricalFocalCrossentropy},
                   {"CategoricalHinge", CategoricalHinge},
                   {"CosineSimilarity", CosineSimilarity},
+                  {"crossentropy", CrossentropyByShape},
+                  {"Dice", Dice},
                   {"Hinge", Pointwise<Hinge>},
                   {"Huber", Huber},
                   {"KLDivergence", KLDivergence},
@@ -227,6 +290,7 @@ auto& Losses() {
                   {"Poisson", Pointwise<Poisson>},
                   {"SparseCategoricalCrossentropy", SparseCategoricalCrossentropy},
                   {"SquaredHinge", Pointwise<SquaredHinge>},
+                  {"Tversky", Tversky},
               });
   return catalog;
 }
@@ -263,8 +327,8 @@ Loss::Loss(const Config& identifier) {
   } catch (const Error& cause) {
     throw Error(fmt::format("Loss \"{}\": {}", parts.name, cause.what()));
   }
-  config_ =
-      entry.is_built_in ? training::Serialize(entry.name, recorded, "keras.losses") : identifier;
+  const bool is_class = entry.is_built_in && entry.name != "crossentropy";
+  config_ = is_class ? training::Serialize(entry.name, recorded, "keras.losses") : identifier;
 }
 
 void Loss::Register(const std::string& name, Function function) {
@@ -324,6 +388,10 @@ Loss CategoricalCrossentropy(const CrossentropyOptions& options) {
 }
 Loss SparseCategoricalCrossentropy(const SparseCrossentropyOptions& options) {
   return Create("SparseCategoricalCrossentropy", options, {{"ignore_class", options.ignore_class}});
+}
+Loss Dice(const DiceOptions& options) { return Create("Dice", options); }
+Loss Tversky(const TverskyOptions& options) {
+  return Create("Tversky", options, {{"alpha", options.alpha}, {"beta", options.beta}});
 }
 Loss BinaryFocalCrossentropy(const BinaryFocalOptions& options) {
   return Create("BinaryFocalCrossentropy", options,

@@ -102,9 +102,26 @@ struct SparseCrossentropyOptions {
   bool from_logits = false;
   std::optional<std::int64_t> ignore_class{};
   std::int64_t axis = -1;
+  double label_smoothing = 0;  // Keras opens a file that sets it from 3.16 on.
   KERF_LOSS_OPTIONS;
 };
 KERF_API Loss SparseCategoricalCrossentropy(const SparseCrossentropyOptions& options = {});
+
+// These two sum over `axis`, which is by default all axes, the batch among them.
+struct DiceOptions {
+  Ints axis{};
+  KERF_LOSS_OPTIONS;
+};
+KERF_API Loss Dice(const DiceOptions& options = {});
+
+struct TverskyOptions {
+  // As in Keras 3.15, alpha weighs what the predictions miss and beta what they add.
+  double alpha = 0.5;
+  double beta = 0.5;
+  Ints axis{};
+  KERF_LOSS_OPTIONS;
+};
+KERF_API Loss Tversky(const TverskyOptions& options = {});
 
 struct BinaryFocalOptions {
   bool apply_class_balancing = false;

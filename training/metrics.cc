@@ -195,6 +195,7 @@ class R2Score final : public BuiltIn<Metric> {
         !o_.class_aggregation || o_.class_aggregation == "uniform_average" ||
             o_.class_aggregation == "variance_weighted_average",
         "class_aggregation must be \"uniform_average\" or \"variance_weighted_average\"");
+    options.IfSet("revised_formula", is_revised_);
     options.Require(o_.num_regressors >= 0, "num_regressors cannot be negative");
   }
 
@@ -208,8 +209,9 @@ class R2Score final : public BuiltIn<Metric> {
     const Tensor y = table(targets);
     const Tensor w = table(weight ? training::Spread(weight, predictions) : OnesLike(predictions));
     if (!totals_) totals_ = AddTotal("totals", {5, columns}, DType::kFloat64);
+    const Tensor count = is_revised_ ? Cast(NotEqual(w, 0), w.dtype()) / columns : OnesLike(y);
     totals_.AssignAdd(
-        Sum(Stack({w, w * y, w * y * y, w * Square(y - table(predictions)), OnesLike(y)}), 1));
+        Sum(Stack({w, w * y, w * y * y, w * Square(y - table(predictions)), count}), 1));
   }
 
   Tensor Result() const override {
@@ -217,17 +219,20 @@ class R2Score final : public BuiltIn<Metric> {
     const Tensor variance = totals_[2] - Square(totals_[1]) / totals_[0];
     const Tensor raw = 1 - totals_[3] / variance;
     Tensor score = Where(Equal(Abs(raw), INFINITY), 0, raw);
+    if (is_revised_) score = Where(Equal(totals_[3], 0), 1, score);
     if (o_.class_aggregation == "uniform_average") {
       score = Mean(score);
     } else if (o_.class_aggregation) {
       score = Sum(score * variance) / Sum(variance);
     }
-    const Tensor freedom = Sum(totals_[4]) - 1;
+    const Tensor freedom = Round(Sum(totals_[4])) - 1;
     const Tensor adjusted = 1 - (1 - score) * freedom / (freedom - o_.num_regressors);
     return Cast(Where(freedom > o_.num_regressors, adjusted, score), DType::kFloat32);
   }
 
   metrics::R2ScoreOptions o_;
+  // Keras 3.16 counts samples and not elements, and gives a perfect fit of a constant 1.
+  bool is_revised_ = false;
   // For each column: the weights, the targets, their squares, the squared errors, and the count.
   Variable totals_;
 };
@@ -264,6 +269,7 @@ std::vector<MetricCatalog::Entry> BuiltInMetrics() {
       LossEntry("SquaredHinge", "squared_hinge"),
   };
   std::ranges::move(training::ConfusionMetrics(), std::back_inserter(entries));
+  std::ranges::move(training::OverlapMetrics(), std::back_inserter(entries));
   return entries;
 }
 

@@ -147,6 +147,24 @@ struct FScoreOptions {
 KERF_API Ref<Metric> F1Score(const FScoreOptions& options = {});
 KERF_API Ref<Metric> FBetaScore(double beta, const FScoreOptions& options = {});
 
+struct IoUOptions {
+  std::optional<std::int64_t> ignore_class{};
+  // Whether they are class numbers, and not one score for each class along `axis`.
+  bool sparse_y_true = true, sparse_y_pred = true;
+  std::int64_t axis = -1;
+  std::optional<std::string> name{};
+};
+KERF_API Ref<Metric> IoU(std::int64_t num_classes, const Ints& target_class_ids,
+                         const IoUOptions& options = {});
+KERF_API Ref<Metric> MeanIoU(std::int64_t num_classes, const IoUOptions& options = {});
+
+struct BinaryIoUOptions {
+  Ints target_class_ids = {0, 1};
+  double threshold = 0.5;
+  std::optional<std::string> name{};
+};
+KERF_API Ref<Metric> BinaryIoU(const BinaryIoUOptions& options = {});
+
 struct R2ScoreOptions {
   // Or "variance_weighted_average", or none for a score for each column.
   std::optional<std::string> class_aggregation = "uniform_average";

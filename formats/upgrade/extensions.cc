@@ -7,30 +7,22 @@
 namespace kerf::formats {
 namespace {
 
-constexpr std::string_view kTrainingOptions = "legacy_config";
+constexpr std::string_view kExtraOptions = "kerf_config";
 // An argument that no layer of Keras takes.
 constexpr std::string_view kAlwaysTraining = "always_training";
 
-bool IsLegacy(std::string_view key) { return key.starts_with("legacy_"); }
+bool IsExtra(std::string_view key) {
+  return key.starts_with("legacy_") || key.starts_with("revised_");
+}
 bool ChangesPredictions(std::string_view key) {
   return IsOneOf(key, "legacy_masked_rows legacy_resizing");
 }
 
-// Visits those inside an object first.
-void ForEachObject(Config& config, const std::function<void(Config&)>& visit) {
-  if (config.is_list()) {
-    for (Config& item : config.items()) ForEachObject(item, visit);
-  } else if (config.is_object()) {
-    for (auto& [key, item] : config.members()) ForEachObject(item, visit);
-    visit(config);
-  }
-}
-
-std::vector<std::string> LegacyOptionsOf(const Config& object) {
+std::vector<std::string> ExtraOptionsOf(const Config& object) {
   std::vector<std::string> keys;
   if (!object.Has("class_name") || !object["config"].is_object()) return keys;
   for (const auto& [key, value] : object["config"].members()) {
-    if (IsLegacy(key)) keys.push_back(key);
+    if (IsExtra(key)) keys.push_back(key);
   }
   return keys;
 }
@@ -118,10 +110,10 @@ void EncodeExtensions(Config& model) {
       object.Set("registered_name", "Kerf>ModelWithAddedLosses");
     }
     Config moved;
-    for (const std::string& key : LegacyOptionsOf(object)) {
+    for (const std::string& key : ExtraOptionsOf(object)) {
       if (!ChangesPredictions(key)) moved.Set(key, OptionsOf(object).Take(key));
     }
-    if (!moved.is_null()) object.Set(kTrainingOptions, std::move(moved));
+    if (!moved.is_null()) object.Set(kExtraOptions, std::move(moved));
     if (FitsInLambda(object)) {
       PutInLambda(object);
     } else if (IsEverBound(object, true)) {
@@ -136,8 +128,8 @@ void DecodeExtensions(Config& model) {
   ForEachObject(model, [](Config& object) {
     if (object["class_name"] == "Lambda") TakeOutOfLambda(object);
     if (Binds(object, true)) object.At("kwargs").Take(kAlwaysTraining);
-    if (!object[kTrainingOptions].is_object() || !object["config"].is_object()) return;
-    const Config moved = object.Take(kTrainingOptions);
+    if (!object[kExtraOptions].is_object() || !object["config"].is_object()) return;
+    const Config moved = object.Take(kExtraOptions);
     for (const auto& [key, value] : moved.members()) OptionsOf(object).Set(key, value);
   });
 }
@@ -159,7 +151,7 @@ Warnings FindLostMeanings(const Config& model) {
           "\"{}\" is called with training=False. Kerf keeps to that, but Keras 3's fit would not.",
           NameOf(object)));
     }
-    if (std::ranges::any_of(LegacyOptionsOf(object), ChangesPredictions)) {
+    if (std::ranges::any_of(ExtraOptionsOf(object), ChangesPredictions)) {
       only_for_kerf("predicts as an earlier Keras did");
     }
     return false;

@@ -1,9 +1,9 @@
 // How a file holds what Keras 3 has no words for.
 //
-// In memory an old meaning is an ordinary option whose name begins with "legacy_". Where it bears
-// on training alone, a file has it beside the object's "config", so Keras opens the file and trains
-// by its own formulas. Whatever would change Keras's predictions or its loss is written so that
-// Keras refuses the file.
+// In memory, a meaning from before Keras 3.15 is an ordinary option whose name begins with
+// "legacy_", and one from after it with "revised_". A file has these beside the object's "config",
+// where Keras does not look. But an old meaning that changes predictions, and a loss that Keras
+// would leave out, are written so that Keras refuses the file.
 #pragma once
 
 #include "formats/upgrade/serialized.h"

@@ -94,6 +94,9 @@ class GraphMasks {
   static Mask Lazily(std::function<Config()> make) {
     return std::make_shared<LazyMask>(LazyMask{std::move(make)});
   }
+  static Mask Known(const Config& tensor) {
+    return std::make_shared<LazyMask>(LazyMask{nullptr, tensor});
+  }
   static Config TensorOf(const Mask& mask) {
     if (mask->tensor.is_null()) mask->tensor = mask->make();
     return mask->tensor;
@@ -174,7 +177,7 @@ class GraphMasks {
 
     Mask mask = MaskOf(x.is_list() && x.size() > 0 ? x[size_t{0}] : x);
     if (const Config given = node["kwargs"]["mask"]; IsTensor(given)) {
-      mask = Lazily([given] { return given; });
+      mask = Known(given);
     } else if (mask && !node["kwargs"]["initial_state"].is_null()) {
       node.At("kwargs").Set("mask", TensorOf(mask));
     }
@@ -225,8 +228,7 @@ class GraphMasks {
     }
     Mask common = distinct[0];
     for (size_t i = 1; i < distinct.size(); ++i) {
-      const Config both = AddOperation("LogicalAnd", {TensorOf(common), TensorOf(distinct[i])});
-      common = Lazily([both] { return both; });
+      common = Known(AddOperation("LogicalAnd", {TensorOf(common), TensorOf(distinct[i])}));
     }
     Impose(common, y, layer["config"]["dtype"]);
   }

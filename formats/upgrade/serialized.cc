@@ -158,8 +158,8 @@ bool IsAuthors(const Config& serialized) {
   if (name.is_string() && name.As<std::string>().find('>') != std::string::npos) return true;
   const std::string module = serialized.is_object() ? serialized.Get("module", "") : "";
   if (IsOneOf(module.substr(0, module.find('.')), "keras tf_keras tensorflow")) return false;
-  // Up to Keras 3.15 every function is said to be in "builtins".
-  return is_function ? !module.empty() && module != "builtins"
+  // Up to Keras 3.15 every function is said to be in "builtins", and then a user's in no module.
+  return is_function ? serialized.Has("module") && module != "builtins"
                      : serialized["registered_name"].is_string();
 }
 
@@ -171,6 +171,15 @@ bool AnyObject(const Config& config, const std::function<bool(const Config&)>& t
          (test(config) || std::ranges::any_of(config.members(), [&](auto& member) {
             return AnyObject(member.second, test);
           }));
+}
+
+void ForEachObject(Config& config, const std::function<void(Config&)>& visit) {
+  if (config.is_list()) {
+    for (Config& item : config.items()) ForEachObject(item, visit);
+  } else if (config.is_object()) {
+    for (auto& [key, item] : config.members()) ForEachObject(item, visit);
+    visit(config);
+  }
 }
 
 bool IsReference(const Config& value) {

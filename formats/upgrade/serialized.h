@@ -43,6 +43,8 @@ bool IsAuthors(const Config& serialized);
 
 // Whether any object in `config`, at any depth, passes the test.
 bool AnyObject(const Config& config, const std::function<bool(const Config&)>& test);
+// Visits those inside an object first.
+void ForEachObject(Config& config, const std::function<void(Config&)>& visit);
 
 // Whether `value` is [layer, node, output], perhaps with more items.
 bool IsReference(const Config& value);

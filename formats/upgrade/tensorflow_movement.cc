@@ -278,7 +278,10 @@ void FlipImages(Call& call, Name name) {
 
 void ResizeBy(Call& call, const Config& method) {
   const Config size = call.Constant("size");
-  call.ApplyLayer("Resizing", call.Operand("x"),
+  // TensorFlow interpolates integers to floats, which the layer would round.
+  Config x = call.Operand("x");
+  if (method != "nearest") x = call.ApplyLayer("Rescaling", x, UnitScale());
+  call.ApplyLayer("Resizing", x,
                   {{"height", size[size_t{0}]},
                    {"width", size[1]},
                    {"interpolation", method},

@@ -153,7 +153,7 @@ Tensors Sorting(Given& x) {
 }
 
 Tensors CallTopK(Given& x) {
-  x.options().Ignore("sorted");
+  x.options().Ignore("sorted").Ignore("is_stable");
   const int64_t k = x.integer("k");
   x.options().Require(k >= 0 && (k <= x[0].shape(-1) || x[0].shape(-1) == kNone),
                       "k cannot exceed the size of the last axis");

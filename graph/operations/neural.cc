@@ -18,6 +18,12 @@ Tensors CallSparsemax(Given& x) {
   return MoveAxis(ActivationFunction("sparsemax")(MoveAxis(x[0], axis, -1)), -1, axis);
 }
 
+// Keras 3.9 had the second name of each pair.
+Tensors CallThreshold(Given& x) {
+  const double threshold = x.number("threshold", x.number("threshold_value", 0));
+  return Where(x[0] > threshold, x[0], x.number("default_value", x.number("value", 0)));
+}
+
 Tensors CallSoftShrink(Given& x) {
   const double threshold = x.number("threshold", 0.5);
   return x[0] - Clip(x[0], -threshold, threshold);
@@ -163,7 +169,7 @@ constexpr OperationRow kRows[] = {
   {"nn",    "Softplus",      1, Unary<Softplus>},
   {"nn",    "Softsign",      1, Unary<Softsign>},
   {"nn",    "Glu",           1, KERF_CALL(Glu(x[0], x.integer("axis", -1)))},
-  {"nn",    "Threshold",     1, KERF_CALL(Where(x[0] > x.number("threshold", 0), x[0], x.number("default_value", 0)))},
+  {"nn",    "Threshold",     1, CallThreshold},
   {"nn",    "Softmax",       1, KERF_CALL(Softmax(x[0], x.ints("axis", -1)))},
   {"nn",    "LogSoftmax",    1, KERF_CALL(LogSoftmax(x[0], x.ints("axis", -1)))},
   {"nn",    "Sparsemax",     1, CallSparsemax},

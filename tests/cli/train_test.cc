@@ -77,6 +77,15 @@ class Train : public KerfCommand {
   }
 };
 
+TEST_F(Train, AFileWithALossAndNoOptimizerGetsRmsprop) {
+  WriteNoisyRun();
+  const Ref<Model> model = LoadModel("model.keras");
+  model->CompileFromConfig({{"optimizer", nullptr}, {"loss", "mse"}});
+  model->Save("bare.keras");
+  Succeed("train bare.keras --data data.npz --output out.keras --quiet");
+  EXPECT_EQ(LoadModel("out.keras")->optimizer()->class_name(), "RMSprop");
+}
+
 TEST_F(Train, ATableTrainsAJsonConfigAndItsNamesStayWithTheModel) {
   formats::ReplaceFile("model.json",
                        Sequential({Input({2}), L::Dense(3, {.activation = "softmax"})}).ToJson());

@@ -1,5 +1,5 @@
-// A model means in Kerf what it meant in Keras, and after saving what it meant before. These are the
-// cases that the conformance archives cannot show.
+// A model means in Kerf what it meant in Keras, and after saving what it meant before. These are
+// the cases that the conformance archives cannot show.
 #include <set>
 
 #include "formats/file.h"
@@ -40,12 +40,17 @@ Config StoredConfig(const Model& model) {
 }
 
 Config Function(const char* module, const char* name) {
-  return {{"module", module}, {"class_name", "function"}, {"config", name}, {"registered_name", "function"}};
+  return {{"module", module},
+          {"class_name", "function"},
+          {"config", name},
+          {"registered_name", "function"}};
 }
 
 // The slopes are those of Keras 3.15 on TensorFlow 2.19.
 TEST(Kinks, HaveTensorFlowsSlopes) {
-  const auto named = [](const char* name) { return [name](X x) { return ActivationFunction(name)(x); }; };
+  const auto named = [](const char* name) {
+    return [name](X x) { return ActivationFunction(name)(x); };
+  };
   const auto layer = [](const Ref<Layer>& made) { return [made](X x) { return made(x); }; };
   const std::tuple<const char*, std::function<Tensor(X)>, double, double> cases[] = {
       {"relu", named("relu"), 0, 0},
@@ -81,8 +86,8 @@ TEST(Masks, ReachAPoolingThatWasBuiltAfterAnAttention) {
   const Tensor ids = Input({3});
   const Array table({3, 1}, {50.0f, 1.0f, 2.0f});
   const Tensor x = L::Embedding(3, 1, {.mask_zero = true, .weights = {table}})(ids);
-  const Tensor nothing =
-      L::MultiHeadAttention(1, 1, {.kernel_initializer = "zeros"})(x, {.arguments = {{"value", x}}});
+  const Tensor nothing = L::MultiHeadAttention(1, 1, {.kernel_initializer = "zeros"})(
+      x, {.arguments = {{"value", x}}});
   const Tensor sum = L::Add()({x, nothing});
   const Array tokens({1, 3}, {1.0f, 2.0f, 0.0f});
   EXPECT_THAT(Values(Model(ids, L::GlobalAveragePooling1D()(sum)).Predict(tokens)), AreNear({1.5}));
@@ -97,7 +102,10 @@ TEST(UsersFunctions, AreNotTakenForKerassNamesakes) {
     return Forge(Sequential({Input({1}), L::Dense(1, {.kernel_initializer = "ones"})}),
                  [&](formats::KerasFile& file) { OptionsOfLayer(file, 1).Set(key, value); });
   };
-  const Config penalty = {{"module", "mine"}, {"class_name", "L2"}, {"config", Config::Object()}, {"registered_name", "L2"}};
+  const Config penalty = {{"module", "mine"},
+                          {"class_name", "L2"},
+                          {"config", Config::Object()},
+                          {"registered_name", "L2"}};
   for (const auto& [key, value] : Config::Object{{"activation", Function("builtins", "Mine>gelu")},
                                                  {"activation", Function("builtins", "swish")},
                                                  {"activation", "Mine>gelu"},
@@ -115,12 +123,19 @@ TEST(UsersFunctions, AreNotTakenForKerassLossesAndMetrics) {
   Sequential model({Input({1}), L::Identity()});
   model.Compile({.loss = "mse"});
   const auto evaluate = [&](const char* key, const Config& value) {
-    const auto edit = [&](formats::KerasFile& file) { file.config.At("compile_config").Set(key, value); };
+    const auto edit = [&](formats::KerasFile& file) {
+      file.config.At("compile_config").Set(key, value);
+    };
     return LoadModel(Forge(model, edit))->Evaluate(One(), Array::Full({1, 1}, 3)).at("loss");
   };
   EXPECT_EQ(evaluate("loss", Function("builtins", "mean_squared_error")), 4);
-  EXPECT_THAT([&] { evaluate("loss", Function("__main__", "mean_squared_error")); }, Refuses("author's own"));
-  EXPECT_THAT([&] { evaluate("metrics", Function("__main__", "accuracy")); }, Refuses("author's own"));
+  EXPECT_THAT([&] { evaluate("loss", Function("__main__", "mean_squared_error")); },
+              Refuses("author's own"));
+  Config in_no_module = Function("", "mean_squared_error");  // As Keras 3.16 writes it.
+  in_no_module.Set("module", nullptr);
+  EXPECT_THAT([&] { evaluate("loss", in_no_module); }, Refuses("author's own"));
+  EXPECT_THAT([&] { evaluate("metrics", Function("__main__", "accuracy")); },
+              Refuses("author's own"));
 }
 
 TEST(Int8, RoundsInputsPassesGradientsAndIsSavedAsItWas) {
@@ -130,17 +145,24 @@ TEST(Int8, RoundsInputsPassesGradientsAndIsSavedAsItWas) {
   // The bias, the kernel and its scale.
   model.SetWeights({Array({1}, {0.5f}), Array({2, 1}, {10.0f, 100.0f}), Array({1}, {4.0f})});
   const Array x({1, 2}, {127.0f, 1.4f});
-  EXPECT_THAT(Values(Jit([&](X input) { return Grad(Sum(model(input)), input); })(x)), AreNear({2.5, 25}));
+  EXPECT_THAT(Values(Jit([&](X input) { return Grad(Sum(model(input)), input); })(x)),
+              AreNear({2.5, 25}));
   model.Save(Path());
   EXPECT_THAT(Values(LoadModel(Path())->Predict(x)), AreNear({(1270 + 100) / 4.0 + 0.5}, 1e-4));
 
-  Sequential wide({Input({256}), DeserializeLayer({{"class_name", "Dense"}, {"config", {{"units", 256}, {"dtype", "int8_from_float32"}}}})});
+  Sequential wide(
+      {Input({256}),
+       DeserializeLayer({{"class_name", "Dense"},
+                         {"config", {{"units", 256}, {"dtype", "int8_from_float32"}}}})});
   wide.Save(Path());
   EXPECT_LT(formats::ReadFile(Path()).size(), 2 * 256 * 256);
 }
 
 TEST(Embedding, OfKeras1DropsWholeWordsInTraining) {
-  const Config options = {{"input_dim", 200}, {"output_dim", 2}, {"embeddings_initializer", "ones"}, {"legacy_dropout", 0.75}};
+  const Config options = {{"input_dim", 200},
+                          {"output_dim", 2},
+                          {"embeddings_initializer", "ones"},
+                          {"legacy_dropout", 0.75}};
   SetRandomSeed(1);
   const Ref<Layer> table = DeserializeLayer({{"class_name", "Embedding"}, {"config", options}});
   const Array ids = Stack({Arange(200), Arange(200)}).ToArray();
@@ -155,7 +177,9 @@ TEST(Embedding, OfKeras1DropsWholeWordsInTraining) {
 TEST(RandomCrop, OfKeras3ResizesInInferenceOnlyIfTheModelNeedsThat) {
   const auto size_after = [](const Ref<Layer>& last) {
     const Sequential model({Input({4, 4, 1}), L::RandomCrop(2, 2), L::Flatten(), last});
-    const auto edit = [](formats::KerasFile& file) { OptionsOfLayer(file, 1).Take("legacy_resizing"); };
+    const auto edit = [](formats::KerasFile& file) {
+      OptionsOfLayer(file, 1).Take("legacy_resizing");
+    };
     return LoadModel(Forge(model, edit))->Predict(Array::Zeros({1, 4, 4, 1})).size();
   };
   EXPECT_EQ(size_after(L::Identity()), 16);
@@ -300,10 +324,17 @@ TEST(Saving, KeepsKerasFromOpeningWhatItWouldMisread) {
   EXPECT_NEAR(LoadModel(Path())->Evaluate(One(), One()).at("loss"), 1 + 5, 1e-5);
 }
 
+TEST(Saving, TellsKerasToBuildASequential) {
+  const Config stored = StoredConfig(Sequential({Input({3}), L::Dense(1)}));
+  EXPECT_EQ(stored["build_config"]["input_shape"], Config::FromJson("[null, 3]"));
+}
+
 TEST(Saving, KeepsAnOldFormulaWhereKerasDoesNotLook) {
-  const Config options = {{"learning_rate", 1.0}, {"rho", 0.0}, {"epsilon", 2.0}, {"legacy_epsilon", true}};
+  const Config options = {
+      {"learning_rate", 1.0}, {"rho", 0.0}, {"epsilon", 2.0}, {"legacy_epsilon", true}};
   Sequential model({Input({1}), L::Dense(1, {.use_bias = false, .kernel_initializer = "ones"})});
-  model.Compile({.optimizer = GetOptimizer({{"class_name", "RMSprop"}, {"config", options}}), .loss = "mse"});
+  model.Compile(
+      {.optimizer = GetOptimizer({{"class_name", "RMSprop"}, {"config", options}}), .loss = "mse"});
   EXPECT_FALSE(StoredConfig(model)["compile_config"]["optimizer"]["config"].Has("legacy_epsilon"));
   const Ref<Model> loaded = LoadModel(Path());
   loaded->TrainOnBatch(One(), Array::Zeros({1, 1}));

@@ -92,7 +92,7 @@ TEST(Losses, WorkFromTheLogitsOfASaturatedActivation) {
 }
 
 TEST(Losses, RefuseWhatDoesNotFit) {
-  EXPECT_THAT([] { Loss("dice"); }, Refuses("loss \"dice\"", "MeanSquaredError"));
+  EXPECT_THAT([] { Loss("circle"); }, Refuses("loss \"circle\"", "MeanSquaredError"));
   EXPECT_THAT([] { losses::Hinge({.reduction = "max"}); }, Refuses("reduction"));
   EXPECT_THAT([] { Loss("mse")(Ones({3}), Ones({3, 3})); }, Refuses("(3,)", "(3, 3)"));
   EXPECT_THAT([] { Loss("mse")(Targets(), Targets(), Ones({3})); }, Refuses("Sample weights"));
@@ -170,7 +170,9 @@ TEST(Metrics, AccuracyGoesByTheShapes) {
 }
 
 TEST(Metrics, RefuseOptionsThatAreNotImplemented) {
-  EXPECT_THAT([] { GetMetric("mean_io_u"); }, Refuses("metric \"mean_io_u\""));
+  EXPECT_THAT([] { GetMetric("pearson"); }, Refuses("metric \"pearson\""));
+  EXPECT_THAT([] { GetMetric("mean_io_u"); }, Refuses("num_classes"));
+  EXPECT_THAT([] { metrics::IoU(2, 5); }, Refuses("target_class_ids"));
   EXPECT_THAT([] { metrics::AUC({.curve = "PRGAIN"}); }, Refuses("AUC", "curve"));
   EXPECT_THAT([] { metrics::TruePositives({.top_k = 2}); }, Refuses("TruePositives", "top_k"));
   EXPECT_THAT([] { metrics::F1Score()->Update(Labels(), Predictions()); }, Refuses("one-hot"));

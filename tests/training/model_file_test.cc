@@ -139,6 +139,7 @@ TEST(Operations, MatchNumpy) {
       {"Norm", R"({"ord": 1, "axis": 0})", {4, 6}},
       {"Norm", R"({"ord": -Infinity, "axis": 1})", {1, 3}},
       {"Norm", R"({"ord": "fro"})", {5.477226}},
+      {"Threshold", R"({"threshold_value": 2, "value": 9})", {9, 9, 3, 9}},
   };
   for (const auto& [class_name, options, expected] : cases) {
     const Ref<Layer> operation = DeserializeLayer({{"module", "keras.src.ops.numpy"},

@@ -1,4 +1,4 @@
-"""Where Keras 3 on TensorFlow does what a reader of its manual would not expect, and int8 models."""
+"""Where Keras 3 on TensorFlow does what a reader of its manual would not expect; int8; overlaps."""
 
 from typing import Any
 
@@ -88,13 +88,38 @@ def int8_weights_only(d: Draw) -> Any:
     return quantized(d, L.Dense(d.f)(d.series()), config=config)
 
 
+def overlaps(d: Draw) -> Training:
+    m = keras.metrics
+    metrics = [
+        m.MeanIoU(d.classes, sparse_y_pred=False, ignore_class=0),
+        m.IoU(d.classes, [0, 2], sparse_y_pred=False),
+    ]
+    y = L.Dense(d.classes, "softmax")(d.series())
+    return Training(y, train.sgd(d, 0.5), "crossentropy", [train.labels], {"metrics": metrics})
+
+
+def one_hot_overlaps(d: Draw) -> Training:
+    metrics = [keras.metrics.OneHotMeanIoU(d.classes), keras.metrics.OneHotIoU(d.classes, [1, 3])]
+    y = train.mlp(d, "softmax")
+    return Training(y, train.sgd(d, 0.5), "ce", [train.one_hot], {"metrics": metrics})
+
+
+def binary_overlap(d: Draw) -> Training:
+    metrics = [keras.metrics.BinaryIoU([1], threshold=0.4)]
+    y = L.Dense(1, "sigmoid")(d.series())
+    return Training(y, train.sgd(d, 0.5), "crossentropy", [train.bits], {"metrics": metrics})
+
+
 SPARSE = "SparseCategoricalCrossentropy"
 # Keras 2 has these too, in legacy.py.
 HEADS: dict[str, Recipe] = {
     "sigmoid_for_categorical": head("sigmoid", "CategoricalCrossentropy", train.one_hot),
+    "softmax_for_several_labels": head("softmax", "CategoricalCrossentropy", train.bits),
     "softmax_for_binary": head("softmax", "BinaryCrossentropy", train.one_hot),
     "sigmoid_from_logits": head("sigmoid", "BinaryCrossentropy", train.bits, from_logits=True),
-    "sigmoid_reshaped": head("sigmoid", SPARSE, train.labels, lambda: L.Reshape((1, -1)), L.Flatten),
+    "sigmoid_reshaped": head(
+        "sigmoid", SPARSE, train.labels, lambda: L.Reshape((1, -1)), L.Flatten
+    ),
     "sigmoid_ignored_class": head("sigmoid", SPARSE, train.labels_with_void, ignore_class=-1),
     "softplus_for_sparse": head("softplus", SPARSE, train.labels),
     "softmax_for_binary_focal": head("softmax", "BinaryFocalCrossentropy", train.one_hot),
@@ -110,8 +135,17 @@ CASES: dict[str, Recipe] = {
     "token_loss_after_attention": lambda d: train.tagger(d, attention(d)(*[d.embedded()] * 2)),
     **HEADS,
     "sigmoid_through_identity": head("sigmoid", SPARSE, train.labels, L.Identity),
-    "random_crop": lambda d: chain(d.image(), L.RandomCrop(4, 4), L.Conv2D(d.f, 2), L.GlobalMaxPooling2D()),
-    "int8_dense": lambda d: quantized(d, fan(d.series(), L.Dense(d.f), L.Dense(d.f, "relu", False))),
+    "random_crop": lambda d: chain(
+        d.image(), L.RandomCrop(4, 4), L.Conv2D(d.f, 2), L.GlobalMaxPooling2D()
+    ),
+    "int8_dense": lambda d: quantized(
+        d, fan(d.series(), L.Dense(d.f), L.Dense(d.f, "relu", False))
+    ),
+    "dice": train.loss("Dice", "sigmoid", train.bits, 1, axis=-1),
+    "tversky": train.loss("Tversky", "sigmoid", train.bits, 1, alpha=0.2, beta=0.8),
+    "overlaps": overlaps,
+    "one_hot_overlaps": one_hot_overlaps,
+    "binary_overlap": binary_overlap,
     "int8_einsum": int8_einsum,
     "int8_embeddings": int8_embeddings,
     "int8_weights_only": int8_weights_only,

@@ -1,0 +1,14 @@
+// What Keras has changed since 3.15, whose meanings are Kerf's defaults. A model keeps those of the
+// release that wrote its file, since its weights were trained by them.
+#pragma once
+
+#include <string>
+
+#include "kerf/formats/config.h"
+
+namespace kerf::formats {
+
+// Gives the layers, calls, losses and metrics in the config the options that say so.
+void MarkRevisions(Config& model, const std::string& keras_version);
+
+}  // namespace kerf::formats

@@ -1,0 +1,61 @@
+"""What Keras 3.16 changed. Its files keep those meanings."""
+
+from typing import Any
+
+import habits
+import train
+from framework import L, keras
+from recipe import Draw, Recipe, Tensor, Training, chain, fan
+
+
+def stacked(d: Draw) -> list[Tensor]:
+    """Only the first of each pair sees the mask."""
+    firsts = [
+        L.LSTM(d.f, return_sequences=True),
+        L.Bidirectional(L.GRU(d.f, return_sequences=True)),
+        L.TimeDistributed(L.Dense(d.f)),
+    ]
+    return [L.GRU(d.f)(x) for x in fan(d.embedded(), *firsts)]
+
+
+def binding_flags(d: Draw) -> Training:
+    x = L.BatchNormalization()(d.vector(), training=False)
+    return Training(train.mlp(d, x=L.Dropout(0.5)(x, training=False)), train.sgd(d))
+
+
+def unseen_keys(d: Draw) -> Tensor:
+    """A query at the padded start of a sequence sees no key."""
+    return L.Attention()([d.input(d.t, d.c + 1), d.embedded()], use_causal_mask=True)
+
+
+def smoothed_axis(d: Draw) -> Training:
+    loss = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=0.3, axis=1)
+    return Training(L.Dense(d.t + 4)(d.series()), train.sgd(d), loss, [train.bits])
+
+
+def adjusted_r2(d: Draw) -> Training:
+    """Keras cannot trace this metric."""
+    options = {"metrics": [keras.metrics.R2Score(num_regressors=2)], "run_eagerly": True}
+    return Training(train.mlp(d), train.sgd(d, 0.5), options=options)
+
+
+def sequential(d: Draw) -> Any:
+    return keras.Sequential([d.vector(), L.Dense(d.f, keras.ops.gelu), L.Dense(d.c)])
+
+
+CASES: dict[str, Recipe] = {
+    "stacked": stacked,
+    "pooling_after_attention": habits.pooling_after_attention,
+    "token_loss_after_rnn": lambda d: train.tagger(
+        d, chain(d.embedded(), L.GRU(d.f, return_sequences=True))
+    ),
+    "binding_flags": binding_flags,
+    "unseen_keys": unseen_keys,
+    "sequential": sequential,
+    "top_k": lambda d: list(keras.ops.top_k(d.wide(), 3)),
+    "sparse": train.loss(habits.SPARSE, "softmax", train.labels),
+    "sparse_smoothed": train.loss(habits.SPARSE, "softmax", train.labels, label_smoothing=0.2),
+    "smoothed_axis": smoothed_axis,
+    "tversky": habits.CASES["tversky"],
+    "r2_score": adjusted_r2,
+}
