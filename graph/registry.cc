@@ -281,8 +281,11 @@ Config SerializeLayer(const Layer& layer) {
   }
   serialized.Set("config", layer.GetConfig());
   serialized.Set("registered_name", is_public ? Config() : Config(layer.class_name()));
-  // Any other layer is built when the model round it calls it, and a Functional by its config.
-  if (scope.is_outermost() && layer.class_name() != "Functional" && !layer.build_specs().empty()) {
+  // Any other layer is built when the model round it calls it, and a graph by its config. But Keras
+  // 3.16 builds a Sequential from this alone.
+  const bool needs_build =
+      layer.class_name() == "Sequential" || (scope.is_outermost() && topology == nullptr);
+  if (needs_build && !layer.build_specs().empty()) {
     serialized.Set("build_config", BuildConfig(layer.build_specs()));
   }
   if (const auto id = outermost_scope->ids.find(&layer); id != outermost_scope->ids.end()) {

@@ -19,6 +19,8 @@ from check import ATOL, RTOL, Failure, Refusal, compare, model_args, read
 from pack import ARCHIVES
 from run import ROOT, find_cases, label, matches
 
+RELEASE = [int(part) for part in keras.__version__.split(".")[:2]]
+
 
 class Inexpressible(Failure):
     """Keras refuses the file, as `kerf convert` warned that it would."""
@@ -80,6 +82,8 @@ def main() -> int:
         for case in find_cases(args.roots or [Path(work)], "run"):
             if not matches(case, args.only or ["*"]):
                 continue
+            if case.parent.name == "revised" and RELEASE < [3, 16]:
+                continue  # An earlier Keras misreads the originals too.
             try:
                 check(kerf, case, Path(work) / "copy.keras")
                 counts["passed"] += 1

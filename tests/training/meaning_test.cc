@@ -325,8 +325,11 @@ TEST(Saving, KeepsKerasFromOpeningWhatItWouldMisread) {
 }
 
 TEST(Saving, TellsKerasToBuildASequential) {
-  const Config stored = StoredConfig(Sequential({Input({3}), L::Dense(1)}));
+  const auto inner = Make<Sequential>(std::vector<Sequential::Item>{Input({2}), L::Dense(1)});
+  const Config stored = StoredConfig(Sequential({Input({3}), L::Dense(2), inner}));
   EXPECT_EQ(stored["build_config"]["input_shape"], Config::FromJson("[null, 3]"));
+  EXPECT_EQ(stored["config"]["layers"][2]["build_config"]["input_shape"],
+            Config::FromJson("[null, 2]"));
 }
 
 TEST(Saving, KeepsAnOldFormulaWhereKerasDoesNotLook) {
