@@ -232,8 +232,8 @@ class Training(ModelCase):
 
     def test_what_is_not_implemented_is_refused_by_name(self):
         model = self.line()
-        with self.assertRaisesRegex(kerf.Error, "tversky"):
-            model.compile(loss="tversky")
+        with self.assertRaisesRegex(kerf.Error, "circle"):
+            model.compile(loss="circle")
         with self.assertRaisesRegex(kerf.Error, "lambda"):
             model.compile(loss=lambda want, got: got)
         with self.assertRaisesRegex(TypeError, "run_eagerly"):
