@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <ctime>
+#include <set>
 
 #include "formats/file.h"
 #include "formats/foreign_files.h"
@@ -13,6 +15,7 @@
 #include "formats/upgrade/model.h"
 #include "formats/upgrade/resources.h"
 #include "formats/upgrade/revisions.h"
+#include "formats/upgrade/weight_values.h"
 #include "formats/upgrade/weights.h"
 #include "formats/zip_archive.h"
 
@@ -146,6 +149,15 @@ Contents ReadWeightsContents(const std::string& path) {
   throw Error(fmt::format("Cannot read \"{}\". It is a JSON config, which has no weights.", path));
 }
 
+// Keras stores a group for an activation that is a layer, as the old hard_sigmoid is.
+bool MayBeForNewHardSigmoids(const StoredWeights& stored) {
+  const auto& names = stored.by_path.layer_names;
+  return !stored.is_marked_by_kerf && !names.empty() &&
+         std::ranges::none_of(names, [](const auto& layer) {
+           return layer.first.ends_with("activation/layers/rescaling");
+         });
+}
+
 KerasFile Upgrade(Contents contents, const ReadOptions& options) {
   KerasFile file = {.config = FromStoredForm(std::move(contents.config)),
                     .metadata = std::move(contents.metadata)};
@@ -169,6 +181,8 @@ KerasFile Upgrade(Contents contents, const ReadOptions& options) {
   const StoredWeights& stored = *contents.weights;
   if (!NeedsArranging(stored, is_old)) {
     file.weights = stored.by_path;
+    if (!options.weights.empty() && MayBeForNewHardSigmoids(stored))
+      FitToOldHardSigmoids(file.config, *file.weights);
   } else {
     const ArrangedWeights arranged = ArrangeWeights(file.config, stored, /*by_name=*/false);
     file.weights = arranged.weights;
@@ -232,9 +246,30 @@ Config FromStoredForm(Config config) {
 
 std::vector<std::string> LostInKeras(const Config& config) { return FindLostMeanings(config); }
 
+void FitToOldHardSigmoids(Config model, WeightMap& weights) {
+  std::set<std::string> seen;  // A shared layer is visited at each of its places.
+  ForEachLayer(DescribeLayers(model), [&](const LayerTree& layer) {
+    if (!seen.insert(layer.path).second) return;
+    std::vector<Array> arrays;
+    while (weights.contains(layer.PathOfWeight(arrays.size())))
+      arrays.push_back(weights.at(layer.PathOfWeight(arrays.size())));
+    AttenuateHardSigmoids(layer, arrays);
+    for (size_t i = 0; i < arrays.size(); ++i) weights[layer.PathOfWeight(i)] = arrays[i];
+  });
+}
+
 WeightMap ReadWeightsFile(const std::string& path, const WeightsTarget& target) {
   const StoredWeights stored = ReadWeightsContents(path).weights.value_or(StoredWeights());
-  if (!NeedsArranging(stored, /*is_model_old=*/false)) return stored.by_path;
+  if (!NeedsArranging(stored, /*is_model_old=*/false)) {
+    WeightMap weights = stored.by_path;
+    try {
+      if (target.config && !target.by_name && MayBeForNewHardSigmoids(stored))
+        FitToOldHardSigmoids(target.config(), weights);
+    } catch (const Error&) {
+      return stored.by_path;  // A model that has no config came from no old file.
+    }
+    return weights;
+  }
   return Blaming(path, "", [&] {
     if (!target.config) throw Error("Its weights are in an old layout, which needs their model.");
     Config model = target.config();

@@ -54,6 +54,10 @@ struct WeightsTarget {
 
 // Reads a .weights.h5 file, an index of shards, legacy weights, or the weights of a whole model.
 WeightMap ReadWeightsFile(const std::string& path, const WeightsTarget& target = {});
+// Kerf 0.1.0 and Keras 3 both put Keras 3's hard_sigmoid in an old model, so the weights that they
+// store for it are for that function. This converts them for the model's own, and leaves any other
+// model's alone. The readers above do so themselves.
+void FitToOldHardSigmoids(Config model, WeightMap& weights);
 void WriteWeightsFile(const std::string& path, const WeightMap& weights);
 
 }  // namespace kerf::formats

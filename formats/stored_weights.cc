@@ -12,6 +12,8 @@
 namespace kerf::formats {
 namespace {
 
+constexpr char kFormatAttribute[] = "kerf_format";
+
 constexpr std::string_view kOwnVariables = "/vars";
 
 // Keras 2 on Windows joins paths with backslashes.
@@ -93,7 +95,7 @@ bool IsLegacy(const Hdf5Tree& tree) {
 
 StoredWeights DecodeWeights(const Hdf5Tree& tree) {
   if (IsLegacy(tree)) return DecodeLegacy(tree);
-  StoredWeights stored;
+  StoredWeights stored = {.is_marked_by_kerf = !tree.Text("", kFormatAttribute).empty()};
   for (const auto& [path, array] : tree.datasets) stored.by_path[WithSlashes(path)] = array;
   for (const auto& [group, attributes] : tree.texts) {
     std::string path = WithSlashes(group);
@@ -146,6 +148,7 @@ Array EncodeWeights(const WeightMap& weights) {
   for (const auto& [path, name] : weights.layer_names) {
     if (!path.empty()) tree.texts[path + std::string(kOwnVariables)]["name"] = {name};
   }
+  tree.texts[""][kFormatAttribute] = {"2"};
   return EncodeHdf5(tree);
 }
 

@@ -25,6 +25,7 @@ struct LayerGroup {
 struct StoredWeights {
   // Of a .keras or .weights.h5 file.
   WeightMap by_path{};
+  bool is_marked_by_kerf = false;  // As Kerf's files are after 0.1.0.
 
   // Of a legacy file. Keras 1 records no backend, and at first no version.
   std::optional<std::vector<LayerGroup>> by_position{};

@@ -10,6 +10,8 @@
 #include "formats/descriptor.h"
 #include "formats/file.h"
 #include "formats/numpy.h"
+#include "graph/weight_paths.h"
+#include "kerf/graph/registry.h"
 #include "training/ranks.h"
 
 namespace kerf::training {
@@ -88,6 +90,19 @@ void Apply(const NamedArrays& arrays, RunState& state) {
   }
 }
 
+// Those of a backup from 0.1.0.
+void MigrateWeights(const Model& model) {
+  if (!model.is_graph()) return;  // It came from no old file.
+  formats::WeightMap weights = graph::ExportWeights(model);
+  for (auto& [path, array] : weights) array = array.Clone();
+  try {
+    formats::FitToOldHardSigmoids(SerializeLayer(model), weights);
+  } catch (const Error&) {
+    return;  // Nor did one that has no config.
+  }
+  graph::ImportWeights(model, weights);
+}
+
 // It lasts until every process that has the descriptor has closed it.
 formats::Descriptor Lock(const std::string& folder, int kind) {
   formats::Descriptor descriptor(folder, O_RDONLY | O_DIRECTORY);
@@ -134,8 +149,10 @@ bool Backup::Restore(RunState& state) {
   if (Ranks* ranks = Ranks::Current()) ranks->Broadcast(bytes);
   if (bytes.empty()) return false;
   try {
-    Apply(formats::DecodeNpz(Array::Borrow({std::ssize(bytes)}, DType::kUInt8, bytes.data())),
-          state);
+    const NamedArrays arrays =
+        formats::DecodeNpz(Array::Borrow({std::ssize(bytes)}, DType::kUInt8, bytes.data()));
+    Apply(arrays, state);
+    if (!arrays.contains("identity")) MigrateWeights(model());
   } catch (const Error& cause) {
     throw Error(fmt::format(
         "Cannot resume from \"{}\". {} To start afresh, delete it or use another folder.", path(),

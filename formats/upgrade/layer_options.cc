@@ -226,6 +226,13 @@ void UpgradeCuDnn(const std::string& class_name, Config& options) {
 
 }  // namespace
 
+bool IsOldHardSigmoid(const Config& activation) {
+  const Config& steps = activation["config"]["layers"];
+  if (activation["class_name"] != "Pipeline" || !steps.is_list() || steps.size() != 2) return false;
+  const Config& line = steps[size_t{0}]["config"];
+  return line["scale"] == 0.2 && line["offset"] == 0.5 && steps[1]["config"]["max_value"] == 1.0;
+}
+
 Adaptations UpgradeLayerOptions(Config& layer) {
   if (ClassOf(layer) == "Merge") UpgradeMerge(layer);
   const std::string old_class = ClassOf(layer);

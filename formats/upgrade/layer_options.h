@@ -17,4 +17,7 @@ struct Adaptations {
 // will then refuse by name. Layers that this one wraps are not visited.
 Adaptations UpgradeLayerOptions(Config& layer);
 
+// Whether an activation is what that puts in place of an old hard_sigmoid.
+bool IsOldHardSigmoid(const Config& activation);
+
 }  // namespace kerf::formats

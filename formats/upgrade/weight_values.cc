@@ -3,6 +3,8 @@
 #include <cstring>
 #include <functional>
 
+#include "formats/upgrade/layer_options.h"
+
 namespace kerf::formats {
 namespace {
 
@@ -135,6 +137,25 @@ bool ConvertKeras1Kernel(const LayerTree& layer, Array& kernel) {
   return true;
 }
 
+// Multiplies the parts of a layer's arrays that make the argument of such an activation.
+void ScaleWhatFeeds(const LayerTree& layer, bool (*is_meant)(const Config&), double gain,
+                    std::vector<Array>& arrays) {
+  const bool on_result = is_meant((*layer.options)["activation"]);
+  const bool on_gates = is_meant((*layer.options)["recurrent_activation"]);
+  if (layer.learned_count == 0 || (!on_result && !on_gates)) return;
+  // The third block of both an LSTM's and a GRU's is the candidate, and the others are gates.
+  const int gates = GateCount(layer);
+  const bool is_separable = layer.class_name.starts_with("Separable");
+  for (size_t kind = is_separable ? 1 : 0; kind < arrays.size(); ++kind) {
+    if (arrays[kind].rank() == 0) continue;
+    const int64_t width = arrays[kind].shape().back();
+    arrays[kind] = Map(arrays[kind], [&](int64_t i, double value) {
+      const bool is_result = gates == 1 || i % width * gates / width == 2;
+      return (is_result ? on_result : on_gates) ? value * gain : value;
+    });
+  }
+}
+
 }  // namespace
 
 size_t StoredCount(const LayerTree& layer, const Array& first) {
@@ -161,20 +182,12 @@ bool Relayout(const LayerTree& layer, const WeightsOrigin& origin, std::vector<A
 }
 
 void AmplifyHardSigmoids(const LayerTree& layer, std::vector<Array>& arrays) {
-  const bool on_result = (*layer.options)["activation"] == "hard_sigmoid";
-  const bool on_gates = (*layer.options)["recurrent_activation"] == "hard_sigmoid";
-  if (layer.learned_count == 0 || (!on_result && !on_gates)) return;
-  // The third block of both an LSTM's and a GRU's is the candidate, and the others are gates.
-  const int gates = GateCount(layer);
-  const bool is_separable = layer.class_name.starts_with("Separable");
-  for (size_t kind = is_separable ? 1 : 0; kind < arrays.size(); ++kind) {
-    if (arrays[kind].rank() == 0) continue;
-    const int64_t width = arrays[kind].shape().back();
-    arrays[kind] = Map(arrays[kind], [&](int64_t i, double value) {
-      const bool is_result = gates == 1 || i % width * gates / width == 2;
-      return (is_result ? on_result : on_gates) ? value * kHardSigmoidGain : value;
-    });
-  }
+  const auto is_new = [](const Config& activation) { return activation == "hard_sigmoid"; };
+  ScaleWhatFeeds(layer, is_new, kHardSigmoidGain, arrays);
+}
+
+void AttenuateHardSigmoids(const LayerTree& layer, std::vector<Array>& arrays) {
+  ScaleWhatFeeds(layer, IsOldHardSigmoid, 1 / kHardSigmoidGain, arrays);
 }
 
 }  // namespace kerf::formats

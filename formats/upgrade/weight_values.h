@@ -24,5 +24,7 @@ bool Relayout(const LayerTree& layer, const WeightsOrigin& origin, std::vector<A
 // For old weights in a model that has Keras 3's hard_sigmoid: scales what feeds it, so that it
 // gives what the old one did. An old config keeps its own function, and so needs none of this.
 void AmplifyHardSigmoids(const LayerTree& layer, std::vector<Array>& arrays);
+// The reverse: for weights that were made for Keras 3's, in a model that has the old one.
+void AttenuateHardSigmoids(const LayerTree& layer, std::vector<Array>& arrays);
 
 }  // namespace kerf::formats

@@ -70,11 +70,29 @@ class Stored(CliCase):
         model.fit(X, Y, epochs=3, verbose=0, **({"initial_epoch": 2} | options))
         np.testing.assert_allclose(model.predict(X), after(3), atol=1e-6)
 
+    def test_weights_that_were_scaled_for_an_old_hard_sigmoid_fit_the_original_model(self):
+        """0.1.0 stored these for the case's model, the backup with a rate too small to matter."""
+        case = self.case("reported/h5_hard_sigmoid_lstm_training")
+        old = Path(shutil.copytree(STORED / "0.1.0/hard_sigmoid", "old"))
+        x, want = np.load(case / "input.npz")["x0"], np.load(case / "expected.npz")["y0"]
+        model = kerf.load(case / "model.h5")
+        model.save_weights("new.weights.h5")
+        for weights in old / "model.weights.h5", "new.weights.h5":
+            got = self.predict(case / "model.h5", x, "--weights", weights)
+            np.testing.assert_allclose(got, want, atol=1e-6)
+            model.load_weights(weights)
+            np.testing.assert_allclose(model.predict(x), want, atol=1e-6)
+
+        train = "train", case / "model.h5", "--data", case / "train.npz", "--optimizer", "sgd"
+        resume = "--resume", "--backup-dir", old / "backup", "--steps-per-epoch", 200000
+        self.kerf(*train, *resume, "--epochs", 1, "--output", "resumed.keras")
+        np.testing.assert_allclose(self.predict("resumed.keras", x), want, atol=1e-6)
+
     def test_every_release_has_its_samples_and_they_open(self):
-        if os.environ.get("KERF_RECORD_SURFACE") and not (STORED / kerf.__version__).exists():
+        if os.environ.get("KERF_RECORD_RELEASE") and not (STORED / kerf.__version__).exists():
             self.write(STORED / kerf.__version__)
         self.assertTrue(
-            (STORED / kerf.__version__).exists(), "Run once with KERF_RECORD_SURFACE=1."
+            (STORED / kerf.__version__).exists(), "Run once with KERF_RECORD_RELEASE=1."
         )
         for release in STORED.iterdir():
             old = Path(shutil.copytree(release, release.name))
