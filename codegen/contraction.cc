@@ -162,14 +162,16 @@ int Pool(Elements& nest, const Instruction& pool, const Index& index, const Term
          int guard) {
   const Value x = pool.operands[0];
   const bool sums = pool.op == Op::kAvgPool;
-  const int folded = Fold(nest, terms, sums ? Op::kReduceSum : Op::kReduceMax, x.dtype(),
-                          [&](int so_far, const Index& tap) {
-                            const auto [place, inside] = UnderTap(nest, pool, index, tap, guard);
-                            const int next = nest.At(x, place, inside);
-                            const int both =
-                                nest.Apply(sums ? Op::kAdd : Op::kMax, x.dtype(), {so_far, next});
-                            return sums ? both : nest.Select(inside, both, so_far);
-                          });
+  const int folded =
+      Fold(nest, terms, sums ? Op::kReduceSum : Op::kReduceMax, x.dtype(),
+           [&](int so_far, const Index& tap) {
+             const auto [place, inside] = UnderTap(nest, pool, index, tap, guard);
+             const int next = nest.At(x, place, inside);
+             const bool is_first = nest.nest().expressions[so_far].kind == Expression::kConstant;
+             if (!sums && is_first) return nest.Select(inside, next, so_far);
+             const int both = nest.Apply(sums ? Op::kAdd : Op::kMax, x.dtype(), {so_far, next});
+             return sums ? both : nest.Select(inside, both, so_far);
+           });
   return sums ? OverTapCount(nest, folded, pool, x.shape(), index) : folded;
 }
 

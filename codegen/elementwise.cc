@@ -168,9 +168,13 @@ Value* OnFloats(Builder& b, Op op, std::span<Value* const> operands) {
   const auto at_least = [&](Value* z, Value* least) {
     return b.CreateSelect(b.CreateFCmpOLT(z, least), least, z);
   };
-  // A NaN wins. With a constant for y, as in a clipped ReLU, this is one instruction.
+  // A NaN wins. With a constant for y, as in a clipped ReLU, this is one instruction. All ones are
+  // a NaN, and an `or` sets them without taking a port from the multiplications, as a blend would.
   const auto y_if = [&](Value* wins) {
-    return b.CreateSelect(b.CreateFCmpUNO(y, y), y, b.CreateSelect(wins, y, x));
+    llvm::Type* const type = x->getType();
+    llvm::Type* const bits = type->getWithNewType(b.getIntNTy(type->getScalarSizeInBits()));
+    Value* const extreme = b.CreateBitCast(b.CreateSelect(wins, y, x), bits);
+    return b.CreateBitCast(b.CreateOr(extreme, b.CreateSExt(b.CreateFCmpUNO(y, y), bits)), type);
   };
   // clang-format off
   switch (op) {

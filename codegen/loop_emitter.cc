@@ -71,8 +71,9 @@ class NestEmitter {
     const int64_t work = InstructionCount(nest_, machine_.Lanes(DType::kFloat32)) +
                          nest_.streamed_bytes / kBytesPerInstruction;
     const int64_t tasks =
-        nest_.scatters ? 1
-                       : std::clamp<int64_t>(work / kLeastInstructionsPerTask, 1, machine_.threads);
+        nest_.scatters || nest_.is_rare
+            ? 1
+            : std::clamp<int64_t>(work / kLeastInstructionsPerTask, 1, machine_.threads);
     const int64_t each = std::min(work / kLeastInstructionsPerTask / tasks, kMostPieces);
     const int64_t pieces = tasks > 1 && each >= kFewestPieces ? tasks * each : tasks;
     ChooseItems(tasks, pieces);
@@ -121,8 +122,21 @@ class NestEmitter {
     }
   }
 
-  // Over the kept loops from `first` on, the last loop aside.
+  // How many loops lie outside the test of the nest's guard.
+  size_t GuardDepth() const {
+    size_t depth = nest_.loops.size() - 1;
+    while (depth > shared_ && !VariesAlong(nest_, depth - 1)[nest_.guard]) --depth;
+    return depth;
+  }
+
+  // Over the kept loops from `first` on, the last loop aside, where the guard holds.
   void ForKept(size_t first, const std::function<void()>& body) {
+    if (nest_.guard == kAlways || first != GuardDepth()) return ForKeptInsideGuard(first, body);
+    iteration_.Begin(1);
+    If(b_, iteration_.Get(nest_.guard), [&] { ForKeptInsideGuard(first, body); });
+  }
+
+  void ForKeptInsideGuard(size_t first, const std::function<void()>& body) {
     if (first + 1 == nest_.loops.size()) return body();
     if (nest_.loops[first].reduced) return ForKept(first + 1, body);
     For(b_, Trips(first), [&](Value* trip) {
@@ -166,11 +180,8 @@ class NestEmitter {
                           ? &NestEmitter::EmitSquare
                           : (totals_.empty() ? &NestEmitter::EmitVector : &NestEmitter::EmitTile);
     ForKept(shared_, [&] {
-      iteration_.Begin(1);
-      If(b_, nest_.guard == kAlways ? b_.getTrue() : iteration_.Get(nest_.guard), [&] {
-        if (last_.reduced) return EmitReductionAcrossLanes();
-        ForVectors(strip, [&](int width) { (this->*emit)(width); });
-      });
+      if (last_.reduced) return EmitReductionAcrossLanes();
+      ForVectors(strip, [&](int width) { (this->*emit)(width); });
     });
   }
 

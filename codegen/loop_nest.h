@@ -82,6 +82,7 @@ struct LoopNest {
   std::vector<Store> stores;
   // Iterations for which it is false are skipped. It is the same throughout a reduction's.
   int guard = kAlways;
+  bool is_rare = false;  // The guard is nearly always false, so it is not worth waking a thread.
   // The kLoads whose places each iteration fetches into the cache. Those need not exist. One with
   // an `extent` stands for the stretch that begins where it does: the reduced loops and the last
   // one fetch that in the order of memory, `extent` elements for each lane.

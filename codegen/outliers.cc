@@ -90,6 +90,7 @@ LoopNest Outliers::PatchesNest() const {
         nest.At(x, {at[0], along(1, i / kPatchSide), along(2, i % kPatchSide), counters[4]});
     energy = nest.MultiplyAdd(value, value, energy);
   }
+  nest.nest().is_rare = true;
   nest.nest().guard = IsSuspect(nest);  // Squares past the last are zeros, and never are.
   nest.nest().stores.push_back({nest.ScratchBuffer(),
                                 Place(nest, counters[2] * kPatchesAcross + counters[3]), energy,

@@ -109,13 +109,15 @@ class Plan {
     const Index place = {at[0], at[1] * side[1] + counters[2], at[2] * side[2] + counters[3],
                          counters[4] * panels.size + counters[6] + panels.first};
     const Value result = body_.results()[0];
-    int& guard = nest.nest().guard = outliers.Found(nest);
-    for (const int axis : {1, 2}) guard = nest.Inside(place[axis], result.shape()[axis], guard);
+    nest.nest().is_rare = true;
+    nest.nest().guard = outliers.Found(nest);
+    const int exists =
+        nest.Inside(place[2], result.shape()[2], nest.Inside(place[1], result.shape()[1]));
     nest.set_anchor_rule([&](const Instruction& op, const Index& index, int inside) {
       return &op == &conv_ ? DirectSum(nest, index, counters[5])
                            : ContractionElement(nest, op, index, Unrolled(nest, op), inside);
     });
-    nest.Write(0, place, nest.At(result, place));
+    nest.Write(0, place, nest.At(result, place, exists), exists);
     return std::move(nest.nest());
   }
 

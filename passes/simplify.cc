@@ -252,6 +252,28 @@ Value BeforeUnpooling(const Site& site) {
   return Clone(*unpool, dy.function(), {passed, taps})[0];
 }
 
+// What keeps the order of a window's elements is applied to its maximum alone, as long as nobody
+// asks which tap won:
+//
+//   max_pool(relu(x)) => relu(max_pool(x)), and max_pool(x + bias) => max_pool(x) + bias
+Values PoolFirst(const Site& site) {
+  if (site.op() != Op::kMaxPool || site.uses.any(site.instruction.results[1]) ||
+      !site.uses.only(site.instruction.operands[0]) || site.in[0].producer() == nullptr) {
+    return {};
+  }
+  const Instruction& before = *site.in[0].producer();
+  const Instruction* bias =
+      before.op == Op::kAdd ? before.operands[1].ProducedBy(Op::kBroadcast) : nullptr;
+  const bool adds_bias =
+      bias && bias->attributes.axes == Dims{site.in[0].rank() - 1} && before.operands[0].rank() > 0;
+  if (before.op != Op::kRelu && !adds_bias) return {};
+  Function& function = site.in[0].function();
+  Values pooled = Clone(site.instruction, function, {before.operands[0]});
+  function.set_scope(before.scope);
+  pooled[0] = adds_bias ? pooled[0] + bias->operands[0] : Apply(Op::kRelu, {pooled[0]});
+  return pooled;
+}
+
 // Removing empty tensors here spares every kernel the case.
 Values WithoutEmptyTensors(const Site& site, Function& function) {
   const Values& results = site.instruction.results;
@@ -284,6 +306,7 @@ std::unique_ptr<Function> ApplyRules(const Function& function, bool& changed) {
   return Rewrite(function, [&](const Instruction& instruction, const Values& in, Function& target) {
     const Site site = {instruction, in, uses};
     Values results = WithoutEmptyTensors(site, target);
+    if (results.empty()) results = PoolFirst(site);
     for (const auto rule :
          {Arithmetic, ComputeBeforeBroadcasting, CanonicalBroadcast, Movement, SettledCheck,
           AdjacentPads, PaddingIntoWindow, SliceIntoWindow, BeforeUnpooling}) {

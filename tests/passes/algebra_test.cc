@@ -157,6 +157,23 @@ TEST(Simplify, MasksAndSumsAGradientBeforeUnpoolingIt) {
       return %dx, %db })");
 }
 
+TEST(Simplify, AddsTheBiasAndAppliesTheReluAfterMaxPooling) {
+  const std::string start = "func (%x: f32[1,4,2], %bias: f32[2]) {";
+  const std::string pool = "{window=[2], strides=[2], low=[0], high=[0]} : f32[1,2,2], u8[1,2,2]";
+  ExpectRewrite(Simplify,
+                start + R"(
+      %b = broadcast %bias {axes=[2]} : f32[1,4,2]
+      %sum = add %x, %b : f32[1,4,2]
+      %y = relu %sum : f32[1,4,2]
+      %p, %taps = max_pool %y )" +
+                    pool + " return %p }",
+                start + "%p, %taps = max_pool %x " + pool + R"(
+      %b = broadcast %bias {axes=[2]} : f32[1,2,2]
+      %sum = add %p, %b : f32[1,2,2]
+      %y = relu %sum : f32[1,2,2]
+      return %y })");
+}
+
 TEST(Simplify, RemovesEmptyTensors) {
   ExpectRewrite(Simplify, R"(func (%x: f32[2,0], %w: f32[0,3]) {
       %y = dot %x, %w {lhs_contract=[1], rhs_contract=[0]} : f32[2,3]
