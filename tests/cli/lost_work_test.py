@@ -163,6 +163,8 @@ class Backups(LineCase):
 
 class Endings(LineCase):
     def test_a_hang_up_or_a_signal_that_comes_twice_leaves_a_backup(self):
+        # If the tests run under nohup, the command would inherit that and ignore the signal.
+        self.addCleanup(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, signal.SIG_DFL))
         for signals in (signal.SIGHUP,), (signal.SIGTERM, signal.SIGTERM), (signal.SIGUSR1,):
             self.interrupt(ENDLESS + "--resume", signals)
             self.assertGreaterEqual(weight_in("o.interrupted.keras"), 0.5)

@@ -111,24 +111,28 @@ TEST(Serving, ProgramsAreDroppedOnceTheyTakeTooMuchMemory) {
     ++traces;
     const Tensor wide =
         Exp(BroadcastTo(Sum(x), {4096, 4096}) * Cast(Arange(4096), DType::kFloat32));
-    return Sum(
-        Matmul(wide, wide[{kAll, Range{0, 1}}]));  // It must store `wide`, which takes 64 MiB.
+    // It must store `wide`, which takes 64 MiB.
+    return Sum(Matmul(wide, wide[{kAll, Range{0, 2}}]));
   });
   for (const int64_t size : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 10, 1}) spread(Array::Zeros({size}));
   EXPECT_EQ(traces, 11);
 }
 
 // As in Keras, -1 is in range, and means the last row.
-TEST(Serving, AnIndexOutOfRangeTakesTheNearestRow) {
-  const Array indices({1, 5}, {INT32_MIN, -1, 1, 3, INT32_MAX});
+TEST(Serving, AnIdOutOfRangeIsRefusedAndTheModelGoesOn) {
+  const Array ids({1, 2}, {-1, 1}), targets = Array::Zeros({1, 2, 1});
   for (const Backend backend : {Backend::kLlvm, Backend::kReference}) {
-    Sequential model({Input({5}, {.dtype = DType::kInt32}), layers::Embedding(3, 1)});
+    Sequential model({Input({2}, {.dtype = DType::kInt32}), layers::Embedding(3, 1)});
     model.set_runtime_options({backend});
     model.SetWeights({Array({3, 1}, {10.0F, 20.0F, 30.0F})});
-    EXPECT_EQ(model.Predict(indices).ToVector<int>(), (std::vector{10, 30, 20, 30, 30}));
-    model.Compile({.optimizer = optimizers::SGD({.learning_rate = 5}), .loss = "mae"});
-    model.TrainOnBatch(indices, Array::Zeros({1, 5, 1}));
-    EXPECT_EQ(model.GetWeights()[0].ToVector<int>(), (std::vector{9, 19, 27}));
+    model.Compile({.optimizer = optimizers::SGD({.learning_rate = 2}), .loss = "mae"});
+    for (const int32_t unknown : {INT32_MIN, -4, 3, INT32_MAX}) {
+      EXPECT_THROW(model.Predict(Array({1, 2}, {0, unknown})), Error);
+      EXPECT_THROW(model.TrainOnBatch(Array({1, 2}, {0, unknown}), targets), Error);
+    }
+    EXPECT_EQ(model.Predict(ids).ToVector<int>(), (std::vector{30, 20}));
+    model.TrainOnBatch(ids, targets);
+    EXPECT_EQ(model.GetWeights()[0].ToVector<int>(), (std::vector{10, 19, 29}));
   }
 }
 
