@@ -38,7 +38,7 @@ RUNS = {
           %0, %1 = max_pool %x {window=[4], strides=[4], low=[0], high=[0]} : f32[1,1,1], u8[1,1,1]
           return %0, %1 }""",
         [[[[1], [9], [NAN], [2]]]],
-        [9, 1],
+        [NAN, 0],
     ),
     "an unknown size in a body": (
         """func (%x: f32[1,1]) {
