@@ -15,12 +15,14 @@
 #include "kerf/graph/ops.h"
 #include "kerf/training/columns.h"
 #include "kerf/training/image_folder.h"
+#include "training/samples.h"
 
 namespace kerf::cli {
 namespace {
 
 using namespace std::string_view_literals;
 using training::Output;
+using training::SampleSize;
 
 enum class Format : uint8_t { kNpz, kNpy, kIdx, kCsv, kImage, kFolder };
 
@@ -43,10 +45,6 @@ Format FormatOf(const std::string& path, const Flags& flags) {
 
 Array LoadArray(const std::string& path, const Flags& flags) {
   return FormatOf(path, flags) == Format::kIdx ? LoadIdx(path) : LoadNpy(path);
-}
-
-int64_t SampleSize(const Shape& shape) {
-  return shape.empty() ? kNone : ElementCount(Shape(shape.begin() + 1, shape.end()));
 }
 
 // Classes
@@ -147,8 +145,7 @@ Table LoadTable(const std::string& path, CsvOptions options, const Flags& flags,
     if (options.features.empty() && !model.names.input_keys.empty()) {
       throw Error(
           fmt::format("The model takes its inputs by key, and \"{}\" has no header. Add one, or "
-                      "list the columns "
-                      "with --feature in the keys' sorted order.",
+                      "list the columns with --feature in the keys' sorted order.",
                       path));
     }
     return LoadCsv(path, options);

@@ -265,11 +265,9 @@ class TableReader {
   // One number makes it a column of numbers, so that a typing error does not turn it into classes.
   Table::Target ReadTarget(size_t target) {
     const Cells& cells = labels_[target];
-    const auto is_number = [&](const std::string& cell) {
-      return ParseCsvNumber(cell, '.') || ParseCsvNumber(cell, ',');
-    };
     if (ClassNames(target) != nullptr) return Numbered(target, *ClassNames(target));
-    if (std::ranges::none_of(cells, is_number) && !std::ranges::all_of(cells, LooksLikeAQuantity)) {
+    if (std::ranges::none_of(cells, formats::IsCsvNumber) &&
+        !std::ranges::all_of(cells, LooksLikeAQuantity)) {
       return Numbered(target, FindClasses(target));
     }
     std::vector<double> numbers;

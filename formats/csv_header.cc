@@ -15,11 +15,7 @@ using Cells = std::vector<std::string>;
 
 constexpr int kMostTitles = 20;
 
-bool IsNumber(const std::string& cell) {
-  return ParseCsvNumber(cell, '.') || ParseCsvNumber(cell, ',');
-}
-
-bool IsData(const std::string& cell) { return IsMissing(cell) || IsNumber(cell); }
+bool IsData(const std::string& cell) { return IsMissing(cell) || IsCsvNumber(cell); }
 
 // A spreadsheet pads every line to the width of the longest.
 Cells Trimmed(Cells cells) {
@@ -61,7 +57,7 @@ CsvHeader CsvHeader::Read(CsvRecords& records, const CsvOptions& options) {
       return line.Has(name);
     });
     if (has_asked || !best ||
-        (line.names_.size() > best->names_.size() && std::ranges::none_of(cells, IsNumber))) {
+        (line.names_.size() > best->names_.size() && std::ranges::none_of(cells, IsCsvNumber))) {
       best = std::move(line);
       records = ahead;
     }
@@ -71,8 +67,7 @@ CsvHeader CsvHeader::Read(CsvRecords& records, const CsvOptions& options) {
   if (std::ranges::all_of(best->names_, IsData) && !IsNumbering(best->names_)) {
     throw Error(
         fmt::format("Line {} holds numbers, where the columns' names should be. Add them, or say "
-                    "that it has no "
-                    "header.",
+                    "that it has no header.",
                     best->line_));
   }
   return *std::move(best);

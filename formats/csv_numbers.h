@@ -17,4 +17,9 @@ struct CsvNumber {
 // a space or an apostrophe may stand between groups of three digits.
 std::optional<CsvNumber> ParseCsvNumber(std::string text, char decimal);
 
+// With either decimal mark.
+inline bool IsCsvNumber(const std::string& cell) {
+  return ParseCsvNumber(cell, '.') || ParseCsvNumber(cell, ',');
+}
+
 }  // namespace kerf::formats

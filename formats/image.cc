@@ -114,8 +114,7 @@ std::vector<std::string> ListImages(const std::string& folder) {
   if (!left_out.empty()) {
     const std::string warning = fmt::format(
         "Warning: as in Keras, only PNG, JPEG, GIF and BMP files are read. That leaves out {}, "
-        "such "
-        "as \"{}\".\n",
+        "such as \"{}\".\n",
         left_out.size(), std::ranges::min(left_out));
     std::fputs(warning.c_str(), stderr);
   }

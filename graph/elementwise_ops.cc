@@ -195,9 +195,11 @@ Tensor operator/(const Tensor& x, const Tensor& y) {
   return Elementwise("TrueDivide", Op::kDiv, kFloat, {x, y});
 }
 
+Tensor graph::Fmod(const Tensor& x, const Tensor& y) { return Truncating(Op::kRem, x, y); }
+
 Tensor Mod(const Tensor& x, const Tensor& y) {
   if (!Tracing()) return Record("Mod", {x, y});
-  const Tensor rest = Truncating(Op::kRem, x, y);
+  const Tensor rest = graph::Fmod(x, y);
   return Where(IsRoundedUp(rest, y), rest + y, rest);
 }
 
@@ -205,7 +207,7 @@ Tensor FloorDivide(const Tensor& x, const Tensor& y) {
   if (!Tracing()) return Record("FloorDivide", {x, y});
   const Tensor quotient = Truncating(Op::kDiv, x, y);
   if (IsFloat(quotient.dtype())) return Floor(quotient);
-  return Where(IsRoundedUp(Truncating(Op::kRem, x, y), y), quotient - 1, quotient);
+  return Where(IsRoundedUp(graph::Fmod(x, y), y), quotient - 1, quotient);
 }
 
 Tensor DivideNoNan(const Tensor& x, const Tensor& y) {

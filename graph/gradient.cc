@@ -68,8 +68,7 @@ void CheckVaried(ir::Value y, const std::vector<Tensor>& xs) {
     throw Error(fmt::format(
         "Grad was asked to vary a tensor of shape {} that the result was not computed from, since "
         "it was made afterwards or apart. Take the gradient for the tensor that it came from, as "
-        "in "
-        "Grad(y, x)[0], or make it first and compute the result from it.",
+        "in Grad(y, x)[0], or make it first and compute the result from it.",
         ShapeToString(x.shape())));
   }
 }

@@ -17,6 +17,9 @@ Tensors RecordAll(std::string_view class_name, const Tensors& operands, Config p
 Tensor Record(std::string_view class_name, const Tensors& operands, Config parameters = {},
               const Arguments& arguments = {});
 
+// In a trace: what is left of a division that truncates. It has the sign of x, unlike Mod's.
+Tensor Fmod(const Tensor& x, const Tensor& y);
+
 struct OperationRow;
 
 // Its inputs are the list of Keras's positional arguments, with numbers as constant tensors.

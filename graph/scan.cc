@@ -60,8 +60,7 @@ void CheckGradientsStayInStep(const Trace::GradientRequest& request, const Value
   throw Error(
       "Grad inside a Scan cannot reach back into earlier steps, but its result depends on a carry "
       "that comes from what it varies. Take the gradient after the Scan, or put StopGradient on "
-      "the "
-      "carry to leave the earlier steps out.");
+      "the carry to leave the earlier steps out.");
 }
 
 // The variables that the step assigns are further carries, and its losses and metrics further

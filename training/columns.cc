@@ -7,12 +7,14 @@
 #include <numeric>
 
 #include "formats/csv_header.h"
+#include "training/samples.h"
 
 namespace kerf {
 namespace {
 
 using formats::Listed;
 using formats::Quoted;
+using training::SampleSize;
 using Names = std::vector<std::string>;
 using Places = std::vector<size_t>;
 
@@ -22,10 +24,6 @@ struct Slot {
   size_t width;
   Places columns{};  // Empty until it is matched.
 };
-
-int64_t SampleSize(const Shape& shape) {
-  return shape.empty() ? kNone : ElementCount(Shape(shape.begin() + 1, shape.end()));
-}
 
 // For each input. One of free length, as a sequence, takes whatever there is.
 Places Widths(const Model& model, size_t columns) {

@@ -12,6 +12,11 @@ namespace kerf::training {
 // Throws an Error that names an array unless there are samples, and all arrays have as many.
 int64_t CountSamples(const Samples& samples);
 
+// How many elements each sample of a batch of this shape has, or kNone if that is not known.
+inline int64_t SampleSize(const Shape& shape) {
+  return shape.empty() ? kNone : ElementCount(Shape(shape.begin() + 1, shape.end()));
+}
+
 // Of the shapes and the elements. It goes on from `sum`.
 uint32_t Checksum(const Arrays& arrays, uint32_t sum = 0);
 

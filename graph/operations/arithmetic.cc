@@ -5,9 +5,9 @@
 #include <cmath>
 
 #include "graph/keras_values.h"
+#include "graph/operation.h"
 #include "graph/operations/row.h"
 #include "graph/trace.h"
-#include "ir/builder.h"
 
 namespace kerf::graph {
 namespace {
@@ -15,16 +15,6 @@ namespace {
 // Elementwise.
 
 Tensor Trunc(const Tensor& x) { return IsFloat(x.dtype()) ? Where(x < 0, Ceil(x), Floor(x)) : x; }
-
-// Has the sign of x.
-Tensor Fmod(const Tensor& x, const Tensor& y) {
-  const Tensor floored = Mod(x, y);
-  if (IsFloat(floored.dtype())) {
-    return Wrap(
-        ir::Apply(ir::Op::kRem, {ValueOf(x, floored.dtype()), ValueOf(y, floored.dtype())}));
-  }
-  return Where(LogicalAnd(NotEqual(floored, 0), NotEqual(x < 0, y < 0)), floored - y, floored);
-}
 
 Tensor Heaviside(const Tensor& x, const Tensor& at_zero) {
   return Where(Equal(x, 0), at_zero, Relu(Sign(Float(x))));
