@@ -109,7 +109,12 @@ void Evict(const Array& part) {
 }
 
 Array Detach(const Array& array) {
-  if (array.byte_size() > kLargestCopy || MappedFile::Behind(array) == nullptr) return array;
+  if (MappedFile::Behind(array) == nullptr) {
+    const bool is_aligned =
+        reinterpret_cast<uintptr_t>(array.bytes()) % ByteSize(array.dtype()) == 0;
+    return is_aligned ? array : array.Clone();
+  }
+  if (array.byte_size() > kLargestCopy) return array;
   constexpr int64_t kBlock = 1 << 20;  // In elements.
   const Array flat = array.Reshape({array.size()});
   Array copy = Array::Uninitialized(array.shape(), array.dtype());

@@ -41,8 +41,8 @@ class MappedFile {
   std::byte* memory_;
 };
 
-// An array that no longer depends on its file. One of over 256 MiB stays a view, so that data need
-// not fit in memory.
+// An aligned array that no longer depends on its file. One of over 256 MiB stays a view, aligned or
+// not, so that data need not fit in memory.
 Array Detach(const Array& array);
 
 }  // namespace kerf::formats

@@ -28,8 +28,7 @@ struct Half {
 template <typename Stored, typename Held = Stored>
 Array Convert(const StoredLayout& layout, Array bytes) {
   const bool swapped = layout.byte_order != std::endian::native && sizeof(Stored) > 1;
-  const bool aligned = reinterpret_cast<uintptr_t>(bytes.bytes()) % sizeof(Stored) == 0;
-  if (std::is_same_v<Stored, Held> && !swapped && aligned) {
+  if (std::is_same_v<Stored, Held> && !swapped) {
     return Array::Borrow(layout.shape, DTypeOf<Held>(), bytes.bytes(),
                          std::make_shared<Array>(bytes));
   }

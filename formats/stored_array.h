@@ -17,7 +17,8 @@ struct StoredLayout {
   bool column_major = false;
 };
 
-// The result is a view of `bytes` if they need no conversion. Throws Error if they are too few.
+// The result is a view of `bytes`, which may be unaligned, if they need no conversion. Throws Error
+// if they are too few.
 Array DecodeElements(const StoredLayout& layout, Array bytes);
 
 }  // namespace kerf::formats

@@ -5,6 +5,7 @@
 #include <sys/sysinfo.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 
 #include "ir/element.h"
@@ -52,6 +53,14 @@ void* AllocateAligned(size_t bytes) {
   return memory;
 }
 
+// A view of a file need not be aligned.
+template <typename T>
+T ElementAt(const std::byte* elements, int64_t position) {
+  T element;
+  std::memcpy(&element, elements + position * sizeof(T), sizeof(T));
+  return element;
+}
+
 }  // namespace
 
 Array Array::Uninitialized(Shape shape, DType dtype) {
@@ -91,7 +100,7 @@ double Array::At(int64_t position) const {
     throw Error(fmt::format("Position {} is outside an array of {} elements.", position, size_));
   }
   return ir::WithElementType(
-      dtype_, [&]<typename T>(T) { return static_cast<double>(data<T>()[position]); });
+      dtype_, [&]<typename T>(T) { return static_cast<double>(ElementAt<T>(bytes(), position)); });
 }
 
 Array Array::Clone() const {
@@ -105,8 +114,9 @@ Array Array::AsType(DType dtype) const {
   Array converted = Uninitialized(shape_, dtype);
   ir::WithElementType(dtype_, [&]<typename From>(From) {
     ir::WithElementType(dtype, [&]<typename To>(To) {
-      std::transform(data<From>(), data<From>() + size_, converted.data<To>(),
-                     ir::ConvertElement<To, From>);
+      const std::byte* const from = bytes();
+      for (int64_t i = 0; To& element : converted.values<To>())
+        element = ir::ConvertElement<To, From>(ElementAt<From>(from, i++));
     });
   });
   return converted;

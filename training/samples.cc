@@ -128,19 +128,26 @@ Samples WithClassWeights(Samples samples, const std::map<int64_t, double>& weigh
   if (samples.y.Flatten().size() != 1) {
     throw Error("class_weight needs exactly one array of targets. Otherwise use sample weights.");
   }
-  const Array y = samples.y.Flatten()[0].AsType(DType::kFloat32);
+  const Array y = samples.y.Flatten()[0];
   Shape shape = y.shape();
   const bool has_class_axis = y.rank() > 1 && (!is_sparse || shape.back() == 1);
   const int64_t columns = has_class_axis ? shape.back() : 1;
   if (columns == 0) throw Error("class_weight needs targets that have a class.");
   if (has_class_axis) shape.pop_back();
   Array result = Array::Uninitialized(shape);
-  const float* row = y.data<float>();
-  for (float& weight : result.values<float>()) {
-    const auto found =
-        weights.find(columns == 1 ? std::llrint(*row) : std::max_element(row, row + columns) - row);
-    weight = found == weights.end() ? 1 : static_cast<float>(found->second);
-    row += columns;
+  const Array rows = y.Reshape({result.size(), columns});
+  // The targets may be a file that is larger than memory, so they are converted a block at a time.
+  constexpr int64_t kBlockElements = 1 << 16;
+  const int64_t block_rows = 1 + kBlockElements / columns;
+  float* weight = result.data<float>();
+  for (int64_t first = 0; first < result.size(); first += block_rows) {
+    const std::vector<float> block =
+        rows.Rows(first, std::min(first + block_rows, result.size())).ToVector<float>();
+    for (auto row = block.begin(); row != block.end(); row += columns) {
+      const auto found = weights.find(columns == 1 ? std::llrint(*row)
+                                                   : std::max_element(row, row + columns) - row);
+      *weight++ = found == weights.end() ? 1 : static_cast<float>(found->second);
+    }
   }
   samples.sample_weight = result;
   return samples;

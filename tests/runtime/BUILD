@@ -9,6 +9,13 @@ kerf_library(
 )
 
 kerf_library(
+    name = "resident_memory",
+    testonly = True,
+    hdrs = ["resident_memory.h"],
+    visibility = ["//tests:__subpackages__"],
+)
+
+kerf_library(
     name = "random_programs",
     testonly = True,
     srcs = [

@@ -32,3 +32,12 @@ kerf_test(
     srcs = ["serving_test.cc"],
     deps = ["//:kerf"],
 )
+
+kerf_test(
+    name = "memory_test",
+    srcs = ["memory_test.cc"],
+    deps = [
+        "//:kerf",
+        "//tests/runtime:resident_memory",
+    ],
+)
