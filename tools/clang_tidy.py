@@ -6,7 +6,6 @@ their private names allow.
 
 import functools
 import hashlib
-import os
 import re
 import subprocess
 import tempfile
@@ -15,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from compile_commands import clang_flags, public_include_folder
-from workspace import CACHE, ROOT, files_under, with_headers
+from workspace import CACHE, CORES, ROOT, files_under, with_headers
 
 PASSED = CACHE / "clang-tidy"
 FINDING = re.compile(r"^(?=\S+:\d+:\d+: (?:fatal error|error|warning): )", re.MULTILINE)
@@ -24,6 +23,8 @@ DECLARED = re.compile(
     r"^(?:using .*?|(?![#}/]|namespace|TEST|INSTANTIATE)\S.*?)(\w+)(?:\(| [={:]|;| final)",
     re.MULTILINE,
 )
+# Many sources define these, so in a batch each has its own spelling of them.
+RENAMED = ("kRegistered", "main")
 LARGEST_BATCH = 12
 
 
@@ -65,7 +66,9 @@ def declarations(unit: Path) -> dict[str, str]:
     )
     found = ((line, DECLARED.match(line)) for line in lines)
     return {
-        name[1]: line if line.startswith("using") else str(unit) for line, name in found if name
+        name[1]: line if line.startswith("using") else str(unit)
+        for line, name in found
+        if name and name[1] not in RENAMED
     }
 
 
@@ -84,10 +87,18 @@ def batches(units: Sequence[Path]) -> list[list[Path]]:
     return sorted((batch for batch, _ in made), key=len, reverse=True)
 
 
+def joined_source(batch: Sequence[Path]) -> str:
+    lines = []
+    for number, unit in enumerate(batch):
+        lines += [f"#define {name} {name}{number}  // NOLINT" for name in RENAMED]
+        lines += [f'#include "{unit}"', *(f"#undef {name}" for name in RENAMED)]
+    return "\n".join(lines)
+
+
 def findings(batch: Sequence[Path]) -> list[str]:
     keys = list(map(fingerprint, batch))
     with tempfile.NamedTemporaryFile("w", suffix=".cc") as joined:
-        print(*(f'#include "{unit}"' for unit in batch), sep="\n", file=joined, flush=True)
+        print(joined_source(batch), file=joined, flush=True)
         command = [str(program()), "--quiet", f"--config-file={ROOT}/.clang-tidy"]
         done = subprocess.run(
             [*command, joined.name, "--", *clang_flags()],
@@ -118,7 +129,7 @@ def passes(files: Sequence[Path]) -> bool:
         u for u in translation_units(files, includes) if not (PASSED / fingerprint(u)).exists()
     ]
     printed: set[str] = set()
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    with ThreadPoolExecutor(CORES) as pool:
         for found in pool.map(findings, batches(units)):
             for finding in found:
                 if finding not in printed:

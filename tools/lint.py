@@ -4,6 +4,7 @@ import argparse
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -104,16 +105,21 @@ def main() -> int:
             parser.error(f"{path} is not a file or folder of this checkout")
         files.update(files_under(path) if path.is_dir() else [path])
 
-    verdicts = []
-    for linter in LINTERS:
+    def apply(linter: Linter) -> bool | None:
         action = linter.fix if args.fix else linter.check
-        if action and (chosen := sorted(filter(linter.reads, files))):
-            verdicts.append(action(chosen))
-            if not args.fix:
-                print(f"{'ok  ' if verdicts[-1] else 'FAIL'} {linter.name}", flush=True)
+        if not action or not (chosen := sorted(filter(linter.reads, files))):
+            return None
+        verdict = action(chosen)
+        if not args.fix:
+            print(f"{'ok  ' if verdict else 'FAIL'} {linter.name}", flush=True)
+        return verdict
+
+    # Checks run side by side. Fixes take turns, since two of them rewrite the same files.
+    with ThreadPoolExecutor(1 if args.fix else len(LINTERS)) as pool:
+        verdicts = list(pool.map(apply, LINTERS))
     if not args.fix:
         print(f"{verdicts.count(True)} passed, {verdicts.count(False)} failed")
-    return 0 if all(verdicts) else 1
+    return 1 if False in verdicts else 0
 
 
 if __name__ == "__main__":

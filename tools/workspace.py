@@ -9,6 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 TOOLCHAIN = Path(os.environ["KERF_TOOLCHAIN"])
 CACHE = Path(os.environ["KERF_CACHE"])
+CORES = len(os.sched_getaffinity(0))
 
 INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 

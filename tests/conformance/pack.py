@@ -21,6 +21,13 @@ def pack(group: Path, archive: Path) -> None:
             tar.addfile(entry, io.BytesIO(content))
 
 
+def unpack_all(folder: Path) -> Path:
+    for archive in ARCHIVES.glob("*.tar.xz"):
+        with tarfile.open(archive) as tar:
+            tar.extractall(folder, filter="data")
+    return folder
+
+
 if __name__ == "__main__":
     for folder in map(Path, sys.argv[1:]):
         pack(folder.resolve(), ARCHIVES / f"{folder.resolve().name}.tar.xz")

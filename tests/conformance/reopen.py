@@ -4,40 +4,36 @@ import argparse
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
 import warnings
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 os.environ.setdefault("KERAS_BACKEND", "jax")
+# The models are so small that compiling them is nearly all of the cost.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+sys.path.append(str(Path(__file__).parents[2] / "tools"))
 
 import keras
 import numpy as np
-from check import ATOL, RTOL, Failure, Refusal, compare, model_args, read
-from pack import ARCHIVES
-from run import ROOT, find_cases, label, matches
+from check import Failure, compare, model_args, read, tolerance
+from pack import unpack_all
+from run import built_kerf, find_cases, label, matches
+from tally import Tally, fail, skip, total
 
 RELEASE = [int(part) for part in keras.__version__.split(".")[:2]]
+# The cases that only Keras on TensorFlow gets through. A failure of one of them counts as skipped.
+JAX_FAULTS = {
+    "legacy/h5_initial_state_masks": "on JAX, masked first steps give the initial state, not zeros",
+    "legacy/h5_mha_cross": "on JAX, Keras's attention needs values of the keys' size",
+    "revised/r2_score": "on JAX, Keras cannot trace R2Score with num_regressors",
+}
 
 
-class Inexpressible(Failure):
-    """Keras refuses the file, as `kerf convert` warned that it would."""
-
-
-def convert(kerf: Path, case: Path, copy: Path) -> str:
-    """Returns the command's warnings."""
-    command = [kerf, "convert", *model_args(case), "--output", copy]
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise (Refusal if done.returncode == 1 else Failure)(done.stderr.strip())
-    return done.stderr
-
-
-def predict(copy: Path, inputs: dict[str, Any]) -> dict[str, Any]:
+def predict(file: Path, case: Path) -> dict[str, Any]:
+    inputs = read(case / "input.npz")
     try:
-        model = keras.saving.load_model(copy)
+        model = keras.saving.load_model(file)
         arrays = [inputs[f"x{i}"] for i in range(len(inputs))]
         structure = getattr(model, "_inputs_struct", None)
         x = arrays[0] if structure is None else keras.tree.pack_sequence_as(structure, arrays)
@@ -47,18 +43,33 @@ def predict(copy: Path, inputs: dict[str, Any]) -> dict[str, Any]:
     return {f"y{i}": np.asarray(y) for i, y in enumerate(outputs)}
 
 
-def check(kerf: Path, case: Path, copy: Path) -> None:
-    spec = read(case / "case.json") if (case / "case.json").is_file() else {}
-    warned = convert(kerf, case, copy)
+def departure(copy: Path, case: Path, *, from_original: bool = False) -> Failure | None:
+    """How Keras's outputs for the copy differ from the stored ones, or from the original's."""
     try:
-        outputs = predict(copy, read(case / "input.npz"))
-        compare(
-            outputs, read(case / "expected.npz"), spec.get("rtol", RTOL), spec.get("atol", ATOL)
-        )
+        want = predict(case / "model.keras", case) if from_original else read(case / "expected.npz")
+        compare(predict(copy, case), want, *tolerance(case))
     except Failure as failure:
-        if "Keras 3 cannot express" in warned:
-            raise Inexpressible(warned.strip()) from failure
-        raise
+        return failure
+    return None
+
+
+def reopen(kerf: Path, case: Path) -> Tally:
+    name = f"reopen {label(case)}"
+    with tempfile.TemporaryDirectory(prefix="kerf-reopen-") as work:
+        copy = Path(work, "copy.keras")
+        command = [kerf, "convert", *model_args(case), "--output", copy]
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+        if done.returncode:
+            return (skip if done.returncode == 1 else fail)(name, done.stderr.strip())
+        failure = departure(copy, case)
+        # Another release or backend may read the original otherwise too.
+        if not failure or not departure(copy, case, from_original=True):
+            return Tally(passed=1)
+    if "Keras 3 cannot express" in done.stderr:
+        return skip(name, done.stderr.strip())
+    if keras.backend.backend() == "jax" and label(case) in JAX_FAULTS:
+        return skip(name, JAX_FAULTS[label(case)])
+    return fail(name, failure)
 
 
 def main() -> int:
@@ -69,30 +80,18 @@ def main() -> int:
     add("--kerf", metavar="BINARY", type=Path, help="check this one, instead of building the CLI")
     args = parser.parse_intermixed_args()
     warnings.simplefilter("ignore")
-    if not args.kerf:
-        subprocess.run([ROOT / "dev", "build", "//cli:kerf"], check=True)
-    kerf = (args.kerf or ROOT / "bazel-bin/cli/kerf").resolve()
+    kerf = args.kerf.resolve() if args.kerf else built_kerf()
 
-    verdicts = {Refusal: "refused", Inexpressible: "warned", Failure: "failed"}
-    counts: Counter[str] = Counter()
-    with tempfile.TemporaryDirectory(prefix="kerf-reopen-") as work:
-        for archive in [] if args.roots else ARCHIVES.glob("*.tar.xz"):
-            with tarfile.open(archive) as tar:
-                tar.extractall(work, filter="data")
-        for case in find_cases(args.roots or [Path(work)], "run"):
-            if not matches(case, args.only or ["*"]):
-                continue
-            if case.parent.name == "revised" and RELEASE < [3, 16]:
-                continue  # An earlier Keras misreads the originals too.
-            try:
-                check(kerf, case, Path(work) / "copy.keras")
-                counts["passed"] += 1
-            except Failure as failure:
-                verdict = verdicts[type(failure)]
-                print(f"{verdict.upper()} {label(case)}: {failure}", flush=True)
-                counts[verdict] += 1
-    print(", ".join(f"{counts[verdict]} {verdict}" for verdict in ["passed", *verdicts.values()]))
-    return 1 if counts["failed"] or not counts["passed"] else 0
+    with tempfile.TemporaryDirectory(prefix="kerf-cases-") as unpacked:
+        cases = find_cases(args.roots or [unpack_all(Path(unpacked))], "run")
+        counts = total(
+            skip(f"reopen {label(case)}", "it needs Keras 3.16")
+            if case.parent.name == "revised" and RELEASE < [3, 16]
+            else reopen(kerf, case)
+            for case in cases
+            if matches(case, args.only or ["*"])
+        )
+    return counts.given(counts.passed > 0).report()
 
 
 if __name__ == "__main__":

@@ -4,21 +4,29 @@ import argparse
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
-from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).parents[2] / "tools"))
 from check import MODES, Failure, Kerf, Refusal, verdict
-from pack import ARCHIVES
+from pack import unpack_all
+from tally import Tally, fail, skip
+from workspace import CORES, ROOT
 
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
+TIMEOUT = 120
 DEFAULT_MODES = ("run", "roundtrip", "train", "aot")
+
+
+def built_kerf(*other_targets: str) -> Path:
+    command = [str(ROOT / "dev"), "build", "//cli:kerf", *other_targets]
+    if subprocess.run(command, check=False).returncode:
+        sys.exit(fail("Kerf", "it does not build").report())
+    return ROOT / "bazel-bin/cli/kerf"
 
 
 def label(case: Path) -> str:
@@ -45,29 +53,26 @@ def complaint(failure: Failure | None, listed: bool, listing: Path) -> str | Non
     return f"an unsupported case must be refused with status 1 and a message, but {failure}"
 
 
-def run_mode(
-    kerf: Kerf, mode: str, roots: Sequence[Path], args: argparse.Namespace
-) -> Counter[str]:
+def run_mode(kerf: Kerf, mode: str, roots: Sequence[Path], args: argparse.Namespace) -> Tally:
     listing = args.lists / f"{mode}.txt"
     entries = listing.read_text().split() if listing.exists() else []
     cases = [case for case in find_cases(roots, mode) if matches(case, args.only)][:: args.every]
-    counts: Counter[str] = Counter()
+    counts, pruned = Tally(), 0
     with ThreadPoolExecutor(max(args.jobs, 1)) as pool:
         for case, failure in zip(cases, pool.map(partial(verdict, kerf, mode), cases)):
             name = label(case)
             if args.prune and failure is None and name in entries:
                 entries.remove(name)
-                counts["pruned"] += 1
+                pruned += 1
             if problem := complaint(failure, name in entries, listing):
-                print(f"FAIL {mode} {name}: {problem}", flush=True)
-            elif failure and args.verbose:
-                print(f"UNSUPPORTED {mode} {name}: {failure}", flush=True)
-            counts["failed" if problem else "unsupported" if failure else "passed"] += 1
-    if counts["pruned"]:
+                counts += fail(f"{mode} {name}", problem)
+            else:
+                counts += skip(f"{mode} {name}", failure) if failure else Tally(passed=1)
+    if pruned:
         listing.write_text("".join(f"{entry}\n" for entry in entries))
-        print(f"Removed {counts['pruned']} from {os.path.relpath(listing)}")
+        print(f"Removed {pruned} from {os.path.relpath(listing)}")
     if cases:
-        passed, unsupported = counts["passed"], counts["unsupported"]
+        passed, unsupported = counts.passed, len(counts.skipped)
         print(f"{mode}: {passed} of {len(cases)} cases match Keras, {unsupported} are unsupported")
     return counts
 
@@ -84,11 +89,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     add("--only", metavar="GLOB", action="append", help="matches GROUP/NAME or NAME")
     add("--every", metavar="N", type=int, default=1, help="take only each Nth case")
     add("--prune", action="store_true", help="remove the cases that now pass from the lists")
-    add("--verbose", action="store_true", help="say why each unsupported case is refused")
     add("--kerf", metavar="BINARY", type=Path, help="check this one, instead of building the CLI")
     add("--lists", metavar="FOLDER", type=Path, default=HERE / "unsupported", help="of MODE.txt")
-    add("--jobs", metavar="N", type=int, default=2)
-    add("--timeout", metavar="SECONDS", type=float, default=120, help="per command")
+    add("--jobs", metavar="N", type=int, default=CORES)
+    add("--timeout", metavar="SECONDS", type=float, default=TIMEOUT, help="per command")
     args = parser.parse_intermixed_args(argv)
     if missing := [str(root) for root in args.roots if not root.is_dir()]:
         parser.error(f"not a folder: {', '.join(missing)}")
@@ -103,25 +107,16 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 def main(argv: list[str]) -> int:
     split = argv.index("--") if "--" in argv else len(argv)
     args = parse(argv[:split])
-    if not args.kerf:
-        if subprocess.run([ROOT / "dev", "build", "//cli:kerf"], check=False).returncode:
-            print("FAIL the CLI does not build\n0 passed, 1 failed")
-            return 1
-        args.kerf = ROOT / "bazel-bin/cli/kerf"
-    kerf = Kerf(os.path.abspath(args.kerf), argv[split + 1 :], args.timeout)
+    kerf = Kerf(os.path.abspath(args.kerf or built_kerf()), argv[split + 1 :], args.timeout)
 
-    counts: Counter[str] = Counter()
+    counts = Tally()
     with tempfile.TemporaryDirectory(prefix="kerf-cases-") as unpacked:
-        for archive in [] if args.roots else ARCHIVES.glob("*.tar.xz"):
-            with tarfile.open(archive) as tar:
-                tar.extractall(unpacked, filter="data")
+        roots = args.roots or [unpack_all(Path(unpacked))]
         for mode in args.mode or DEFAULT_MODES:
-            counts += run_mode(kerf, mode, args.roots or [Path(unpacked)], args)
-    if not counts:
-        print("FAIL no case matches")
-        counts["failed"] = 1
-    print(f"{counts['passed']} passed, {counts['failed']} failed")
-    return 1 if counts["failed"] else 0
+            counts += run_mode(kerf, mode, roots, args)
+    if counts == Tally():
+        counts = fail("the selection", "no case matches")
+    return counts.report()
 
 
 if __name__ == "__main__":

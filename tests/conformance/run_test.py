@@ -73,6 +73,11 @@ class RunnerTest(unittest.TestCase):
                     (behaviour, listed, 0 if want else 1, want or "0 passed, 1 failed"),
                 )
 
+    def test_a_listed_refusal_counts_as_skipped(self):
+        self.add_case("a", "refuse")
+        self.listing.write_text("group/a\n")
+        self.assertRegex(self.check()[1], r"SKIP run group/a: .*no such layer\n1 skipped\n")
+
     def test_a_listed_case_that_passes_must_be_removed(self):
         self.add_case("a", "right")
         self.listing.write_text("group/a\n")

@@ -13,7 +13,7 @@ os.environ["KERAS_BACKEND"] = "tensorflow"
 import keras
 import numpy as np
 from check import ATOL, RTOL, Failure, compare
-from run import ROOT
+from run import ROOT, built_kerf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 L = keras.layers
@@ -85,7 +85,7 @@ def check_tensorboard(_):
 
 
 def main():
-    subprocess.run([ROOT / "dev", "build", "//cli:kerf"], check=True)
+    built_kerf()
     checks = dict.fromkeys(OPTIMIZERS, check_shared_runs) | {"tensorboard": check_tensorboard}
     failed = 0
     with tempfile.TemporaryDirectory(prefix="kerf-together-") as folder:

@@ -1,6 +1,7 @@
-"""The Python module in one process with Keras: with_keras.py BACKEND kerf|keras.
+"""The Python module in one process with Keras: with_keras.py BACKEND kerf|keras [TESTS...].
 
-The last is what to import first. `./dev together` runs it for each backend, in both orders.
+The second argument is what to import first. `./dev together` runs it for each backend in both
+orders, and `./dev keras` beside the newest Keras.
 """
 
 # ruff: noqa: E402
@@ -19,6 +20,7 @@ importlib.import_module(sys.argv.pop(1))
 import keras
 import kerf
 import numpy as np
+import tally
 from cli_case import CliCase, code_blocks
 
 L = keras.layers
@@ -56,6 +58,19 @@ class WithKeras(CliCase):
         model.copy_weights_to(shared)
         got += shared.fit(X, Y, 16, 1, 0, shuffle=False).history["loss"]
         self.assert_close(got, want)
+
+    def test_keras_opens_and_trains_what_kerf_built_from_a_config(self):
+        dense = ("Dense", {"units": 3, "activation": "softmax"})
+        config = self.sequential([None, *X.shape[1:]], ("Flatten", {}), dense)
+        ours = kerf.load(self.with_weights(config, X, np.eye(3)[Y]))
+        ours.compile("adam", "sparse_categorical_crossentropy")
+        ours.train_on_batch(X, Y)
+        ours.save("ours.keras")
+        theirs = keras.saving.load_model("ours.keras")
+        self.assertIsInstance(theirs, keras.Sequential)
+        for model in ours, theirs:
+            model.train_on_batch(X, Y)
+        self.assert_close(ours.predict(X), theirs.predict(X, verbose=0))
 
     def test_a_stream_goes_on_where_it_was(self):
         inner = keras.Sequential([L.Bidirectional(L.LSTM(2, stateful=True, return_sequences=True))])
@@ -233,4 +248,7 @@ class WithKeras(CliCase):
 
 
 if __name__ == "__main__":
-    unittest.main(buffer=True)
+    tests = unittest.TestLoader().loadTestsFromNames(
+        sys.argv[1:] or ["WithKeras"], sys.modules[__name__]
+    )
+    sys.exit(tally.of_suite(tests).report())
