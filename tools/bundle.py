@@ -8,11 +8,16 @@ import subprocess
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 # What is compiled into Kerf, and so has no file of its own.
 BUILT_IN = ("cli11", "lld", "llvmdev", "nanobind", "nlohmann_json")
 CURL = "libcurl.so.4"
+# Strings and exceptions pass between Kerf and its host, so the two must share these symbols.
+CPP_RUNTIME = ("libstdc++.so.6", "libgcc_s.so.1")
+# What a library looks for and does not define: zstd's tracing, and initializers of thread_locals.
+HOOKS = ("ZSTD_trace_", "_ZTH")
 # These packages of GCC's runtime carry no text, and share this one's.
 GCC_LICENSE = "share/licenses/gcc/RUNTIME.LIBRARY.EXCEPTION"
 
@@ -51,13 +56,42 @@ class Bundle:
         self.patch(placed, "--force-rpath", "--set-rpath", search_path)
         return placed
 
-    def cut_off_the_network(self, hdf5: Path) -> None:
-        """HDF5 links curl, and 40 MB more with it, for a driver that Kerf never selects."""
+    def symbols(self, file: Path, *, defined: bool) -> set[str]:
         nm = self.toolchain / "bin/x86_64-conda-linux-gnu-nm"
-        symbols = re.findall(r" (curl_\w+)", subprocess.check_output([nm, "-Du", hdf5], text=True))
-        with tempfile.NamedTemporaryFile("w") as renames:
-            print(*(f"{symbol} abort" for symbol in symbols), sep="\n", file=renames, flush=True)
-            self.patch(hdf5, "--rename-dynamic-symbols", renames.name)
+        which = "--defined-only" if defined else "--undefined-only"
+        table = subprocess.check_output([nm, "-DP", which, file], text=True)
+        # Those of the type A are the names of versions.
+        return set(re.findall(r"^([^@ ]+)\S* [^A]", table, re.MULTILINE))
+
+    @cached_property
+    def private_symbols(self) -> set[str]:
+        private: set[str] = set()
+        shared: set[str] = set()
+        for name, path in self.needed.items():
+            (shared if name in CPP_RUNTIME else private).update(self.symbols(path, defined=True))
+        return private - shared
+
+    def isolate(self, file: Path, *, is_private: bool) -> None:
+        """Renames what the file takes from the private libraries, and if it is one, what it gives.
+
+        The loader binds a symbol to the first library that has it, whatever that library's name.
+        So a host's own HDF5, say, would serve Kerf, or Kerf's would serve the host.
+        """
+        wanted = self.symbols(file, defined=False)
+        private = {
+            name for name in wanted if name in self.private_symbols or name.startswith(HOOKS)
+        }
+        if is_private:
+            private |= self.symbols(file, defined=True)
+        renames = {name: "kerf." + name for name in private}
+        # HDF5 links curl, and 40 MB more with it, for a driver that Kerf never selects.
+        renames |= {name: "abort" for name in wanted if name.startswith("curl_")}
+        if not renames:
+            return
+        with tempfile.NamedTemporaryFile("w") as table:
+            table.writelines(f"{old} {new}\n" for old, new in sorted(renames.items()))
+            table.flush()
+            self.patch(file, "--rename-dynamic-symbols", table.name)
 
     def add_licenses(self) -> None:
         files = {str(path.relative_to(self.toolchain)) for path in self.needed.values()}
@@ -105,13 +139,14 @@ def main() -> None:
     toolchain = args.toolchain.resolve()
     bundle = Bundle(toolchain, args.folder.absolute(), libraries_from(toolchain, args.library))
 
-    bundle.place(args.library, "lib/libkerf.so", "$ORIGIN/kerf")
+    placed = bundle.place(args.library, "lib/libkerf.so", "$ORIGIN/kerf")
+    bundle.isolate(placed, is_private=False)
     bundle.place(args.command, "bin/kerf", "$ORIGIN/../lib:$ORIGIN/../lib/kerf")
     for name, path in bundle.needed.items():
         placed = bundle.place(path, f"lib/kerf/{private_name(name)}", "$ORIGIN")
         bundle.patch(placed, "--set-soname", placed.name)
-        if name.startswith("libhdf5."):
-            bundle.cut_off_the_network(placed)
+        if name not in CPP_RUNTIME:
+            bundle.isolate(placed, is_private=True)
     if args.extension:
         placed = bundle.place(args.extension, args.extension.name, "$ORIGIN/lib:$ORIGIN/lib/kerf")
         # Two whole C++ runtimes in a process corrupt each other's locales. With the system's in
