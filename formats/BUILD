@@ -122,7 +122,6 @@ kerf_library(
     srcs = glob(["upgrade/*.cc"]),
     hdrs = glob(["upgrade/*.h"]),
     implementation_deps = ["//ir:limits"],
-    visibility = ["//tests:__subpackages__"],
     deps = [
         ":config",
         ":file",

@@ -232,8 +232,6 @@ void WriteKerasFile(const std::string& path, const KerasFile& file) {
   ReplaceFile(path, AsText(archive));
 }
 
-bool IsUsersOwn(const Config& serialized) { return IsAuthors(serialized); }
-
 Config ToStoredForm(Config config) {
   EncodeExtensions(config);
   return config;
@@ -243,8 +241,6 @@ Config FromStoredForm(Config config) {
   DecodeExtensions(config);
   return config;
 }
-
-std::vector<std::string> LostInKeras(const Config& config) { return FindLostMeanings(config); }
 
 void FitToOldHardSigmoids(Config model, WeightMap& weights) {
   std::set<std::string> seen;  // A shared layer is visited at each of its places.

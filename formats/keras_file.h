@@ -37,14 +37,9 @@ struct ReadOptions {
 KerasFile ReadKerasFile(const std::string& path, const ReadOptions& options = {});
 void WriteKerasFile(const std::string& path, const KerasFile& file);
 
-// Whether the file says that a class or a function is its author's own, whatever its name.
-bool IsUsersOwn(const Config& serialized);
-
 // A model's config as a file or JSON text holds it, and back. See upgrade/extensions.h.
 Config ToStoredForm(Config config);
 Config FromStoredForm(Config config);
-// What Keras 3 would do otherwise, or refuse, given a model of this config, in a sentence each.
-std::vector<std::string> LostInKeras(const Config& config);
 
 // The model that weights are for. Old files are arranged to fit it, and others need no config.
 struct WeightsTarget {

@@ -92,6 +92,7 @@ kerf_library(
         "//formats:config",
         "//formats:keras_file",
         "//formats:snake_case",
+        "//formats:upgrade",
         "//ir",
         "//runtime",
         "//third_party:absl",

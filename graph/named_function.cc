@@ -6,7 +6,7 @@
 #include <map>
 #include <mutex>
 
-#include "formats/keras_file.h"
+#include "formats/upgrade/serialized.h"
 #include "graph/keras_values.h"
 #include "graph/naming.h"
 #include "kerf/graph/nn.h"
@@ -79,7 +79,7 @@ template <typename Kind>
 NamedFunction<Kind>::NamedFunction(const Config& config) {
   if (config.is_null()) return;
   const bool is_function = config["class_name"] == "function" && config["config"].is_string();
-  bool is_users_own = formats::IsUsersOwn(config);
+  bool is_users_own = formats::IsAuthors(config);
   if constexpr (std::is_same_v<Kind, ActivationKind>) {
     if (config["module"] == "keras.layers") {  // As in Keras, a layer may serve as an activation.
       function_ = [layer = DeserializeLayer(config)](const Tensor& x) { return layer(x); };

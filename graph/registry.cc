@@ -8,7 +8,7 @@
 #include <mutex>
 #include <utility>
 
-#include "formats/keras_file.h"
+#include "formats/upgrade/serialized.h"
 #include "graph/graph_config.h"
 #include "graph/layer_state.h"
 #include "graph/naming.h"
@@ -308,7 +308,7 @@ Ref<Layer> DeserializeLayer(const Config& serialized) {
   const Ref<Layer> layer = factory(serialized.At("config"));
   // People call their own layers Attention or LayerNormalization too.
   const auto class_name = serialized.Get<std::string>("class_name");
-  if (formats::IsUsersOwn(serialized) && !ModuleOf(*layer).is_null() &&
+  if (formats::IsAuthors(serialized) && !ModuleOf(*layer).is_null() &&
       !graph::IsOperation(*layer) && !layer.As<Network>() &&
       layer->class_name() == class_name.substr(class_name.rfind('>') + 1) &&
       FindReplacement(serialized) == nullptr) {

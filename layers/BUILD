@@ -33,7 +33,7 @@ kerf_library(
         "random_crop.h",
     ],
     implementation_deps = [
-        "//formats:keras_file",
+        "//formats:upgrade",
         "//ir:limits",
     ],
     public_hdrs = [

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "formats/keras_file.h"
+#include "formats/upgrade/serialized.h"
 #include "graph/keras_values.h"
 #include "kerf/graph/ops.h"
 
@@ -36,7 +36,7 @@ void Quantization::Describe(OptionList& options) {
   const Config& quantizer = config_["config"]["activation_quantizer"];
   rounds_inputs_ = !quantizer.is_null();
   if (!rounds_inputs_) return;
-  options.Require(quantizer["class_name"] == "AbsMaxQuantizer" && !formats::IsUsersOwn(quantizer),
+  options.Require(quantizer["class_name"] == "AbsMaxQuantizer" && !formats::IsAuthors(quantizer),
                   "Kerf implements no activation_quantizer but Keras's AbsMaxQuantizer");
   Config range = Config::List{low_, high_};
   OptionList own(&quantizer["config"], nullptr);

@@ -57,7 +57,7 @@ kerf_library(
     visibility = ["//visibility:private"],
     deps = [
         "//formats:config",
-        "//formats:keras_file",
+        "//formats:upgrade",
         "//third_party:fmt",
     ],
 )
@@ -166,6 +166,7 @@ kerf_library(
         "//formats:event_file",
         "//formats:file",
         "//formats:keras_file",
+        "//formats:upgrade",
         "//graph",
         "//layers",
         "//runtime/export",

@@ -4,11 +4,11 @@
 
 #include <cctype>
 
-#include "formats/keras_file.h"
+#include "formats/upgrade/serialized.h"
 
 namespace kerf::training {
 
-Identifier::Identifier(const Config& config) : is_custom(formats::IsUsersOwn(config)) {
+Identifier::Identifier(const Config& config) : is_custom(formats::IsAuthors(config)) {
   if (config.is_string()) {
     name = config.As<std::string>();
   } else if (config.Get<std::string>("class_name") == "function") {

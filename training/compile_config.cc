@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "formats/upgrade/serialized.h"
 #include "graph/layer_state.h"
 #include "graph/round_trip.h"
 #include "training/catalog.h"
@@ -160,7 +161,7 @@ Config WriteMetric(const Ref<Metric>& metric) {
   Config identifier = metric->Serialize();
   // Neither of these is read back as something else: both are unknown then.
   const bool is_nameless = metric.As<UnknownMetric>() || metric->class_name() == "MeanMetric";
-  if (!is_nameless && formats::IsUsersOwn(identifier) && identifier["config"].size() == 1) {
+  if (!is_nameless && formats::IsAuthors(identifier) && identifier["config"].size() == 1) {
     graph::RefuseUnsavedArguments(*metric);
   }
   return identifier;

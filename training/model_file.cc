@@ -6,6 +6,8 @@
 
 #include "formats/cut.h"
 #include "formats/keras_file.h"
+#include "formats/upgrade/extensions.h"
+#include "formats/upgrade/revisions.h"
 #include "graph/keras_values.h"
 #include "graph/round_trip.h"
 #include "graph/weight_paths.h"
@@ -64,11 +66,11 @@ void Model::Save(const std::string& path) const {
   training::WriteCompilation(*this, file);
   training::WriteNames(names, file);
   formats::WriteKerasFile(path, file);
-  for (const std::string& warning : formats::LostInKeras(file.config)) WarnOnce(warning);
+  for (const std::string& warning : formats::FindLostMeanings(file.config)) WarnOnce(warning);
 }
 
 void Model::CompileFromConfig(const Config& config) {
-  Compile(training::ReadKnownCompileOptions(config));
+  Compile(training::ReadKnownCompileOptions(formats::WithOwnRevisions(config)));
 }
 
 void Model::SaveWeights(const std::string& path) const {

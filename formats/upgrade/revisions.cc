@@ -52,4 +52,12 @@ void MarkRevisions(Config& model, const std::string& keras_version) {
   });
 }
 
+Config WithOwnRevisions(Config objects) {
+  ForEachObject(objects, [](Config& object) {
+    if (!object.Has("class_name") || !object.Has("keras_version")) return;
+    MarkRevisions(object, object.Take("keras_version").As<std::string>());
+  });
+  return objects;
+}
+
 }  // namespace kerf::formats

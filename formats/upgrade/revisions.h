@@ -11,4 +11,7 @@ namespace kerf::formats {
 // Gives the layers, calls, losses and metrics in the config the options that say so.
 void MarkRevisions(Config& model, const std::string& keras_version);
 
+// The same for objects that come from a live Keras, each with a "keras_version" beside its config.
+Config WithOwnRevisions(Config objects);
+
 }  // namespace kerf::formats

@@ -43,15 +43,6 @@ def whole_config(thing: Any) -> Iterator[None]:
             del thing.get_config
 
 
-def _revised(serialized: Any, keras: Any) -> Any:
-    """Marks the formulas that Keras 3.16 changed, as reading one of its files does."""
-    changed = ("CategoricalCrossentropy", "CategoricalFocalCrossentropy", "R2Score", "Tversky")
-    release = [int(part) for part in getattr(keras, "__version__", "2.0").split(".")[:2]]
-    if release >= [3, 16] and serialized.get("class_name") in changed:
-        serialized["config"]["revised_formula"] = True
-    return serialized
-
-
 def _plain(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
@@ -59,7 +50,9 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     if keras := keras_of(value):
         with whole_config(value):
-            return _revised(keras.saving.serialize_keras_object(value), keras)
+            serialized = keras.saving.serialize_keras_object(value)
+        # Some formulas depend on the release.
+        return serialized | {"keras_version": getattr(keras, "__version__", "2.0")}
     raise Error(
         f"Kerf cannot compile {value!r}, since it runs no Python in a step. Give a name or one of "
         "Keras's own objects, or register a C++ version from a plugin."
