@@ -83,6 +83,13 @@ void Einsum(Call& call, Name name) {
   call.Emit(name, call.Operands("inputs"), {{"subscripts", call.Constant("equation")}});
 }
 
+// Keras 2 stores a call's arguments by name, and those of tf.einsum have none.
+void EinsumWithoutOperands(Call& /*call*/, Name /*name*/) {
+  throw Error(
+      "Keras 2 left its operands out of the file, and cannot open it either. Build the model with "
+      "tf.matmul or EinsumDense in its place, and save it again.");
+}
+
 // Reductions.
 
 Config Extent(Call& call) {
@@ -225,6 +232,7 @@ constexpr TensorFlowRule kRules[] = {
   {"matmul MatMul BatchMatMul BatchMatMulV2", "Matmul",  "a b", Matmul},
   {"tensordot",                          "Tensordot",    "a b", Tensordot},
   {"Einsum",                             "Einsum",       "inputs*", Einsum},
+  {"einsum",                             "",             "equation", EinsumWithoutOperands},
 
   {"relu Relu",                          "Relu"},
   {"relu6 Relu6",                        "Relu6"},

@@ -108,17 +108,21 @@ TEST(Upgrade, MakesAGraphOfASequentialThatMergesOthers) {
 }
 
 TEST(Upgrade, NamesATensorFlowCallThatItCannotTranslate) {
-  Config model = Layer("Model", R"('input_layers': [['x', 0, 0]], 'output_layers': [['r', 0, 0]],
+  Config model = Layer("Model", R"('input_layers': [['x', 0, 0]],
+      'output_layers': [['r', 0, 0], ['e', 0, 0]],
       'layers': [
         {'class_name': 'InputLayer', 'config': {'name': 'x'}},
         {'class_name': 'TFOpLambda', 'config': {'name': 'f', 'function': 'signal.fft'},
          'inbound_nodes': [['x', 0, 0, {}]]},
+        {'class_name': 'TFOpLambda', 'config': {'name': 'e', 'function': 'einsum'},
+         'inbound_nodes': [['_CONSTANT_VALUE', -1, 'ab,cb->ac', {}]]},
         {'class_name': 'TFOpLambda', 'config': {'name': 'r', 'function': 'compat.v1.gather'},
          'inbound_nodes': [['f', 0, 0, {'indices': [0], 'batch_dims': 1}]]}])");
   Warnings warnings;
   UpgradeModel(model, warnings);
-  EXPECT_EQ(Classes(model), "InputLayer tf.signal.fft tf.compat.v1.gather ");
-  EXPECT_THAT(warnings, ElementsAre(HasSubstr("\"batch_dims\" = 1")));
+  EXPECT_EQ(Classes(model), "InputLayer tf.signal.fft tf.einsum tf.compat.v1.gather ");
+  EXPECT_THAT(warnings,
+              ElementsAre(HasSubstr("left its operands out"), HasSubstr("\"batch_dims\" = 1")));
 }
 
 // The arrays of the one layer of a legacy file, after the upgrade.
