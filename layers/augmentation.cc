@@ -331,6 +331,7 @@ const bool kRegistered =
                             "CutMix",
                             "Equalization",
                             "MixUp",
+                            "Mosaic",
                             "RandAugment",
                             "RandomColorDegeneration",
                             "RandomColorJitter",

@@ -57,6 +57,44 @@ class DenseLayer : public Builtin<DenseOptions> {
   Variable kernel_, bias_, scale_;
 };
 
+class TernaryDenseLayer : public Builtin<TernaryDenseOptions> {
+ public:
+  explicit TernaryDenseLayer(const char* class_name, int64_t units = 0,
+                             const TernaryDenseOptions& options = {})
+      : Builtin(class_name, options), units_(units) {
+    set_input_spec({.min_ndim = 2});
+    set_supports_masking(true);
+  }
+
+ private:
+  void Describe(OptionList& options) override {
+    options("units", units_)("threshold", options_.threshold)("use_bias", options_.use_bias);
+    DescribeActivation(options, options_.activation);
+    KERF_WEIGHT_KIND(kernel).Describe(options);
+    KERF_WEIGHT_KIND(bias).Describe(options);
+    options.Require(units_ > 0, "units must be positive");
+    options.Require(options_.threshold.value_or(0) >= 0, "threshold must not be negative");
+  }
+
+  void Build(const Shape& input) override {
+    kernel_ = AddWeight("kernel", {input.back(), units_}, KERF_WEIGHT_KIND(kernel));
+    if (options_.use_bias) bias_ = AddWeight("bias", {units_}, KERF_WEIGHT_KIND(bias));
+    set_input_spec({.min_ndim = 2, .axes = {{-1, input.back()}}});
+  }
+
+  Tensor Call(const Tensor& x) override {
+    const Tensor mean = Mean(Abs(kernel_));
+    const Tensor threshold = options_.threshold ? Tensor(*options_.threshold) : 0.5 * mean;
+    const Tensor rounded = Where(Abs(kernel_) > threshold, Sign(kernel_), 0);
+    Tensor y = Matmul(x, kernel_ + StopGradient(rounded - kernel_));
+    if (!options_.threshold) y *= mean;
+    return Activated(bias_ ? y + bias_ : y);
+  }
+
+  int64_t units_;
+  Variable kernel_, bias_;
+};
+
 // An EinsumDense's equation, with the letters of each part apart from any "..." before or after.
 struct Equation {
   explicit Equation(const std::string& text) {
@@ -356,6 +394,7 @@ class ActivityRegularizationLayer : public NamedLayer {
 const bool kRegistered =
     Register<DenseLayer>({"Dense"}) && Register<EinsumDenseLayer>({"EinsumDense"}) &&
     Register<EmbeddingLayer>({"Embedding"}) && Register<RescalingLayer>({"Rescaling"}) &&
+    Register<TernaryDenseLayer>({"TernaryDense"}) &&
     Register<ReversibleEmbeddingLayer>({"ReversibleEmbedding"}) &&
     Register<MaskingLayer>({"Masking"}) && Register<IdentityLayer>({"Identity"}) &&
     Register<ActivityRegularizationLayer>({"ActivityRegularization"});
@@ -364,6 +403,10 @@ const bool kRegistered =
 
 Ref<Layer> Dense(int64_t units, const DenseOptions& options) {
   return Make<DenseLayer>("Dense", units, options);
+}
+
+Ref<Layer> TernaryDense(int64_t units, const TernaryDenseOptions& options) {
+  return Make<TernaryDenseLayer>("TernaryDense", units, options);
 }
 
 Ref<Layer> EinsumDense(const std::string& equation, const Ints& output_shape,

@@ -21,6 +21,21 @@ struct DenseOptions {
 // activation(x . kernel + bias), on the last axis.
 KERF_API Ref<Layer> Dense(std::int64_t units, const DenseOptions& options = {});
 
+struct TernaryDenseOptions {
+  // Weights no larger than this count as 0. By default it is half the kernel's mean magnitude, and
+  // the product is then multiplied by that mean, as in BitNet b1.58.
+  std::optional<double> threshold{};
+  ActivationFunction activation = "linear";
+  bool use_bias = true;
+  Initializer kernel_initializer = "glorot_uniform", bias_initializer = "zeros";
+  Regularizer kernel_regularizer{}, bias_regularizer{};
+  Constraint kernel_constraint{}, bias_constraint{};
+  KERF_LAYER_OPTIONS;
+};
+// A Dense that rounds its kernel to -1, 0 and 1 in each call, and trains as if it did not. Keras
+// has it from 3.16 on.
+KERF_API Ref<Layer> TernaryDense(std::int64_t units, const TernaryDenseOptions& options = {});
+
 struct EinsumDenseOptions {
   ActivationFunction activation = "linear";
   std::string bias_axes{};  // Letters of the result. Without any there is no bias.

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "graph/checks.h"
+#include "graph/keras_values.h"
 #include "graph/logits.h"
 #include "kerf/graph/nn.h"
 #include "kerf/graph/ops.h"
@@ -181,6 +182,17 @@ Tensor Known(const Tensor& labels, int64_t classes, std::optional<int64_t> ignor
                   classes, classes - 1));
 }
 
+// For each sample, the score of the class that `y` names, masked where that class is ignored.
+Tensor OfLabel(const Tensor& y, const Tensor& scores, int64_t axis,
+               std::optional<int64_t> ignored) {
+  const Tensor rows = MoveAxis(scores, axis, -1);
+  const Tensor labels = training::ClassLabels(
+      Known(y.rank() == rows.rank() ? MoveAxis(y, axis, -1) : y, rows.shape(-1), ignored), rows);
+  const Tensor score =
+      Sum(Where(Equal(ExpandDims(labels, -1), Arange(rows.shape(-1))), rows, 0), -1);
+  return ignored ? score.WithMask(NotEqual(labels, *ignored)) : score;
+}
+
 Function SparseCategoricalCrossentropy(OptionList& options) {
   losses::SparseCrossentropyOptions o;
   options("from_logits", o.from_logits)("ignore_class", o.ignore_class)("axis", o.axis);
@@ -190,18 +202,14 @@ Function SparseCategoricalCrossentropy(OptionList& options) {
     const bool sees_head = !o.ignore_class || is_legacy;
     Tensor logits = sees_head ? Logits(p, o.from_logits) : (o.from_logits ? p : Tensor());
     if (!logits) logits = Log(AwayFromCertainty(p));
-    const Tensor log_p = MoveAxis(LogSoftmax(logits, o.axis), o.axis, -1);
-    const Tensor labels = training::ClassLabels(
-        Known(y.rank() == p.rank() ? MoveAxis(y, o.axis, -1) : y, log_p.shape(-1), o.ignore_class),
-        log_p);
-    const Tensor is_label = Equal(ExpandDims(labels, -1), Arange(log_p.shape(-1)));
-    Tensor loss = -Sum(Where(is_label, log_p, 0), -1);
+    const Tensor log_p = OfLabel(y, LogSoftmax(logits, o.axis), o.axis, o.ignore_class);
+    Tensor loss = -log_p;
     if (o.label_smoothing > 0) {
       const Tensor uniform =
           -Mean(o.from_logits ? LogSoftmax(p, o.axis) : LogShares(p, o.axis), o.axis);
       loss = (1 - o.label_smoothing) * loss + o.label_smoothing * uniform;
     }
-    return o.ignore_class ? loss.WithMask(NotEqual(labels, *o.ignore_class)) : loss;
+    return o.ignore_class ? loss.WithMask(log_p.mask()) : loss;
   };
 }
 
@@ -231,6 +239,30 @@ Function CategoricalFocalCrossentropy(OptionList& options) {
     const Tensor scores = logits ? Softmax(logits, o.axis) : prediction;
     const Tensor p = AwayFromCertainty(scores / Sum(scores, o.axis, kKeepDims));
     return -Sum(o.alpha * Power(1 - p, o.gamma) * y * Log(p), o.axis);
+  };
+}
+
+Function SparseCategoricalFocalCrossentropy(OptionList& options) {
+  losses::SparseFocalOptions o;
+  Config stored = o.alpha[0];
+  options("alpha", stored)("gamma", o.gamma)("from_logits", o.from_logits);
+  options("ignore_class", o.ignore_class)("axis", o.axis);
+  const Tensor alpha = graph::ConstantFromConfig(graph::Untupled(stored));
+  options.Require(alpha && alpha.rank() <= 1, "alpha must be a number, or a list of them");
+  return [o, alpha](const Tensor& y, const Tensor& prediction) {
+    const Tensor scores = o.from_logits ? Softmax(prediction, o.axis) : prediction;
+    const Tensor shares = AwayFromCertainty(scores / Sum(scores, o.axis, kKeepDims));
+    if (alpha.rank() == 1 && alpha.shape(0) != shares.shape(o.axis)) {
+      throw Error(fmt::format("alpha has {} numbers, but there are {} classes. Give one for each.",
+                              alpha.shape(0), shares.shape(o.axis)));
+    }
+    const Tensor weights =
+        MoveAxis(Cast(alpha, shares.dtype()) * OnesLike(MoveAxis(shares, o.axis, -1)), -1, o.axis);
+    const Tensor p = OfLabel(y, shares, o.axis, o.ignore_class);
+    const Tensor kept = AwayFromCertainty(p);  // An ignored label may have no share.
+    const Tensor loss =
+        -OfLabel(y, weights, o.axis, o.ignore_class) * Power(1 - kept, o.gamma) * Log(kept);
+    return o.ignore_class ? Where(p.mask(), loss, 0).WithMask(p.mask()) : loss;
   };
 }
 
@@ -289,6 +321,7 @@ auto& Losses() {
                   {"MeanSquaredLogarithmicError", Pointwise<SquaredLogError>},
                   {"Poisson", Pointwise<Poisson>},
                   {"SparseCategoricalCrossentropy", SparseCategoricalCrossentropy},
+                  {"SparseCategoricalFocalCrossentropy", SparseCategoricalFocalCrossentropy},
                   {"SquaredHinge", Pointwise<SquaredHinge>},
                   {"Tversky", Tversky},
               });
@@ -402,6 +435,13 @@ Loss BinaryFocalCrossentropy(const BinaryFocalOptions& options) {
 Loss CategoricalFocalCrossentropy(const CategoricalFocalOptions& options) {
   return Create("CategoricalFocalCrossentropy", options,
                 {{"alpha", options.alpha}, {"gamma", options.gamma}});
+}
+Loss SparseCategoricalFocalCrossentropy(const SparseFocalOptions& options) {
+  const std::vector<double>& alpha = options.alpha;
+  return Create("SparseCategoricalFocalCrossentropy", options,
+                {{"alpha", alpha.size() == 1 ? Config(alpha[0]) : Config(alpha)},
+                 {"gamma", options.gamma},
+                 {"ignore_class", options.ignore_class}});
 }
 
 }  // namespace losses

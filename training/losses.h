@@ -7,6 +7,7 @@
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "kerf/formats/config.h"
 #include "kerf/graph/tensor.h"
@@ -143,6 +144,17 @@ struct CategoricalFocalOptions {
   KERF_LOSS_OPTIONS;
 };
 KERF_API Loss CategoricalFocalCrossentropy(const CategoricalFocalOptions& options = {});
+
+// Keras has it from 3.16 on.
+struct SparseFocalOptions {
+  std::vector<double> alpha = {0.25};  // One for all classes, or one for each.
+  double gamma = 2;
+  bool from_logits = false;
+  std::optional<std::int64_t> ignore_class{};
+  std::int64_t axis = -1;
+  KERF_LOSS_OPTIONS;
+};
+KERF_API Loss SparseCategoricalFocalCrossentropy(const SparseFocalOptions& options = {});
 
 }  // namespace losses
 }  // namespace kerf

@@ -198,13 +198,10 @@ void Objective::Report(const Ref<Metric>& metric) {
 }
 
 bool Objective::IsSparse() const {
-  const auto is_sparse = [](const Loss& loss) {
-    return loss.GetConfig()["class_name"] == "SparseCategoricalCrossentropy";
-  };
   const PerOutput<Loss>& losses = options_.loss;
-  return is_sparse(losses.for_all.value_or(Loss())) ||
-         std::ranges::any_of(losses.in_order, is_sparse) ||
-         std::ranges::any_of(losses.by_name | std::views::values, is_sparse);
+  return TakesClassNumbers(losses.for_all.value_or(Loss())) ||
+         std::ranges::any_of(losses.in_order, TakesClassNumbers) ||
+         std::ranges::any_of(losses.by_name | std::views::values, TakesClassNumbers);
 }
 
 void Objective::CheckTargets(const Arrays& targets) const {

@@ -67,8 +67,8 @@ std::vector<MetricList> DistributeMetrics(const PerOutput<MetricList>& given,
 }
 
 std::optional<Classes> ClassesOf(const Loss& loss, const Shape& shape) {
+  if (!TakesClassNumbers(loss)) return std::nullopt;
   const Config config = loss.GetConfig();
-  if (config["class_name"] != "SparseCategoricalCrossentropy") return std::nullopt;
   int64_t axis = config["config"].Get("axis", -1);
   if (axis < 0) axis += std::ssize(shape);
   if (axis < 0 || axis >= std::ssize(shape)) return std::nullopt;
@@ -76,6 +76,11 @@ std::optional<Classes> ClassesOf(const Loss& loss, const Shape& shape) {
 }
 
 }  // namespace
+
+bool TakesClassNumbers(const Loss& loss) {
+  const Config name = loss.GetConfig()["class_name"];
+  return name == "SparseCategoricalCrossentropy" || name == "SparseCategoricalFocalCrossentropy";
+}
 
 Outputs DescribeOutputs(const Network& model, const TensorSpecs& outputs,
                         const CompileOptions& options) {

@@ -11,6 +11,8 @@
 
 namespace kerf::training {
 
+bool TakesClassNumbers(const Loss& loss);
+
 // What the targets of a sparse cross-entropy must be.
 struct Classes {
   int64_t axis;  // Of the output, and not negative.

@@ -19,7 +19,7 @@ void CountWeights(LayerTree& layer) {
     return options.Get(key, fallback) ? 1 : 0;
   };
   if (is("Dense Conv1D Conv2D Conv3D Conv1DTranspose Conv2DTranspose Conv3DTranspose "
-         "DepthwiseConv1D DepthwiseConv2D")) {
+         "DepthwiseConv1D DepthwiseConv2D TernaryDense")) {
     layer.learned_count = 1 + count("use_bias");
   } else if (is("SeparableConv1D SeparableConv2D SimpleRNNCell LSTMCell GRUCell ConvLSTMCell")) {
     layer.learned_count = 2 + count("use_bias");

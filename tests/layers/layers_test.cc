@@ -28,13 +28,14 @@ struct LayerCase {
   int64_t params = 0;
 };
 
-// The shapes and counts are Keras 3.15's.
+// The shapes and counts are Keras's.
 std::vector<LayerCase> LayerCases() {
   const std::string first = "channels_first";
   // clang-format off
   return {
     {L::Dense(3, {.use_bias = false}), {5, 2}, {5, 3}, 6},
     {L::EinsumDense("abc,cde->abde", {kNone, 2, 4}, {.bias_axes = "d"}), {5, 3}, {5, 2, 4}, 26},
+    {L::TernaryDense(3, {.threshold = 0.1}), {5, 2}, {5, 3}, 9},
     {L::Embedding(7, 2), {3}, {3, 2}, 14},
     {L::Rescaling(Floats({2}, {2, 3}), -1), {2}, {2}},
     {L::Masking(), {3, 2}, {3, 2}},

@@ -49,6 +49,18 @@ TEST(Losses, LeaveOutAnIgnoredClass) {
   EXPECT_NEAR(loss(Labels(), Predictions(), Weights()).ToArray().At(0), 0.3465736, 1e-6);
 }
 
+TEST(Losses, SparseFocalWeighsEachClassAndRefusesWhatNamesNone) {
+  const auto focal = [](std::vector<double> alpha, const Array& labels) {
+    return losses::SparseCategoricalFocalCrossentropy({std::move(alpha)})(labels, Predictions())
+        .ToArray()
+        .At(0);
+  };
+  EXPECT_NEAR(focal({3, 5, 7}, Labels()),
+              -(5 * 0.25 * std::log(0.5) + 3 * 0.81 * std::log(0.1)) / 2, 1e-6);
+  EXPECT_THAT([&] { focal({3, 5}, Labels()); }, Refuses("2 numbers, but there are 3 classes"));
+  EXPECT_THAT([&] { focal({1}, Array({2}, {1, 3})); }, Refuses("none of the 3 classes"));
+}
+
 TEST(Losses, TakeClassesAlongAnyAxis) {
   const Loss loss = losses::SparseCategoricalCrossentropy({.axis = 0});
   EXPECT_NEAR(loss(Labels(), Transpose(Predictions())).ToArray().At(0),

@@ -1,11 +1,14 @@
-"""What Keras 3.16 changed. Its files keep those meanings."""
+"""What Keras 3.16 added, and what it changed. Its files keep those meanings."""
 
 from typing import Any
 
 import habits
+import numpy as np
 import train
 from framework import L, keras
-from recipe import Draw, Recipe, Tensor, Training, chain, fan
+from recipe import Draw, Recipe, Shape, Tensor, Training, chain, fan
+
+FOCAL = "SparseCategoricalFocalCrossentropy"
 
 
 def stacked(d: Draw) -> list[Tensor]:
@@ -43,6 +46,22 @@ def sequential(d: Draw) -> Any:
     return keras.Sequential([d.vector(), L.Dense(d.f, keras.ops.gelu), L.Dense(d.c)])
 
 
+def focal_axis(d: Draw) -> Training:
+    """The steps are the classes, and each has its own alpha."""
+
+    def labels(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+        return rng.integers(0, shape[1], (shape[0], shape[2]), np.int32)
+
+    y = L.Dense(d.t + 4)(d.series())
+    alpha = [0.5 + i / 4 for i in range(y.shape[1])]
+    loss = getattr(keras.losses, FOCAL)(alpha, gamma=0.5, from_logits=True, axis=1)
+    return Training(y, train.sgd(d), loss, [labels])
+
+
+def ternary(**options: Any) -> Recipe:
+    return train.gradient(lambda d: L.TernaryDense(d.f, **options)(d.series()))
+
+
 CASES: dict[str, Recipe] = {
     "stacked": stacked,
     "pooling_after_attention": habits.pooling_after_attention,
@@ -55,6 +74,12 @@ CASES: dict[str, Recipe] = {
     "top_k": lambda d: list(keras.ops.top_k(d.wide(), 3)),
     "sparse": train.loss(habits.SPARSE, "softmax", train.labels),
     "sparse_smoothed": train.loss(habits.SPARSE, "softmax", train.labels, label_smoothing=0.2),
+    "sparse_focal": train.loss(FOCAL, "softmax", train.labels),
+    "sparse_focal_void": train.loss(FOCAL, "softmax", train.labels_with_void, ignore_class=-1),
+    "sparse_focal_axis": focal_axis,
+    "ternary": ternary(activation="tanh"),
+    "ternary_threshold": ternary(threshold=0.3, use_bias=False),
+    "mosaic": lambda d: chain(d.input(d.odd, d.even, 3), L.Dense(3), L.Mosaic()),
     "smoothed_axis": smoothed_axis,
     "tversky": habits.CASES["tversky"],
     "r2_score": adjusted_r2,
