@@ -132,7 +132,7 @@ class Run {
     if (validation_) changed_by_validation_ = validation_->Assigned();
     // Callbacks change the rate, so it is compared only between runs that start at the same step.
     if (const Ref<Optimizer> optimizer = trainer_.model().optimizer()) {
-      state_.identity.AddConfig(fmt::format("learning rate at step {}", optimizer->iterations()),
+      state_.identity.AddConfig(fmt::format("learning rate at step {}", optimizer->steps()),
                                 optimizer->learning_rate());
     }
   }

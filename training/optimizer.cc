@@ -154,7 +154,7 @@ void Optimizer::UpdateAverages() const {
 }
 
 void Optimizer::Finalize() const {
-  if (!options_.use_ema || iterations() == 0) return;
+  if (!options_.use_ema || steps() == 0) return;
   for (const Variable& weight : weights_) weight.Assign(Slot(weight, kAverage));
 }
 
@@ -177,7 +177,11 @@ void Optimizer::set_learning_rate(double rate) {
   learning_rate_.Assign(rate);
 }
 
-int64_t Optimizer::iterations() const { return iterations_.value().data<int64_t>()[0]; }
+int64_t Optimizer::iterations() const {
+  return steps() / options_.gradient_accumulation_steps.value_or(1);
+}
+
+int64_t Optimizer::steps() const { return iterations_.value().data<int64_t>()[0]; }
 
 Config Optimizer::GetConfig() const {
   Config config = {{"name", name()}};

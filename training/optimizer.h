@@ -88,10 +88,12 @@ class KERF_API Optimizer : public Module {
   // The next step's rate. It is a variable unless it is scheduled: setting it recompiles nothing.
   double learning_rate() const;
   void set_learning_rate(double rate);
-  // The number of steps so far, those that only accumulated gradients included.
+  // The number of updates so far. Under gradient accumulation, several steps make one.
   std::int64_t iterations() const;
+  // The number of steps so far. As in Keras, this is what a schedule follows and a file stores.
+  std::int64_t steps() const;
 
-  // In the order of Keras's files: the iteration count, the learning rate, and then the slots.
+  // In the order of Keras's files: the step count, the learning rate, and then the slots.
   std::vector<Variable> variables() const override { return variables_; }
 
   // The options, as Keras writes them.

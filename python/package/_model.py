@@ -98,6 +98,7 @@ class Optimizer:
 
     @property
     def iterations(self) -> int:
+        """The number of updates. Under gradient accumulation, several steps make one."""
         return self._core.iterations()
 
 
@@ -313,12 +314,14 @@ class Model:
         keras_model.set_weights(self.get_weights())
         give_states(self._core, keras_model)
         theirs = getattr(keras_model, "optimizer", None)
-        if theirs is None or self.optimizer is None or not self.optimizer.iterations:
+        if theirs is None or self.optimizer is None:
+            return
+        state = self._core.values(True)
+        if not state[0]:  # The count of steps, those that only accumulated gradients included.
             return
         if not theirs.built:
             theirs.build(keras_model.trainable_variables)
         theirs = getattr(theirs, "inner_optimizer", theirs)  # Under mixed_float16.
-        state = self._core.values(True)
         shapes = [tuple(variable.shape) for variable in theirs.variables]
         if type(theirs).__name__ != self._core.optimizer_class() or shapes != [
             s.shape for s in state

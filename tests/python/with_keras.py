@@ -95,6 +95,28 @@ class WithKeras(CliCase):
         self.assertGreater(steps, 0)
         self.assertEqual(int(theirs.optimizer.inner_optimizer.iterations), steps + 1)
 
+    def test_accumulated_gradients_go_back_before_the_first_update(self):
+        alone, shared = classifier(), classifier()
+        for model in alone, shared:
+            optimizer = keras.optimizers.SGD(0.1, gradient_accumulation_steps=3)
+            model.compile(optimizer, "sparse_categorical_crossentropy")
+        ours = kerf.from_keras(shared)
+        for model in alone, ours:
+            model.fit(X, Y, 20, 1, 0, shuffle=False)
+        ours.copy_weights_to(shared)
+        for model in alone, shared, ours:
+            model.fit(X, Y, 20, 1, 0, shuffle=False)
+            self.assertEqual(int(model.optimizer.iterations), 1)
+            self.assert_close(model.get_weights()[0], alone.get_weights()[0])
+
+    def test_a_loss_keeps_the_formula_of_its_release(self):
+        theirs, targets = classifier(), np.eye(3, dtype="float32")[Y] / 2
+        ours = kerf.from_keras(theirs)
+        loss = keras.losses.Tversky(alpha=0.9, beta=0.2)
+        ours.compile("sgd", loss)
+        want = keras.ops.convert_to_numpy(loss(targets, theirs(X)))
+        self.assert_close(ours.test_on_batch(X, targets), want)
+
     def test_keras_callbacks_and_data_act_as_they_do_in_keras(self):
         class Batches(keras.utils.PyDataset):
             def __len__(self):

@@ -61,8 +61,21 @@ TEST(Optimizers, TakeKerassSteps) {
     optimizer->Finalize();
     EXPECT_THAT(Values(w.value()), AreNear(expected, 2e-5));
     EXPECT_EQ(optimizer->variables().size(), variables);
-    EXPECT_EQ(optimizer->iterations(), 7);
+    EXPECT_EQ(optimizer->steps(), 7);
   }
+}
+
+// The numbers are those of Keras 3.15 and 3.16.
+TEST(Optimizer, CountsUpdatesUnderAccumulationButSchedulesAndStoresSteps) {
+  const Ref<Optimizer> sgd = optimizers::SGD(
+      {.learning_rate = schedules::ExponentialDecay(1, 1, 0.5), .gradient_accumulation_steps = 3});
+  const auto step = BowlStep(sgd, Weight());
+  for (const int64_t updates : {0, 0, 1, 1, 1, 2, 2}) {
+    step();
+    EXPECT_EQ(sgd->iterations(), updates);
+  }
+  EXPECT_NEAR(sgd->learning_rate(), 1.0 / 128, 1e-7);
+  EXPECT_EQ(sgd->variables()[0].value().At(0), 7);
 }
 
 TEST(Optimizer, TakesANewRateWithoutANewTrace) {
