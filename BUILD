@@ -18,6 +18,7 @@ kerf_library(
         "//formats:csv",
         "//formats:image",
         "//inspect",
+        "//ir:cancellation",
         "//layers",
         "//training",
     ],

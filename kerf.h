@@ -20,6 +20,7 @@
 #include "kerf/inspect/program.h"
 #include "kerf/inspect/version.h"
 #include "kerf/ir/array.h"
+#include "kerf/ir/cancellation.h"
 #include "kerf/ir/error.h"
 #include "kerf/layers/layers.h"
 #include "kerf/training/callbacks.h"

@@ -19,6 +19,7 @@ kerf_library(
         ["*.h"],
         exclude = ["abi.h"],
     ),
+    implementation_deps = ["//ir:cancellation"],
     deps = [
         ":abi",
         "//ir",

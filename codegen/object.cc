@@ -15,6 +15,7 @@
 #include <map>
 #include <mutex>
 
+#include "codegen/cancellation_gate.h"
 #include "kerf/ir/error.h"
 
 namespace kerf::codegen {
@@ -79,17 +80,22 @@ std::string CompileModule(LLVMModuleRef module, const Machine& machine, Output o
 
   CheckMessage([&](char** text) { return LLVMVerifyModule(module, LLVMReturnStatusAction, text); });
   const auto options = Own(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
-  Check(LLVMRunPasses(module, kPasses, generator.get(), options.get()));
+  RunCancellably(module,
+                 [&] { Check(LLVMRunPasses(module, kPasses, generator.get(), options.get())); });
   if (output == Output::kLlvm) return TakeMessage(LLVMPrintModuleToString(module));
 
-  LLVMMemoryBufferRef buffer = nullptr;
-  CheckMessage([&](char** text) {
-    return LLVMTargetMachineEmitToMemoryBuffer(
-        generator.get(), module, output == Output::kObject ? LLVMObjectFile : LLVMAssemblyFile,
-        text, &buffer);
+  std::string code;
+  RunCancellably(module, [&] {
+    LLVMMemoryBufferRef buffer = nullptr;
+    CheckMessage([&](char** text) {
+      return LLVMTargetMachineEmitToMemoryBuffer(
+          generator.get(), module, output == Output::kObject ? LLVMObjectFile : LLVMAssemblyFile,
+          text, &buffer);
+    });
+    const auto owned = Own(buffer, LLVMDisposeMemoryBuffer);
+    code.assign(LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer));
   });
-  const auto owned = Own(buffer, LLVMDisposeMemoryBuffer);
-  return {LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)};
+  return code;
 }
 
 LoadedObject::LoadedObject(std::string_view object) {

@@ -17,6 +17,7 @@
 #include "ir/buffer.h"
 #include "ir/scan.h"
 #include "ir/text.h"
+#include "kerf/ir/cancellation.h"
 
 namespace kerf::codegen {
 namespace {
@@ -372,6 +373,7 @@ class EntryEmitter {
   }
 
   void EmitStep(const Instruction& step, llvm::Value* arguments) {
+    CheckCancellation();
     if (step.op == Op::kCheck) EmitCheck(step, arguments);
     if (step.op == Op::kCopy || step.op == Op::kCheck) {
       llvm::Value* const to = Address(step.result());

@@ -59,7 +59,10 @@ kerf_library(
         "weight_paths.h",
         "whole_batch.h",
     ],
-    implementation_deps = ["//ir:limits"],
+    implementation_deps = [
+        "//ir:cancellation",
+        "//ir:limits",
+    ],
     public_hdrs = [
         "dynamic.h",
         "gradient.h",

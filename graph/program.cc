@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 #include "graph/trace.h"
 #include "kerf/graph/jit.h"
+#include "kerf/ir/cancellation.h"
 #include "runtime/compile.h"
 
 namespace kerf {
@@ -73,6 +75,7 @@ std::shared_ptr<runtime::Storage> StorageOf(const Variable& variable) {
 
 Tensors RunAtOnce(const std::function<Tensors()>& function) {
   const TracePause pause;
+  const CancellationPause whole;
   TracedFunction traced = TraceFunction([&](const Tensors&) { return function(); }, {});
   const Backend backend = IsSmall(*traced.function) ? Backend::kReference : Backend::kAuto;
   const auto executable = Checked(runtime::Compile(*traced.function, {.backend = backend}));
@@ -161,7 +164,8 @@ struct ProgramCache::Entry {
   RuntimeOptions options;
   std::string variant;
   uint64_t last_use = 0;
-  std::mutex compiling;                    // Callers of other programs do not wait for it.
+  // Callers of other programs do not wait for it. A check for cancellation may call the model.
+  std::recursive_timed_mutex compiling;
   std::shared_ptr<const Program> program;  // Written under both mutexes.
 };
 
@@ -176,7 +180,8 @@ std::shared_ptr<const Program> ProgramCache::Get(const TensorFunction& function,
   Trim();
   lock.unlock();
 
-  const std::lock_guard compiling(entry->compiling);
+  std::unique_lock compiling(entry->compiling, std::defer_lock);
+  while (!compiling.try_lock_for(std::chrono::milliseconds(20))) CheckCancellation();
   if (entry->program) return entry->program;
   auto program = std::make_shared<const Program>(TraceFunction(function, inputs), options);
   const std::lock_guard publishing(mutex_);

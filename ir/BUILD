@@ -13,6 +13,13 @@ kerf_library(
 )
 
 kerf_library(
+    name = "cancellation",
+    srcs = ["cancellation.cc"],
+    public_hdrs = ["cancellation.h"],
+    deps = [":array"],
+)
+
+kerf_library(
     name = "array",
     srcs = [
         "array.cc",

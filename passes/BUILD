@@ -4,7 +4,10 @@ kerf_library(
     name = "passes",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    implementation_deps = ["//ir:limits"],
+    implementation_deps = [
+        "//ir:cancellation",
+        "//ir:limits",
+    ],
     visibility = [
         "//runtime:__pkg__",
         "//tests:__subpackages__",

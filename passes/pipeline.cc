@@ -8,6 +8,7 @@
 
 #include "ir/rewriter.h"
 #include "ir/verifier.h"
+#include "kerf/ir/cancellation.h"
 #include "passes/differentiate.h"
 #include "passes/expand.h"
 #include "passes/fold_weights.h"
@@ -97,6 +98,7 @@ absl::StatusOr<std::unique_ptr<ir::Function>> RunPasses(const ir::Function& func
   if (observe) observe("trace", function, 0);
   std::unique_ptr<ir::Function> current;
   for (const Pass& pass : passes) {
+    CheckCancellation();
     const auto start = std::chrono::steady_clock::now();
     try {
       current = pass.run(current ? *current : function);

@@ -15,11 +15,6 @@ namespace {
 constexpr std::array kNumpyTypes = {NPY_FLOAT32, NPY_FLOAT64, NPY_INT32,
                                     NPY_INT64,   NPY_UINT8,   NPY_BOOL};
 
-nb::object Checked(PyObject* result) {
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(result);
-}
-
 PyArrayObject* AsArray(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
 
 // The narrowest that holds every value.
@@ -36,7 +31,8 @@ DType TypeFor(PyArrayObject* array) {
       return size == 1 ? DType::kUInt8 : (size == 2 ? DType::kInt32 : DType::kInt64);
     default:
       const nb::handle type = reinterpret_cast<PyObject*>(PyArray_DESCR(array));
-      if (nb::cast<std::string>(type.attr("name")) == "bfloat16") return DType::kFloat32;
+      const auto name = [&] { return PyObject_GetAttrString(type.ptr(), "name"); };
+      if (nb::cast<std::string>(Checked(name)) == "bfloat16") return DType::kFloat32;
       throw nb::type_error(nb::str("Kerf takes arrays of real numbers, but got one of {}. Convert "
                                    "it with astype(\"float32\").")
                                .format(type)
@@ -77,19 +73,23 @@ Arrays Loan::Borrow(nb::handle nest) {
 Array Loan::BorrowOne(nb::handle object) {
   nb::object array = nb::borrow(object);
   if (!PyArray_Check(object.ptr())) {
-    const bool is_sparse = nb::hasattr(object, "toarray");  // SciPy's
-    array = is_sparse ? object.attr("toarray")() : Checked(PyArray_FROM_O(object.ptr()));
+    array = Checked([given = object.ptr()] {
+      const bool is_sparse = PyObject_HasAttrString(given, "toarray") != 0;  // SciPy's
+      return is_sparse ? PyObject_CallMethod(given, "toarray", nullptr) : PyArray_FROM_O(given);
+    });
   }
   const DType dtype = TypeFor(AsArray(array));
   const int type = kNumpyTypes[static_cast<size_t>(dtype)];
   const bool may_overflow =
       PyArray_TYPE(AsArray(array)) == NPY_UINT64 && PyArray_SIZE(AsArray(array)) > 0;
-  if (may_overflow && nb::cast<uint64_t>(nb::int_(array.attr("max")())) > INT64_MAX) {
+  if (may_overflow && nb::cast<uint64_t>(nb::int_(CallPython(array.attr("max")))) > INT64_MAX) {
     throw Error("An array of uint64 holds a number that overflows int64.");
   }
   const bool lies_in_order = PyArray_ISCARRAY_RO(AsArray(array));
   if (PyArray_TYPE(AsArray(array)) != type || !lies_in_order) {
-    array = Checked(PyArray_FROM_OTF(array.ptr(), type, NPY_ARRAY_CARRAY_RO | NPY_ARRAY_FORCECAST));
+    array = Checked([&] {
+      return PyArray_FROM_OTF(array.ptr(), type, NPY_ARRAY_CARRAY_RO | NPY_ARRAY_FORCECAST);
+    });
   }
   PyArrayObject* const dense = AsArray(lent_.emplace_back(std::move(array)));
   return Array::Borrow({PyArray_DIMS(dense), PyArray_DIMS(dense) + PyArray_NDIM(dense)}, dtype,
@@ -99,9 +99,11 @@ Array Loan::BorrowOne(nb::handle object) {
 nb::object ToPython(const Array& array) {
   auto* const kept = new Array(array);
   nb::capsule owner(kept, [](void* owned) noexcept { delete static_cast<Array*>(owned); });
-  nb::object result = Checked(
-      PyArray_SimpleNewFromData(kept->rank(), kept->shape().data(),
-                                kNumpyTypes[static_cast<size_t>(kept->dtype())], kept->bytes()));
+  nb::object result = Checked([&] {
+    return PyArray_SimpleNewFromData(kept->rank(), kept->shape().data(),
+                                     kNumpyTypes[static_cast<size_t>(kept->dtype())],
+                                     kept->bytes());
+  });
   PyArray_SetBaseObject(AsArray(result), owner.release().ptr());
   return result;
 }

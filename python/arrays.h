@@ -1,15 +1,12 @@
 // NumPy's arrays, and lists and dicts of them, to Kerf's and back.
 #pragma once
 
-#include <nanobind/nanobind.h>
-
 #include <vector>
 
 #include "kerf/graph/tensor.h"
+#include "python/gil.h"
 
 namespace kerf::python {
-
-namespace nb = nanobind;
 
 void ImportNumpy();
 

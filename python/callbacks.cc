@@ -4,10 +4,10 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
-#include <chrono>
 #include <map>
 
 #include "kerf/graph/option_list.h"
+#include "kerf/ir/cancellation.h"
 #include "kerf/training/callbacks.h"
 
 namespace kerf::python {
@@ -23,17 +23,17 @@ class Hooks final : public Callback {
   void Call(std::string_view name, const Arguments&... arguments) const {
     const auto hook = hooks_.find(name);
     if (hook == hooks_.end()) return;
-    const nb::gil_scoped_acquire gil;
-    hook->second(arguments...);
+    const WithGil gil;
+    CallPython(hook->second, arguments...);
   }
 
   void OnTrainBegin() override { Call("on_train_begin", params().steps); }
   void OnTrainEnd(const Logs& logs) override { Call("on_train_end", logs); }
   void OnEpochBegin(int64_t epoch) override { Call("on_epoch_begin", epoch); }
   void OnEpochEnd(int64_t epoch, Logs& logs) override {
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     const auto hook = hooks_.find("on_epoch_end");
-    if (hook != hooks_.end()) logs = nb::cast<Logs>(hook->second(epoch, logs));
+    if (hook != hooks_.end()) logs = nb::cast<Logs>(CallPython(hook->second, epoch, logs));
   }
   void OnTrainBatchBegin(int64_t batch) override { Call("on_train_batch_begin", batch); }
   void OnTrainBatchEnd(int64_t batch) override { Call("on_train_batch_end", batch); }
@@ -48,21 +48,21 @@ class Hooks final : public Callback {
 
   // Python's callbacks are told apart in a backup by their classes.
   std::string class_name() const override {
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     const auto hook = hooks_.find("class_name");
-    return hook == hooks_.end() ? "Hooks" : nb::cast<std::string>(hook->second());
+    return hook == hooks_.end() ? "Hooks" : nb::cast<std::string>(CallPython(hook->second));
   }
   std::vector<Array> GetState() const override {
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     const auto hook = hooks_.find("get_state");
     if (hook == hooks_.end()) return {};
     Loan loan;
-    return loan.Borrow(hook->second())
+    return loan.Borrow(CallPython(hook->second))
         .Map([](const Array& lent) { return lent.Clone(); })
         .Flatten();
   }
   void SetState(const std::vector<Array>& state) override {
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     Call("set_state", ToPython(Arrays(state)));
   }
 
@@ -70,21 +70,9 @@ class Hooks final : public Callback {
 };
 
 class Signals final : public Callback {
-  using Clock = std::chrono::steady_clock;
-
-  void OnTrainBatchBegin(int64_t /*batch*/) override { Check(); }
-  void OnTestBatchBegin(int64_t /*batch*/) override { Check(); }
-  void OnPredictBatchBegin(int64_t /*batch*/) override { Check(); }
-
-  // Seldom, since a busy Python thread may keep the GIL for five milliseconds.
-  void Check() {
-    if (Clock::now() - checked_ < std::chrono::milliseconds(100)) return;
-    const nb::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    checked_ = Clock::now();
-  }
-
-  Clock::time_point checked_ = Clock::now();
+  void OnTrainBatchBegin(int64_t /*batch*/) override { CheckSignals(); }
+  void OnTestBatchBegin(int64_t /*batch*/) override { CheckSignals(); }
+  void OnPredictBatchBegin(int64_t /*batch*/) override { CheckSignals(); }
 };
 
 }  // namespace
@@ -142,6 +130,27 @@ Callbacks CallbacksFrom(const nb::list& described) {
   return callbacks;
 }
 
+void CheckSignalsInCompiles() {
+  // A compile would take a python_error, which is a std::exception, for a failure of its own.
+  struct Raised {
+    nb::python_error error;
+  };
+  SetCancellationCheck([] {
+    try {
+      CheckSignals();
+    } catch (nb::python_error& error) {
+      throw Raised{std::move(error)};
+    }
+  });
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (Raised& raised) {
+      raised.error.restore();
+    }
+  });
+}
+
 Ref<Callback> SignalCheck() { return Make<Signals>(); }
 
 Samples SamplesFrom(nb::handle tuple, Loan& loan) {
@@ -153,9 +162,9 @@ Data DataFrom(nb::handle source, Loan& loan) {
   if (nb::isinstance<nb::tuple>(source)) return SamplesFrom(source, loan);
   // Python's code runs on the caller's thread, as it would in Keras, and so one batch at a time.
   const auto next = [source, batch = std::make_shared<Loan>()]() -> std::optional<Samples> {
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     *batch = {};
-    const nb::object tuple = source();
+    const nb::object tuple = CallPython(source);
     return tuple.is_none() ? std::nullopt : std::optional(SamplesFrom(tuple, *batch));
   };
   return {next, {.prefetch = 0}};

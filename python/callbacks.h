@@ -19,6 +19,8 @@ Callbacks CallbacksFrom(const nb::list& described);
 
 // Runs Python's signal handlers between batches, and passes on what they raise.
 Ref<Callback> SignalCheck();
+// From now on, does the same during every compile.
+void CheckSignalsInCompiles();
 
 // `source` is None, a tuple (x, y, sample_weight), or a function that gives such a tuple for each
 // batch and None after a pass.

@@ -341,6 +341,8 @@ void BindModel(nb::module_& module) {
 NB_MODULE(_core, module) {
   using namespace kerf::python;  // NOLINT(google-build-using-namespace)
   ImportNumpy();
+  CheckSignalsInCompiles();
+  WaitForThreadsAtExit();
   nb::set_leak_warnings(false);  // A model that is alive at the end is the program's affair.
   nb::exception<kerf::Error>(module, "Error", PyExc_ValueError).attr("__module__") = "kerf";
   BindModel(module);

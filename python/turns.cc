@@ -1,7 +1,6 @@
 #include "python/turns.h"
 
 #include <pthread.h>
-#include <unistd.h>
 
 #include <chrono>
 
@@ -16,15 +15,6 @@ bool was_forked_in_a_turn = false;
 [[maybe_unused]] const int kWatchesForks =
     pthread_atfork(nullptr, nullptr, [] { was_forked_in_a_turn = turns_in_process > 0; });
 
-void TakeGil(PyThreadState* thread) {
-  try {
-    PyEval_RestoreThread(thread);
-  } catch (...) {
-    // Python is ending, and ends its daemon threads by an unwinding that no destructor may let by.
-    for (;;) pause();
-  }
-}
-
 }  // namespace
 
 Turn::Turn(Users& users, Kind kind) : users_(users), kind_(kind) {
@@ -36,11 +26,11 @@ Turn::Turn(Users& users, Kind kind) : users_(users), kind_(kind) {
   while (MustWait()) Wait();
   if (kind != kReads) users.writer = std::this_thread::get_id();
   Count(1);
-  thread_ = PyEval_SaveThread();
+  without_gil_.emplace();
 }
 
 Turn::~Turn() {
-  TakeGil(thread_);
+  without_gil_.reset();
   Count(-1);
 }
 
@@ -51,7 +41,8 @@ bool Turn::MustWait() const {
 }
 
 void Turn::Wait() {
-  if (users_.runs > 0 || turns_in_thread > 0) {
+  const bool is_ending = Py_IsInitialized() == 0;  // Then no other thread will finish its call.
+  if (users_.runs > 0 || turns_in_thread > 0 || is_ending) {
     throw Error(
         "Another call is using the model. Threads may share one to predict, but not while it is "
         "trained or evaluated, and a callback of predict cannot change it.");
@@ -60,9 +51,9 @@ void Turn::Wait() {
   const int is_writer = kind_ == kReads ? 0 : 1;
   users_.waiting_writers += is_writer;
   ++turns_in_process;
-  PyThreadState* const thread = PyEval_SaveThread();
+  without_gil_.emplace();
   std::this_thread::sleep_for(std::chrono::microseconds(100));
-  TakeGil(thread);
+  without_gil_.reset();
   --turns_in_process;
   users_.waiting_writers -= is_writer;
 }

@@ -1,10 +1,11 @@
 // What keeps Python's threads and forks safe while Kerf works without the GIL.
 #pragma once
 
-#include <nanobind/nanobind.h>
-
 #include <cstdint>
+#include <optional>
 #include <thread>
+
+#include "python/gil.h"
 
 namespace kerf::python {
 
@@ -36,7 +37,7 @@ class Turn {
 
   Users& users_;
   const Kind kind_;
-  PyThreadState* thread_;
+  std::optional<WithoutGil> without_gil_;
 };
 
 }  // namespace kerf::python

@@ -297,6 +297,45 @@ except KeyboardInterrupt:
 """
         self.assertRegex(self.python(script), "Another call is using.*\nstopped True\n")
 
+    def deep(self):
+        """Each layer has kernels of its own, so that it takes seconds to compile."""
+        self.sequential([None, 3], *(("Dense", {"units": 40 - i}) for i in range(40)))
+        return """
+import glob, os, signal, threading, time
+model = kerf.load("model.json", allow_fresh_weights=True, cache=False)
+model.compile("adam", "mse")
+x, y = np.ones((8, 3), "f4"), np.ones((8, 1), "f4")
+os.environ["KERF_DUMP_DIR"] = "dumps"
+def wait_for_the_last_pass():
+    while not glob.glob("dumps/**/*plan-memory*", recursive=True):
+        time.sleep(0.01)
+"""
+
+    def test_ctrl_c_ends_a_compile_and_leaves_the_model_usable(self):
+        script = """
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def interrupt():
+    wait_for_the_last_pass()
+    os.kill(os.getpid(), signal.SIGINT)
+threading.Thread(target=interrupt).start()
+try:
+    model.train_on_batch(x, y)
+except KeyboardInterrupt:
+    print("stopped after", model.optimizer.iterations)
+want = x
+for kernel, bias in zip(model.get_weights()[::2], model.get_weights()[1::2]):
+    want = want @ kernel + bias
+print(np.isclose(model.train_on_batch(x, y), np.mean((want - y) ** 2), rtol=1e-3))
+"""
+        self.assertEqual(self.python(self.deep() + script), "stopped after 0\nTrue\n")
+
+    def test_python_may_end_while_a_daemon_thread_compiles(self):
+        script = """
+threading.Thread(target=model.fit, args=(x, y), kwargs={"verbose": 0}, daemon=True).start()
+print(wait_for_the_last_pass())
+"""
+        self.assertEqual(self.python(self.deep() + script), "None\n")
+
     def test_fit_outlives_the_reader_of_its_progress(self):
         self.line().save("line.keras")
         script = """
@@ -320,19 +359,48 @@ print(kerf.load("line.keras").fit(np.ones((1, 3)), np.ones(1), epochs=2).epoch)
         with ThreadPoolExecutor(4) as threads:
             self.assertEqual(set(threads.map(work, range(300))), {1})
 
-    def test_python_may_end_while_a_daemon_thread_predicts(self):
+    def test_python_may_end_wherever_a_daemon_thread_is(self):
         self.line().save("line.keras")
         script = """
-import threading
-model, x, started = kerf.load("line.keras"), np.zeros((1, 3), "f4"), threading.Event()
-def serve():
+import threading, time
+model, started = kerf.load("line.keras"), threading.Event()
+x, y = np.zeros((100_000, 3), "f4"), np.zeros(100_000, "f4")
+def spin(*_):
+    started.set()
     while True:
-        model.predict(x)
+        time.sleep(0.001)
+def repeat(work):
+    while True:
+        work()
         started.set()
-threading.Thread(target=serve, daemon=True).start()
+def batches():
+    yield spin()
+class Spins(kerf.callbacks.Callback):
+    on_epoch_end = spin
+class Starts(kerf.callbacks.Callback):
+    def on_epoch_end(self, epoch, logs):
+        started.set()
+class Lazy:
+    __array__ = lambda self, *_, **__: spin()
+class Slow:  # It keeps Python ending for long enough that the thread wants the GIL.
+    def __del__(self, sleep=time.sleep):
+        sleep(0.3)
+sys.modules["slow"] = Slow()
+threading.Thread(target=lambda: WORK, daemon=True).start()
 print(started.wait())
 """
-        self.assertEqual(self.python(script), "True\n")
+        for work in (
+            "repeat(lambda: model.predict(x[:1]))",
+            "repeat(lambda: model.predict(x, batch_size=1))",
+            "repeat(lambda: model.predict(x[::2], batch_size=10**6))",  # A copy frees the GIL.
+            "repeat(lambda: model.save('copy.keras'))",
+            "model.fit(x, y, 1, 10**9, 0, [Starts()])",
+            "model.fit(x, y, verbose=0, callbacks=[Spins()])",
+            "model.fit(batches(), verbose=0)",
+            "model.set_weights([Lazy()])",
+        ):
+            with self.subTest(work):
+                self.assertEqual(self.python(script.replace("WORK", work)), "True\n")
 
     def test_a_forked_child_works_or_raises(self):
         convolution = ("Conv2D", {"filters": 32, "kernel_size": 3})

@@ -136,5 +136,38 @@ TEST(Serving, AnIdOutOfRangeIsRefusedAndTheModelGoesOn) {
   }
 }
 
+struct Cancelled {};
+int checks_left = 0;
+
+// Cancels `work` ever later, from the first pass to LLVM's last, until it finishes.
+int CancelUntilDone(const std::function<void()>& work) {
+  SetCancellationCheck([] {
+    if (checks_left-- == 0) throw Cancelled();
+  });
+  int cancellations = 0;
+  for (int allowed = 0;; allowed += 1 + allowed / 3, ++cancellations) {
+    checks_left = allowed;
+    try {
+      work();
+      break;
+    } catch (const Cancelled&) {
+      EXPECT_EQ(checks_left, -1);
+    }
+  }
+  SetCancellationCheck(nullptr);
+  EXPECT_GE(checks_left, 0) << "A cancellation was lost.";
+  return cancellations;
+}
+
+TEST(Cancelling, ACompileAtAnyPointLeavesTheModelAsItWas) {
+  Total model;
+  model.Compile({.optimizer = optimizers::SGD({.learning_rate = 0.25}), .loss = "mse"});
+  const Array x = Array::Full({1, 1, 2}, 1);
+  EXPECT_GT(CancelUntilDone([&] { model.TrainOnBatch(x, Array::Zeros({1})); }), 15);
+  EXPECT_EQ(model.optimizer()->iterations(), 1);
+  // Each of the three weights was 1, and had a gradient of 6.
+  EXPECT_GT(CancelUntilDone([&] { EXPECT_EQ(model.Predict(x).At(0), -1.5); }), 15);
+}
+
 }  // namespace
 }  // namespace kerf
