@@ -9,10 +9,13 @@
 
 #include "codegen/entries.h"
 #include "codegen/object.h"
+#include "codegen/weights_section.h"
 #include "kerf/ir/error.h"
 
 namespace kerf::codegen {
 namespace {
+
+constexpr char kWeightsSymbol[] = "kerf.weights";
 
 llvm::GlobalVariable* Define(llvm::Module& module, llvm::Constant* contents, int64_t alignment) {
   auto* const global = new llvm::GlobalVariable(module, contents->getType(), /*isConstant=*/true,
@@ -21,8 +24,18 @@ llvm::GlobalVariable* Define(llvm::Module& module, llvm::Constant* contents, int
   return global;
 }
 
-llvm::GlobalVariable* DefineBytes(llvm::Module& module, std::string_view bytes, int64_t alignment) {
-  return Define(module, llvm::ConstantDataArray::getString(module.getContext(), bytes), alignment);
+llvm::GlobalVariable* DefineBytes(llvm::Module& module, std::string_view bytes) {
+  return Define(module, llvm::ConstantDataArray::getString(module.getContext(), bytes), 1);
+}
+
+// In assembly, where the optimizer cannot take them for the zeros that they are so far.
+void DefineWeights(llvm::Module& module, int64_t bytes) {
+  module.appendModuleInlineAsm(DefineWeightsSection(kWeightsSymbol, bytes));
+  auto* const type = llvm::ArrayType::get(llvm::Type::getInt8Ty(module.getContext()), bytes);
+  auto* const global =
+      new llvm::GlobalVariable(module, type, /*isConstant=*/true,
+                               llvm::GlobalValue::ExternalLinkage, nullptr, kWeightsSymbol);
+  global->setDSOLocal(true);
 }
 
 llvm::GlobalVariable* DefineWords(llvm::Module& module, const std::vector<Word>& words) {
@@ -31,9 +44,9 @@ llvm::GlobalVariable* DefineWords(llvm::Module& module, const std::vector<Word>&
     if (!word.words.empty()) {
       members.push_back(DefineWords(module, word.words));
     } else if (!word.symbol.empty()) {
-      members.push_back(module.getFunction(word.symbol));
+      members.push_back(module.getNamedValue(word.symbol));
     } else if (word.bytes.data() != nullptr) {
-      members.push_back(DefineBytes(module, word.bytes, word.number));
+      members.push_back(DefineBytes(module, word.bytes));
     } else {
       members.push_back(
           llvm::ConstantInt::getSigned(llvm::Type::getInt64Ty(module.getContext()), word.number));
@@ -67,17 +80,20 @@ Word Word::OfEntry(std::string symbol) {
   return word;
 }
 
-Word Word::OfBytes(std::string_view bytes, int64_t alignment) {
-  Word word = alignment;
+Word Word::OfBytes(std::string_view bytes) {
+  Word word = 0;
   word.bytes = bytes.empty() ? "" : bytes;
   return word;
 }
+
+Word Word::OfWeights() { return OfEntry(kWeightsSymbol); }
 
 std::string EmitLibraryObject(const LibraryParts& parts) {
   llvm::LLVMContext context;
   const std::unique_ptr<llvm::Module> module = ReadBitcode(parts.runtime, context);
   module->setSourceFileName("kerf");
   for (const auto& [machine, entries] : parts.variants) EmitEntries(entries, machine, *module);
+  if (parts.weights_bytes > 0) DefineWeights(*module, parts.weights_bytes);
   module->getNamedGlobal(parts.data_symbol)->replaceAllUsesWith(DefineWords(*module, parts.data));
 
   std::vector<std::pair<llvm::GlobalObject*, std::string>> exported;
@@ -90,7 +106,7 @@ std::string EmitLibraryObject(const LibraryParts& parts) {
     global.setLinkage(llvm::GlobalValue::InternalLinkage);
   }
   for (const auto& [name, text] : parts.strings)
-    exported.emplace_back(DefineBytes(*module, text, 1), name);
+    exported.emplace_back(DefineBytes(*module, text), name);
   for (const auto& [global, name] : exported) {
     if (llvm::GlobalValue* namesake = module->getNamedValue(name)) namesake->setName(name + ".own");
     global->setName(name);

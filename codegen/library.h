@@ -19,9 +19,10 @@ struct Word {
   static Word Of(std::vector<Word> words);
   static Word OfEntry(std::string symbol);
   // A zero is added, as for a C string. The bytes must outlive the word.
-  static Word OfBytes(std::string_view bytes, int64_t alignment = 1);
+  static Word OfBytes(std::string_view bytes);
+  static Word OfWeights();
 
-  int64_t number;  // Or the alignment of the bytes.
+  int64_t number;
   std::vector<Word> words;
   std::string symbol;
   std::string_view bytes;
@@ -37,6 +38,7 @@ struct LibraryParts {
   std::string_view runtime;  // LLVM bitcode.
   std::string data_symbol;   // What it calls the data.
   std::vector<Word> data;
+  int64_t weights_bytes = 0;  // See weights_section.h. With none, there is no such section.
   // The only symbols that are exported: the runtime's that begin with the first, which becomes the
   // second, and further C strings.
   std::string runtime_prefix, prefix;

@@ -107,17 +107,27 @@ std::string EmptyObject(const std::string& triple) {
 
 }  // namespace
 
-std::string MakeArchive(std::string_view object, const std::string& member_name) {
+Binary MakeArchive(std::string_view object, int64_t weights_bytes, const std::string& member_name) {
   const llvm::NewArchiveMember member(llvm::MemoryBufferRef(object, member_name));
   auto archive = llvm::writeArchiveToBuffer(member, llvm::SymtabWritingMode::NormalSymtab,
                                             llvm::object::Archive::K_GNU, /*Deterministic=*/true,
                                             /*Thin=*/false);
   if (!archive) throw Error("Cannot make the archive. " + llvm::toString(archive.takeError()));
-  return (*archive)->getBuffer().str();
+
+  // The member is last, and padded to an even size. Its header ends in its size and two marks.
+  constexpr size_t kSizeDigits = 10, kMarks = 2;
+  std::string head = (*archive)->getBuffer().drop_back(object.size() + object.size() % 2).str();
+  const auto [before, after] = OpenWeightsSection(std::string(object));
+  const size_t size = before.size() + weights_bytes + after.size();
+  const std::string digits = std::to_string(size);
+  if (digits.size() > kSizeDigits)
+    throw Error("An archive cannot hold so many weights. Use --external-weights.");
+  head.replace(head.size() - kMarks - kSizeDigits, digits.size(), digits);
+  return {head + before, after + std::string(size % 2, '\n')};
 }
 
-std::string MakeSharedLibrary(std::string_view object, const std::string& triple,
-                              const std::string& soname) {
+Binary MakeSharedLibrary(std::string_view object, const std::string& triple,
+                         const std::string& soname) {
   const ScratchFolder folder;
   const std::string output = folder.PathOf("output");
   std::vector<std::string> arguments = {folder.Write("model.o", object),
@@ -135,7 +145,7 @@ std::string MakeSharedLibrary(std::string_view object, const std::string& triple
   Link(arguments);
   const auto linked = llvm::MemoryBuffer::getFile(output);
   if (!linked) throw Error("Cannot read the linked library back. " + linked.getError().message());
-  return (*linked)->getBuffer().str();
+  return OpenWeightsSection((*linked)->getBuffer().str());
 }
 
 }  // namespace kerf::codegen

@@ -4,12 +4,14 @@
 #include <string>
 #include <string_view>
 
+#include "codegen/weights_section.h"
+
 namespace kerf::codegen {
 
-std::string MakeArchive(std::string_view object, const std::string& member_name);
+Binary MakeArchive(std::string_view object, int64_t weights_bytes, const std::string& member_name);
 
 // It depends on glibc's libc, libm and libpthread, which need not be here.
-std::string MakeSharedLibrary(std::string_view object, const std::string& triple,
-                              const std::string& soname);
+Binary MakeSharedLibrary(std::string_view object, const std::string& triple,
+                         const std::string& soname);
 
 }  // namespace kerf::codegen

@@ -31,12 +31,14 @@ kerf_library(
     name = "file",
     srcs = [
         "file.cc",
+        "file_image.cc",
         "mapped_file.cc",
         "replace_file.cc",
     ],
     hdrs = [
         "descriptor.h",
         "file.h",
+        "file_image.h",
         "mapped_file.h",
     ],
     implementation_deps = ["//ir:held_signals"],
@@ -91,6 +93,8 @@ kerf_library(
 kerf_library(
     name = "stored_weights",
     srcs = [
+        "hdf5_driver.cc",
+        "hdf5_driver.h",
         "hdf5_image.cc",
         "pickled_arrays.cc",
         "stored_weights.cc",

@@ -1,6 +1,7 @@
 // Whole files in and out of memory. A file's bytes are held as a uint8 Array.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,6 +10,8 @@
 #include "kerf/ir/error.h"
 
 namespace kerf::formats {
+
+class Descriptor;
 
 bool Exists(const std::string& path);
 
@@ -22,17 +25,35 @@ Array ReadPlainFile(const std::string& path);
 // been written to. It is read again if it is used again. Any other array is left alone.
 void Evict(const Array& part);
 
+// A FileContent gives a file's bytes to a Sink, piece after piece, so that they need never be
+// together in memory.
+using Sink = std::function<void(std::string_view)>;
+using FileContent = std::function<void(const Sink&)>;
+
+// The bytes must outlive the result.
+inline FileContent ContentOf(std::string_view bytes) {
+  return [bytes](const Sink& sink) { sink(bytes); };
+}
+
 // Writes a file beside `path` and renames it, so that a failure leaves what was there before. The
 // owner, the group and the permissions stay. Where no new file can take the old one's place with
 // them, as at a mount point, the old one is written over.
 void ReplaceFile(const std::string& path, std::string_view content);
+void ReplaceFile(const std::string& path, const FileContent& content);
 
 // The same for files that belong together: none is renamed until all are written.
 struct NewFile {
   std::string path;
-  std::string_view content;
+  FileContent content;
 };
 void ReplaceFiles(const std::vector<NewFile>& files);
+
+// An empty file without a name, for reading and writing. It is on the disk that `path` will be on,
+// if it can be, since the folder for temporary files may be in memory.
+Descriptor OpenScratchFile(const std::string& path);
+
+// Gives all of an open file to `sink`, a block at a time. An Error says that `path` is not written.
+void SendFile(const Descriptor& file, const std::string& path, const Sink& sink);
 
 // Throws what ReplaceFile would if `path` cannot be written. It is for calling before long work.
 void CheckReplaceable(const std::string& path);

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "formats/file.h"
+#include "formats/hdf5_driver.h"
 #include "ir/limits.h"
 
 namespace kerf::formats {
@@ -224,6 +225,29 @@ void WriteTexts(hid_t group, const std::string& name, const std::vector<std::str
   if (count > 0) Check(H5Awrite(*attribute, *type, static_cast<const void*>(texts.data())));
 }
 
+void WriteTree(const Hdf5Tree& tree, hid_t file, Hdf5Output& output) {
+  const Handle with_groups(H5Pcreate(H5P_LINK_CREATE));
+  Check(H5Pset_create_intermediate_group(*with_groups, 1));
+  // A group sorts before those inside it, so none has been made on the way to another.
+  for (const auto& [path, attributes] : tree.texts) {
+    const Handle group(
+        path.empty() ? H5Gopen2(file, "/", H5P_DEFAULT)
+                     : H5Gcreate2(file, path.c_str(), *with_groups, H5P_DEFAULT, H5P_DEFAULT));
+    for (const auto& [name, texts] : attributes) WriteTexts(*group, name, texts);
+  }
+  for (const auto& [path, array] : tree.datasets) {
+    const std::vector<hsize_t> sizes(array.shape().begin(), array.shape().end());
+    const Handle space(H5Screate_simple(array.rank(), sizes.data(), nullptr));
+    const hid_t type = NativeType(array.dtype());
+    const hid_t stored = tree.int8_paths.contains(path) ? H5T_NATIVE_INT8 : type;
+    const Handle dataset(
+        H5Dcreate2(file, path.c_str(), stored, *space, *with_groups, H5P_DEFAULT, H5P_DEFAULT));
+    output.dataset = array;
+    Check(H5Dwrite(*dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, array.bytes()));
+  }
+  Check(H5Fflush(file, H5F_SCOPE_LOCAL));
+}
+
 // Soft and external links are not followed.
 std::vector<std::string> ObjectPaths(hid_t file) {
   std::vector<std::string> paths;
@@ -280,35 +304,20 @@ Hdf5Tree DecodeHdf5(Array bytes) {
   return tree;
 }
 
-Array EncodeHdf5(const Hdf5Tree& tree) {
+FileImage EncodeHdf5(const Hdf5Tree& tree) {
   const LibraryAccess access;
-  constexpr size_t kGrowthStep = 1 << 20;
+  Hdf5Output output;
+  Hdf5Output* const driver_info = &output;
+  const Handle driver(RegisterImageDriver());
   const Handle in_memory(H5Pcreate(H5P_FILE_ACCESS));
-  Check(H5Pset_fapl_core(*in_memory, kGrowthStep, /*backing_store=*/false));
-  const Handle with_groups(H5Pcreate(H5P_LINK_CREATE));
-  Check(H5Pset_create_intermediate_group(*with_groups, 1));
-
-  const Handle file(H5Fcreate(kNoFile, H5F_ACC_TRUNC, H5P_DEFAULT, *in_memory));
-  // A group sorts before those inside it, so none has been made on the way to another.
-  for (const auto& [path, attributes] : tree.texts) {
-    const Handle group(
-        path.empty() ? H5Gopen2(*file, "/", H5P_DEFAULT)
-                     : H5Gcreate2(*file, path.c_str(), *with_groups, H5P_DEFAULT, H5P_DEFAULT));
-    for (const auto& [name, texts] : attributes) WriteTexts(*group, name, texts);
+  Check(H5Pset_driver(*in_memory, *driver, static_cast<const void*>(&driver_info)));
+  {
+    const Handle file(H5Fcreate(kNoFile, H5F_ACC_TRUNC, H5P_DEFAULT, *in_memory));
+    WriteTree(tree, *file, output);
   }
-  for (const auto& [path, array] : tree.datasets) {
-    const std::vector<hsize_t> sizes(array.shape().begin(), array.shape().end());
-    const Handle space(H5Screate_simple(array.rank(), sizes.data(), nullptr));
-    const hid_t type = NativeType(array.dtype());
-    const hid_t stored = tree.int8_paths.contains(path) ? H5T_NATIVE_INT8 : type;
-    const Handle dataset(
-        H5Dcreate2(*file, path.c_str(), stored, *space, *with_groups, H5P_DEFAULT, H5P_DEFAULT));
-    Check(H5Dwrite(*dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, array.bytes()));
-  }
-  Check(H5Fflush(*file, H5F_SCOPE_LOCAL));
-  Array bytes = Array::Uninitialized({Check(H5Fget_file_image(*file, nullptr, 0))}, DType::kUInt8);
-  Check(H5Fget_file_image(*file, bytes.bytes(), bytes.byte_size()));
-  return bytes;
+  // A Handle reports no failure to close, and closing writes.
+  if (output.is_out_of_memory) throw Error("Out of memory while building an HDF5 file.");
+  return std::move(output.image);
 }
 
 }  // namespace kerf::formats

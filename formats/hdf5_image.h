@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/file_image.h"
 #include "kerf/ir/array.h"
 
 namespace kerf::formats {
@@ -31,6 +32,7 @@ struct Hdf5Tree {
 
 // A mapped file does not stay in memory beside the datasets that have been copied out of it.
 Hdf5Tree DecodeHdf5(Array bytes);
-Array EncodeHdf5(const Hdf5Tree& tree);
+// The result shares the datasets' elements.
+FileImage EncodeHdf5(const Hdf5Tree& tree);
 
 }  // namespace kerf::formats

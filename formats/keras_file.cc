@@ -224,12 +224,12 @@ void WriteKerasFile(const std::string& path, const KerasFile& file) {
   Config config = file.config;
   WeightMap weights = file.weights.value_or(WeightMap());
   AddIdfWeights(DescribeLayers(config), weights);
-  const Array archive = EncodeZip({
-      {kMetadataMember, metadata.ToJson()},
-      {kConfigMember, ToStoredForm(config).ToJson()},
-      {kWeightsMember, AsText(EncodeWeights(weights))},
+  const FileImage archive = EncodeZip({
+      {kMetadataMember, FileImage(metadata.ToJson())},
+      {kConfigMember, FileImage(ToStoredForm(config).ToJson())},
+      {kWeightsMember, EncodeWeights(weights)},
   });
-  ReplaceFile(path, AsText(archive));
+  ReplaceFile(path, archive);
 }
 
 Config ToStoredForm(Config config) {
@@ -274,7 +274,7 @@ WeightMap ReadWeightsFile(const std::string& path, const WeightsTarget& target) 
 }
 
 void WriteWeightsFile(const std::string& path, const WeightMap& weights) {
-  ReplaceFile(path, AsText(EncodeWeights(weights)));
+  ReplaceFile(path, EncodeWeights(weights));
 }
 
 }  // namespace kerf::formats

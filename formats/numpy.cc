@@ -82,7 +82,7 @@ Array DecodeNpy(const Array& bytes) {
       formats::DecodeElements(ParseHeader(text.substr(start, length)), elements));
 }
 
-std::string EncodeNpy(const Array& array) {
+formats::FileImage EncodeNpy(const Array& array) {
   static_assert(std::endian::native == std::endian::little);
   // numpy's letters are the initials of the types' names.
   std::string header =
@@ -95,8 +95,9 @@ std::string EncodeNpy(const Array& array) {
 
   std::string file(kMagic);
   file += {1, 0, static_cast<char>(header.size() & 0xff), static_cast<char>(header.size() >> 8)};
-  file.append(header).append(AsText(array));
-  return file;
+  formats::FileImage image(file + header);
+  image.Share(image.size(), array);
+  return image;
 }
 
 }  // namespace
@@ -144,13 +145,11 @@ void SaveNpy(const std::string& path, const Array& array) {
 }
 
 void SaveNpz(const std::string& path, const NamedArrays& arrays) {
-  std::vector<std::string> contents;
-  contents.reserve(arrays.size());
   std::vector<formats::ZipMember> members;
   for (const auto& [name, array] : arrays) {
-    members.push_back({name + std::string(kSuffix), contents.emplace_back(EncodeNpy(array))});
+    members.push_back({name + std::string(kSuffix), EncodeNpy(array)});
   }
-  formats::ReplaceFile(path, AsText(formats::EncodeZip(members)));
+  formats::ReplaceFile(path, formats::EncodeZip(members));
 }
 
 }  // namespace kerf

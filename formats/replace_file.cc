@@ -61,8 +61,8 @@ bool CopyPermissions(const fs::path& path, const struct stat& status, const Desc
 // A file's successor, which leaves no trace unless it is finished.
 class Replacement {
  public:
-  Replacement(std::string path, std::string_view content)
-      : path_(std::move(path)), content_(content) {
+  Replacement(std::string path, FileContent content)
+      : path_(std::move(path)), content_(std::move(content)) {
     if (path_.empty() || path_.find('\0') != std::string::npos) ThrowErrno("write", path_, ENOENT);
     exists_ = stat(path_.c_str(), &old_) == 0;
     if (exists_ && S_ISDIR(old_.st_mode)) ThrowErrno("write", path_, EISDIR);
@@ -81,16 +81,21 @@ class Replacement {
   void Write() {
     if (is_stream()) {
       const Descriptor stream(path_, O_WRONLY);
-      if (!stream.is_open() || !stream.WriteAll(content_)) ThrowErrno("write", path_);
-      return;
+      if (!stream.is_open()) ThrowErrno("write", path_);
+      return content_(SinkInto(stream));
     }
     OpenTemporary();
     if (!file_.is_open()) {
-      if (exists_ && IsForbidden(errno)) return;
-      ThrowErrno("write", path_);
+      if (!exists_ || !IsForbidden(errno)) ThrowErrno("write", path_);
+      // The content may yet fail, or be read from the very file that it is to be written over.
+      size_t size = 0;
+      content_([&](std::string_view piece) { size += piece.size(); });
+      in_memory_.reserve(size);
+      return content_([&](std::string_view piece) { in_memory_ += piece; });
     }
     may_rename_ = !exists_ || CopyPermissions(target_, old_, file_);
-    if (!file_.WriteAll(content_) || fsync(file_.get()) != 0) ThrowErrno("write", path_);
+    content_(SinkInto(file_));
+    if (fsync(file_.get()) != 0) ThrowErrno("write", path_);
   }
 
   void Finish() {
@@ -106,13 +111,19 @@ class Replacement {
     return code == EBUSY || code == EACCES || code == EPERM || code == EROFS || code == EXDEV;
   }
 
+  Sink SinkInto(const Descriptor& file) const {
+    return [&](std::string_view piece) {
+      if (!file.WriteAll(piece)) ThrowErrno("write", path_);
+    };
+  }
+
   // Where the file system allows, it has no name until it is whole, so not even SIGKILL leaves it.
   void OpenTemporary() {
     const mode_t mode = exists_ ? 0600 : 0666;
-    file_ = Descriptor(target_.parent_path() / ".", O_WRONLY | O_TMPFILE, mode);
+    file_ = Descriptor(target_.parent_path() / ".", O_RDWR | O_TMPFILE, mode);
     if (file_.is_open() && Exists(LinkToTemporary())) return;
     const std::string name = TemporaryBeside(target_);
-    file_ = Descriptor(name, O_WRONLY | O_CREAT | O_EXCL, mode);
+    file_ = Descriptor(name, O_RDWR | O_CREAT | O_EXCL, mode);
     if (file_.is_open()) temporary_ = name;
   }
 
@@ -135,29 +146,36 @@ class Replacement {
   void Overwrite() const {
     const Descriptor file(target_, O_WRONLY);
     if (!file.is_open()) ThrowErrno("write", path_);
-    const off_t size = std::ssize(content_);
+    const off_t size = file_.is_open() ? lseek(file_.get(), 0, SEEK_END) : std::ssize(in_memory_);
+    if (size < 0) ThrowErrno("write", path_);
     if (size > old_.st_size) {
       if (const int code = posix_fallocate(file.get(), old_.st_size, size - old_.st_size)) {
         ThrowErrno("write", path_, ftruncate(file.get(), old_.st_size) == 0 ? code : errno);
       }
     }
-    if (!file.WriteAll(content_) || ftruncate(file.get(), size) != 0 || fsync(file.get()) != 0)
-      ThrowErrno("write", path_);
+    const Sink sink = SinkInto(file);
+    file_.is_open() ? SendFile(file_, path_, sink) : sink(in_memory_);
+    if (ftruncate(file.get(), size) != 0 || fsync(file.get()) != 0) ThrowErrno("write", path_);
   }
 
   std::string path_;
-  std::string_view content_;
+  FileContent content_;
   fs::path target_;
   bool exists_ = false;
   struct stat old_{};
   Descriptor file_;
   std::string temporary_;  // Its name, while it has one.
+  std::string in_memory_;  // The content, where there can be no such file.
   bool may_rename_ = false;
 };
 
 }  // namespace
 
 void ReplaceFile(const std::string& path, std::string_view content) {
+  ReplaceFile(path, ContentOf(content));
+}
+
+void ReplaceFile(const std::string& path, const FileContent& content) {
   ReplaceFiles({{path, content}});
 }
 
@@ -171,9 +189,36 @@ void ReplaceFiles(const std::vector<NewFile>& files) {
   for (Replacement& replacement : replacements) replacement.Finish();
 }
 
+Descriptor OpenScratchFile(const std::string& path) {
+  const HeldSignals held;
+  std::error_code unusable;
+  int cause = 0;
+  for (const fs::path& beside : {FollowLinks(path), fs::temp_directory_path(unusable) / "kerf"}) {
+    const std::string name = TemporaryBeside(beside);
+    Descriptor file(name, O_RDWR | O_CREAT | O_EXCL, 0600);
+    if (file.is_open()) {
+      unlink(name.c_str());
+      return file;
+    }
+    if (cause == 0) cause = errno;
+  }
+  ThrowErrno("write", path, cause);
+}
+
+void SendFile(const Descriptor& file, const std::string& path, const Sink& sink) {
+  std::string block(1 << 20, '\0');
+  for (off_t offset = 0;;) {
+    const ssize_t count = TEMP_FAILURE_RETRY(pread(file.get(), block.data(), block.size(), offset));
+    if (count < 0) ThrowErrno("write", path);
+    if (count == 0) return;
+    sink({block.data(), static_cast<size_t>(count)});
+    offset += count;
+  }
+}
+
 void CheckReplaceable(const std::string& path) {
   const HeldSignals held;
-  Replacement trial(path, "");
+  Replacement trial(path, ContentOf(""));
   if (!trial.is_stream()) trial.Write();
 }
 

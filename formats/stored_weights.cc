@@ -143,7 +143,7 @@ StoredWeights ReadShards(const Config& index, const std::string& folder) {
   return stored;
 }
 
-Array EncodeWeights(const WeightMap& weights) {
+FileImage EncodeWeights(const WeightMap& weights) {
   Hdf5Tree tree = {.datasets = weights, .int8_paths = weights.int8_paths};
   for (const auto& [path, name] : weights.layer_names) {
     if (!path.empty()) tree.texts[path + std::string(kOwnVariables)]["name"] = {name};

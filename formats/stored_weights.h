@@ -43,6 +43,6 @@ StoredWeights DecodeNpzWeights(const Array& bytes);
 // `index` is the content of an x.weights.json, and `folder` is where that file is.
 StoredWeights ReadShards(const Config& index, const std::string& folder);
 
-Array EncodeWeights(const WeightMap& weights);
+FileImage EncodeWeights(const WeightMap& weights);
 
 }  // namespace kerf::formats

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <zip.h>
 
+#include <deque>
 #include <tuple>
 
 #include "formats/checksum.h"
@@ -39,12 +40,90 @@ void CheckWritten(bool succeeded) {
   if (!succeeded) throw Error("Out of memory while building a zip archive.");
 }
 
-Array ReadAll(const Source& source) {
-  zip_stat_t status;
-  CheckWritten(zip_source_stat(source.get(), &status) == 0 && zip_source_open(source.get()) == 0);
-  Array bytes = Array::Uninitialized({static_cast<int64_t>(status.size)}, DType::kUInt8);
-  CheckWritten(zip_source_read(source.get(), bytes.bytes(), status.size) == bytes.size());
-  return bytes;
+// Where libzip writes an archive. While it copies a member its writes are only counted, and the
+// archive then shares the member's bytes.
+struct Output {
+  FileImage image;
+  size_t position = 0;
+  bool is_in_member = false;
+  bool has_strayed = false;  // Whether it has written more or less for a member than its content.
+};
+
+// Where libzip reads a member.
+struct Input {
+  const FileImage* content;
+  Output* output;
+  size_t start = 0, position = 0;  // In the archive, and in the content.
+};
+
+int64_t ReportSize(void* data, size_t size) {
+  auto* const status = static_cast<zip_stat_t*>(data);
+  status->size = size;
+  status->valid |= ZIP_STAT_SIZE;
+  return sizeof *status;
+}
+
+int64_t ReportError(void* data, uint64_t length) {
+  const zip_error_t error = {.zip_err = ZIP_ER_MEMORY};
+  return zip_error_to_data(&error, data, length);
+}
+
+int64_t ServeOutput(void* state, void* data, uint64_t length, zip_source_cmd_t command) try {
+  auto& [image, position, is_in_member, has_strayed] = *static_cast<Output*>(state);
+  switch (command) {
+    case ZIP_SOURCE_SUPPORTS:
+      return ZIP_SOURCE_SUPPORTS_WRITABLE;
+    case ZIP_SOURCE_ERROR:
+      return ReportError(data, length);
+    case ZIP_SOURCE_STAT:
+      return ReportSize(data, 0);
+    case ZIP_SOURCE_WRITE:
+      if (!is_in_member) image.Write(position, {static_cast<const char*>(data), length});
+      position += length;
+      return static_cast<int64_t>(length);
+    case ZIP_SOURCE_SEEK_WRITE: {
+      const int64_t target =
+          zip_source_seek_compute_offset(position, image.size(), data, length, nullptr);
+      position = target;
+      return std::min<int64_t>(target, 0);
+    }
+    case ZIP_SOURCE_TELL_WRITE:
+      return static_cast<int64_t>(position);
+    default:
+      return 0;
+  }
+} catch (const std::bad_alloc&) {
+  return -1;
+}
+
+int64_t ServeInput(void* state, void* data, uint64_t length, zip_source_cmd_t command) try {
+  auto& [content, output, start, position] = *static_cast<Input*>(state);
+  switch (command) {
+    case ZIP_SOURCE_SUPPORTS:
+      return ZIP_SOURCE_SUPPORTS_READABLE;
+    case ZIP_SOURCE_ERROR:
+      return ReportError(data, length);
+    case ZIP_SOURCE_STAT:
+      return ReportSize(data, content->size());
+    case ZIP_SOURCE_OPEN:
+      start = output->position;
+      output->image.Share(start, *content);
+      output->is_in_member = true;
+      return 0;
+    case ZIP_SOURCE_READ:
+      length = std::min(length, content->size() - position);
+      content->Read(position, {static_cast<char*>(data), length});
+      position += length;
+      return static_cast<int64_t>(length);
+    case ZIP_SOURCE_CLOSE:
+      output->is_in_member = false;
+      output->has_strayed |= output->position != start + content->size();
+      return 0;
+    default:
+      return 0;
+  }
+} catch (const std::bad_alloc&) {
+  return -1;
 }
 
 uint32_t Checksum(const Array& bytes) {
@@ -128,13 +207,17 @@ Array ZipReader::View(const std::string& name) const {
   return Checksum(view) == status.crc ? view : Read(name);
 }
 
-Array EncodeZip(const std::vector<ZipMember>& members) {
-  if (members.empty()) return ReadAll(BufferSource(kEmptyArchive.data(), kEmptyArchive.size()));
-  const Source output = BufferSource(nullptr, 0);
-  std::unique_ptr<zip, decltype(&zip_discard)> archive(Open(output, ZIP_TRUNCATE), zip_discard);
+FileImage EncodeZip(const std::vector<ZipMember>& members) {
+  if (members.empty()) return FileImage(kEmptyArchive);
+  Output output;
+  std::deque<Input> inputs;
+  const Source sink(zip_source_function_create(ServeOutput, &output, nullptr), zip_source_free);
+  std::unique_ptr<zip, decltype(&zip_discard)> archive(Open(sink, ZIP_TRUNCATE), zip_discard);
   CheckWritten(archive != nullptr);
   for (const auto& [name, content] : members) {
-    const Source source = BufferSource(content.data(), content.size());
+    inputs.push_back({&content, &output});
+    const Source source(zip_source_function_create(ServeInput, &inputs.back(), nullptr),
+                        zip_source_free);
     const int64_t index = zip_file_add(archive.get(), name.c_str(), source.get(), 0);
     CheckWritten(index >= 0);
     zip_source_keep(source.get());
@@ -142,7 +225,8 @@ Array EncodeZip(const std::vector<ZipMember>& members) {
   }
   CheckWritten(zip_close(archive.get()) == 0);
   std::ignore = archive.release();  // Closing has freed it.
-  return ReadAll(output);
+  if (output.has_strayed) throw Error("libzip did not store a member as it is.");
+  return std::move(output.image);
 }
 
 }  // namespace kerf::formats

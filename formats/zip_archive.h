@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/file_image.h"
 #include "kerf/ir/array.h"
 
 struct zip;
@@ -34,10 +35,10 @@ class ZipReader {
 
 struct ZipMember {
   std::string name;
-  std::string_view content;
+  FileImage content;
 };
 
-// Members are stored uncompressed, as Keras and numpy store them.
-Array EncodeZip(const std::vector<ZipMember>& members);
+// Members are stored uncompressed, as Keras and numpy store them. The result shares their bytes.
+FileImage EncodeZip(const std::vector<ZipMember>& members);
 
 }  // namespace kerf::formats

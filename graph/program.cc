@@ -10,6 +10,7 @@
 #include "kerf/graph/jit.h"
 #include "kerf/ir/cancellation.h"
 #include "runtime/compile.h"
+#include "runtime/spare_runners.h"
 
 namespace kerf {
 namespace graph {
@@ -89,7 +90,8 @@ Program::Program(TracedFunction traced, const RuntimeOptions& options)
       outputs_(std::move(traced.outputs)),
       executable_(Checked(runtime::Compile(*traced.function, options))),
       variables_(std::move(traced.variables)),
-      has_updates_(!traced.function->updates().empty()) {}
+      has_updates_(!traced.function->updates().empty()),
+      spare_runners_(std::make_unique<runtime::SpareRunners>()) {}
 
 Program::~Program() = default;
 
@@ -107,13 +109,12 @@ void Program::Detach() {
 }
 
 std::unique_ptr<runtime::Runner> Program::NewRunner() const {
-  ++runner_count_;
   return Checked(executable_->Bind(variables_));
 }
 
 int64_t Program::bytes() const {
   const auto [each, shared] = executable_->footprint();
-  return shared + each * std::max<int64_t>(runner_count_, 1);
+  return shared + each * static_cast<int64_t>(1 + spare_runners_->CountResident());
 }
 
 Arrays Program::Call(const Arrays& inputs) const {
@@ -148,15 +149,10 @@ void Program::Run(std::span<const void* const> inputs, std::span<void* const> ou
     if (first_runner_ == nullptr) first_runner_ = NewRunner();
     return Check(first_runner_->Run(inputs, outputs));
   }
-  std::unique_ptr<runtime::Runner> runner;
-  if (const std::lock_guard lock(mutex_); !idle_runners_.empty()) {
-    runner = std::move(idle_runners_.back());
-    idle_runners_.pop_back();
-  }
+  std::unique_ptr<runtime::Runner> runner = spare_runners_->Take();
   if (runner == nullptr) runner = NewRunner();
   Check(runner->Run(inputs, outputs));
-  const std::lock_guard lock(mutex_);
-  idle_runners_.push_back(std::move(runner));
+  spare_runners_->Put(std::move(runner));
 }
 
 struct ProgramCache::Entry {

@@ -22,6 +22,7 @@ class Function;
 namespace kerf::runtime {
 class Executable;
 class Runner;
+class SpareRunners;
 class Storage;
 }  // namespace kerf::runtime
 
@@ -79,9 +80,7 @@ class Program {
   // A lone caller takes the first runner, which needs no lock.
   mutable std::atomic_flag first_is_busy_;
   mutable std::unique_ptr<runtime::Runner> first_runner_;
-  mutable std::mutex mutex_;
-  mutable std::vector<std::unique_ptr<runtime::Runner>> idle_runners_;
-  mutable std::atomic<int64_t> runner_count_ = 0;
+  std::unique_ptr<runtime::SpareRunners> spare_runners_;
 };
 
 // Keeps the programs that were used last, within a bound on their memory. Threads may share it.

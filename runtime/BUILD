@@ -37,11 +37,14 @@ kerf_library(
     srcs = [
         "executable.cc",
         "native.cc",
+        "spare_runners.cc",
+        "storage.cc",
         "subnormals.h",
     ],
     hdrs = [
         "executable.h",
         "native.h",
+        "spare_runners.h",
         "storage.h",
     ],
     public_hdrs = ["options.h"],

@@ -46,6 +46,9 @@ class Runner {
 
   // Folds and packs the weights now, and not in the next Run.
   virtual absl::Status Prepare() { return absl::OkStatus(); }
+
+  // Gives the arena's pages back to the system. The next Run takes new ones as it touches them.
+  virtual void ReleaseArena() {}
 };
 
 // Immutable, and safe to share between threads.

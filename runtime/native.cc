@@ -1,5 +1,8 @@
 #include "runtime/native.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -7,6 +10,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <utility>
 
 #include "ir/buffer.h"
@@ -38,6 +42,14 @@ class StageRunner : private codegen::Context {
     if (!has_failed_.load(std::memory_order_relaxed)) return absl::OkStatus();
     has_failed_ = false;
     return absl::UnknownError(failure_);
+  }
+
+  // Freeing it would often leave it in the heap of the thread that made it.
+  void ReleaseArena() {
+    const size_t page = getpagesize();
+    void* first = arena_.bytes();
+    size_t bytes = arena_.byte_size();
+    if (std::align(page, page, first, bytes)) madvise(first, bytes / page * page, MADV_DONTNEED);
   }
 
  private:
@@ -128,6 +140,29 @@ class PreparedCache {
   std::multimap<Versions, Entry> entries_;
 };
 
+// A runner's hold on its prepared weights. A write to their variables ends it at once, since the
+// runner may not be called again for long. The lock keeps them through a run that is under way.
+class Hold final : public Dependent {
+ public:
+  // NOLINTBEGIN(readability-identifier-naming): for std::lock_guard.
+  void lock() {
+    while (is_locked_.test_and_set(std::memory_order_acquire)) std::this_thread::yield();
+  }
+  void unlock() { is_locked_.clear(std::memory_order_release); }
+  // NOLINTEND(readability-identifier-naming)
+
+  void Invalidate() override {
+    if (is_locked_.test_and_set(std::memory_order_acquire)) return;
+    const std::shared_ptr<const Prepared> stale = std::move(prepared);
+    unlock();
+  }
+
+  std::shared_ptr<const Prepared> prepared;
+
+ private:
+  std::atomic_flag is_locked_;
+};
+
 class NativeRunner : public Runner {
  public:
   NativeRunner(std::shared_ptr<const Executable> owner, const NativeProgram& program,
@@ -148,9 +183,10 @@ class NativeRunner : public Runner {
   }
 
   absl::Status Run(std::span<const void* const> inputs, std::span<void* const> outputs) override {
+    const std::lock_guard lock(*hold_);
     // A program that updates a variable makes a later version itself, and so always looks again.
-    if (const uint64_t latest = Storage::LatestVersion(); latest != seen_) {
-      if (absl::Status status = Prepare(); !status.ok()) return status;
+    if (const uint64_t latest = Storage::LatestVersion(); latest != seen_ || HasLostPrepared()) {
+      if (absl::Status status = PrepareIfStale(); !status.ok()) return status;
       for (size_t i = 0; i < variables_.size(); ++i) *variable_slots_[i] = Address(i);
       seen_ = latest;
     }
@@ -160,27 +196,36 @@ class NativeRunner : public Runner {
   }
 
   absl::Status Prepare() override {
+    const std::lock_guard lock(*hold_);
+    return PrepareIfStale();
+  }
+
+  void ReleaseArena() override { run_.ReleaseArena(); }
+
+ private:
+  absl::Status PrepareIfStale() {
     if (!IsStale()) return absl::OkStatus();
     const Preparation& prepare = program_.prepare;
-    prepared_.reset();
+    std::shared_ptr<const Prepared>& prepared = hold_->prepared;
+    prepared.reset();
     versions_.clear();
     for (const size_t variable : prepare.variables) {
       versions_.push_back(variables_[variable]->version());
+      variables_[variable]->AddDependent(hold_);
     }
-    prepared_ = PreparedCache::Instance().Find(versions_, prepare.transform);
-    if (!prepared_) {
+    prepared = PreparedCache::Instance().Find(versions_, prepare.transform);
+    if (!prepared) {
       try {
-        prepared_ = RunPreparation();
+        prepared = RunPreparation();
       } catch (const Error& error) {
         return absl::ResourceExhaustedError(error.what());
       }
-      PreparedCache::Instance().Insert(versions_, prepare.transform, prepared_);
+      PreparedCache::Instance().Insert(versions_, prepare.transform, prepared);
     }
-    std::ranges::copy(PartsOf(*prepared_), buffers_.end() - std::ssize(prepare.results));
+    std::ranges::copy(PartsOf(*prepared), buffers_.end() - std::ssize(prepare.results));
     return absl::OkStatus();
   }
 
- private:
   absl::Status RunOrRestore() {
     std::vector<std::pair<Storage*, Array>> before;
     for (size_t i = 0; i < variables_.size(); ++i) {
@@ -201,10 +246,14 @@ class NativeRunner : public Runner {
                : const_cast<std::byte*>(storage.contents().bytes());
   }
 
+  bool HasLostPrepared() const {
+    return !hold_->prepared && program_.prepare.stage.entry != nullptr;
+  }
+
   bool IsStale() const {
-    if (program_.prepare.stage.entry == nullptr) return false;
     const auto version = [&](size_t variable) { return variables_[variable]->version(); };
-    return !prepared_ || !std::ranges::equal(program_.prepare.variables, versions_, {}, version);
+    return HasLostPrepared() ||
+           !std::ranges::equal(program_.prepare.variables, versions_, {}, version);
   }
 
   std::vector<void*> PartsOf(const Prepared& prepared) const {
@@ -232,9 +281,10 @@ class NativeRunner : public Runner {
   std::vector<void**> input_slots_, variable_slots_;  // Among those.
   void** output_slots_;
   std::optional<uint64_t> seen_;  // The latest version when the variables were last looked at.
-  std::shared_ptr<const Prepared> prepared_;
-  ir::Dims offsets_ = {0};  // Where each result begins in it, then where the last ends.
-  Versions versions_;       // Those that `prepared_` was made from.
+  const std::shared_ptr<Hold> hold_ = std::make_shared<Hold>();
+  ir::Dims offsets_ = {
+      0};              // Where each result begins in the prepared block, then where the last ends.
+  Versions versions_;  // Those that it was made from.
 };
 
 class Native : public Executable {

@@ -10,8 +10,10 @@
 #include "formats/descriptor.h"
 #include "formats/file.h"
 #include "formats/numpy.h"
+#include "graph/program.h"
 #include "graph/weight_paths.h"
 #include "kerf/graph/registry.h"
+#include "runtime/storage.h"
 #include "training/ranks.h"
 
 namespace kerf::training {
@@ -204,7 +206,7 @@ void Backup::Save(const RunState& state) const {
   NamedArrays arrays = {{"progress", formats::AsBytes(Progress(state).ToJson())},
                         {"identity", Array({std::ssize(identity)}, identity)}};
   for (size_t i = 0; i < state.variables.size(); ++i) {
-    arrays[VariableKey(i)] = state.variables[i].value();
+    arrays[VariableKey(i)] = graph::StorageOf(state.variables[i])->contents();
   }
   for (size_t i = 0; i < state.callbacks.size(); ++i) {
     for (size_t part = 0; const Array& array : state.callbacks[i]->GetState()) {

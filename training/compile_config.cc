@@ -4,7 +4,9 @@
 
 #include "formats/upgrade/serialized.h"
 #include "graph/layer_state.h"
+#include "graph/program.h"
 #include "graph/round_trip.h"
+#include "runtime/storage.h"
 #include "training/catalog.h"
 #include "training/trainer.h"
 
@@ -249,7 +251,8 @@ void WriteOptimizerState(const Model& model, formats::WeightMap& weights) {
     return weights.insert(unknown->state.begin(), unknown->state.end());
   }
   std::vector<Array> state;
-  for (const Variable& variable : model.optimizer()->variables()) state.push_back(variable.value());
+  for (const Variable& variable : model.optimizer()->variables())
+    state.push_back(graph::StorageOf(variable)->contents());
   const auto write = [&](std::string_view group) {
     for (size_t i = 0; i < state.size(); ++i) weights[fmt::format("{}{}", group, i)] = state[i];
   };

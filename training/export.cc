@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "formats/descriptor.h"
 #include "formats/file.h"
 #include "runtime/export/library.h"
 #include "runtime/export/state.h"
@@ -202,9 +203,21 @@ void Model::Export(const std::string& path, const ExportOptions& options) const 
   plan.identity = IdentityOf(*this, options.train).Pack();
   plan.columns = names.features;
   plan.names_json = NamesAsJson(*this);
+  plan.weights_path = options.external_weights ? paths[2] : path;
+  const formats::Descriptor scratch = formats::OpenScratchFile(plan.weights_path);
+  plan.weights_file = scratch.get();
   const runtime::LibraryFiles files = runtime::BuildLibrary(plan);
-  std::vector<formats::NewFile> written = {{path, files.code}, {paths[1], files.header}};
-  if (options.external_weights) written.push_back({paths[2], files.weights});
+  const auto weights = [&](const formats::Sink& sink) {
+    formats::SendFile(scratch, plan.weights_path, sink);
+  };
+  const auto library = [&](const formats::Sink& sink) {
+    sink(files.code_before);
+    if (!options.external_weights) weights(sink);
+    sink(files.code_after);
+  };
+  std::vector<formats::NewFile> written = {{path, library},
+                                           {paths[1], formats::ContentOf(files.header)}};
+  if (options.external_weights) written.push_back({paths[2], weights});
   formats::ReplaceFiles(written);
 }
 

@@ -7,7 +7,11 @@ kerf_library(
         "header.cc",
         "header.h",
         "library.cc",
+        "prepare.cc",
+        "prepare.h",
         "state.cc",
+        "weights.cc",
+        "weights.h",
     ],
     hdrs = [
         "library.h",

@@ -5,20 +5,18 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstddef>
-#include <cstring>
 #include <ranges>
 #include <set>
-#include <unordered_map>
 
 #include "codegen/library.h"
 #include "codegen/linker.h"
-#include "codegen/object.h"
 #include "ir/buffer.h"
 #include "ir/rewriter.h"
 #include "runtime/compiler.h"
 #include "runtime/export/header.h"
+#include "runtime/export/prepare.h"
 #include "runtime/export/state.h"
+#include "runtime/export/weights.h"
 #include "runtime/standalone/embedded.h"
 #include "runtime/standalone/layout.h"
 #include "runtime/thread_pool.h"
@@ -38,47 +36,7 @@ constexpr double kSelfTestTolerance = 1e-3;
 // when the inputs move by this fraction, which is about 100 units in the last place.
 constexpr double kNudge = 1e-5;
 
-constexpr std::string_view kWeightsMagic = "KERFWT01";
-
 void Append(Words& words, const Words& more) { std::ranges::copy(more, std::back_inserter(words)); }
-
-std::string_view BytesOf(const Array& array) {
-  return {reinterpret_cast<const char*>(array.bytes()), array.byte_size()};
-}
-
-// The library's constant data. What several programs read in the same form is stored once.
-class Weights {
- public:
-  int64_t Add(std::string_view bytes) {
-    const size_t hash = std::hash<std::string_view>()(bytes);
-    for (auto [known, end] = offsets_.equal_range(hash); known != end; ++known) {
-      if (std::string_view(all_).substr(known->second).starts_with(bytes)) return known->second;
-    }
-    const int64_t offset = offsets_.emplace(hash, ir::AlignedBytes(std::ssize(all_)))->second;
-    all_.resize(offset);
-    all_ += bytes;
-    return offset;
-  }
-
-  // Stamps the library's id on the header, and on a copy of the state. Returns where that is.
-  int64_t Finish(std::string state) {
-    id_ =
-        static_cast<int64_t>(std::hash<std::string>()(all_) * 31 + std::hash<std::string>()(state));
-    for (std::string* block : {&all_, &state}) {
-      if (!block->empty())
-        std::memcpy(&(*block)[offsetof(standalone::Header, id)], &id_, sizeof id_);
-    }
-    return Add(state);
-  }
-
-  int64_t id() const { return id_; }
-  std::string& all() { return all_; }
-
- private:
-  std::string all_ = std::string(kWeightsMagic) + std::string(sizeof(int64_t), '\0');
-  std::unordered_multimap<size_t, int64_t> offsets_;
-  int64_t id_ = 0;
-};
 
 Variables ChangedBy(const LibraryPlan& plan) {
   std::vector<ExportedStep> steps = plan.predict.steps;
@@ -92,34 +50,6 @@ Variables ChangedBy(const LibraryPlan& plan) {
     }
   }
   return changed;
-}
-
-// Runs a `prepare` region here, in the layouts of the machine that it was planned for. The padding
-// of the results is zero, so that the library's bytes depend on nothing else.
-std::vector<Array> Prepare(const ir::Instruction& prepare, const Variables& operands,
-                           const codegen::Machine& target) {
-  const codegen::EntryPoint entry = {"kerf_prepare", prepare.body.get()};
-  const codegen::LoadedObject code(codegen::EmitObject({&entry, 1}, codegen::EmulatedHere(target)));
-  std::vector<void*> buffers;
-  for (const auto& operand : operands)
-    buffers.push_back(const_cast<std::byte*>(operand->contents().bytes()));
-  std::vector<Array> results;
-  for (const ir::Value result : prepare.results) {
-    buffers.push_back(
-        results.emplace_back(Array::Zeros({result.type().bytes()}, DType::kUInt8)).bytes());
-  }
-  Array arena = Array::Zeros({ArenaBytes(*prepare.body)}, DType::kUInt8);
-  const auto failed_check = [](codegen::Context*, int64_t index, void* const*) {
-    return static_cast<int32_t>(index + 1);
-  };
-  codegen::Context context = {PoolParallel, failed_check};
-  if (const int32_t failed = code.Find(entry.symbol)(&context, buffers.data(), arena.bytes())) {
-    throw Error(
-        fmt::format("{:?} has a fixed index that is out of range, or divides by a fixed zero. "
-                    "Predict with the model to see the value.",
-                    codegen::ExternalSteps(*prepare.body)[failed - 1]->scope));
-  }
-  return results;
 }
 
 void RefuseExternalSteps(const ir::Function& planned) {
@@ -170,7 +100,8 @@ class Builder {
   explicit Builder(const LibraryPlan& plan)
       : plan_(plan),
         state_(ChangedBy(plan), plan.numbered, plan.identity),
-        interface_{Interface::Call(plan.predict)} {
+        interface_{Interface::Call(plan.predict)},
+        weights_(plan.weights_file, plan.weights_path) {
     if (plan.train) interface_.train.emplace(*plan.train);
   }
 
@@ -190,23 +121,23 @@ class Builder {
       const Word predict = AddCall(plan_.predict, compiler);
       Append(variants, {level, predict, plan_.train ? AddCall(*plan_.train, compiler) : Word(0)});
     }
-    const int64_t initial_state = weights_.Finish(state_.initial());
+    const int64_t initial_state = weights_.Finish(state_);
     const Words answers = Answers(cpus.back().machine);
     parts_.data = {
         Info(),
         weights_.id(),
         std::ssize(cpus),
         Word::Of(variants),
-        plan_.weights_apart ? Word(0) : Word::OfBytes(weights_.all(), ir::kBufferAlignment),
-        std::ssize(weights_.all()),
-        standalone::Checksum(weights_.all().data(), std::ssize(weights_.all())),
+        plan_.weights_apart ? Word(0) : Word::OfWeights(),
+        weights_.size(),
+        plan_.weights_apart ? weights_.Checksum() : 0,
         initial_state,
         most_slots_,
         static_cast<int64_t>(answers.size() * sizeof(int64_t) / sizeof(standalone::Answer)),
         Word::Of(answers)};
-    std::string code = Link(cpus[0].machine.triple);
-    return {std::move(code), WriteHeader(plan_, interface_),
-            plan_.weights_apart ? std::move(weights_.all()) : ""};
+    parts_.weights_bytes = plan_.weights_apart ? 0 : weights_.size();
+    auto [before, after] = Link(cpus[0].machine.triple);
+    return {std::move(before), std::move(after), WriteHeader(plan_, interface_)};
   }
 
  private:
@@ -261,17 +192,17 @@ class Builder {
         Append(slots, {Slot::kState, *offset});
       } else {
         const bool is_read = uses.any(value) && (!prepare || uses.only(value) != prepare);
-        Append(slots,
-               {Slot::kWeights, is_read ? weights_.Add(BytesOf(storage[i]->contents())) : 0});
+        Append(slots, {Slot::kWeights, is_read ? weights_.Add(storage[i]->contents()) : 0});
       }
     }
     for (int64_t i = 0; i < std::ssize(planned.results()); ++i) Append(slots, {Slot::kOutput, i});
     if (prepare == nullptr) return slots;
-    RefuseExternalSteps(*prepare->body);
+    const ir::Function& body = *prepare->body;
+    RefuseExternalSteps(body);
     Variables operands;
     for (const ir::Value operand : prepare->operands) operands.push_back(by_id.at(operand.id()));
-    for (const Array& result : Prepare(*prepare, operands, machine)) {
-      Append(slots, {Slot::kWeights, weights_.Add(BytesOf(result))});
+    for (const int64_t offset : PrepareInto(weights_, body, operands, machine)) {
+      Append(slots, {Slot::kWeights, offset});
     }
     return slots;
   }
@@ -283,14 +214,17 @@ class Builder {
                       codegen::EmulatedHere(target));
     const auto executable =
         NativeExecutable(SignatureOf(*step.function), compiler.Link(compiler.Plan(*step.function)));
+    Variables variables = step.variables;
+    const std::vector<bool>& updated = executable->signature().updated;
+    for (size_t i = 0; i < variables.size(); ++i) {
+      if (updated[i]) variables[i] = std::make_shared<Storage>(variables[i]->contents().Clone());
+    }
+    const std::unique_ptr<Runner> runner = Checked(executable->Bind(variables));
     const auto predict = [&](double nudge) {
-      Variables variables = step.variables;
-      for (auto& variable : variables) {
-        if (state_.OffsetOf(*variable))
-          variable = std::make_shared<Storage>(variable->contents().Clone());
+      for (size_t i = 0; i < variables.size(); ++i) {
+        if (updated[i]) variables[i]->Replace(step.variables[i]->contents().Clone());
       }
-      return executable->Call(*Checked(executable->Bind(variables)),
-                              SelfTestSample(executable->signature().inputs, nudge));
+      return executable->Call(*runner, SelfTestSample(executable->signature().inputs, nudge));
     };
     const auto results = predict(0), nearby = predict(kNudge);
     Words answers;
@@ -318,7 +252,7 @@ class Builder {
     constexpr int64_t kPointerBytes = 8, kSlack = standalone::kAlignment;
     interface_.workspace_bytes = kSlack + plan_.threads * standalone::kAlignment +
                                  Aligned(most_slots_ * kPointerBytes) + Aligned(arena_bytes_);
-    interface_.state_bytes = std::ssize(state_.initial());
+    interface_.state_bytes = state_.size();
     const auto& [batch, inputs, outputs] = interface_.predict;
     interface_.self_test_bytes =
         kSlack + Aligned((std::ssize(inputs) + std::ssize(outputs)) * kPointerBytes) +
@@ -333,7 +267,7 @@ class Builder {
                      interface_.train ? Describe(*interface_.train) : Word(0)});
   }
 
-  std::string Link(const std::string& triple) {
+  codegen::Binary Link(const std::string& triple) {
     parts_.runtime =
         triple.starts_with("aarch64") ? standalone::kArmRuntime : standalone::kX86Runtime;
     parts_.data_symbol = "kerf_library";
@@ -343,9 +277,9 @@ class Builder {
     if (plan_.kind == LibraryPlan::kShared)
       parts_.strings = {{"kerf_prefix", plan_.prefix}, {"kerf_names", plan_.names_json}};
     std::string object = codegen::EmitLibraryObject(parts_);
-    if (plan_.kind == LibraryPlan::kObject) return object;
+    if (plan_.kind == LibraryPlan::kObject) return codegen::OpenWeightsSection(std::move(object));
     return plan_.kind == LibraryPlan::kArchive
-               ? codegen::MakeArchive(object, plan_.prefix + ".o")
+               ? codegen::MakeArchive(object, parts_.weights_bytes, plan_.prefix + ".o")
                : codegen::MakeSharedLibrary(object, triple, plan_.file_name);
   }
 
@@ -361,7 +295,5 @@ class Builder {
 }  // namespace
 
 LibraryFiles BuildLibrary(const LibraryPlan& plan) { return Builder(plan).Build(); }
-
-bool IsExportedWeights(std::string_view content) { return content.starts_with(kWeightsMagic); }
 
 }  // namespace kerf::runtime

@@ -48,11 +48,14 @@ struct LibraryPlan {
   std::vector<std::string> cpus;  // By default, all of the architecture's.
   int threads;
   bool winograd, weights_apart;
+  int weights_file = -1;     // Open and empty. BuildLibrary fills it.
+  std::string weights_path;  // Where they will end up, for errors to name.
 };
 
 struct LibraryFiles {
-  std::string code, header;
-  std::string weights;  // Empty unless they are apart.
+  // Unless the weights are apart, their file goes between these to make the library.
+  std::string code_before, code_after;
+  std::string header;
 };
 
 LibraryFiles BuildLibrary(const LibraryPlan& plan);

@@ -39,21 +39,22 @@ StateLayout::StateLayout(const Variables& changed, const Variables& numbered,
   if (changed.empty()) return;
   Head head = {{}, 0, std::ssize(numbered), std::ssize(changed)};
   kMagic.copy(head.magic, kMagic.size());
-  initial_.assign(reinterpret_cast<const char*>(&head), sizeof head);
-  initial_.resize(sizeof(Head) + changed.size() * sizeof(Entry));
+  head_.assign(reinterpret_cast<const char*>(&head), sizeof head);
+  head_.resize(sizeof(Head) + changed.size() * sizeof(Entry));
   const int64_t trait_count = std::ssize(identity);
-  initial_.append(reinterpret_cast<const char*>(&trait_count), sizeof trait_count);
+  head_.append(reinterpret_cast<const char*>(&trait_count), sizeof trait_count);
   for (const int64_t& trait : identity)
-    initial_.append(reinterpret_cast<const char*>(&trait), sizeof trait);
+    head_.append(reinterpret_cast<const char*>(&trait), sizeof trait);
+  size_ = std::ssize(head_);
   for (size_t i = 0; i < changed.size(); ++i) {
     const Array& contents = changed[i]->contents();
     const auto found = std::ranges::find(numbered, changed[i]);
     const Entry entry = {found == numbered.end() ? kUnnumbered : found - numbered.begin(),
-                         ir::AlignedBytes(std::ssize(initial_)),
-                         static_cast<int64_t>(contents.byte_size())};
-    std::memcpy(&initial_[sizeof(Head) + i * sizeof(Entry)], &entry, sizeof entry);
-    initial_.resize(offsets_[changed[i].get()] = entry.offset);
-    initial_.append(reinterpret_cast<const char*>(contents.bytes()), contents.byte_size());
+                         ir::AlignedBytes(size_), static_cast<int64_t>(contents.byte_size())};
+    std::memcpy(&head_[sizeof(Head) + i * sizeof(Entry)], &entry, sizeof entry);
+    offsets_[changed[i].get()] = entry.offset;
+    values_.emplace_back(entry.offset, contents);
+    size_ = entry.offset + entry.bytes;
   }
 }
 

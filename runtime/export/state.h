@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "runtime/export/library.h"
@@ -20,12 +21,18 @@ class StateLayout {
               const std::vector<int64_t>& identity);
 
   std::optional<int64_t> OffsetOf(const Storage& variable) const;
-  // With the variables' present values, and zero for the library's id. Empty if nothing changes.
-  const std::string& initial() const { return initial_; }
+  // Zero if nothing changes.
+  int64_t size() const { return size_; }
+  // What comes before the variables, with zero for the library's id.
+  const std::string& head() const { return head_; }
+  // The variables' own memory, each with its offset.
+  const std::vector<std::pair<int64_t, Array>>& values() const { return values_; }
 
  private:
   std::map<const Storage*, int64_t> offsets_;
-  std::string initial_;
+  std::string head_;
+  std::vector<std::pair<int64_t, Array>> values_;
+  int64_t size_ = 0;
 };
 
 struct StoredState {

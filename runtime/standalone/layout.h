@@ -62,21 +62,32 @@ inline constexpr int64_t Aligned(int64_t bytes) {
 
 // Four words at a time, so that it keeps up with memory. Each step is invertible, so a change to
 // one word always changes the result.
-inline int64_t Checksum(const void* memory, int64_t bytes) {
-  const auto mix = [](uint64_t sum, uint64_t word) {
+class Checksum {
+ public:
+  // Each block but the last must be a multiple of four words.
+  Checksum& Add(const void* memory, int64_t bytes) {
+    const auto* next = static_cast<const unsigned char*>(memory);
+    uint64_t a = a_, b = b_, c = c_, d = d_, words[4];
+    for (; bytes >= int64_t{sizeof words}; bytes -= sizeof words, next += sizeof words) {
+      __builtin_memcpy(words, next, sizeof words);
+      a = Mix(a, words[0]), b = Mix(b, words[1]), c = Mix(c, words[2]), d = Mix(d, words[3]);
+    }
+    for (; bytes > 0; --bytes) a = Mix(a, *next++);
+    a_ = a, b_ = b, c_ = c, d_ = d;
+    return *this;
+  }
+
+  int64_t value() const { return static_cast<int64_t>(Mix(Mix(Mix(Mix(0, a_), b_), c_), d_)); }
+
+ private:
+  static uint64_t Mix(uint64_t sum, uint64_t word) {
     constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
     sum = (sum ^ word) * kGoldenRatio;
     return sum << 29 | sum >> 35;
-  };
-  const auto* next = static_cast<const unsigned char*>(memory);
-  uint64_t a = 1, b = 2, c = 3, d = 4, words[4];
-  for (; bytes >= static_cast<int64_t>(sizeof words); bytes -= sizeof words, next += sizeof words) {
-    __builtin_memcpy(words, next, sizeof words);
-    a = mix(a, words[0]), b = mix(b, words[1]), c = mix(c, words[2]), d = mix(d, words[3]);
   }
-  for (; bytes > 0; --bytes) a = mix(a, *next++);
-  return static_cast<int64_t>(mix(mix(mix(mix(0, a), b), c), d));
-}
+
+  uint64_t a_ = 1, b_ = 2, c_ = 3, d_ = 4;
+};
 
 // The self-test's inputs. As integers, 0 and 1 are in every vocabulary. No two inputs are equal,
 // since the distance between equal ones would be all rounding error.

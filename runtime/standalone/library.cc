@@ -126,7 +126,7 @@ bool FindWeights(const kerf_options& options, Session& session) {
     session.weights = static_cast<const unsigned char*>(options.weights);
   }
   return session.weights != nullptr &&
-         Checksum(session.weights, Own().weights_bytes) == Own().weights_checksum;
+         Checksum().Add(session.weights, Own().weights_bytes).value() == Own().weights_checksum;
 }
 
 void UnmapWeights(const Session& session) {

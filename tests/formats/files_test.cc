@@ -1,5 +1,6 @@
 #include <cmath>
 #include <numeric>
+#include <random>
 
 #include "formats/file.h"
 #include "formats/keras_file.h"
@@ -142,6 +143,39 @@ TEST(Evict, LosesNothing) {
   EXPECT_TRUE(IsZip(AsText(copy)));
 }
 
+TEST(FileImage, HoldsWhatAFileWouldAfterTheSameWrites) {
+  std::minstd_rand random;
+  FileImage image;
+  std::string expected;
+  for (int step = 0; step < 2000; ++step) {
+    const size_t offset = random() % 100;
+    std::string bytes(1 + random() % 20, '\0');
+    for (char& byte : bytes) byte = static_cast<char>('a' + random() % 26);
+    if (step % 4 == 0) {
+      image.Write(offset, bytes);
+    } else if (step % 4 == 1) {
+      image.Share(offset, AsBytes(bytes));
+    } else {
+      FileImage with_hole(bytes);
+      bytes.resize(1 + random() % 30);
+      with_hole.Resize(bytes.size());
+      image.Share(offset, with_hole);
+    }
+    expected.resize(std::max(expected.size(), offset + bytes.size()));
+    expected.replace(offset, bytes.size(), bytes);
+    if (step % 7 == 0) {
+      expected.resize(random() % 130);
+      image.Resize(expected.size());
+    }
+    std::string whole, part(random() % 40, '?');
+    image([&](std::string_view piece) { whole += piece; });
+    ASSERT_EQ(whole, expected);
+    const size_t start = random() % 130;
+    image.Read(start, part);
+    ASSERT_EQ(part, (expected + std::string(200, '\0')).substr(start, part.size()));
+  }
+}
+
 TEST(KerasFile, ReadsBackWhatItWrote) {
   WeightMap weights = {{"a/vars/0", Array({2}, {1.5f, 2.5f})},
                        {"a/vars/1", Array({}, {int64_t{7}})},
@@ -170,11 +204,12 @@ TEST(KerasFile, IsRecognisedByContent) {
   EXPECT_TRUE(ReadKerasFile(Scratch("zip.h5", Content(Fixture("dense.keras")))).weights);
 
   Scratch("run.ckpt.index");
-  const Array zipped = EncodeZip({{"export/saved_model.pb", ""}});
+  const std::string zipped = Scratch("export.zip");
+  ReplaceFile(zipped, EncodeZip({{"export/saved_model.pb", {}}}));
   const std::pair<std::string, const char*> refusals[] = {
       {Fixture("types.weights.h5"), "weights but no model"},
       {Fixture("corners.npz"), "no config.json"},
-      {Scratch("export.zip", AsText(zipped)), "SavedModel"},
+      {zipped, "SavedModel"},
       {Scratch("graph.keras", "\x08\x01\x12\x7f"), "SavedModel"},
       {Scratch("onnx.keras", "\x08\x08\x12\x07tf2onnx"), "ONNX"},
       {Scratch("index.keras", "...\x57\xfb\x80\x8b\x24\x75\x47\xdb"), "checkpoint"},

@@ -67,6 +67,18 @@ TEST(ReplaceFile, LeavesOnlyTheOldFileWhenAWriteFails) {
   EXPECT_EQ(rmdir(folder.c_str()), 0) << "A temporary file is left.";
 }
 
+void FailHalfway(const Sink& sink) {
+  sink("half");
+  throw Error("There is no more.");
+}
+
+TEST(ReplaceFile, LeavesOnlyTheOldFileWhenItsContentFails) {
+  const std::string path = Scratch("halfway/precious", "old");
+  EXPECT_THAT([&] { ReplaceFile(path, FailHalfway); }, Refuses("no more"));
+  EXPECT_EQ(Content(path), "old");
+  EXPECT_EQ(CountBeside(path), 1);
+}
+
 TEST(ReplaceFile, WritesThroughALinkAndKeepsTheMode) {
   const std::string target = Scratch("target");
   const std::string link = testing::TempDir() + "link";
@@ -113,8 +125,16 @@ TEST(ReplaceFile, KeepsTheOwnerAndTheGroupWhoeverWrites) {
     const auto write = [&] {
       if (chdir(folder.c_str()) != 0 || setgid(54321) != 0 || setuid(23456) != 0) return 2;
       CheckReplaceable("model");
-      ReplaceFile("model", content);
-      return 0;
+      // The file is written over, but not while the content may yet read it or fail.
+      const std::string old = Content("model");
+      bool was_intact = true;
+      ReplaceFile("model", [&](const Sink& sink) {
+        sink(content);
+        was_intact &= Content("model") == old;
+      });
+      const bool refused =
+          testing::Value([] { ReplaceFile("model", FailHalfway); }, Refuses("no more"));
+      return was_intact && refused ? 0 : 3;
     };
     EXPECT_EQ(InChild(write), 0);
     expect_kept(content);
@@ -131,7 +151,7 @@ TEST(ReplaceFile, KeepsTheAclAndTakesNoneFromTheFolder) {
   if (setxattr(with.c_str(), kName, acl.data(), acl.size(), 0) != 0) GTEST_SKIP() << "No ACLs.";
   setxattr((testing::TempDir() + "acl").c_str(), "system.posix_acl_default", acl.data(), acl.size(),
            0);
-  ReplaceFiles({{with, "new"}, {without, "new"}});
+  ReplaceFiles({{with, ContentOf("new")}, {without, ContentOf("new")}});
   std::string kept(acl.size(), ' ');
   getxattr(with.c_str(), kName, kept.data(), kept.size());
   EXPECT_EQ(kept, acl);

@@ -132,7 +132,9 @@ Array WeightsFile(const Config& described) {
       tree.texts[group][name] = texts.As<std::vector<std::string>>();
     }
   }
-  return formats::EncodeHdf5(tree);
+  std::string bytes;
+  formats::EncodeHdf5(tree)([&](std::string_view piece) { bytes += piece; });
+  return formats::AsBytes(bytes);
 }
 
 void FeedKeras(std::string_view json) {

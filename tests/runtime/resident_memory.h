@@ -28,11 +28,16 @@ inline double StatusMib(const std::string& field) {
 // It leaves out mapped files, whose pages the system takes back when it needs them.
 inline double AnonymousMib() { return StatusMib("RssAnon"); }
 
+// Sets the peak, VmHWM, back to what is resident now, and returns that.
+inline double ResetPeakMib() {
+  malloc_trim(0);  // Or later work could use what earlier work has freed, unseen.
+  std::ofstream("/proc/self/clear_refs") << "5";
+  return StatusMib("VmRSS");
+}
+
 // How far the resident memory rises while `work` runs.
 inline double PeakGrowthMib(const std::function<void()>& work) {
-  malloc_trim(0);  // Or the work could use what earlier work has freed, unseen.
-  std::ofstream("/proc/self/clear_refs") << "5";
-  const double before = StatusMib("VmRSS");
+  const double before = ResetPeakMib();
   work();
   return StatusMib("VmHWM") - before;
 }
