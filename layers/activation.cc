@@ -10,15 +10,16 @@ namespace kerf::layers {
 namespace {
 
 // Compares all pairs in place of sorting. An element is in the support if the larger ones exceed it
-// by less than 1 in all. Keras's threshold sums the support's running totals, where the paper's
-// sums its elements; the former is the sum of the larger of each pair, and it is what models learnt
-// with.
-Tensor Sparsemax(const Tensor& x) {
+// by less than 1 in all. The paper's threshold sums the support's elements, as Keras does from
+// 3.16. Before, it summed their running totals, which is the sum of the larger of each pair, and
+// that is what those models learnt with.
+Tensor Sparsemax(const Tensor& x, bool is_revised) {
   const Tensor larger = Maximum(ExpandDims(x, -1), ExpandDims(x, -2));
   const Tensor supported = Sum(larger - ExpandDims(x, -1), -1) < 1;
-  const Tensor per_element = Sum(Where(ExpandDims(supported, -2), larger, 0), -1) + x;
-  const Tensor totals = Sum(Where(supported, per_element, 0), -1, kKeepDims) / 2;
-  return Relu(x - (totals - 1) / Sum(supported, -1, kKeepDims));
+  const Tensor terms =
+      is_revised ? x : (Sum(Where(ExpandDims(supported, -2), larger, 0), -1) + x) / 2;
+  const Tensor total = Sum(Where(supported, terms, 0), -1, kKeepDims);
+  return Relu(x - (total - 1) / Sum(supported, -1, kKeepDims));
 }
 
 bool RegisterActivations() {
@@ -52,11 +53,12 @@ bool RegisterActivations() {
       {"softsign",       Softsign},
       {"sparse_plus",    [](X x) { return Where(x >= 1, x, Square(Relu(x + 1)) / 4); }},
       {"sparse_sigmoid", [](X x) { return Where(x <= -1, 0, Where(x >= 1, 1, (x + 1) / 2)); }},
-      {"sparsemax",      Sparsemax},
+      {"sparsemax",      [](X x) { return Sparsemax(x, /*is_revised=*/false); }},
       {"squareplus",     [](X x) { return (x + Sqrt(x * x + 4)) / 2; }},
       {"swish",          Silu},
       {"tanh",           Tanh},
       {"tanh_shrink",    [](X x) { return x - Tanh(x); }},
+      {"revised_sparsemax", [](X x) { return Sparsemax(x, /*is_revised=*/true); }},
   };
   // clang-format on
   for (const auto& [name, function] : kFunctions) ActivationFunction::Register(name, function);

@@ -27,6 +27,16 @@ std::vector<std::string> ExtraOptionsOf(const Config& object) {
   return keys;
 }
 
+// Leaves Keras's name for the activation, and notes Kerf's in `moved`.
+void MoveRevisedSparsemax(Config& object, Config& moved) {
+  if (!object.Has("class_name") || !object["config"].is_object()) return;
+  for (const std::string_view key : Words(kActivationOptions)) {
+    if (object["config"][key] != kRevisedSparsemax) continue;
+    OptionsOf(object).Set(key, "sparsemax");
+    moved.Set(key, kRevisedSparsemax);
+  }
+}
+
 bool AddsLosses(const Config& model) {
   return AnyObject(model["config"]["attached"], [](auto& item) { return item["kind"] == "loss"; });
 }
@@ -113,6 +123,7 @@ void EncodeExtensions(Config& model) {
     for (const std::string& key : ExtraOptionsOf(object)) {
       if (!ChangesPredictions(key)) moved.Set(key, OptionsOf(object).Take(key));
     }
+    MoveRevisedSparsemax(object, moved);
     if (!moved.is_null()) object.Set(kExtraOptions, std::move(moved));
     if (FitsInLambda(object)) {
       PutInLambda(object);

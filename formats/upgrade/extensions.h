@@ -10,6 +10,10 @@
 
 namespace kerf::formats {
 
+// An activation has no options, so Keras 3.16's sparsemax has a name of its own in memory.
+inline constexpr char kRevisedSparsemax[] = "revised_sparsemax";
+inline constexpr std::string_view kActivationOptions = "activation recurrent_activation";
+
 void EncodeExtensions(Config& model);
 void DecodeExtensions(Config& model);
 

@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "formats/upgrade/extensions.h"
 #include "formats/upgrade/masks.h"
 #include "formats/upgrade/serialized.h"
 
@@ -35,6 +36,11 @@ void ReviseOptions(const std::string& class_name, Config& options) {
       IsOneOf(class_name, "CategoricalCrossentropy CategoricalFocalCrossentropy") &&
       options.Get("label_smoothing", 0.0) != 0 && options.Get("axis", -1) != -1;
   if (smooths || IsOneOf(class_name, "Tversky R2Score")) options.Set("revised_formula", true);
+  for (const std::string_view key : Words(kActivationOptions)) {
+    const Config& activation = options[key];
+    const Config& name = activation["class_name"] == "function" ? activation["config"] : activation;
+    if (name == "sparsemax" && !IsAuthors(activation)) options.Set(key, kRevisedSparsemax);
+  }
 }
 
 }  // namespace
@@ -43,7 +49,9 @@ void MarkRevisions(Config& model, const std::string& keras_version) {
   if (!IsAtLeast(keras_version, {3, 16})) return;
   const bool has_masks = MakesMasks(model);
   ForEachObject(model, [&](Config& object) {
-    if (!object["class_name"].is_string() || !object["config"].is_object() || IsOperation(object)) {
+    if (!object["class_name"].is_string() || !object["config"].is_object()) return;
+    if (IsOperation(object)) {
+      if (ClassOf(object) == "Sparsemax") OptionsOf(object).Set("revised_formula", true);
       return;
     }
     if (!IsAuthors(object)) ReviseOptions(ClassOf(object), OptionsOf(object));

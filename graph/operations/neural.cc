@@ -15,7 +15,8 @@ constexpr double kEpsilon = 1e-7;  // keras.backend.epsilon()
 
 Tensors CallSparsemax(Given& x) {
   const int64_t axis = x.integer("axis", -1);
-  return MoveAxis(ActivationFunction("sparsemax")(MoveAxis(x[0], axis, -1)), -1, axis);
+  const ActivationFunction sparsemax(x.flag("revised_formula") ? "revised_sparsemax" : "sparsemax");
+  return MoveAxis(sparsemax(MoveAxis(x[0], axis, -1)), -1, axis);
 }
 
 // Keras 3.9 had the second name of each pair.

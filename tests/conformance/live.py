@@ -22,7 +22,7 @@ from workspace import CORES, ROOT
 
 # A little of each group, and what Keras 3.16 changed.
 SAMPLE = [
-    "core/activation_common",
+    "core/activation_*",
     "core/embedding",
     "conv/conv2d_transpose_same",
     "conv/batch_norm",
@@ -33,6 +33,7 @@ SAMPLE = [
     "graph/nested_multi_io",
     "graph/dict_io",
     "graph/resnet",
+    "ops/activations",
     "ops/indexing",
     "options/lora",
     "train/resume_adam",

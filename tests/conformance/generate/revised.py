@@ -32,8 +32,23 @@ def unseen_keys(d: Draw) -> Tensor:
 
 
 def smoothed_axis(d: Draw) -> Training:
+    def one_hot(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+        """Keras's backends agree on the gradient only if the targets sum to 1."""
+        return train.one_hot(rng, (shape[0], shape[2], shape[1])).swapaxes(1, 2).copy()
+
     loss = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=0.3, axis=1)
-    return Training(L.Dense(d.t + 4)(d.series()), train.sgd(d), loss, [train.bits])
+    return Training(L.Dense(d.t + 4)(d.series()), train.sgd(d), loss, [one_hot])
+
+
+def sparsemax(d: Draw) -> list[Tensor]:
+    """As an op, and as an activation by name, by function and of a cell's gates."""
+    x = d.series()
+    layers = [
+        L.Activation("sparsemax"),
+        L.Dense(d.f, keras.ops.sparsemax),
+        L.LSTM(d.f, recurrent_activation="sparsemax"),
+    ]
+    return [keras.ops.sparsemax(x, axis=1), *fan(x, *layers)]
 
 
 def adjusted_r2(d: Draw) -> Training:
@@ -81,6 +96,7 @@ CASES: dict[str, Recipe] = {
     "ternary_threshold": ternary(threshold=0.3, use_bias=False),
     "mosaic": lambda d: chain(d.input(d.odd, d.even, 3), L.Dense(3), L.Mosaic()),
     "smoothed_axis": smoothed_axis,
+    "sparsemax": sparsemax,
     "tversky": habits.CASES["tversky"],
     "r2_score": adjusted_r2,
 }
