@@ -13,7 +13,7 @@ kerf_binary(
         deps = ["//:shared"],
     )
     for name in [
-        "predict_call",
         "serving",
+        "timed_calls",
     ]
 ]

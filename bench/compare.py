@@ -2,201 +2,234 @@
 
 import argparse
 import json
+import math
 import os
+import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import fit
-import numpy as np
 import python_call
 import report
-from contestants import PEERS, ROOT, Failure, Kerf, Peer, model_folder, output_of, write_missing
-from workloads import WORKLOADS, Case
+from checks import check_inference, check_training
+from contestants import (
+    CLI,
+    HERE,
+    KEEP_MEMORY,
+    PEERS,
+    ROOT,
+    Contestant,
+    Failure,
+    Kerf,
+    Peer,
+    batch_file,
+    model_folder,
+    output_of,
+    write_missing,
+)
+from results import Results, Row
+from rounds import BACKENDS, KERF, LONG_MS, Race, Setting, net_ms, thread_counts
+from workloads import FIRST_SET, SECOND_SET, WORKLOADS, Case
 
-RTOL, ATOL = 1e-4, 1e-6  # The conformance cases' tolerance.
-# A peer that takes this many times as long as another in the first round sits the others out.
-HOPELESS = 1.6
-
-
-def check(kerf: Kerf, case: Case) -> None:
-    model = model_folder() / case.file("keras")
-    with tempfile.TemporaryDirectory() as folder:
-        given, output = model.with_suffix(".input.npz"), Path(folder, "output.npz")
-        flags = ["--threads", str(case.threads), "--batch-size", str(case.batch), *kerf.flags]
-        output_of(kerf.binary, "run", model, "--input", given, "--output", output, *flags)
-        got = np.load(output)["y0"]
-    want = np.load(model.with_suffix(".expected.npz"))["y0"].astype(np.float64)
-    if got.shape != want.shape:
-        raise Failure(f"the output has shape {got.shape}, but Keras's has {want.shape}")
-    error, limit = np.abs(got - want).max(), RTOL * np.abs(want).max() + ATOL
-    if not error <= limit:  # A NaN fails too.
-        raise Failure(f"the output differs from Keras's by {error:.3g}; the limit is {limit:.3g}")
-    print(f"{case.name} matches Keras (error {error:.3g}, limit {limit:.3g})", file=sys.stderr)
-
-
-def check_training(kerf: Kerf, case: Case) -> None:
-    """Training amplifies rounding, so later steps may differ as much as Keras does from itself."""
-    runs = np.loadtxt(model_folder() / case.file("losses"))
-    want, spread = runs[0], np.ptp(runs, axis=0)
-    with tempfile.TemporaryDirectory() as folder:
-        data, history = Path(folder, "data.npz"), Path(folder, "history.json")
-        np.savez(data, x0=case.data()[0], y0=case.data()[1])
-        command: list[object] = [
-            kerf.binary,
-            "train",
-            model_folder() / case.file("keras"),
-            "--data",
-            data,
-        ]
-        command += ["--epochs", len(want), "--batch-size", case.batch, "--no-shuffle", *kerf.flags]
-        command += ["--threads", case.threads, "--history", history]
-        output_of(*command, "--output", Path(folder, "trained.keras"))
-        errors = np.abs(json.loads(history.read_text())["loss"] - want)
-    limits = RTOL * np.abs(want).max() + ATOL + np.zeros_like(want)
-    limits[1:] = np.maximum(limits, 3 * spread)[1:]
-    figures = ", ".join(f"{error:.2g} of {limit:.2g}" for error, limit in zip(errors, limits))
-    if not np.all(errors <= limits):
-        raise Failure(f"{case.name}'s losses differ from Keras's by {figures} allowed")
-    print(f"{case.name} trains as in Keras (errors {figures})", file=sys.stderr)
+RESULTS = HERE / "results"
+Field = dict[Setting, Contestant]
 
 
-def overheads_of(peers: Mapping[str, Peer], threads: int) -> dict[str, float]:
-    for peer in peers.values():
-        peer.open(Case("identity", 1, threads))
-    return {name: peer.time(0.3)["median_ms"] for name, peer in peers.items()}
+def processor(cores: int) -> str:
+    """A virtual machine's model name may say little, so the compiler names the core's design."""
+    gcc = Path(os.environ["KERF_TOOLCHAIN"], "bin/x86_64-conda-linux-gnu-gcc")
+    design = re.findall(r"-march=\s+(\S+)", output_of(gcc, "-march=native", "-Q", "--help=target"))
+    model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    name = " ".join(re.sub(r"\((R|TM)\)|CPU|Processor|@.*", "", model[0]).split())
+    return f"{name} ({design[0]}), {cores} core{'s' * (cores > 1)}"
 
 
-def measure(
-    row: report.Row, contestants: Mapping[str, Kerf | Peer], args: argparse.Namespace
-) -> None:
-    first_calls = {
-        name: one.open(row.case).get("first_call_ms") for name, one in contestants.items()
-    }
-    names = list(contestants)
-    for _ in range(args.rounds):
-        for name in names:
-            figures = contestants[name].time(args.seconds)
-            row.times.setdefault(name, []).append(figures["median_ms"])
-            if name == "kerf":
-                row.flops = figures["flops"]
-            if args.costs and len(row.times[name]) == 1:
-                start = first_calls[name] or figures["compile_ms"] + figures["first_call_ms"]
-                memory = figures["peak_rss_mib"]
-                print(f"{row.case.name}, {name}: {start:.0f} ms to start, peak {memory:.0f} MiB")
-        limit = HOPELESS * row.net(row.best_peer())
+def flops_of(case: Case) -> float:
+    command = [CLI, "bench", model_folder() / case.file("keras"), "--input", batch_file(case)]
+    report = output_of(*command, *["--train"] * case.train, "--seconds", 1e-6, "--json")
+    return float(json.loads(report)["flops"])
+
+
+def settings_of(names: Sequence[str], cores: int) -> list[Setting]:
+    return [
+        Setting(name, mode, threads)
+        for threads in thread_counts(cores)
+        for name in names
+        for mode in (PEERS[name].modes if name in PEERS else [""])
+    ]
+
+
+@contextmanager
+def field_of(args: argparse.Namespace) -> Iterator[Field]:
+    with ExitStack() as stack:
+        code, variables = Path(os.environ["KERF_CACHE"], "peer-code"), KEEP_MEMORY
+        if args.costs:  # Those would hide the time to compile, and raise the peak of memory.
+            code, variables = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}
+        field: Field = {}
+        for setting in settings_of([KERF, *args.backend, *args.peer], args.cores):
+            field[setting] = Peer(setting, variables, code) if setting.is_peer else Kerf(setting)
+            stack.callback(field[setting].close)
+        yield field
+
+
+def turn(contestant: Contestant, seconds: float) -> float:
+    figures = contestant.time(seconds)
+    return float(f"{net_ms(figures['median_ms'], figures.get('overhead_ms', 0)):.4g}")
+
+
+def first_round(case: Case, field: Field, args: argparse.Namespace) -> dict[Setting, float]:
+    """Opens the case in each setting that is worth trying, and gives that a turn."""
+    race = Race([{}])
+    turns = race.rounds[0]
+    # The hopeless come late and are closed at once, since together they would fill the memory.
+    for threads in thread_counts(args.cores):
+        for name in [KERF, *reversed(args.peer), *args.backend]:
+            modes = [one for one in field if (one.name, one.threads) == (name, threads)]
+            modes = list(filter(race.is_worth_trying, modes))
+            with ThreadPoolExecutor(args.cores) as pool:  # Nothing is being timed meanwhile.
+                list(pool.map(lambda setting: field[setting].open(case), modes))
+            for setting in modes:
+                turns[setting] = turn(field[setting], args.seconds)
+                if turns[setting] >= LONG_MS:  # That was one call, and perhaps still a cold one.
+                    turns[setting] = turn(field[setting], args.seconds)
+            for setting in turns.keys() - race.contenders() if len(turns) > 1 else ():
+                field[setting].close()
+    return turns
+
+
+def measure(case: Case, field: Field, args: argparse.Namespace) -> Row:
+    flops, race = flops_of(case), Race([first_round(case, field, args)])
+    deadline = math.inf
+    while not race.is_settled(args.rounds) and time.monotonic() < deadline:
+        if len(race.rounds) == args.rounds:
+            deadline = time.monotonic() + args.patience
+        running = race.contenders()
+        for setting in running:
+            if not field[setting].process:
+                field[setting].open(case)
         # Taking turns to go first cancels a steady drift in the machine's speed.
-        names = [name for name in reversed(names) if name not in PEERS or row.net(name) < limit]
+        order = running[::-1] if len(race.rounds) % 2 else running
+        race.rounds.append({setting: turn(field[setting], args.seconds) for setting in order})
+    return Row(case, race, race.is_settled(args.rounds), flops)
 
 
-def compare(cases: Sequence[Case], args: argparse.Namespace) -> list[report.Row]:
-    """The cases have one thread count, and every process is kept to that many cores."""
-    threads = cases[0].threads
-    ours = {"kerf": Kerf(args.kerf, [])}
-    if args.llvm:
-        ours["llvm"] = Kerf(args.kerf, ["--backend", "llvm"])
-    if args.train and not args.no_check:
+def print_costs(case: Case, field: Field, cores: int) -> None:
+    for setting, contestant in field.items():
+        if setting.threads == cores:
+            start = contestant.open(case)["first_call_ms"]
+            memory = contestant.time(0.5)["peak_rss_mib"]
+            contestant.close()  # Its peak would count for later cases.
+            name = f"{setting.name} {setting.mode}".strip()
+            print(f"{case.name}, {name}: {start:.0f} ms for the first call, peak {memory:.0f} MiB")
+
+
+def check(cases: Sequence[Case], args: argparse.Namespace) -> None:
+    if args.train:
         write_missing(cases, "losses")
-    for case in [] if args.no_check else cases:
-        for kerf in ours.values():
-            (check_training if args.train else check)(kerf, case)
-    if args.check_only:
-        return []
+    for case in cases:
+        for setting in settings_of([KERF, *args.backend], args.cores):
+            (check_training if args.train else check_inference)(setting, case)
 
-    for ending in {PEERS[name].reads for name in args.peer} - {""}:
+
+def compare(cases: Sequence[Case], args: argparse.Namespace) -> None:
+    for ending in {ending for name in args.peer for ending in PEERS[name].reads}:
         write_missing([*cases, Case("identity", 1)], ending)
-    peak = 0.0
-    peers = {name: Peer(name) for name in args.peer}
-    try:
-        overheads = {} if args.train else overheads_of(peers, threads)
-        rows = [report.Row(case, {}, overheads) for case in cases]
-        for row in rows:
-            for peer in peers.values() if args.costs else ():
-                peer.close()  # Its peak would be that of earlier cases.
-            measure(row, {**ours, **peers}, args)
-            # Other tenants only ever lower it, so the highest of the run stands for every row.
-            peak = max(peak, float(output_of(ROOT / "bazel-bin/bench/fma_peak", threads)))
-            for any_row in rows:
-                any_row.peak = peak
-            print(report.title(row.case), report.table([row]).splitlines()[-1], file=sys.stderr)
-        print(f"The FMA peak of {threads} threads is {peak:.0f} GFLOP/s", file=sys.stderr)
-        return rows
-    finally:
-        for peer in peers.values():
-            peer.close()
+    results = Results(processor(args.cores))
+    if args.docs and results.path(RESULTS).exists():
+        results = Results.load(results.path(RESULTS))
+    with field_of(args) as field:
+        for case in cases:
+            if args.costs:
+                print_costs(case, field, args.cores)
+                continue
+            row = measure(case, field, args)
+            results.add(row)
+            # Other tenants only ever lower it, so the highest stands for every row.
+            peak = float(output_of(ROOT / "bazel-bin/bench/fma_peak", args.cores))
+            results.peak = max(results.peak, peak)
+            line = report.table([row], results.peak).splitlines()[-1]
+            print(f"{report.title(case)}, {len(row.race.rounds)} rounds {line}", file=sys.stderr)
+            if args.docs:  # After each row, so that an interrupted run loses little.
+                results.save(RESULTS)
+                everywhere = list(map(Results.load, sorted(RESULTS.glob("*.jsonl"))))
+                report.write_docs(ROOT, results, everywhere)
+    for heading, rows in report.sections(results).items():
+        print(f"{heading}\n{report.section(rows, results)}")
+    if results.rows:
+        print(report.summary([results]))
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
-    add("workloads", metavar="WORKLOAD", nargs="*", help=f"default: {', '.join(WORKLOADS)}")
+    add("workloads", metavar="WORKLOAD", nargs="*", help=f"default: {', '.join(FIRST_SET)}")
+    add("--second-set", action="store_true", help=f"by default run {', '.join(SECOND_SET)}")
     add("--peer", choices=PEERS, action="append", help="default: all")
+    add("--backend", choices=BACKENDS, action="append", help="a column for it; default: onednn")
     add("--train", action="store_true", help="time a training step instead of inference")
     add("--fit", metavar="FOLDER", type=Path, help="instead, train on Fashion-MNIST's files there")
     add("--python", action="store_true", help="instead, time predict from Python and from C++")
+    add("--costs", action="store_true", help="instead, print the first call's time, and the memory")
     add("--batch", metavar="N", type=int, action="append", help="default: 1 and 32")
-    add("--threads", metavar="N", type=int, action="append", help="default: 2 and 1; 2 to train")
-    add("--rounds", metavar="N", type=int, default=5)
-    add("--seconds", metavar="S", type=float, default=0.5, help="of each turn")
-    add("--llvm", action="store_true", help="also time --backend llvm")
-    add(
-        "--costs", action="store_true", help="also print the time to a first result, and the memory"
-    )
-    add("--docs", action="store_true", help="write the results into docs/performance.md")
+    add("--cores", metavar="N", type=int, help="keep every process to this many; default: 2")
+    add("--rounds", metavar="N", type=int, default=9, help="at least; default: 9")
+    add("--seconds", metavar="S", type=float, default=0.1, help="of each turn; default: 0.1")
+    add("--patience", metavar="S", type=float, default=30, help="for more rounds; default: 30")
+    add("--docs", action="store_true", help="keep the results in bench/results, and in the docs")
     add("--check-only", action="store_true", help="compare with Keras, and time nothing")
     add("--no-check", action="store_true", help="only time, as after a run with --check-only")
-    add("--kerf", metavar="BINARY", type=Path, help="use this one, instead of building the CLI")
     args = parser.parse_intermixed_args()
 
     able = [name for name, kind in PEERS.items() if not (args.train and kind.reads)]
     cores = len(os.sched_getaffinity(0))
-    args.workloads = args.workloads or list(WORKLOADS)
+    args.workloads = args.workloads or list(SECOND_SET if args.second_set else FIRST_SET)
     args.peer = args.peer or able
-    args.threads = args.threads or sorted({min(2, cores), *([] if args.train else [1])})[::-1]
+    args.backend = args.backend or ["onednn"]
+    args.cores = min(2, cores) if args.cores is None else args.cores
     if unknown := [name for name in args.workloads if name not in WORKLOADS]:
         parser.error(f"no workload is called {unknown[0]}; choose from {', '.join(WORKLOADS)}")
     if unable := [name for name in args.peer if name not in able]:
         parser.error(f"{unable[0]} does not train")
-    if min(args.rounds, args.seconds, *args.threads, *args.batch or []) <= 0:
-        parser.error("--rounds, --seconds, --threads and --batch must be positive")
-    if max(args.threads) > cores:
-        parser.error(f"--threads can be at most {cores} here")
-    if args.docs and len(args.workloads) < len(WORKLOADS):
-        parser.error("--docs needs all the workloads")
-    if args.kerf and not (args.kerf.is_file() and os.access(args.kerf, os.X_OK)):
-        parser.error(f"not an executable: {args.kerf}")
+    if args.train and (second := [name for name in args.workloads if name in SECOND_SET]):
+        parser.error(f"{second[0]} is for inference only; --train takes {', '.join(FIRST_SET)}")
+    if min(args.rounds, args.seconds, args.patience, args.cores, *args.batch or []) <= 0:
+        parser.error("--rounds, --seconds, --patience, --cores and --batch must be positive")
+    if args.cores > cores:
+        parser.error(f"--cores can be at most {cores} here")
+    needed = [name for name in able if args.train or PEERS[name].reads]
+    if args.docs and (absent := [name for name in needed if name not in args.peer]):
+        parser.error(f"--docs needs --peer {absent[0]} too, which may be the fastest")
     return args
 
 
 def main() -> None:
     args = parse()
+    targets = ["//bench:fma_peak", "//bench:timed_calls", "//cli:kerf"]
+    subprocess.run([ROOT / "dev", "build", *targets, *["//python:kerf"] * args.python], check=True)
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.cores])
     if args.python:
-        python_call.race(args.rounds)
+        python_call.race(args.rounds, args.cores)
         return
-    targets = ["//bench:fma_peak", *([] if args.kerf else ["//cli:kerf"])]
-    subprocess.run([ROOT / "dev", "build", *targets], check=True)
-    args.kerf = (args.kerf or ROOT / "bazel-bin/cli/kerf").absolute()
-    rows, cores = [], sorted(os.sched_getaffinity(0))
     if args.fit:
-        os.sched_setaffinity(0, cores[: args.threads[0]])
-        fit.race(args.kerf, args.fit, args.peer, args.threads[0])
+        fit.race(CLI, args.fit, args.peer, args.cores)
         return
 
-    write_missing([Case(name, 1) for name in args.workloads], "keras")
-    for threads in args.threads:
-        os.sched_setaffinity(0, cores[:threads])
-        cases = [
-            Case(name, batch or WORKLOADS[name].train_batch, threads, args.train)
-            for batch in args.batch or ([0] if args.train else [1, 32])
-            for name in args.workloads
-        ]
-        rows += compare(cases, args)
-    for heading, group in report.sections(rows).items():
-        print(f"{heading}\n{report.table(group)}{report.means(group)}\n")
-    if args.docs:
-        report.write_docs(rows)
+    cases = [
+        Case(name, batch or WORKLOADS[name].train_batch, args.train)
+        for batch in args.batch or ([0] if args.train else [1, 32])
+        for name in args.workloads
+    ]
+    write_missing(cases, "keras")
+    if not args.no_check:
+        check(cases, args)
+    if not args.check_only:
+        compare(cases, args)
 
 
 if __name__ == "__main__":

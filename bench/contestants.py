@@ -8,15 +8,17 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
+from rounds import KERF, Setting
 from workloads import Case
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
+CLI = ROOT / "bazel-bin/cli/kerf"
 Figures = dict[str, float]
 
 
@@ -28,18 +30,26 @@ class Failure(Exception):
 class PeerKind:
     title: str
     environment: str
-    reads: str = ""  # The ending of its model file. A peer that reads one does not train.
+    modes: tuple[str, ...] = ("",)  # Each is tried, at each thread count.
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """A runtime does not train, and its modes are the endings of the files that it reads."""
+        return self.modes if self.environment == "runtimes" else ()
 
 
 PEERS = {
-    "onnxruntime": PeerKind("ONNX Runtime", "runtimes", "onnx"),
-    "openvino": PeerKind("OpenVINO", "runtimes", "onnx"),
-    "litert": PeerKind("LiteRT", "runtimes", "tflite"),
+    "onnxruntime": PeerKind("ONNX Runtime", "runtimes", ("onnx",)),
+    "openvino": PeerKind("OpenVINO", "runtimes", ("onnx", "tflite")),
+    "litert": PeerKind("LiteRT", "runtimes", ("tflite",)),
     "jax": PeerKind("JAX", "peers"),
-    "tensorflow": PeerKind("TensorFlow", "tensorflow"),
-    "torch": PeerKind("PyTorch", "peers"),
-    "inductor": PeerKind("Inductor", "peers"),
+    "tensorflow": PeerKind("TensorFlow", "tensorflow", ("Eigen", "oneDNN")),
+    "xla": PeerKind("TensorFlow XLA", "tensorflow", ("thunks", "classic")),
+    "torch": PeerKind("PyTorch", "peers", ("NHWC", "NCHW")),
+    "inductor": PeerKind("torch.compile", "peers"),
 }
+# glibc then keeps freed memory, as the allocators that the frameworks' tuning guides advise do.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 
 
 def output_of(*command: object, timeout: float | None = None, **variables: str) -> str:
@@ -73,7 +83,7 @@ def model_folder() -> Path:
 
 def is_made_on_jax(case: Case, ending: str) -> bool:
     """TensorFlow is the quicker, but its Adam squares each use of a repeated token apart."""
-    return ending in ("keras", "onnx") or (ending == "losses" and case.workload.tokens)
+    return ending == "onnx" or (ending == "losses" and case.workload.tokens)
 
 
 def write_missing(cases: Iterable[Case], ending: str) -> None:
@@ -86,34 +96,30 @@ def write_missing(cases: Iterable[Case], ending: str) -> None:
             output_of(*script, model_folder(), *missing, KERAS_BACKEND=backend)
 
 
-class Kerf:
-    def __init__(self, binary: Path, flags: Sequence[str]) -> None:
-        self.binary, self.flags = binary, flags
-        self.arguments: list[object] = []
-
-    def open(self, case: Case) -> Figures:
-        data = model_folder() / case.file("npz")
+def batch_file(case: Case) -> Path:
+    path = model_folder() / case.file("npz")
+    if not path.exists():
         x, y = case.data()
-        np.savez(data, x0=x, y0=y)
-        self.arguments = [model_folder() / case.file("keras"), "--input", data, *self.flags]
-        self.arguments += ["--threads", case.threads, *["--train"] * case.train]
-        return {}
-
-    def time(self, seconds: float) -> Figures:
-        command = [self.binary, "bench", *self.arguments, "--seconds", seconds, "--json"]
-        return dict(json.loads(output_of(*command)))
+        partial = path.with_name(f"partial-{path.name}")
+        np.savez(partial, x0=x, y0=y)
+        partial.replace(path)
+    return path
 
 
-class Peer:
-    """One process serves many cases, since importing a framework takes longer than most do."""
+def backend_of(name: str) -> str:
+    return "auto" if name == KERF else name
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+
+class Contestant:
+    """A process with one setting. It is stopped between its turns, so that it takes no core."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
         self.process: subprocess.Popen[str] | None = None
         self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115
 
     def open(self, case: Case) -> Figures:
-        return self.ask({"open": asdict(case)})
+        raise NotImplementedError
 
     def time(self, seconds: float) -> Figures:
         return self.ask({"seconds": seconds})
@@ -124,22 +130,46 @@ class Peer:
             self.process.wait()
         self.process = None
 
-    def ask(self, request: object) -> Figures:
-        if not self.process:
-            python = python_of(PEERS[self.name].environment)
-            command = [*python, str(HERE / "peers.py"), self.name, str(model_folder())]
-            pipe = subprocess.PIPE
-            self.process = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=self.log, text=True
-            )
-        assert self.process.stdin and self.process.stdout
-        # Between its turns it is stopped, so that no spinning thread takes a core from the next.
+    def start(self, *command: object, **variables: str) -> None:
+        pipe, words, env = subprocess.PIPE, list(map(str, command)), os.environ | variables
+        self.process = subprocess.Popen(
+            words, stdin=pipe, stdout=pipe, stderr=self.log, text=True, env=env
+        )
+
+    def ask(self, request: object | None) -> Figures:
+        assert self.process and self.process.stdin and self.process.stdout
         self.process.send_signal(signal.SIGCONT)
-        print(json.dumps(request), file=self.process.stdin, flush=True)
+        if request:
+            print(json.dumps(request), file=self.process.stdin, flush=True)
         answer = self.process.stdout.readline()
         self.process.send_signal(signal.SIGSTOP)
         if not answer:
             self.close()
             self.log.seek(0)
-            raise Failure(f"{self.name} ended:\n{self.log.read()[-1500:].strip()}")
+            raise Failure(f"{self.setting} ended:\n{self.log.read()[-1500:].strip()}")
         return dict(json.loads(answer))
+
+
+class Kerf(Contestant):
+    def open(self, case: Case) -> Figures:
+        self.close()
+        files = model_folder() / case.file("keras"), batch_file(case)
+        options = backend_of(self.setting.name), self.setting.threads
+        call = "train" if case.train else "predict"
+        self.start(ROOT / "bazel-bin/bench/timed_calls", *files, *options, call)
+        return self.ask(None)
+
+
+class Peer(Contestant):
+    """One process serves many cases, since importing a framework takes longer than most do."""
+
+    def __init__(self, setting: Setting, variables: Mapping[str, str], code: Path) -> None:
+        super().__init__(setting)
+        self.variables, self.code = variables, code
+
+    def open(self, case: Case) -> Figures:
+        if not self.process:
+            name, mode, threads = self.setting
+            script = [*python_of(PEERS[name].environment), HERE / "peers.py"]
+            self.start(*script, name, mode, threads, model_folder(), self.code, **self.variables)
+        return self.ask({"open": asdict(case)})

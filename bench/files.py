@@ -61,7 +61,8 @@ def write_tflite(case: Case, path: Path) -> None:
     import tensorflow as tf
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-    traced = tf.function(case.workload.model()).get_concrete_function(tf.constant(case.data()[0]))
+    model = case.workload.model()  # A traced function does not keep its variables alive.
+    traced = tf.function(model).get_concrete_function(tf.constant(case.data()[0]))
     frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
     path.write_bytes(tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert())
 

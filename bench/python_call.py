@@ -2,23 +2,25 @@
 
 import importlib
 import statistics
-import subprocess
 import sys
 import timeit
+from contextlib import closing
 
-from contestants import ROOT, model_folder, output_of, write_missing
+from contestants import ROOT, Kerf, model_folder, write_missing
+from rounds import KERF, Setting
 from workloads import Case
 
 
-def race(rounds: int) -> None:
-    subprocess.run([ROOT / "dev", "build", "//bench:predict_call", "//python:kerf"], check=True)
+def race(rounds: int, threads: int) -> None:
     case = Case("tiny_mlp", 1)
     write_missing([case], "keras")
     path = model_folder() / case.file("keras")
     sys.path.append(str(ROOT / "bazel-bin/python"))
     names = {"model": importlib.import_module("kerf").load(path), "x": case.data()[0]}
-    for _ in range(rounds):
-        cpp = float(output_of(ROOT / "bazel-bin/bench/predict_call", path))
-        blocks = timeit.repeat("model.predict(x)", number=2000, repeat=101, globals=names)
-        python = statistics.median(blocks) / 2000 * 1e6
-        print(f"C++ {cpp:.2f} µs, Python {python:.2f} µs, more by {python - cpp:.2f} µs")
+    with closing(Kerf(Setting(KERF, "", threads))) as kerf:
+        kerf.open(case)
+        for _ in range(rounds):
+            cpp = 1e3 * kerf.time(0.4)["median_ms"]
+            blocks = timeit.repeat("model.predict(x)", number=2000, repeat=101, globals=names)
+            python = statistics.median(blocks) / 2000 * 1e6
+            print(f"C++ {cpp:.2f} µs, Python {python:.2f} µs, more by {python - cpp:.2f} µs")

@@ -1,4 +1,4 @@
-"""The benchmark workloads as Keras 3 models."""
+"""The benchmark workloads as Keras 3 models. Each ends in a Dense layer of logits."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -76,15 +76,89 @@ def encoder(keras: Any, x: Any) -> Any:
     return layers.GlobalAveragePooling1D()(x)
 
 
-def application(name: str) -> Callable[[Any, Any], Any]:
+def application(name: str, **options: object) -> Callable[[Any, Any], Any]:
     def body(keras: Any, x: Any) -> Any:
         build = getattr(keras.applications, name)
-        return build(include_top=False, weights=None, input_tensor=x, pooling="avg").output
+        model = build(include_top=False, weights=None, input_tensor=x, pooling="avg", **options)
+        return model.output
 
     return body
 
 
-WORKLOADS = {
+def vit(keras: Any, x: Any) -> Any:
+    """The size of DeiT-Tiny, with fixed positions and a mean in place of the class token."""
+    layers = keras.layers
+    x = layers.Reshape((196, 192))(layers.Conv2D(192, 16, 16)(x))
+    x = x + np.sin(np.outer(range(196), np.geomspace(1, 1e-4, 192)), dtype=np.float32)[None]
+    for _ in range(12):
+        normal = layers.LayerNormalization()(x)
+        x = x + layers.MultiHeadAttention(3, 64)(normal, normal)
+        hidden = layers.Dense(768, activation="gelu")(layers.LayerNormalization()(x))
+        x = x + layers.Dense(192)(hidden)
+    return layers.GlobalAveragePooling1D()(layers.LayerNormalization()(x))
+
+
+def unet(keras: Any, x: Any) -> Any:
+    layers = keras.layers
+
+    def twice(x: Any, filters: int) -> Any:
+        for _ in range(2):
+            x = layers.Conv2D(filters, 3, padding="same", activation="relu")(x)
+        return x
+
+    skips = []
+    for filters in (16, 32, 64, 128):
+        skips.append(twice(x, filters))
+        x = layers.MaxPooling2D(2)(skips[-1])
+    x = twice(x, 256)
+    for skip in reversed(skips):
+        filters = skip.shape[-1]
+        x = twice(layers.Concatenate()([layers.Conv2DTranspose(filters, 2, 2)(x), skip]), filters)
+    return x
+
+
+def normal_relu(keras: Any, x: Any) -> Any:
+    return keras.layers.ReLU()(keras.layers.BatchNormalization()(x))
+
+
+def keywords(keras: Any, x: Any) -> Any:
+    """DS-CNN, which spots keywords in a second's cepstral coefficients."""
+    layers = keras.layers
+    x = normal_relu(keras, layers.Conv2D(64, (10, 4), 2, "same")(x))
+    for _ in range(4):
+        x = normal_relu(keras, layers.DepthwiseConv2D(3, padding="same")(x))
+        x = normal_relu(keras, layers.Conv2D(64, 1)(x))
+    return layers.GlobalAveragePooling2D()(x)
+
+
+def waveform(keras: Any, x: Any) -> Any:
+    """M5, which classifies a second of raw sound."""
+    layers = keras.layers
+    for filters, size, stride in (128, 80, 4), (128, 3, 1), (256, 3, 1), (512, 3, 1):
+        x = layers.MaxPooling1D(4)(normal_relu(keras, layers.Conv1D(filters, size, stride)(x)))
+    return layers.GlobalAveragePooling1D()(x)
+
+
+def recommender(keras: Any, x: Any) -> Any:
+    """A deep and cross network (DCN-V2) on 26 categorical features."""
+    layers = keras.layers
+    x = first = layers.Flatten()(layers.Embedding(VOCABULARY, 16)(x))
+    for _ in range(3):
+        x = first * layers.Dense(26 * 16)(x) + x
+    return mlp(256)(keras, x)
+
+
+def tagger(keras: Any, x: Any) -> Any:
+    """Two bidirectional GRUs, with a label for each token."""
+    layers = keras.layers
+    x = layers.Embedding(VOCABULARY, 96)(x)
+    for _ in range(2):
+        x = layers.Bidirectional(layers.GRU(96, return_sequences=True))(x)
+    return x
+
+
+# Kerf's kernels and rules were tuned on these.
+FIRST_SET = {
     "tiny_mlp": Workload((16,), 4, 32, mlp(64)),
     "mlp": Workload((784,), 10, 128, mlp(512)),
     "cnn": Workload((28, 28, 1), 10, 128, cnn),
@@ -93,6 +167,21 @@ WORKLOADS = {
     "resnet50": Workload((224, 224, 3), 1000, 8, application("ResNet50")),
     "encoder": Workload((128,), 2, 8, encoder, tokens=True),
 }
+# These show how far that carries over, so tune nothing on them. They are for inference only.
+SECOND_SET = {
+    "mobilenet_v3": Workload(
+        (224, 224, 3), 1000, 8, application("MobileNetV3Large", include_preprocessing=False)
+    ),
+    "efficientnet_b0": Workload((224, 224, 3), 1000, 8, application("EfficientNetB0")),
+    "densenet121": Workload((224, 224, 3), 1000, 8, application("DenseNet121")),
+    "vit": Workload((224, 224, 3), 1000, 2, vit),
+    "unet": Workload((128, 128, 3), 2, 2, unet),
+    "keywords": Workload((49, 10, 1), 12, 32, keywords),
+    "waveform": Workload((16_000, 1), 35, 8, waveform),
+    "recommender": Workload((26,), 2, 128, recommender, tokens=True),
+    "tagger": Workload((64,), 17, 32, tagger, tokens=True),
+}
+WORKLOADS = FIRST_SET | SECOND_SET
 
 
 class Identity(Workload):
@@ -112,7 +201,6 @@ IDENTITY = Identity((1,), 1, 1, lambda keras, x: keras.layers.Identity()(x))
 class Case:
     name: str
     batch: int
-    threads: int = 1
     train: bool = False
 
     @property
