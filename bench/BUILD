@@ -17,3 +17,9 @@ kerf_binary(
         "timed_calls",
     ]
 ]
+
+kerf_binary(
+    name = "kernel_costs",
+    srcs = ["kernel_costs.cc"],
+    deps = ["//runtime:compiler"],
+)

@@ -147,7 +147,10 @@ std::vector<TensorSpec> SpecsOf(const kerf_signature& signature, bool outputs, i
   std::vector<TensorSpec> specs;
   for (const kerf_tensor& tensor : outputs ? std::span(signature.outputs, signature.output_count)
                                            : std::span(signature.inputs, signature.input_count)) {
-    specs.push_back({{tensor.shape, tensor.shape + tensor.rank}, static_cast<DType>(tensor.dtype)});
+    const auto* type = std::ranges::find(kDTypes, tensor.dtype, &DTypeInfo::c_constant);
+    if (type == kDTypes.end())
+      throw Error("The library has a type that this Kerf lacks. Use the Kerf that compiled it.");
+    specs.push_back({{tensor.shape, tensor.shape + tensor.rank}, type->dtype});
     if (signature.batch == 0) specs.back().shape[0] = batch;
   }
   return specs;

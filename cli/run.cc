@@ -54,7 +54,8 @@ class Columns {
     const auto add = [&](const auto& numbers) {
       for (const auto number : numbers) cells.push_back(fmt::to_string(number));
     };
-    if (values.dtype() == DType::kFloat32) return add(values.values<float>());
+    if (ComputedAs(values.dtype()) == DType::kFloat32) return add(values.ToVector<float>());
+    if (values.dtype() == DType::kUInt64) return add(values.values<uint64_t>());
     IsFloat(values.dtype()) ? add(values.values<double>()) : add(values.ToVector<int64_t>());
   }
 

@@ -22,6 +22,7 @@ kerf_library(
     implementation_deps = ["//ir:cancellation"],
     deps = [
         ":abi",
+        "//codegen/routines",
         "//ir",
         "//ir:held_signals",
         "//third_party:fmt",

@@ -12,19 +12,19 @@ struct Context {
   // Runs task(arguments, i) for each i below `count`, in any order, and waits for them all.
   void (*parallel)(Context* context, Task task, void* const* arguments, int64_t count);
 
-  // Runs the program's `index`th external step. The arguments are its operands, its results, then
-  // its scratch if it has any. A status other than zero ends the run. A check is called only once
-  // it has failed, perhaps from several tasks at a time.
+  // Runs the program's `index`th external launch. The arguments are its operands, its results, then
+  // its scratch if it has any. A status other than zero ends the run. Several tasks may call it at
+  // a time. A check is called only once it has failed.
   int32_t (*call)(Context* context, int64_t index, void* const* arguments);
 
-  // Only code that was generated with probes calls it: before and after each step, on the thread
-  // that runs the step. Steps count in program order, a scan before those of its body. The
-  // arguments are the operands and the results.
-  void (*probe)(Context* context, int64_t step, int64_t is_after, void* const* arguments);
+  // Only code that was generated with probes calls it: before and after each launch, on the thread
+  // that runs the launch. Launches count in program order, a loop before those of its body. The
+  // arguments are the operands and the results, and the status is as above.
+  int32_t (*probe)(Context* context, int64_t launch, int64_t is_after, void* const* arguments);
 };
 
 // `buffers` holds the function's parameters, its results, then the results of its `prepare` region.
-// Returns zero, or the status of the external step that failed.
+// Returns zero, or the status of the external launch that failed.
 using Entry = int32_t (*)(Context* context, void* const* buffers, void* arena);
 
 }  // namespace kerf::codegen

@@ -1,4 +1,5 @@
-// Dots, convolutions and pooling in one vocabulary: each element of the result combines some terms.
+// Dots, convolutions and pooling in a GEMM's vocabulary: each element of the result is a reduction
+// over k, which is an index into the reduction axes.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +20,7 @@ struct Contraction {
   explicit Contraction(const ir::Instruction& op);
 
   const ir::Instruction& op;
-  Shape terms;  // The axes that are summed over.
+  Shape reduction;  // The sizes of the axes that are summed over.
 
   // The result's axes. The first operand does not change along columns, nor the second along rows.
   ir::Dims batch, rows, columns;
@@ -29,13 +30,13 @@ struct Contraction {
   // Whether it changes in every column, as in pooling and depthwise convolution.
   bool channelwise = false;
 
-  // The second operand's axes that go with the batch, the columns and the terms. Its last axis
+  // The second operand's axes that go with the batch, the columns and k. Its last axis
   // among the columns is one group's worth.
-  ir::Dims rhs_batch, rhs_columns, rhs_terms;
+  ir::Dims rhs_batch, rhs_columns, rhs_reduction;
 };
 
-// The terms that one iteration of a nest takes: those from `first` on, `counts` along each axis.
-struct Terms {
+// The k that one iteration of a nest takes: those from `first` on, `counts` along each axis.
+struct Unrolling {
   Index first;
   Shape counts;
   bool looped = false;  // Whether the nest's reduced loops go through the others.
@@ -43,18 +44,18 @@ struct Terms {
   int64_t chains = 1;
 };
 
-// All of an op's terms, with no loop.
-Terms Unrolled(const Elements& nest, const ir::Instruction& op);
+// The whole of an op's reduction, with no loop.
+Unrolling Unrolled(const Elements& nest, const ir::Instruction& op);
 
-// Of a dot or a convolution: the element of operand `side` in one term of the element at `index`.
+// Of a dot or a convolution: the element of operand `side` at `k`, for the element at `index`.
 int Factor(Elements& nest, const ir::Instruction& op, size_t side, const Index& index,
-           const Index& term, int guard = kAlways);
+           const Index& k, int guard = kAlways);
 
 int ContractionElement(Elements& nest, const ir::Instruction& op, const Index& index,
-                       const Terms& terms, int guard = kAlways);
+                       const Unrolling& unrolling, int guard = kAlways);
 
 // The second result of a max_pool, given the first.
-int WinningTap(Elements& nest, const ir::Instruction& pool, const Index& index, const Terms& terms,
-               int largest);
+int WinningTap(Elements& nest, const ir::Instruction& pool, const Index& index,
+               const Unrolling& unrolling, int largest);
 
 }  // namespace kerf::codegen

@@ -91,6 +91,23 @@ void ForClaimed(Builder& b, int64_t tasks, int64_t count, const LoopBody& body) 
   });
 }
 
+void While(Builder& b, const std::function<Value*(Value* trip)>& condition, const LoopBody& body) {
+  llvm::BasicBlock* const before = b.GetInsertBlock();
+  llvm::BasicBlock* const test = NewBlock(b);
+  llvm::BasicBlock* const work = NewBlock(b);
+  llvm::BasicBlock* const after = NewBlock(b);
+  b.CreateBr(test);
+  b.SetInsertPoint(test);
+  llvm::PHINode* const trip = b.CreatePHI(b.getInt64Ty(), 2);
+  trip->addIncoming(b.getInt64(0), before);
+  b.CreateCondBr(condition(trip), work, after);
+  b.SetInsertPoint(work);
+  body(trip);
+  trip->addIncoming(b.CreateAdd(trip, b.getInt64(1)), b.GetInsertBlock());
+  b.CreateBr(test);
+  b.SetInsertPoint(after);
+}
+
 void If(Builder& b, Value* condition, const std::function<void()>& body) {
   llvm::BasicBlock* const then = NewBlock(b);
   llvm::BasicBlock* const after = NewBlock(b);

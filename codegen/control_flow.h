@@ -36,6 +36,10 @@ inline constexpr int64_t kCounterBytes = 128;
 // In such a task: over what it can claim of [0, count).
 void ForClaimed(Builder& builder, int64_t tasks, int64_t count, const LoopBody& body);
 
+// Both are given the number of trips so far.
+void While(Builder& builder, const std::function<llvm::Value*(llvm::Value* trip)>& condition,
+           const LoopBody& body);
+
 void If(Builder& builder, llvm::Value* condition, const std::function<void()>& body);
 
 }  // namespace kerf::codegen

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ir/index_map.h"
 #include "kerf/ir/error.h"
 
 namespace kerf::codegen {
@@ -22,12 +23,25 @@ int Elements::At(Value value, const Index& index, int guard) {
   return known_[key] = Compute(*value.producer(), index, guard);
 }
 
-Index Elements::InTable(const Instruction& op, const Shape& table, Index index, int guard) {
-  const int64_t axis = op.attributes.axes[0];
-  const auto first = index.begin() + axis;
-  const auto last = first + op.operands[1].rank();
-  const Affine row = LookUp(At(op.operands[1], {first, last}, guard), table[axis]);
-  index.insert(index.erase(first, last), row);
+Index Elements::InTable(const Instruction& op, Index index, int guard) {
+  const auto [axis, batch] = op.as<ir::Indexing>();
+  const auto first = index.begin() + axis, last = first + (op.operands.back().rank() - batch);
+  const Index pick = Join(Index(index.begin(), index.begin() + batch), Index(first, last));
+  Index rows;
+  for (const Value indices : std::span(op.operands).subspan(op.op == Op::kGather ? 1 : 2)) {
+    rows.push_back(
+        LookUp(At(indices, pick, guard), op.operands[0].shape()[axis + std::ssize(rows)]));
+  }
+  index.insert(index.erase(first, last), rows.begin(), rows.end());
+  return index;
+}
+
+Index Elements::InWhole(const Instruction& op, const Shape& part, Index index) {
+  auto start = op.operands.end() - std::ssize(op.axes());
+  for (const int64_t axis : op.axes()) {
+    index[axis] =
+        index[axis] + LookUp(At(*start++, {}), op.operands[0].shape()[axis] - part[axis] + 1);
+  }
   return index;
 }
 
@@ -56,7 +70,7 @@ LoopNest Elements::Finish() && {
 }
 
 int Elements::Pad(const Instruction& pad, Index index, int guard) {
-  const ir::Attributes& at = pad.attributes;
+  const auto& at = pad.as<ir::Padding>();
   int inside = guard;
   for (size_t axis = 0; axis < index.size(); ++axis) {
     if (at.low[axis] == 0 && at.high[axis] == 0) continue;
@@ -67,41 +81,27 @@ int Elements::Pad(const Instruction& pad, Index index, int guard) {
 }
 
 // Where in its first operand an op that only moves data finds the element.
-Index Elements::Source(const Instruction& op, Index index, int guard) {
-  const ir::Attributes& at = op.attributes;
-  const Shape& shape = op.operands[0].shape();
-  switch (op.op) {
-    case Op::kReorder:
-      return index;
-    case Op::kBroadcast:
-      index = Pick(index, at.axes);
-      for (size_t axis = 0; axis < index.size(); ++axis) {
-        if (shape[axis] == 1) index[axis] = Fixed(0);
-      }
-      return index;
-    case Op::kTranspose:
-      return Pick(index, ir::InversePermutation(at.axes));
-    case Op::kReverse:
-      for (const int64_t axis : at.axes) index[axis] = Fixed(shape[axis] - 1) - index[axis];
-      return index;
-    case Op::kSlice:
-      for (size_t axis = 0; axis < index.size(); ++axis) {
-        index[axis] = index[axis] * at.strides[axis] + at.start[axis];
-      }
-      return index;
-    case Op::kGather:
-      return InTable(op, shape, std::move(index), guard);
-    default:
-      throw Error(fmt::format("{} cannot be computed inside a loop", Name(op.op)));
+Index Elements::Source(const Instruction& op, const Index& index, int guard) {
+  if (op.op == Op::kGather) return InTable(op, index, guard);
+  if (op.op == Op::kDynamicSlice) return InWhole(op, op.result().shape(), index);
+  if (!Has(op.op, ir::kView))
+    throw Error(fmt::format("{} cannot be computed inside a loop", Name(op.op)));
+  Index source(op.operands[0].rank(), Fixed(0));
+  for (size_t axis = 0; const std::optional<ir::Accesses>& accesses : IndexMapOf(op).axes) {
+    if (const std::optional<ir::Access>& access = accesses->front()) {
+      source[access->axis] = index[axis] * access->stride.most() + access->offset.most();
+    }
+    ++axis;
   }
+  return source;
 }
 
 int Elements::Compute(const Instruction& op, const Index& index, int guard) {
   const Value result = op.result();
-  if (op.op == Op::kConstant) return Constant(*op.attributes.value);
+  if (op.op == Op::kConstant) return Constant(op.as<ir::Literal>().value);
   if (op.op == Op::kPad) return Pad(op, index, guard);
   if (op.op == Op::kIota) {
-    const Dims& axes = op.attributes.axes;
+    const Dims& axes = op.axes();
     return Number(Position(Pick(index, axes), ir::Pick(result.shape(), axes)), result.dtype());
   }
   if (IsAnchor(op.op)) return anchor_rule_(op, index, guard);

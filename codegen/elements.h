@@ -29,7 +29,9 @@ class Elements : public NestBuilder {
   int At(ir::Value value, const Index& index, int guard = kAlways);
 
   // Turns an index into what a gather makes, or a scatter takes, into one into the table.
-  Index InTable(const ir::Instruction& op, const Shape& table, Index index, int guard = kAlways);
+  Index InTable(const ir::Instruction& op, Index index, int guard = kAlways);
+  // Turns one into the part of a dynamic_slice or an update_slice into one into the whole.
+  Index InWhole(const ir::Instruction& op, const Shape& part, Index index);
 
   int ParameterBuffer(ir::Value parameter) const;
   int ResultBuffer(size_t result) const;
@@ -46,7 +48,7 @@ class Elements : public NestBuilder {
 
  private:
   int Pad(const ir::Instruction& pad, Index index, int guard);
-  Index Source(const ir::Instruction& op, Index index, int guard);
+  Index Source(const ir::Instruction& op, const Index& index, int guard);
   int Compute(const ir::Instruction& op, const Index& index, int guard);
 
   const ir::Function& body_;

@@ -5,10 +5,11 @@
 
 #include "codegen/control_flow.h"
 #include "ir/op.h"
+#include "kerf/ir/dtype.h"
 
 namespace kerf::codegen {
 
-// As a register holds it: a bool is an i1.
+// As a register holds it: a bool is an i1, and a narrow float is its bits.
 llvm::Type* ScalarType(Builder& builder, DType dtype);
 
 // The operands have one width. `from` is the type of the last, and `to` that of the result.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <string>
 #include <utility>
 
@@ -79,9 +80,10 @@ Value* Iteration::Widen(Value* value, int width) {
 
 Value* Iteration::Constant(const Array& scalar, int width) {
   llvm::Type* const type = ScalarType(b_, scalar.dtype());
-  if (IsFloat(scalar.dtype())) return Widen(llvm::ConstantFP::get(type, scalar.At(0)), width);
-  const int64_t number = scalar.ToVector<int64_t>()[0];
-  return Widen(llvm::ConstantInt::get(type, number, number < 0), width);
+  if (type->isFloatingPointTy()) return Widen(llvm::ConstantFP::get(type, scalar.At(0)), width);
+  uint64_t bits = 0;
+  std::memcpy(&bits, scalar.bytes(), scalar.byte_size());
+  return Widen(llvm::ConstantInt::get(type, bits), width);
 }
 
 // In the first lane alone if `width` is 1. What changes least is added first, so that it can leave
@@ -134,6 +136,7 @@ Value* Iteration::Evaluate(const Expression& expression, int width) {
       return b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, above, number(expression.extent - 1));
     }
     case Expression::kMultiplyAdd:
+      if (!IsFloat(expression.dtype)) return b_.CreateAdd(b_.CreateMul(in[0], in[1]), in[2]);
       if (const auto* sum = llvm::dyn_cast<llvm::Constant>(in[2]); sum && sum->isNullValue()) {
         return b_.CreateFMul(in[0], in[1]);
       }
@@ -278,13 +281,13 @@ void Iteration::Prefetch(int load, int lanes) {
   const int64_t line = ir::kBufferAlignment / static_cast<int64_t>(ByteSize(place.dtype));
   Affine first = place.affine;
   if (place.extent > 0) {
-    int64_t step = place.extent;
+    int64_t stride = place.extent;
     for (int64_t loop = std::ssize(nest_.loops) - 2; loop >= 0; --loop) {
       if (!nest_.loops[loop].reduced) continue;
-      first.loops[loop] = step * lanes;
-      step *= nest_.loops[loop].extent;
+      first.loops[loop] = stride * lanes;
+      stride *= nest_.loops[loop].extent;
     }
-    first.loops.back() = step;
+    first.loops.back() = stride;
   }
   for (int64_t at = 0; at < std::max<int64_t>(place.extent * lanes, 1); at += line) {
     Prefetch(Address(place.buffer, place.dtype, first + at, 1));

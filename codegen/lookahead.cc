@@ -12,14 +12,6 @@
 namespace kerf::codegen {
 namespace {
 
-// Nearer than this, memory has not answered in time.
-constexpr int64_t kLeastBytesAhead = 4 << 10;
-// Less may well be in the shared cache, which answers soon enough.
-constexpr int64_t kCachesOfData = 4;
-// A tile of eight, with a stride of two, reads about so many. A longer stretch has gaps.
-constexpr int64_t kMostElementsPerLane = 24;
-constexpr int64_t kMostLinesAtATime = 2;
-
 // The kept loop whose next iteration is the nearest that is far enough ahead.
 std::optional<size_t> LoopAhead(const LoopNest& nest, const Expression& access,
                                 const Machine& machine) {
@@ -28,14 +20,14 @@ std::optional<size_t> LoopAhead(const LoopNest& nest, const Expression& access,
   std::optional<size_t> nearest;
   int64_t reach = 0;
   for (size_t loop = 0; loop + 1 < nest.loops.size(); ++loop) {
-    const int64_t step = strides[loop] * bytes;
-    reach = std::max(reach, step * nest.loops[loop].extent);
-    const bool fits = step >= kLeastBytesAhead && step <= machine.cache_bytes / 4;
+    const int64_t stride = strides[loop] * bytes;
+    reach = std::max(reach, stride * nest.loops[loop].extent);
+    const bool fits = stride >= machine.costs.least_bytes_ahead &&
+                      stride <= machine.CacheShare(machine.costs.furthest_ahead_share);
     if (fits && !nest.loops[loop].reduced && (!nearest || strides[loop] < strides[*nearest]))
       nearest = loop;
   }
-  return strides.back() == 1 && reach > kCachesOfData * machine.cache_bytes ? nearest
-                                                                            : std::nullopt;
+  return strides.back() == 1 && machine.ComesFromMemory(reach) ? nearest : std::nullopt;
 }
 
 // Those of one buffer that move alike come together, in the order of memory.
@@ -92,7 +84,7 @@ void AddLookahead(LoopNest& nest, const Machine& machine) {
   for (auto [ahead, size] : stretches) {
     const std::optional<size_t> loop = LoopAhead(nest, ahead, machine);
     ahead.extent = std::max<int64_t>((size + iterations / 2) / iterations, 1);
-    if (!loop || ahead.extent > kMostElementsPerLane) continue;
+    if (!loop || ahead.extent > machine.costs.most_fetched_per_lane) continue;
     ahead.affine.constant += ahead.affine.loops[*loop];
     // The rows of a window are one another's next rows.
     const auto is_there = [&](const Stretch& other) {
@@ -104,16 +96,13 @@ void AddLookahead(LoopNest& nest, const Machine& machine) {
   }
 }
 
-bool ComesFromMemory(const ir::Type& type, const Machine& machine) {
-  return type.bytes() > kCachesOfData * machine.cache_bytes;
-}
-
-void AddStream(LoopNest& nest, size_t loop, int buffer, DType dtype, Affine first, int64_t count) {
+void AddStream(LoopNest& nest, size_t loop, int buffer, DType dtype, Affine first, int64_t count,
+               const Machine& machine) {
   int64_t iterations = 1;
   for (size_t i = loop; i + 1 < nest.loops.size(); ++i) iterations *= nest.loops[i].extent;
   const int64_t each = ir::CeilDivide(count, iterations);
   const int64_t line = ir::kBufferAlignment / static_cast<int64_t>(ByteSize(dtype));
-  if (each > kMostLinesAtATime * line) return;
+  if (each > machine.costs.most_lines_at_a_time * line) return;
   for (size_t i = loop; i + 1 < nest.loops.size(); ++i) {
     iterations /= nest.loops[i].extent;
     first.loops[i] = iterations * each;

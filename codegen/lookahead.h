@@ -10,11 +10,9 @@ namespace kerf::codegen {
 // Has the nest fetch its next row, or its next block, while it works on this one.
 void AddLookahead(LoopNest& nest, const Machine& machine);
 
-// Whether a tensor is too large to be expected in any cache.
-bool ComesFromMemory(const ir::Type& type, const Machine& machine);
-
 // Has the loops from `loop` on, the last aside, fetch `count` elements from `first` between them.
 // It does nothing if they have too few iterations.
-void AddStream(LoopNest& nest, size_t loop, int buffer, DType dtype, Affine first, int64_t count);
+void AddStream(LoopNest& nest, size_t loop, int buffer, DType dtype, Affine first, int64_t count,
+               const Machine& machine);
 
 }  // namespace kerf::codegen

@@ -17,19 +17,6 @@ namespace {
 
 using llvm::Value;
 
-// Fewer take about as long as handing them to another core and hearing back does.
-constexpr int64_t kLeastInstructionsPerTask = 16384;
-// An instruction takes as long as so many bytes do to come from L2.
-constexpr int64_t kBytesPerInstruction = 8;
-// With this many items a task, none waits long for another.
-constexpr int64_t kItemsPerTask = 32;
-// A long task is cut into pieces, of which another can take the last. With fewer than the first
-// number, that saves less than the counters cost.
-constexpr int64_t kFewestPieces = 4, kMostPieces = 16;
-// A reduction takes up to this many vectors a step, since each accumulator is a chain of latencies.
-constexpr int kMostAccumulators = 4;
-constexpr int kInterleavedChains = 2;  // Of a function such as tanh.
-
 // The loops that are not reduced are cut into items, which tasks share out:
 //
 //   for each item of this task:              the first kept loops
@@ -45,9 +32,10 @@ class NestEmitter {
   NestEmitter(const LoopNest& nest, const Machine& machine, llvm::Module& module)
       : nest_(nest),
         machine_(machine),
+        costs_(machine.costs),
         last_(nest.loops.back()),
         totals_(Totals(nest)),
-        transposition_(FindTransposition(nest, machine.Lanes(DType::kFloat32))),
+        transposition_(FindTransposition(nest, machine)),
         b_(module.getContext()),
         function_(BeginTask(b_, module, "loops")),
         iteration_(nest, machine, b_, function_->getArg(0)) {
@@ -55,9 +43,10 @@ class NestEmitter {
     function_->addFnAttr("min-legal-vector-width", std::to_string(8 * machine.vector_bytes));
     const auto native = static_cast<int>(machine.Lanes(DType::kFloat32));
     const bool reduces = std::ranges::any_of(nest.stores, [](auto& s) { return !!s.reduction; });
-    const bool waits =
-        totals_.empty() && std::ranges::any_of(nest.expressions, IsFunction, &Expression::op);
-    lanes_ = native * (reduces ? kMostAccumulators : (waits ? kInterleavedChains : 1));
+    const bool waits = totals_.empty() &&
+                       std::ranges::any_of(nest.expressions, ir::IsTranscendental, &Expression::op);
+    lanes_ = native *
+             (reduces ? costs_.most_reduction_vectors : (waits ? costs_.interleaved_vectors : 1));
     while (lanes_ > native && (last_.extent < lanes_ || last_.extent % lanes_ >= native))
       lanes_ /= 2;
     if (nest.is_one_vector) lanes_ = static_cast<int>(last_.extent);
@@ -68,16 +57,17 @@ class NestEmitter {
 
   // As many tasks as pay.
   Tasks Emit() && {
-    const int64_t work = InstructionCount(nest_, machine_.Lanes(DType::kFloat32)) +
-                         nest_.streamed_bytes / kBytesPerInstruction;
+    const int64_t work =
+        InstructionCount(nest_, machine_) + nest_.streamed_bytes / costs_.bytes_per_instruction;
     const int64_t tasks =
         nest_.scatters || nest_.is_rare
             ? 1
-            : std::clamp<int64_t>(work / kLeastInstructionsPerTask, 1, machine_.threads);
-    const int64_t each = std::min(work / kLeastInstructionsPerTask / tasks, kMostPieces);
-    const int64_t pieces = tasks > 1 && each >= kFewestPieces ? tasks * each : tasks;
+            : std::clamp<int64_t>(work / costs_.least_instructions_per_task, 1, machine_.threads);
+    const int64_t each =
+        std::min(work / costs_.least_instructions_per_task / tasks, costs_.most_pieces);
+    const int64_t pieces = tasks > 1 && each >= costs_.fewest_pieces ? tasks * each : tasks;
     ChooseItems(tasks, pieces);
-    if (!last_.reduced && items_ % tasks != 0 && items_ < kItemsPerTask * tasks) {
+    if (!last_.reduced && items_ % tasks != 0 && items_ < costs_.items_per_task * tasks) {
       strips_ = std::clamp<int64_t>(vectors_, 1, tasks);
     }
     return Finish(std::min(tasks, items_ * strips_), std::min(pieces, items_ * strips_));
@@ -95,7 +85,7 @@ class NestEmitter {
     };
     pieces > tasks ? ForClaimed(b_, tasks, pieces, emit) : emit(function_->getArg(1));
     b_.CreateRetVoid();
-    return {function_, tasks, pieces > tasks};
+    return {function_, tasks, pieces > tasks, nest_.copied_operand};
   }
 
   // A vector of accumulators for each store that reduces, and null for each other.
@@ -104,18 +94,18 @@ class NestEmitter {
   Value* Int(int64_t number) { return b_.getInt64(number); }
 
   // A transposed loop takes a square at a time.
-  int64_t StepOf(size_t loop) const {
+  int64_t StrideOf(size_t loop) const {
     return transposition_ && transposition_->loop == loop ? transposition_->side : 1;
   }
-  int64_t Trips(size_t loop) const { return nest_.loops[loop].extent / StepOf(loop); }
+  int64_t Trips(size_t loop) const { return nest_.loops[loop].extent / StrideOf(loop); }
   void SetTrip(size_t loop, Value* trip) {
-    iteration_.SetCounter(loop, b_.CreateMul(trip, Int(StepOf(loop))));
+    iteration_.SetCounter(loop, b_.CreateMul(trip, Int(StrideOf(loop))));
   }
 
   // An item's counters take divisions, so they are as few as share out evenly.
   void ChooseItems(int64_t tasks, int64_t pieces) {
     const auto is_even = [&] {
-      return (items_ % tasks == 0 && items_ >= pieces) || items_ >= kItemsPerTask * tasks;
+      return (items_ % tasks == 0 && items_ >= pieces) || items_ >= costs_.items_per_task * tasks;
     };
     for (; !is_even() && shared_ + 1 < nest_.loops.size(); ++shared_) {
       if (!nest_.loops[shared_].reduced) items_ *= Trips(shared_);
@@ -177,7 +167,7 @@ class NestEmitter {
       item = b_.CreateUDiv(item, Int(Trips(i)));
     }
     const auto emit = transposition_
-                          ? &NestEmitter::EmitSquare
+                          ? &NestEmitter::EmitTransposed
                           : (totals_.empty() ? &NestEmitter::EmitVector : &NestEmitter::EmitTile);
     ForKept(shared_, [&] {
       if (last_.reduced) return EmitReductionAcrossLanes();
@@ -186,7 +176,7 @@ class NestEmitter {
   }
 
   // What is left of the last loop is gathered.
-  void EmitSquare(int width) {
+  void EmitTransposed(int width) {
     const auto& [loop, side, loads] = *transposition_;
     Value* const first = iteration_.counter(loop);
     std::map<int, std::vector<Value*>> squares;
@@ -295,9 +285,10 @@ class NestEmitter {
     Value* const value = iteration_.GetVector(store.value);
     if (accumulator) {
       b_.CreateStore(Combine(store, Read(accumulator), value), accumulator);
+    } else if (nest_.scatter_combiner) {
+      iteration_.Write(store, Combine(store, iteration_.Read(store), value));
     } else {
-      iteration_.Write(store,
-                       nest_.scatters ? Combine(store, iteration_.Read(store), value) : value);
+      iteration_.Write(store, value);
     }
   }
 
@@ -324,7 +315,8 @@ class NestEmitter {
   Value* Read(llvm::AllocaInst* slot) { return b_.CreateLoad(slot->getAllocatedType(), slot); }
 
   Value* Combine(const Store& store, Value* x, Value* y) {
-    const ir::Op op = ir::Combiner(store.reduction.value_or(ir::Op::kReduceSum));
+    const ir::Op op = store.reduction ? ir::Combiner(*store.reduction)
+                                      : nest_.scatter_combiner.value_or(ir::Op::kAdd);
     return EmitElementwise(b_, op, TypeOf(store), TypeOf(store), std::array{x, y});
   }
 
@@ -346,6 +338,7 @@ class NestEmitter {
 
   const LoopNest& nest_;
   const Machine& machine_;
+  const ir::CostModel& costs_;
   const Loop& last_;
   const std::vector<int> totals_;
   const std::optional<Transposition> transposition_;
@@ -378,8 +371,8 @@ std::vector<Tasks> EmitKernel(const LoopKernel& kernel, size_t scratch, const Ma
   llvm::Function* const task = BeginTask(b, module, "blocks");
   Value* const own = b.CreateAlloca(llvm::ArrayType::get(b.getPtrTy(), scratch + 1));
   for (size_t i = 0; i <= scratch; ++i) {
-    const int64_t step = i == scratch ? kernel.scratch_bytes / kernel.tasks : 0;
-    SetPointerAt(b, own, i, Advance(b, PointerAt(b, task->getArg(0), i), task->getArg(1), step));
+    const int64_t stride = i == scratch ? kernel.scratch_bytes / kernel.tasks : 0;
+    SetPointerAt(b, own, i, Advance(b, PointerAt(b, task->getArg(0), i), task->getArg(1), stride));
   }
   const auto emit = [&](Value* block) {
     for (const Tasks& nest : nests) b.CreateCall(nest.task, {own, block});

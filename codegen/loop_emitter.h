@@ -14,7 +14,8 @@ namespace kerf::codegen {
 struct Tasks {
   llvm::Function* task;  // A Context::Task.
   int64_t count;
-  bool are_balanced = false;  // See ForClaimed.
+  bool are_balanced = false;          // See ForClaimed.
+  std::optional<int> copied_operand;  // See LoopNest.
 };
 
 // To be run in order. `scratch` is the number of the kernel's last buffer, if it has scratch.

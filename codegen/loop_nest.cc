@@ -12,7 +12,6 @@ constexpr int64_t kBlockElements = 8192;
 constexpr int64_t kFewestBlockRows = 64;
 // Rounding errors grow with the number of additions into one lane.
 constexpr int64_t kMostBlockRows = 256;
-constexpr int64_t kInstructionsPerFunction = 24;  // Such as exp or tanh.
 
 std::vector<Affine*> AffinesOf(LoopNest& nest) {
   std::vector<Affine*> affines;
@@ -170,13 +169,13 @@ std::vector<bool> VariesAlong(const LoopNest& nest, size_t loop) {
   return varies;
 }
 
-std::optional<Transposition> FindTransposition(const LoopNest& nest, int64_t lanes) {
-  // The nest's code is repeated for each row of the square.
-  constexpr int64_t kLargestSide = 8;
-  constexpr size_t kMostExpressions = 64;
-  const auto side = static_cast<int>(std::min(lanes, kLargestSide));
-  if (nest.loops.back().extent < side || nest.expressions.size() > kMostExpressions ||
-      nest.scatters || nest.guard != kAlways || std::ranges::any_of(nest.loops, &Loop::reduced)) {
+std::optional<Transposition> FindTransposition(const LoopNest& nest, const ir::Machine& machine) {
+  const ir::CostModel& costs = machine.costs;
+  const auto side =
+      static_cast<int>(std::min(machine.Lanes(DType::kFloat32), costs.largest_transposed_side));
+  if (nest.loops.back().extent < side ||
+      std::ssize(nest.expressions) > costs.most_transposed_expressions || nest.scatters ||
+      nest.guard != kAlways || std::ranges::any_of(nest.loops, &Loop::reduced)) {
     return std::nullopt;
   }
   const std::vector<bool> across = VariesAlong(nest, nest.loops.size() - 1);
@@ -215,8 +214,8 @@ std::vector<int> EpilogueLoads(const LoopNest& nest) {
   return loads;
 }
 
-int64_t InstructionCount(const LoopNest& nest, int64_t lanes) {
-  int64_t kept = ir::CeilDivide(nest.loops.back().extent, lanes);
+int64_t InstructionCount(const LoopNest& nest, const ir::Machine& machine) {
+  int64_t kept = ir::CeilDivide(nest.loops.back().extent, machine.Lanes(DType::kFloat32));
   int64_t reduced = 1;
   for (size_t i = 0; i + 1 < nest.loops.size(); ++i) {
     (nest.loops[i].reduced ? reduced : kept) *= nest.loops[i].extent;
@@ -228,8 +227,11 @@ int64_t InstructionCount(const LoopNest& nest, int64_t lanes) {
     int64_t instructions = 0;
     for (size_t i = 0; i < needed.size(); ++i) {
       const Expression& e = nest.expressions[i];
-      const bool is_function = e.kind == Expression::kApply && IsFunction(e.op);
-      instructions += needed[i] ? (is_function ? kInstructionsPerFunction : 1) : 0;
+      if (!needed[i]) continue;
+      const bool is_long = e.kind == Expression::kApply && IsTranscendental(e.op);
+      const bool is_scalar = is_long && (Has(e.op, ir::kCallsLibm) || e.dtype == DType::kFloat64);
+      instructions += (is_long ? machine.costs.instructions_per_transcendental : 1) *
+                      (is_scalar ? machine.Lanes(DType::kFloat32) : 1);
     }
     return instructions;
   };

@@ -8,12 +8,9 @@
 #include <vector>
 
 #include "ir/function.h"
+#include "ir/machine.h"
 
 namespace kerf::codegen {
-
-// Such as sqrt or tanh: a long chain of instructions, each of which waits for the last. A core only
-// overlaps such chains if they come interleaved, as the parts of a wide vector do.
-inline bool IsFunction(ir::Op op) { return op >= ir::Op::kSqrt && op <= ir::Op::kCos; }
 
 // A guard is the number of a bool expression, or this.
 inline constexpr int kAlways = -1;
@@ -70,9 +67,9 @@ struct Loop {
   bool reduced = false;
 };
 
-// Buffers are numbered as a step's arguments are: operands, results, scratch. In each round of an
-// iteration all loads come before all stores, so a result may overwrite an operand that is read in
-// step.
+// Buffers are numbered as a launch's arguments are: operands, results, scratch. In each round of an
+// iteration all loads come before all stores, so a result may overwrite an operand that is read at
+// the same index.
 //
 // A nest reduces either in its stores, or in kTotals: then it stores after the reduced loops, of
 // which the last loop is not one.
@@ -89,8 +86,12 @@ struct LoopNest {
   std::vector<int> prefetches;
   // Whether what it loads and stores after the reduced loops is fetched into the cache before them.
   bool prefetches_epilogue = false;
-  // Its one store adds to what is there, at places that may collide, so it runs on one thread.
+  // Its one store goes to places that may collide, so it runs in order, on one thread. With an op,
+  // it combines its value with what is there.
   bool scatters = false;
+  std::optional<ir::Op> scatter_combiner;
+  // It only copies this operand to the first result, and is skipped where the two are one buffer.
+  std::optional<int> copied_operand;
   // Whether the last loop is one vector, however many of the machine's that makes.
   bool is_one_vector = false;
   int64_t streamed_bytes = 0;  // Of weights, which take longer to fetch than their loads to issue.
@@ -139,7 +140,7 @@ struct Transposition {
   int side;
   std::vector<int> loads;
 };
-std::optional<Transposition> FindTransposition(const LoopNest& nest, int64_t lanes);
+std::optional<Transposition> FindTransposition(const LoopNest& nest, const ir::Machine& machine);
 
 // The numbers of the kTotals.
 std::vector<int> Totals(const LoopNest& nest);
@@ -147,7 +148,7 @@ std::vector<int> Totals(const LoopNest& nest);
 // The numbers of the kLoads that come after the reduced loops.
 std::vector<int> EpilogueLoads(const LoopNest& nest);
 
-// About how many instructions the nest runs, with so many lanes in a vector.
-int64_t InstructionCount(const LoopNest& nest, int64_t lanes);
+// About how many instructions the nest runs.
+int64_t InstructionCount(const LoopNest& nest, const ir::Machine& machine);
 
 }  // namespace kerf::codegen

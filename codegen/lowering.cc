@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "codegen/elements.h"
+#include "ir/reduction.h"
 #include "kerf/ir/error.h"
 
 namespace kerf::codegen {
@@ -21,7 +22,7 @@ void Append(Elements nest, LoopKernel& kernel) {
 // A nest for each part, so that no element has to ask which part it is in.
 void LowerConcatenate(const ir::Function& body, const Instruction& concatenate,
                       LoopKernel& kernel) {
-  const int64_t axis = concatenate.attributes.axes[0];
+  const int64_t axis = concatenate.axes()[0];
   int64_t start = 0;
   for (const Value part : concatenate.operands) {
     Elements nest(body, LoopsOver(part.shape()));
@@ -32,33 +33,57 @@ void LowerConcatenate(const ir::Function& body, const Instruction& concatenate,
   }
 }
 
-// A row's terms are added one after another, so many of them lose digits in float32. Summing them
-// in a table of doubles costs little if that is small beside the terms.
+// A row's updates are added one after another, so many of them lose digits in float32. Summing them
+// in a table of doubles costs little if that is small beside the updates.
 bool SumsInFloat64(const Instruction& scatter) {
-  constexpr int64_t kFewestTerms = 1024, kFewestTermsPerRow = 8;
-  const int64_t rows = scatter.result().shape()[scatter.attributes.axes[0]];
-  return scatter.result().dtype() == DType::kFloat32 &&
-         scatter.operands[1].type().size() >= std::max(kFewestTerms, kFewestTermsPerRow * rows);
+  constexpr int64_t kFewestUpdates = 1024, kFewestUpdatesPerRow = 8;
+  const int64_t updates = scatter.operands[1].type().size();
+  return scatter.op == Op::kScatterAdd && scatter.result().dtype() == DType::kFloat32 &&
+         scatter.operands[2].type().size() >= kFewestUpdates &&
+         updates >= kFewestUpdatesPerRow * scatter.result().type().size();
 }
 
-void LowerScatterAdd(const ir::Function& body, const Instruction& scatter, LoopKernel& kernel) {
-  const Value terms = scatter.operands[0];
+// The first nest of an op that then changes some elements of its first operand.
+void CopyFirstOperand(const ir::Function& body, const Instruction& op, LoopKernel& kernel) {
+  const Value whole = op.operands[0];
+  Elements copy(body, LoopsOver(whole.shape()));
+  copy.Write(0, copy.counters(), copy.At(whole, copy.counters()));
+  if (whole.producer() == nullptr) copy.nest().copied_operand = copy.ParameterBuffer(whole);
+  Append(std::move(copy), kernel);
+}
+
+void LowerUpdateSlice(const ir::Function& body, const Instruction& update, LoopKernel& kernel) {
+  CopyFirstOperand(body, update, kernel);
+  const Value part = update.operands[1];
+  Elements write(body, LoopsOver(part.shape()));
+  const Index place = write.InWhole(update, part.shape(), write.counters());
+  write.Write(0, place, write.At(part, write.counters()));
+  Append(std::move(write), kernel);
+}
+
+void LowerScatter(const ir::Function& body, const Instruction& scatter, LoopKernel& kernel) {
+  const Value updates = scatter.operands[1];
   const Shape& table = scatter.result().shape();
   const bool widens = SumsInFloat64(scatter);
-  const DType dtype = widens ? DType::kFloat64 : terms.dtype();
+  const DType dtype = widens ? DType::kFloat64 : updates.dtype();
   const auto store = [&](Elements& nest, const Index& place, int element) {
     if (!widens) return nest.Write(0, place, element);
-    nest.nest().stores.push_back({nest.ScratchBuffer(), nest.Position(place, table), element});
+    nest.nest().stores.push_back({nest.ScratchBuffer(), nest.Position(place, table),
+                                  nest.Apply(Op::kConvert, dtype, {element})});
   };
-  Elements clear(body, LoopsOver(table));
-  store(clear, clear.counters(), clear.Constant(0, dtype));
-  Append(std::move(clear), kernel);
+  if (widens) {
+    Elements widen(body, LoopsOver(table));
+    store(widen, widen.counters(), widen.At(scatter.operands[0], widen.counters()));
+    Append(std::move(widen), kernel);
+  } else {
+    CopyFirstOperand(body, scatter, kernel);
+  }
 
-  Elements add(body, LoopsOver(terms.shape()));
-  const Index place = add.InTable(scatter, table, add.counters());
-  const int term = add.At(terms, add.counters());
-  store(add, place, widens ? add.Apply(Op::kConvert, dtype, {term}) : term);
+  Elements add(body, LoopsOver(updates.shape()));
+  const Index place = add.InTable(scatter, add.counters());
+  store(add, place, add.At(updates, add.counters()));
   add.nest().scatters = true;
+  if (scatter.op != Op::kScatterSet) add.nest().scatter_combiner = ir::Combiner(scatter.op);
   Append(std::move(add), kernel);
   if (!widens) return;
 
@@ -66,7 +91,7 @@ void LowerScatterAdd(const ir::Function& body, const Instruction& scatter, LoopK
   Elements narrow(body, LoopsOver(table));
   const int sum =
       narrow.Load(narrow.ScratchBuffer(), dtype, narrow.Position(narrow.counters(), table));
-  narrow.Write(0, narrow.counters(), narrow.Apply(Op::kConvert, terms.dtype(), {sum}));
+  narrow.Write(0, narrow.counters(), narrow.Apply(Op::kConvert, updates.dtype(), {sum}));
   Append(std::move(narrow), kernel);
 }
 
@@ -93,7 +118,7 @@ void LowerSharedLoop(const ir::Function& body, LoopKernel& kernel) {
   for (const Instruction& instruction : body.instructions()) {
     if (!IsReduction(instruction.op)) continue;
     domain = instruction.operands[0].shape();
-    reduced = instruction.attributes.axes;
+    reduced = instruction.axes();
   }
   Elements nest(body, LoopsOver(domain, reduced));
   const Index& all = nest.counters();
@@ -116,8 +141,10 @@ LoopKernel LowerToLoops(const ir::Function& body) {
   const Instruction& last = body.instructions().back();
   if (last.op == Op::kConcatenate) {
     LowerConcatenate(body, last, kernel);
-  } else if (last.op == Op::kScatterAdd) {
-    LowerScatterAdd(body, last, kernel);
+  } else if (Has(last.op, ir::kScatter)) {
+    LowerScatter(body, last, kernel);
+  } else if (last.op == Op::kUpdateSlice) {
+    LowerUpdateSlice(body, last, kernel);
   } else if (last.op == Op::kReorder) {
     LowerReorder(body, last, kernel);
   } else {

@@ -1,31 +1,15 @@
-// The machine that code is generated for.
+// The machines that code can be generated for.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
-#include "kerf/ir/dtype.h"
+#include "ir/machine.h"
 
 namespace kerf::codegen {
 
-struct Machine {
-  std::string triple, cpu, features;  // As LLVM spells them.
-  int vector_bytes;
-  int vector_registers;
-  bool has_masks;       // Whether loading or storing some lanes costs no more than all.
-  int64_t cache_bytes;  // Of the largest cache that a core has to itself.
-  int threads;
-
-  int64_t Lanes(DType dtype) const { return vector_bytes / static_cast<int64_t>(ByteSize(dtype)); }
-
-  // As a kernel sees it that runs within a task.
-  Machine Serial() const {
-    Machine serial = *this;
-    serial.threads = 1;
-    return serial;
-  }
-};
+using ir::Machine;
 
 // The environment variable KERF_MAX_ISA, `avx2` or `sse4`, makes an x86 host a narrower one. Throws
 // Error if it is anything else.

@@ -33,17 +33,6 @@ Affine operator*(Affine x, int64_t factor) {
   return x;
 }
 
-Index Pick(const Index& index, const Dims& axes) {
-  Index picked;
-  for (const int64_t axis : axes) picked.push_back(index[axis]);
-  return picked;
-}
-
-Index Join(Index first, const Index& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 std::vector<Run> Runs(int64_t extent, int64_t tile) {
   std::vector<Run> runs;
   if (extent >= tile) runs.push_back({0, extent / tile, tile});

@@ -20,8 +20,8 @@ Affine operator*(Affine x, int64_t factor);
 inline Affine operator-(const Affine& x, const Affine& y) { return x + y * -1; }
 inline Affine operator-(const Affine& x, int64_t y) { return x + -y; }
 
-Index Pick(const Index& index, const ir::Dims& axes);
-Index Join(Index first, const Index& second);
+using ir::Join;
+using ir::Pick;
 
 // `count` tiles of one size along an axis, the first of them at `first`.
 struct Run {

@@ -11,11 +11,11 @@
 #include "codegen/abi.h"
 #include "codegen/control_flow.h"
 #include "codegen/entries.h"
+#include "codegen/kernels.h"
 #include "codegen/loop_emitter.h"
 #include "codegen/object.h"
-#include "codegen/targets.h"
 #include "ir/buffer.h"
-#include "ir/scan.h"
+#include "ir/control_flow.h"
 #include "ir/text.h"
 #include "kerf/ir/cancellation.h"
 
@@ -26,19 +26,11 @@ using ir::Instruction;
 using ir::Op;
 
 // LLVM's time on a function grows faster than its length, so an entry is made of parts.
-constexpr size_t kStepsPerPart = 64;
+constexpr size_t kLaunchesPerPart = 64;
 
-bool IsExternal(const Instruction& step) {
-  return IsStep(step) && step.op != Op::kCopy && step.op != Op::kScan &&
-         !step.attributes.kernel.starts_with(kKernelPrefix);
-}
-
-// "kernel.dense.dot_add_relu", for whoever reads the code or a profile of it.
-std::string SymbolFor(const Instruction& fusion) {
-  std::string symbol =
-      "kernel." + fusion.scope.substr(fusion.scope.find('/') + 1) + '.' + ir::Summary(fusion);
-  std::ranges::replace_if(symbol, [](char c) { return !llvm::isAlnum(c) && c != '.'; }, '_');
-  return symbol;
+bool IsExternal(const Instruction& launch) {
+  if (launch.schedule.kernel) return launch.schedule.plan<ir::OneDnnPlan>() != nullptr;
+  return IsLaunch(launch) && launch.op != Op::kCopy && !IsControlFlow(launch.op);
 }
 
 // bool all_true(const bool* flags, int64_t count), which takes eight flags at a time.
@@ -76,34 +68,7 @@ llvm::Function* AllTrueFunction(llvm::Module& module) {
   return function;
 }
 
-// Networks repeat themselves, so fusions that compute the same share their code.
-class Kernels {
- public:
-  Kernels(const Machine& machine, llvm::Module& module) : machine_(machine), module_(module) {}
-
-  int threads() const { return machine_.threads; }
-
-  const std::vector<Tasks>& For(const Instruction& fusion, bool serial) {
-    std::vector<Tasks>& tasks = by_text_[serial][ir::Print(*fusion.body, {.names = false})];
-    if (tasks.empty()) {
-      const Machine machine = serial ? machine_.Serial() : machine_;
-      const size_t scratch = fusion.operands.size() + fusion.results.size();
-      const size_t earlier = module_.size();
-      tasks = EmitKernel(Lower(fusion, machine), scratch, machine, module_);
-      for (llvm::Function& function : llvm::drop_begin(module_, earlier)) {
-        if (!function.isDeclaration()) function.setName(SymbolFor(fusion));
-      }
-    }
-    return tasks;
-  }
-
- private:
-  const Machine& machine_;
-  llvm::Module& module_;
-  std::array<std::unordered_map<std::string, std::vector<Tasks>>, 2> by_text_;
-};
-
-// How many steps of an entry have been emitted, those in the bodies of scans included.
+// How many launches of an entry have been emitted, those in regions included.
 struct Numbering {
   bool probed;
   int64_t probes = 0;
@@ -112,7 +77,7 @@ struct Numbering {
 
 class EntryEmitter {
  public:
-  // A `serial` function runs within a task, and uses its Context only for probes and checks.
+  // A `serial` function runs within a task, and so starts none of its own.
   EntryEmitter(const ir::Function& function, Kernels& kernels, llvm::Module& module,
                Numbering& numbering, bool serial = false)
       : function_(function),
@@ -126,14 +91,14 @@ class EntryEmitter {
   }
 
   llvm::Function* Emit(const std::string& symbol, llvm::Function::LinkageTypes linkage) && {
-    std::vector<const Instruction*> steps;
+    std::vector<const Instruction*> launches;
     for (const Instruction& instruction : function_.instructions()) {
-      if (IsStep(instruction)) steps.push_back(&instruction);
+      if (IsLaunch(instruction)) launches.push_back(&instruction);
     }
     std::vector<llvm::Function*> parts;
-    for (size_t first = 0; first < steps.size(); first += kStepsPerPart) {
-      parts.push_back(
-          EmitPart(std::span(steps).subspan(first, std::min(kStepsPerPart, steps.size() - first))));
+    for (size_t first = 0; first < launches.size(); first += kLaunchesPerPart) {
+      parts.push_back(EmitPart(
+          std::span(launches).subspan(first, std::min(kLaunchesPerPart, launches.size() - first))));
     }
     Begin(symbol, linkage);
     for (llvm::Function* part : parts)
@@ -162,8 +127,9 @@ class EntryEmitter {
       for (size_t i = 0; i < instruction.results.size(); ++i) {
         Place& place = places_[instruction.results[i].id()];
         if (instruction.op == Op::kPrepare) place.slot = slot++;
-        if (instruction.op == Op::kConstant) place.global = Global(*instruction.attributes.value);
-        if (IsStep(instruction)) place.offset = instruction.attributes.offsets.at(i);
+        if (instruction.op == Op::kConstant)
+          place.global = Global(instruction.as<ir::Literal>().value);
+        if (IsLaunch(instruction)) place.offset = instruction.schedule.offsets.at(i);
       }
     }
   }
@@ -203,6 +169,10 @@ class EntryEmitter {
     return PointerAt(b_, Buffers(), place.slot);
   }
 
+  llvm::Value* Scratch(const Instruction& launch) {
+    return AtByte(Arena(), launch.schedule.offsets.back());
+  }
+
   void ReturnUnlessZero(llvm::Value* status) {
     auto* const failed = llvm::BasicBlock::Create(b_.getContext(), "", current_);
     auto* const next = llvm::BasicBlock::Create(b_.getContext(), "", current_);
@@ -221,13 +191,13 @@ class EntryEmitter {
     return b_.CreateCall(llvm::FunctionType::get(result, types, false), callee, arguments);
   }
 
-  llvm::Function* EmitPart(std::span<const Instruction* const> steps) {
-    Begin("steps", llvm::Function::InternalLinkage);
+  llvm::Function* EmitPart(std::span<const Instruction* const> launches) {
+    Begin("launches", llvm::Function::InternalLinkage);
     size_t most = 0;
-    for (const Instruction* step : steps) {
+    for (const Instruction* launch : launches) {
       constexpr size_t kScratchContextAndStatus = 3;
-      most =
-          std::max(most, step->operands.size() + step->results.size() + kScratchContextAndStatus);
+      most = std::max(most,
+                      launch->operands.size() + launch->results.size() + kScratchContextAndStatus);
     }
     llvm::Value* const arguments =
         AtByte(b_.CreateAlloca(llvm::ArrayType::get(b_.getPtrTy(), most + 1)), sizeof(void*));
@@ -236,16 +206,16 @@ class EntryEmitter {
           b_.CreateAlloca(llvm::ArrayType::get(b_.getInt8Ty(), kernels_.threads() * kCounterBytes));
       counters_->setAlignment(llvm::Align(kCounterBytes));
     }
-    for (const Instruction* step : steps) {
+    for (const Instruction* launch : launches) {
       const int64_t number = numbering_.probes++;
       const auto probe = [&](bool is_after) {
         if (!numbering_.probed) return;
-        PassOperandsAndResults(*step, arguments);
-        CallBack(offsetof(codegen::Context, probe), b_.getVoidTy(),
-                 {b_.getInt64(number), b_.getInt64(is_after), arguments});
+        PassOperandsAndResults(*launch, arguments);
+        ReturnUnlessZero(CallBack(offsetof(codegen::Context, probe), b_.getInt32Ty(),
+                                  {b_.getInt64(number), b_.getInt64(is_after), arguments}));
       };
       probe(false);
-      EmitStep(*step, arguments);
+      EmitLaunch(*launch, arguments);
       probe(true);
     }
     b_.CreateRet(b_.getInt32(0));
@@ -253,10 +223,10 @@ class EntryEmitter {
   }
 
   // Returns how many they are.
-  size_t PassOperandsAndResults(const Instruction& step, llvm::Value* arguments) {
+  size_t PassOperandsAndResults(const Instruction& launch, llvm::Value* arguments) {
     size_t count = 0;
-    for (const ir::Value operand : step.operands) Pass(Address(operand), arguments, count++);
-    for (const ir::Value result : step.results) Pass(Address(result), arguments, count++);
+    for (const ir::Value operand : launch.operands) Pass(Address(operand), arguments, count++);
+    for (const ir::Value result : launch.results) Pass(Address(result), arguments, count++);
     return count;
   }
 
@@ -264,34 +234,67 @@ class EntryEmitter {
     SetPointerAt(b_, arguments, position, address);
   }
 
-  llvm::Function* EmitBody(const Instruction& scan) {
-    const bool serial = serial_ || scan.attributes.tasks > 0;
-    return EntryEmitter(*scan.body, kernels_, module_, numbering_, serial)
-        .Emit("scan", llvm::Function::InternalLinkage);
+  // A region is an entry of its own.
+  std::vector<llvm::Function*> EmitRegions(const Instruction& op) {
+    std::vector<llvm::Function*> entries;
+    for (const auto& region : op.regions) {
+      entries.push_back(
+          EntryEmitter(*region, kernels_, module_, numbering_, serial_ || op.schedule.tasks > 0)
+              .Emit(std::string(Name(op.op)), llvm::Function::InternalLinkage));
+    }
+    return entries;
   }
 
-  // Each task runs its share of the steps, in an arena of its own. One that fails leaves its status
+  // Runs one part of a parallel loop, and returns its status. `address` gives those of the loop's
+  // operands and results, by number.
+  static llvm::Value* CallPart(Builder& b, const Instruction& loop,
+                               const std::vector<llvm::Function*>& regions, llvm::Value* part,
+                               const std::function<llvm::Value*(size_t)>& address,
+                               const std::array<llvm::Value*, 3>& context_buffers_and_arena) {
+    const ir::Function& body = loop.body();
+    std::vector<int64_t> part_bytes;
+    for (const auto& [x, name, is_variable] : body.parameters())
+      part_bytes.push_back(is_variable ? 0 : x.type().bytes());
+    for (const ir::Value y : body.results()) part_bytes.push_back(y.type().bytes());
+    for (size_t i = 0; i < part_bytes.size(); ++i) {
+      SetPointerAt(b, context_buffers_and_arena[1], i, Advance(b, address(i), part, part_bytes[i]));
+    }
+    llvm::Value* region = regions[0];
+    if (regions.size() > 1) {
+      llvm::Value* const is_last = b.CreateICmpEQ(part, b.getInt64(loop.as<ir::Parts>().count - 1));
+      region = b.CreateSelect(is_last, regions[1], region);
+    }
+    return b.CreateCall(regions[0]->getFunctionType(), region, context_buffers_and_arena);
+  }
+
+  void EmitPartsInTurn(const Instruction& loop, llvm::Value* buffers) {
+    const std::vector<llvm::Function*> regions = EmitRegions(loop);
+    const std::vector<ir::Value> values = Join(loop.operands, loop.results);
+    const auto address = [&](size_t i) { return Address(values[i]); };
+    For(b_, loop.as<ir::Parts>().count, [&](llvm::Value* part) {
+      ReturnUnlessZero(
+          CallPart(b_, loop, regions, part, address, {Context(), buffers, Scratch(loop)}));
+    });
+  }
+
+  // Each task runs its share of the parts, in an arena of its own. One that fails leaves its status
   // in the argument after the Context.
-  Tasks EmitParallelScan(const Instruction& scan) {
-    const ir::Attributes& at = scan.attributes;
-    llvm::Function* const body = EmitBody(scan);
-    std::vector<ir::Value> values = scan.operands;
-    values.insert(values.end(), scan.results.begin(), scan.results.end());
+  Tasks EmitPartsAsTasks(const Instruction& loop) {
+    const ir::Schedule& at = loop.schedule;
+    const std::vector<llvm::Function*> regions = EmitRegions(loop);
+    const std::vector<ir::Value> values = Join(loop.operands, loop.results);
+
     Builder b(module_.getContext());
-    llvm::Function* const task = BeginTask(b, module_, "parallel_scan");
+    llvm::Function* const task = BeginTask(b, module_, "parts");
     llvm::Value* const buffers = b.CreateAlloca(llvm::ArrayType::get(b.getPtrTy(), values.size()));
-    const auto part = [&](size_t argument, llvm::Value* number, int64_t bytes) {
-      return Advance(b, PointerAt(b, task->getArg(0), argument), number, bytes);
-    };
-    llvm::Value* const arena = part(values.size(), task->getArg(1), at.scratch / at.tasks);
-    ForClaimed(b, at.tasks, at.length, [&](llvm::Value* step) {
-      for (size_t i = 0; i < values.size(); ++i) {
-        const bool sliced = i >= scan.operands.size() || IsSequence(scan, i);
-        SetPointerAt(b, buffers, i,
-                     part(i, step, sliced ? values[i].type().bytes() / at.length : 0));
-      }
+    const auto argument = [&](size_t i) { return PointerAt(b, task->getArg(0), i); };
+    llvm::Value* const arena =
+        Advance(b, argument(values.size()), task->getArg(1), at.scratch / at.tasks);
+    // The program may have been planned for more threads.
+    const int64_t tasks = std::min<int64_t>(at.tasks, kernels_.threads());
+    ForClaimed(b, tasks, loop.as<ir::Parts>().count, [&](llvm::Value* part) {
       llvm::Value* const status =
-          b.CreateCall(body, {PointerAt(b, task->getArg(0), values.size() + 1), buffers, arena});
+          CallPart(b, loop, regions, part, argument, {argument(values.size() + 1), buffers, arena});
       If(b, b.CreateIsNotNull(status), [&] {
         b.CreateStore(status,
                       b.CreateConstGEP1_64(b.getPtrTy(), task->getArg(0), values.size() + 2))
@@ -299,7 +302,7 @@ class EntryEmitter {
       });
     });
     b.CreateRetVoid();
-    return {task, at.tasks, /*are_balanced=*/true};
+    return {task, tasks, /*are_balanced=*/true};
   }
 
   void Run(const Tasks& tasks, llvm::Value* arguments) {
@@ -316,44 +319,84 @@ class EntryEmitter {
     }
   }
 
-  // The body is an entry of its own, and `buffers` its buffers. Carries go to the result and to
-  // scratch by turns, starting so that the last step's go to the result.
-  void EmitScan(const Instruction& scan, llvm::Value* buffers) {
-    const ir::Attributes& at = scan.attributes;
-    llvm::Function* const body = EmitBody(scan);
-    llvm::Value* const scratch = AtByte(Arena(), at.offsets.back());
-    const ir::Dims spares = ScanScratchOffsets(scan);
-    for (size_t i = 0; i < scan.operands.size(); ++i) Pass(Address(scan.operands[i]), buffers, i);
+  void CopyUnlessSame(llvm::Value* from, ir::Value result) {
+    llvm::Value* const to = Address(result);
+    If(b_, b_.CreateICmpNE(from, to),
+       [&] { b_.CreateMemCpy(to, {}, from, {}, result.type().bytes()); });
+  }
 
-    llvm::BasicBlock* const before = b_.GetInsertBlock();
-    auto* const loop = llvm::BasicBlock::Create(b_.getContext(), "", current_);
-    b_.CreateBr(loop);
-    b_.SetInsertPoint(loop);
-    llvm::Value* const last = b_.getInt64(at.length - 1);
-    llvm::PHINode* const remaining = b_.CreatePHI(b_.getInt64Ty(), 2);
-    remaining->addIncoming(last, before);
-    llvm::Value* const time = at.backwards != 0 ? remaining : b_.CreateSub(last, remaining);
-    const auto element = [&](ir::Value sequence) {
-      return Advance(b_, Address(sequence), time, sequence.type().bytes() / at.length);
-    };
-    for (size_t i = 0; i < scan.operands.size(); ++i) {
-      if (IsSequence(scan, i)) Pass(element(scan.operands[i]), buffers, i);
+  // `buffers` are the body's. A carry that is updated in place is in its result from the start.
+  void BeginLoop(const Instruction& loop, llvm::Value* buffers) {
+    for (size_t i = 0; i < loop.operands.size(); ++i) Pass(Address(loop.operands[i]), buffers, i);
+    for (const int64_t i : loop.schedule.in_place) {
+      CopyUnlessSame(Address(loop.operands[i]), loop.results[i]);
+      Pass(Address(loop.results[i]), buffers, i);
     }
-    llvm::Value* const odd = b_.CreateTrunc(remaining, b_.getInt1Ty());
+  }
+
+  // The other carries go to the result and to scratch by turns: to scratch where `turn` is odd.
+  void EmitIteration(const Instruction& loop, llvm::Function* body, llvm::Value* buffers,
+                     llvm::Value* turn) {
+    const ir::Dims spares = ControlFlowScratchOffsets(loop);
+    llvm::Value* const odd = b_.CreateTrunc(turn, b_.getInt1Ty());
     std::vector<llvm::Value*> written;
-    for (size_t i = 0; i < scan.results.size(); ++i) {
-      written.push_back(IsCarry(scan, i) ? b_.CreateSelect(odd, AtByte(scratch, spares[i]),
-                                                           Address(scan.results[i]))
-                                         : element(scan.results[i]));
-      Pass(written.back(), buffers, scan.operands.size() + i);
+    for (int64_t i = 0; IsCarry(loop, i); ++i) {
+      llvm::Value* const result = Address(loop.results[i]);
+      written.push_back(ir::Contains(loop.schedule.in_place, i)
+                            ? result
+                            : b_.CreateSelect(odd, AtByte(Scratch(loop), spares[i]), result));
+      Pass(written.back(), buffers, loop.operands.size() + i);
     }
-    ReturnUnlessZero(b_.CreateCall(body, {Context(), buffers, scratch}));
-    for (size_t i = 0; IsCarry(scan, i); ++i) Pass(written[i], buffers, i);
+    ReturnUnlessZero(b_.CreateCall(body, {Context(), buffers, Scratch(loop)}));
+    for (size_t i = 0; i < written.size(); ++i) Pass(written[i], buffers, i);
+  }
 
-    remaining->addIncoming(b_.CreateSub(remaining, b_.getInt64(1)), b_.GetInsertBlock());
-    auto* const after = llvm::BasicBlock::Create(b_.getContext(), "", current_);
-    b_.CreateCondBr(b_.CreateIsNull(remaining), after, loop);
-    b_.SetInsertPoint(after);
+  // The turns count down, so that the last iteration's carries go to the results.
+  void EmitScan(const Instruction& scan, llvm::Value* buffers) {
+    const int64_t length = LengthOf(scan);
+    llvm::Function* const body = EmitRegions(scan)[0];
+    BeginLoop(scan, buffers);
+    For(b_, length, [&](llvm::Value* trip) {
+      llvm::Value* const remaining = b_.CreateSub(b_.getInt64(length - 1), trip);
+      llvm::Value* const time = scan.as<ir::Recurrence>().backwards ? remaining : trip;
+      const auto pass_element = [&](ir::Value sequence, size_t position) {
+        Pass(Advance(b_, Address(sequence), time, sequence.type().bytes() / length), buffers,
+             position);
+      };
+      for (size_t i = 0; i < scan.operands.size(); ++i) {
+        if (IsSequence(scan, i)) pass_element(scan.operands[i], i);
+      }
+      for (size_t i = CarryCount(scan); i < scan.results.size(); ++i)
+        pass_element(scan.results[i], scan.operands.size() + i);
+      EmitIteration(scan, body, buffers, remaining);
+    });
+  }
+
+  void EmitWhile(const Instruction& loop, llvm::Value* buffers) {
+    llvm::Function* const body = EmitRegions(loop)[0];
+    const int64_t most_trips = loop.as<ir::Repetition>().most_trips;
+    BeginLoop(loop, buffers);
+    const auto goes_on = [&](llvm::Value* trip) {
+      llvm::Value* const holds = IsTrue(PointerAt(b_, buffers, 0));
+      return most_trips == 0 ? holds
+                             : b_.CreateAnd(holds, b_.CreateICmpSLT(trip, b_.getInt64(most_trips)));
+    };
+    While(b_, goes_on, [&](llvm::Value* trip) { EmitIteration(loop, body, buffers, trip); });
+    for (int64_t i = 0; const ir::Value result : loop.results)
+      CopyUnlessSame(PointerAt(b_, buffers, i++), result);
+  }
+
+  void EmitIf(const Instruction& branch, llvm::Value* buffers) {
+    const std::vector<llvm::Function*> regions = EmitRegions(branch);
+    PassOperandsAndResults(branch, buffers);
+    llvm::Value* const taken =
+        b_.CreateSelect(IsTrue(Address(branch.operands[0])), regions[0], regions[1]);
+    ReturnUnlessZero(
+        b_.CreateCall(regions[0]->getFunctionType(), taken, {Context(), buffers, Scratch(branch)}));
+  }
+
+  llvm::Value* IsTrue(llvm::Value* address) {
+    return b_.CreateIsNotNull(b_.CreateLoad(b_.getInt8Ty(), address));
   }
 
   llvm::Value* CallExternal(llvm::Value* arguments) {
@@ -372,28 +415,38 @@ class EntryEmitter {
     });
   }
 
-  void EmitStep(const Instruction& step, llvm::Value* arguments) {
+  void EmitLaunch(const Instruction& launch, llvm::Value* arguments) {
     CheckCancellation();
-    if (step.op == Op::kCheck) EmitCheck(step, arguments);
-    if (step.op == Op::kCopy || step.op == Op::kCheck) {
-      llvm::Value* const to = Address(step.result());
-      b_.CreateMemCpy(to, {}, Address(step.operands[0]), {}, step.result().type().bytes());
+    if (launch.op == Op::kCheck) EmitCheck(launch, arguments);
+    if (launch.op == Op::kCopy || launch.op == Op::kCheck) {
+      llvm::Value* const to = Address(launch.result());
+      b_.CreateMemCpy(to, {}, Address(launch.operands[0]), {}, launch.result().type().bytes());
       return;
     }
-    if (step.op == Op::kScan && step.attributes.tasks == 0) return EmitScan(step, arguments);
-    const size_t count = PassOperandsAndResults(step, arguments);
-    if (step.attributes.scratch > 0) {
-      Pass(AtByte(Arena(), step.attributes.offsets.back()), arguments, count);
-    }
-    if (IsExternal(step)) return ReturnUnlessZero(CallExternal(arguments));
-    if (step.op == Op::kScan) {
+    if (launch.op == Op::kScan) return EmitScan(launch, arguments);
+    if (launch.op == Op::kWhile) return EmitWhile(launch, arguments);
+    if (launch.op == Op::kIf) return EmitIf(launch, arguments);
+    if (launch.op == Op::kParallel && (launch.schedule.tasks == 0 || serial_))
+      return EmitPartsInTurn(launch, arguments);
+    const size_t count = PassOperandsAndResults(launch, arguments);
+    if (launch.schedule.scratch > 0) Pass(Scratch(launch), arguments, count);
+    if (IsExternal(launch)) return ReturnUnlessZero(CallExternal(arguments));
+    if (launch.op == Op::kParallel) {
       Pass(Context(), arguments, count + 1);
       llvm::Value* const status = b_.CreateConstGEP1_64(b_.getPtrTy(), arguments, count + 2);
       b_.CreateStore(b_.getInt32(0), status);
-      Run(EmitParallelScan(step), arguments);
+      Run(EmitPartsAsTasks(launch), arguments);
       return ReturnUnlessZero(b_.CreateLoad(b_.getInt32Ty(), status));
     }
-    for (const Tasks& tasks : kernels_.For(step, serial_)) Run(tasks, arguments);
+    for (const Tasks& tasks : kernels_.For(launch, serial_)) {
+      const auto run = [&] { Run(tasks, arguments); };
+      if (!tasks.copied_operand) {
+        run();
+        continue;
+      }
+      llvm::Value* const from = Address(launch.operands[*tasks.copied_operand]);
+      If(b_, b_.CreateICmpNE(from, Address(launch.result())), run);
+    }
   }
 
   const ir::Function& function_;
@@ -441,10 +494,10 @@ std::string EmitText(std::span<const EntryPoint> entries, const Machine& machine
   return Emit(entries, machine, as_assembly ? Output::kAssembly : Output::kLlvm);
 }
 
-std::vector<const Instruction*> ExternalSteps(const ir::Function& function) {
-  std::vector<const Instruction*> steps = ir::AllSteps(function);
-  std::erase_if(steps, [](const Instruction* step) { return !IsExternal(*step); });
-  return steps;
+std::vector<const Instruction*> ExternalLaunches(const ir::Function& function) {
+  std::vector<const Instruction*> launches = ir::AllLaunches(function);
+  std::erase_if(launches, [](const Instruction* launch) { return !IsExternal(*launch); });
+  return launches;
 }
 
 }  // namespace kerf::codegen

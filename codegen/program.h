@@ -22,7 +22,7 @@ std::string EmitObject(std::span<const EntryPoint> entries, const Machine& machi
 // The same as LLVM's IR, or as assembly.
 std::string EmitText(std::span<const EntryPoint> entries, const Machine& machine, bool as_assembly);
 
-// The steps that a function's entry leaves to Context::call, in the order of their indices.
-std::vector<const ir::Instruction*> ExternalSteps(const ir::Function& function);
+// The launches that a function's entry leaves to Context::call, in the order of their indices.
+std::vector<const ir::Instruction*> ExternalLaunches(const ir::Function& function);
 
 }  // namespace kerf::codegen

@@ -1,4 +1,4 @@
-// The generated kernels as targets, and the loops of the fusions that are made from their offers.
+// The generated kernels as targets: what each can compute, and by what plan.
 #pragma once
 
 #include <cstdint>
@@ -13,23 +13,23 @@
 
 namespace kerf::codegen {
 
-inline constexpr std::string_view kKernelPrefix = "llvm ";
-
-// Makes any fusion of elementwise ops, data movement and reductions into loops.
+// Makes any fusion of elementwise ops, data movement and reductions into loops, and calls routines.
 class LoopTarget : public ir::Target {
  public:
+  explicit LoopTarget(Machine machine) : machine_(std::move(machine)) {}
+
   std::optional<ir::KernelOffer> Offer(const ir::KernelRequest& request) override;
+
+ private:
+  Machine machine_;
 };
 
-// Makes dots, convolutions and pooling of floats into register tiles. It has no kernel for
-// conv_input_grad, nor for a dot that is better off as a reduction.
+// Makes dots, convolutions and pooling into register tiles. It has no kernel for a conv_input_grad
+// that is not depthwise, which lower-convolutions turns into plain convolutions.
 class TileTarget : public ir::Target {
  public:
-  enum Scope : uint8_t { kAllThatItCan, kWhereItBeatsALibrary };
-
   // With `winograd`, it may take a kernel's gradient by that method.
-  TileTarget(Machine machine, Scope scope, bool winograd = false)
-      : machine_(std::move(machine)), scope_(scope), winograd_(winograd) {}
+  TileTarget(Machine machine, bool winograd) : machine_(std::move(machine)), winograd_(winograd) {}
 
   std::optional<ir::KernelOffer> Offer(const ir::KernelRequest& request) override;
 
@@ -38,12 +38,8 @@ class TileTarget : public ir::Target {
 
  private:
   Machine machine_;
-  Scope scope_;
   bool winograd_;
   std::map<Shape, int64_t> panels_, kept_panels_;  // Their widths.
 };
-
-// The machine is that of the offer, or its Serial() if the request was.
-LoopKernel Lower(const ir::Instruction& fusion, const Machine& machine);
 
 }  // namespace kerf::codegen

@@ -15,24 +15,8 @@ using ir::Dims;
 using ir::Instruction;
 using ir::Value;
 
-// More rows run out of pointer registers, and of L1's ways if they are a power of two apart.
-constexpr int64_t kMostTileRows = 8;
-constexpr int64_t kMostTileVectors = 8;
-// Two multiply-adds start in a cycle and each takes four, so eight sums keep a core busy.
-constexpr int64_t kBusySums = 8;
-// A 3×3 window needs no loop.
-constexpr int64_t kMostUnrolledTerms = 9;
-// A tile of so many takes as long as memory does to answer.
-constexpr int64_t kTermsToHideFetching = 64;
-constexpr int64_t kElementsAhead = 1024;
-
-// For one term of a tile. The last part stands for the loads that do not hide behind the
-// arithmetic: a vector comes from L2, and a row's element mostly from L1.
-double Cycles(int64_t rows, int64_t vectors) {
-  const auto r = static_cast<double>(rows);
-  const auto v = static_cast<double>(vectors);
-  return std::max({r * v / 2, (r + v) / 2, 2 * v}) + 0.3 * v + 0.1 * r + 0.5;
-}
+using ir::CostModel;
+using ir::TilesPlan;
 
 // Tiles of `size` along an axis. The last is moved back until it fits, and leaves alone the places
 // that it then shares with the one before.
@@ -50,49 +34,52 @@ struct Overlapped {
   int64_t shared;
 };
 
-// Unrolls `counts` of the terms, and appends the reduced loops over the rest.
-void AppendTermLoops(const Shape& terms, const Shape& counts, std::vector<Loop>& loops) {
-  for (size_t i = 0; i < terms.size(); ++i) loops.push_back({terms[i] / counts[i], true});
+// Unrolls `counts` of each reduction axis, and appends the reduced loops over the rest.
+void AppendReducedLoops(const Shape& reduction, const Shape& counts, std::vector<Loop>& loops) {
+  for (size_t i = 0; i < reduction.size(); ++i) loops.push_back({reduction[i] / counts[i], true});
 }
 
 // For a nest whose reduced loops come just before its last.
-Terms TermsOf(const NestBuilder& nest, const Shape& terms, const Shape& counts, int64_t sums) {
-  Terms taken = {{nest.counters().end() - 1 - std::ssize(terms), nest.counters().end() - 1},
-                 counts,
-                 counts != terms};
-  for (size_t i = 0; i < terms.size(); ++i) taken.first[i] = taken.first[i] * counts[i];
-  if (taken.looped) taken.chains = std::min(ElementCount(counts), CeilDivide(kBusySums, sums));
+Unrolling UnrollingOf(const NestBuilder& nest, const Shape& reduction, const Shape& counts,
+                      int64_t sums, const CostModel& costs) {
+  Unrolling taken = {{nest.counters().end() - 1 - std::ssize(reduction), nest.counters().end() - 1},
+                     counts,
+                     counts != reduction};
+  for (size_t i = 0; i < reduction.size(); ++i) taken.first[i] = taken.first[i] * counts[i];
+  if (taken.looped)
+    taken.chains = std::min(ElementCount(counts), CeilDivide(costs.busy_accumulators, sums));
   return taken;
 }
 
-void UseTerms(Elements& nest, const Instruction& anchor, const Terms& terms) {
-  nest.set_anchor_rule([&nest, &anchor, terms](const Instruction& op, const Index& index, int) {
-    return ContractionElement(nest, op, index, &op == &anchor ? terms : Unrolled(nest, op));
+void UseUnrolling(Elements& nest, const Instruction& anchor, const Unrolling& unrolling) {
+  nest.set_anchor_rule([&nest, &anchor, unrolling](const Instruction& op, const Index& index, int) {
+    return ContractionElement(nest, op, index, &op == &anchor ? unrolling : Unrolled(nest, op));
   });
 }
 
-// Where a tile has too few sums, each is split into chains over neighbouring terms.
-Shape UnrolledCounts(const Shape& terms, int64_t sums) {
-  if (ElementCount(terms) <= kMostUnrolledTerms) return terms;
-  Shape counts(terms.size(), 1);
-  counts.back() = CeilDivide(kBusySums, sums);
-  while (terms.back() % counts.back() != 0) --counts.back();
+// Where a tile has too few sums, each is split into chains over neighbouring k.
+Shape UnrolledCounts(const Shape& reduction, int64_t sums, const CostModel& costs) {
+  if (ElementCount(reduction) <= costs.most_unrolled_taps) return reduction;
+  Shape counts(reduction.size(), 1);
+  counts.back() = CeilDivide(costs.busy_accumulators, sums);
+  while (reduction.back() % counts.back() != 0) --counts.back();
   return counts;
 }
 
 // Each panel of the second operand meets a block of row tiles, which stay in the cache for the next
 // panel. Threads share out the blocks if the rows are the larger, and otherwise the panels, so that
 // each keeps to its own part of the weights.
-int64_t TilesPerBlock(const Product& product) {
+int64_t TilesPerBlock(const Product& product, int64_t tile_rows, const ir::Type& rhs) {
   const std::vector<Value>& operands = product.contraction.op.operands;
   const Shape& shape = product.body.results()[0].shape();
   const int64_t batch = ElementCount(ir::Pick(shape, product.contraction.batch));
   const int64_t left = operands[0].type().bytes() / batch;
-  const int64_t right = operands[1].type().bytes() / batch;
-  const int64_t tiles = CeilDivide(product.rows, product.tile_rows);
-  const int64_t cache = product.machine.cache_bytes;
-  if (right <= cache / 4 && left >= right / 4) return 1;
-  int64_t blocks = CeilDivide(left, cache / 3);
+  const int64_t right = rhs.bytes() / batch;
+  const int64_t tiles = CeilDivide(product.rows, tile_rows);
+  const Machine& machine = product.machine;
+  const bool stays_cached = right <= machine.CacheShare(machine.costs.resident_weights_share);
+  if (stays_cached && left >= right / machine.costs.weights_per_streamed_byte) return 1;
+  int64_t blocks = CeilDivide(left, machine.CacheShare(machine.costs.row_block_share));
   if (left > right && batch == 1)
     blocks = CeilDivide(blocks, product.machine.threads) * product.machine.threads;
   return CeilDivide(tiles, blocks);
@@ -100,15 +87,16 @@ int64_t TilesPerBlock(const Product& product) {
 
 // For a nest whose first loop takes a tile of rows through all the columns. Its rows of the left
 // operand, of the results and of what is added to them lie together, and are fetched in that order.
-void FetchNextRows(const Product& product, bool has_all_columns, LoopNest& nest) {
+void FetchNextRows(const Product& product, const TilesPlan& plan, bool has_all_columns,
+                   LoopNest& nest) {
   const ir::Function& body = product.body;
   const auto fetch = [&](size_t buffer, const ir::Type& type) {
-    if (!type.layout.row_major() || !ComesFromMemory(type, product.machine)) return;
-    const int64_t tile = type.size() / product.rows * product.tile_rows;
+    if (!type.layout.row_major() || !product.machine.ComesFromMemory(type.bytes())) return;
+    const int64_t tile = type.size() / product.rows * plan.rows;
     Affine ahead = {.loops = Dims(nest.loops.size()),
-                    .constant = CeilDivide(kElementsAhead, tile) * tile};
+                    .constant = CeilDivide(product.machine.costs.elements_ahead, tile) * tile};
     ahead.loops[0] = tile;
-    AddStream(nest, 1, static_cast<int>(buffer), type.dtype, ahead, tile);
+    AddStream(nest, 1, static_cast<int>(buffer), type.dtype, ahead, tile, product.machine);
   };
   const Value left = product.contraction.op.operands[0];
   const Shape& result = body.results()[0].shape();
@@ -116,8 +104,9 @@ void FetchNextRows(const Product& product, bool has_all_columns, LoopNest& nest)
   for (const ir::Parameter& parameter : body.parameters()) {
     const Value x = parameter.value;
     const bool is_matrix =
-        x == left && x.type().size() == product.rows * ElementCount(product.contraction.terms) &&
-        x.shape().back() == product.contraction.terms.back();
+        x == left &&
+        x.type().size() == product.rows * ElementCount(product.contraction.reduction) &&
+        x.shape().back() == product.contraction.reduction.back();
     if (is_matrix || (x != left && has_all_columns && x.shape() == result)) fetch(buffer, x.type());
     ++buffer;
   }
@@ -126,30 +115,31 @@ void FetchNextRows(const Product& product, bool has_all_columns, LoopNest& nest)
   }
 }
 
-// The loops are: the batch, blocks of rows, columns by panels, the block's tiles, terms, lanes.
-LoopNest ProductNest(const Product& product, const Run& panels) {
+// The loops are: the batch, blocks of rows, columns by panels, the block's tiles, k, lanes.
+LoopNest ProductNest(const Product& product, const TilesPlan& plan, const Run& panels) {
+  const CostModel& costs = product.machine.costs;
   const Contraction& contraction = product.contraction;
   const Value result = product.body.results()[0];
-  const int64_t tiles = CeilDivide(product.rows, product.tile_rows);
-  const int64_t block = TilesPerBlock(product);
+  const int64_t tiles = CeilDivide(product.rows, plan.rows);
+  const int64_t block = plan.block;
   const int64_t vectors = CeilDivide(panels.size, product.lanes);
   const bool is_one_vector =
       std::has_single_bit(static_cast<uint64_t>(panels.size)) &&
-      std::ranges::any_of(product.body.instructions(), IsFunction, &Instruction::op);
+      std::ranges::any_of(product.body.instructions(), ir::IsTranscendental, &Instruction::op);
   const int64_t lanes = is_one_vector ? panels.size : std::min(product.lanes, panels.size);
-  const int64_t sums = product.tile_rows * product.pooled * product.gates * vectors;
-  const Shape counts = UnrolledCounts(contraction.terms, sums);
+  const int64_t sums = plan.rows * product.pooled * product.gates * vectors;
+  const Shape counts = UnrolledCounts(contraction.reduction, sums, costs);
   Shape columns = ir::Pick(result.shape(), contraction.columns);
   columns.back() = contraction.groups;
 
   const Shape batch = ir::Pick(result.shape(), contraction.batch);
   std::vector<Loop> loops = LoopsOver(ir::Join(ir::Join(batch, {CeilDivide(tiles, block)}),
                                                ir::Join(columns, {panels.count, block})));
-  AppendTermLoops(contraction.terms, counts, loops);
+  AppendReducedLoops(contraction.reduction, counts, loops);
   loops.push_back({lanes});
   Elements nest(product.body, loops);
-  const Terms terms = TermsOf(nest, contraction.terms, counts, sums);
-  UseTerms(nest, contraction.op, terms);
+  const Unrolling unrolling = UnrollingOf(nest, contraction.reduction, counts, sums, costs);
+  UseUnrolling(nest, contraction.op, unrolling);
 
   auto counter = nest.counters().begin();
   const auto take = [&](const Shape& axes) {
@@ -163,10 +153,10 @@ LoopNest ProductNest(const Product& product, const Run& panels) {
   const Affine in_block = *counter;
   nest.nest().is_one_vector = is_one_vector;
   nest.nest().guard = nest.Inside(first_tile + in_block, tiles);
-  const Overlapped rows(nest, first_tile + in_block, product.tile_rows, product.rows);
+  const Overlapped rows(nest, first_tile + in_block, plan.rows, product.rows);
 
   const Shape row_shape = ir::Pick(result.shape(), contraction.rows);
-  for (int64_t row = 0; row < product.tile_rows; ++row) {
+  for (int64_t row = 0; row < plan.rows; ++row) {
     const Index outer = Join(in_batch, nest.Unflatten(rows.first + row, row_shape));
     for (int64_t vector = 0; vector * lanes < panels.size; ++vector) {
       // The last vector too is moved back until it fits.
@@ -174,66 +164,66 @@ LoopNest ProductNest(const Product& product, const Run& panels) {
           panel + nest.counters().back() + std::min(vector * lanes, panels.size - lanes);
       nest.WriteAll(Join(outer, column), rows.Guard(row));
     }
-    nest.nest().stores.back().ends_round = terms.looped;
+    nest.nest().stores.back().ends_round = unrolling.looped;
   }
 
-  const bool streams = block == 1 && batch.empty() && terms.looped;
+  const bool streams = block == 1 && batch.empty() && unrolling.looped;
   const bool has_all_columns = panels.count * panels.size == product.columns;
   // A tile's rows lie far apart, and a processor's own prefetcher follows only so many.
   nest.nest().prefetches_epilogue =
       result.type().bytes() > product.machine.cache_bytes &&
-      ElementCount(contraction.terms) >= kTermsToHideFetching &&
-      !(streams && has_all_columns && ComesFromMemory(result.type(), product.machine));
+      ElementCount(contraction.reduction) >= costs.depth_to_hide_fetching &&
+      !(streams && has_all_columns && product.machine.ComesFromMemory(result.type().bytes()));
 
   // Weights come from far away, so a block's tiles each fetch their share of the next panel.
   const Value weights = contraction.op.operands[1];
   nest.nest().streamed_bytes =
       weights.type().bytes() / product.columns * panels.count * panels.size;
-  if (!weights.type().layout.row_major() && terms.looped && block >= vectors &&
+  if (!weights.type().layout.row_major() && unrolling.looped && block >= vectors &&
       product.gates == 1) {
     const std::vector<Expression>& made = nest.nest().expressions;
     Affine place =
         std::ranges::find_if(made, [&](const Expression& load) {
           return load.kind == Expression::kLoad && load.buffer == nest.ParameterBuffer(weights);
         })->affine;
-    const Affine term = nest.Position(terms.first, contraction.terms);
-    const int64_t depth = ElementCount(contraction.terms);
-    place = place - nest.counters().back() - term * product.tile_columns +
-            depth * product.tile_columns +
-            (in_block * depth + term) * CeilDivide(product.tile_columns, block);
+    const Affine k = nest.Position(unrolling.first, contraction.reduction);
+    const int64_t depth = ElementCount(contraction.reduction);
+    place = place - nest.counters().back() - k * plan.columns + depth * plan.columns +
+            (in_block * depth + k) * CeilDivide(plan.columns, block);
     nest.nest().prefetches = {nest.Load(nest.ParameterBuffer(weights), weights.dtype(), place)};
   }
-  if (streams) FetchNextRows(product, has_all_columns, nest.nest());
+  if (streams) FetchNextRows(product, plan, has_all_columns, nest.nest());
   return std::move(nest).Finish();
 }
 
+// The last spatial axis of a channelwise op's result.
+int64_t RowAxis(const Instruction& op) {
+  return std::ssize(op.as<ir::Window>().strides) - (op.op == ir::Op::kConvKernelGrad ? 1 : 0);
+}
+
 // A tile is a few neighbours along a row of the image, which share most of what they load. The
-// loops are: the tiles, the terms that are not unrolled, the channels.
-LoopNest ChannelwiseNest(const ir::Function& body, size_t which) {
+// loops are: the tiles, the taps that are not unrolled, the channels.
+LoopNest ChannelwiseNest(const ir::Function& body, size_t which, const ir::ChannelwisePlan& plan,
+                         const CostModel& costs) {
   const Contraction contraction(AnchorOf(body));
   const Value result = body.results()[which];
-  const int64_t along = std::ssize(contraction.op.attributes.strides) -
-                        (contraction.op.op == ir::Op::kConvKernelGrad ? 1 : 0);
-  // In whole strides, each place of a tile always meets the same taps.
-  const int64_t stride =
-      IsImageGradient(contraction.op.op) ? contraction.op.attributes.strides.back() : 1;
-  const int64_t unit = stride <= kMostTileRows && result.shape()[along] % stride == 0 ? stride : 1;
+  const int64_t along = RowAxis(contraction.op);
+  const int64_t unit = plan.period, size = plan.pixels / unit;
   const int64_t width = result.shape()[along] / unit;
-  const int64_t size = CeilDivide(width, CeilDivide(width, kMostTileRows / unit));
 
-  Shape counts(contraction.terms.size(), 1);
+  Shape counts(contraction.reduction.size(), 1);
   for (int64_t axis = std::ssize(counts) - 1; axis >= 0; --axis) {
-    if (ElementCount(counts) * contraction.terms[axis] > kMostUnrolledTerms) break;
-    counts[axis] = contraction.terms[axis];
+    if (ElementCount(counts) * contraction.reduction[axis] > costs.most_unrolled_taps) break;
+    counts[axis] = contraction.reduction[axis];
   }
   Shape tiles = ir::Pick(result.shape(), contraction.rows);
   tiles[along] = CeilDivide(width, size);
   std::vector<Loop> loops = LoopsOver(tiles);
-  AppendTermLoops(contraction.terms, counts, loops);
+  AppendReducedLoops(contraction.reduction, counts, loops);
   loops.push_back({result.shape()[contraction.columns[0]]});
   Elements nest(body, loops);
-  const Terms terms = TermsOf(nest, contraction.terms, counts, size * unit);
-  UseTerms(nest, contraction.op, terms);
+  const Unrolling unrolling = UnrollingOf(nest, contraction.reduction, counts, plan.pixels, costs);
+  UseUnrolling(nest, contraction.op, unrolling);
 
   Index index(nest.counters().begin(), nest.counters().begin() + std::ssize(tiles));
   index.insert(index.begin() + contraction.columns[0], nest.counters().back());
@@ -244,7 +234,7 @@ LoopNest ChannelwiseNest(const ir::Function& body, size_t which) {
       const ir::Type& pooled = body.results()[0].type();
       const int largest =
           nest.Load(nest.ResultBuffer(0), pooled.dtype, nest.Position(index, pooled));
-      return WinningTap(nest, contraction.op, index, terms, largest);
+      return WinningTap(nest, contraction.op, index, unrolling, largest);
     };
     nest.Write(which, index, which == 0 ? nest.At(result, index) : tap(), tile.Guard(place / unit));
   }
@@ -262,59 +252,102 @@ const Instruction* FusedPool(const ir::Function& body) {
   return pool == body.instructions().end() || &*pool == &AnchorOf(body) ? nullptr : &*pool;
 }
 
-Product::Product(const ir::Function& body, const Machine& machine, int64_t panel)
+Product::Product(const ir::Function& body, const Machine& machine)
     : body(body),
       machine(machine),
       contraction(AnchorOf(body)),
       rows(ElementCount(ir::Pick(body.results()[0].shape(), contraction.rows))),
       columns(body.results()[0].shape().back() / contraction.groups),
-      pooled(FusedPool(body) ? ElementCount(FusedPool(body)->attributes.window) : 1),
+      pooled(FusedPool(body) ? ElementCount(FusedPool(body)->as<ir::Window>().size) : 1),
       gates(ElementCount(ir::Pick(contraction.op.result().shape(), contraction.columns)) /
             ElementCount(ir::Pick(body.results()[0].shape(), contraction.columns))),
-      lanes(machine.Lanes(contraction.op.result().dtype())) {
-  const int64_t all = CeilDivide(columns, lanes);
-  const ir::Layout& packed = contraction.op.operands[1].type().layout;
-  if (!packed.blocks.empty()) panel = packed.blocks[0].size;
+      lanes(machine.Lanes(contraction.op.result().dtype())) {}
+
+ir::Layout Product::PackedLayout(const TilesPlan& plan) const {
+  return {Join(Join(contraction.rhs_batch, contraction.rhs_columns), contraction.rhs_reduction),
+          {{contraction.rhs_columns.back(), plan.columns}}};
+}
+
+// A cycle starts two multiply-adds or two loads.
+double TileCycles(int64_t rows, int64_t vectors, const CostModel& costs) {
+  const auto r = static_cast<double>(rows);
+  const auto v = static_cast<double>(vectors);
+  return std::max({r * v / 2, (r + v) / 2, 2 * v}) + costs.vector_load_cycles * v +
+         costs.element_load_cycles * r + costs.loop_cycles;
+}
+
+double CyclesOfTiles(const Product& product, int64_t height, int64_t vectors) {
+  const CostModel& costs = product.machine.costs;
+  const int64_t all = CeilDivide(product.columns, product.lanes);
+  const int64_t whole = all / vectors, rows = height * product.pooled;
+  double cycles = static_cast<double>(whole) * TileCycles(rows, vectors * product.gates, costs);
+  if (all % vectors != 0)
+    cycles = costs.ragged_panel_factor * (cycles + TileCycles(rows, all % vectors, costs));
+  return cycles * static_cast<double>(CeilDivide(product.rows, height));
+}
+
+TilesPlan PlanTiles(const Product& product, int64_t panel) {
+  const CostModel& costs = product.machine.costs;
+  const int64_t all = CeilDivide(product.columns, product.lanes);
+  const ir::Type& rhs = product.contraction.op.operands[1].type();
+  if (!rhs.layout.blocks.empty()) panel = rhs.layout.blocks[0].size;
+
   constexpr double kMisfit = 1e3;
   double least = std::numeric_limits<double>::infinity();
-  for (int64_t vectors = 1; vectors <= all && vectors * gates <= kMostTileVectors; ++vectors) {
+  TilesPlan plan = {1, 1};
+  for (int64_t vectors = 1; vectors <= all && vectors * product.gates <= costs.most_tile_vectors;
+       ++vectors) {
     // Each gate begins a panel.
-    if (gates > 1 && all % vectors != 0) continue;
-    for (int64_t height = 1; height <= rows && height * pooled <= kMostTileRows; ++height) {
+    if (product.gates > 1 && all % vectors != 0) continue;
+    const int64_t columns = std::min(product.columns, vectors * product.lanes);
+    for (int64_t height = 1;
+         height <= product.rows && height * product.pooled <= costs.most_tile_rows; ++height) {
       // Beside the sums, registers hold an element of the left operand, and a row of the right if
       // it is used again.
-      const int64_t held = height * pooled > 1 ? height * pooled + 1 : 1;
-      if (held * vectors * gates + 1 > machine.vector_registers) break;
-      const int64_t whole = all / vectors;
-      double cycles = static_cast<double>(whole) * Cycles(height * pooled, vectors * gates);
-      // A narrower last panel is more code, and another round for the threads.
-      if (all % vectors != 0) cycles = 1.05 * (cycles + Cycles(height * pooled, all % vectors));
-      cycles *= static_cast<double>(CeilDivide(rows, height));
-      if (panel > 0 && std::min(columns, vectors * lanes) != panel) cycles *= kMisfit;
+      const int64_t held = height * product.pooled > 1 ? height * product.pooled + 1 : 1;
+      if (held * vectors * product.gates + 1 > product.machine.vector_registers) break;
+      const double cycles =
+          CyclesOfTiles(product, height, vectors) * (panel > 0 && columns != panel ? kMisfit : 1);
       if (cycles >= least) continue;
       least = cycles;
-      tile_rows = height;
-      tile_columns = std::min(columns, vectors * lanes);
+      plan = {height, columns};
     }
   }
+  plan.block = TilesPerBlock(product, plan.rows, rhs);
+  return plan;
 }
 
-ir::Layout Product::PackedLayout() const {
-  return {ir::Join(ir::Join(contraction.rhs_batch, contraction.rhs_columns), contraction.rhs_terms),
-          {{contraction.rhs_columns.back(), tile_columns}}};
+TilesPlan WithPackedPanels(const Product& product, TilesPlan plan) {
+  ir::Type packed = product.contraction.op.operands[1].type();
+  packed.layout = product.PackedLayout(plan);
+  plan.block = TilesPerBlock(product, plan.rows, packed);
+  return plan;
 }
 
-std::vector<LoopNest> ProductNests(const Product& product) {
+ir::ChannelwisePlan PlanChannelwise(const ir::Function& body, const Machine& machine) {
+  const Instruction& op = AnchorOf(body);
+  const int64_t most = machine.costs.most_tile_rows;
+  const int64_t pixels = body.results()[0].shape()[RowAxis(op)];
+  const int64_t stride = IsImageGradient(op.op) ? op.as<ir::Window>().strides.back() : 1;
+  const int64_t period = stride <= most && pixels % stride == 0 ? stride : 1;
+  const int64_t periods = pixels / period;
+  return {CeilDivide(periods, CeilDivide(periods, most / period)) * period, period};
+}
+
+std::vector<LoopNest> ProductNests(const Product& product, const TilesPlan& plan) {
   std::vector<LoopNest> nests;
-  for (const Run& panels : Runs(product.columns, product.tile_columns)) {
-    nests.push_back(ProductNest(product, panels));
+  for (const Run& panels : Runs(product.columns, plan.columns)) {
+    nests.push_back(ProductNest(product, plan, panels));
   }
   return nests;
 }
 
-std::vector<LoopNest> ChannelwiseNests(const ir::Function& body) {
+std::vector<LoopNest> ChannelwiseNests(const ir::Function& body, const ir::ChannelwisePlan& plan,
+                                       const Machine& machine) {
   std::vector<LoopNest> nests;
-  for (size_t i = 0; i < body.results().size(); ++i) nests.push_back(ChannelwiseNest(body, i));
+  for (size_t i = 0; i < body.results().size(); ++i) {
+    nests.push_back(ChannelwiseNest(body, i, plan, machine.costs));
+  }
   return nests;
 }
 

@@ -10,6 +10,7 @@
 #include "codegen/loop_nest.h"
 #include "codegen/machine.h"
 #include "ir/function.h"
+#include "ir/plan.h"
 
 namespace kerf::codegen {
 
@@ -21,12 +22,10 @@ const ir::Instruction* FusedPool(const ir::Function& body);
 
 // A contraction that is not channelwise, as a product of matrices.
 struct Product {
-  // The body has no composites. Tiles are as wide as the second operand's panels if it is packed,
-  // or else as `panel` if that is possible.
-  Product(const ir::Function& body, const Machine& machine, int64_t panel = 0);
+  Product(const ir::Function& body, const Machine& machine);
 
-  // Where the columns of a tile lie together, and its terms follow one another.
-  ir::Layout PackedLayout() const;
+  // Where the columns of a tile lie together, and one k follows another.
+  ir::Layout PackedLayout(const ir::TilesPlan& plan) const;
 
   const ir::Function& body;
   const Machine& machine;
@@ -36,12 +35,22 @@ struct Product {
   int64_t pooled;   // How many of the contraction's rows go into each of those.
   int64_t gates;    // How many of its columns go into each, through the epilogue's slices.
   int64_t lanes;
-
-  int64_t tile_rows = 1;
-  int64_t tile_columns = 1;
 };
 
-std::vector<LoopNest> ProductNests(const Product& product);
-std::vector<LoopNest> ChannelwiseNests(const ir::Function& body);
+// For one place along the reduction axis, on one core: of a tile, and of all a matrix's tiles.
+double TileCycles(int64_t rows, int64_t vectors, const ir::CostModel& costs);
+double CyclesOfTiles(const Product& product, int64_t height, int64_t vectors);
+
+// Tiles are as wide as the second operand's panels if it is packed, or else as `panel` if that is
+// possible.
+ir::TilesPlan PlanTiles(const Product& product, int64_t panel = 0);
+// The same tiles, for a second operand that is to have the PackedLayout.
+ir::TilesPlan WithPackedPanels(const Product& product, ir::TilesPlan plan);
+ir::ChannelwisePlan PlanChannelwise(const ir::Function& body, const Machine& machine);
+
+// The body has no composites.
+std::vector<LoopNest> ProductNests(const Product& product, const ir::TilesPlan& plan);
+std::vector<LoopNest> ChannelwiseNests(const ir::Function& body, const ir::ChannelwisePlan& plan,
+                                       const Machine& machine);
 
 }  // namespace kerf::codegen

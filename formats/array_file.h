@@ -11,15 +11,16 @@ namespace kerf {
 
 using NamedArrays = std::map<std::string, Array>;
 
-// Element types that Array lacks widen to the next one it has: float16 to float32, 8- and 16-bit
-// integers to int32, and larger unsigned ones to int64. An Error names the file and the cause.
+// An array keeps the type that it has in the file, but for a long double, which becomes a float64.
+// An Error names the file and the cause.
 KERF_API Array LoadNpy(const std::string& path);
 // Arrays of text or objects, such as the names of the classes, are left out.
 KERF_API NamedArrays LoadNpz(const std::string& path);
 // The file may be gzipped.
 KERF_API Array LoadIdx(const std::string& path);
 
-// An existing file is replaced only once its successor is complete.
+// An existing file is replaced only once its successor is complete. numpy has no bfloat16, which
+// is written as float32.
 KERF_API void SaveNpy(const std::string& path, const Array& array);
 KERF_API void SaveNpz(const std::string& path, const NamedArrays& arrays);
 

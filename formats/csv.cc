@@ -11,6 +11,7 @@
 #include "formats/csv_numbers.h"
 #include "formats/csv_records.h"
 #include "formats/file.h"
+#include "ir/element.h"
 
 namespace kerf {
 namespace {
@@ -354,11 +355,15 @@ class TableReader {
 template <typename T>
 bool Holds(double value) {
   using Limits = std::numeric_limits<T>;
-  if constexpr (std::is_floating_point_v<T>) {
-    return std::isfinite(static_cast<T>(value)) || !std::isfinite(value);
+  if constexpr (IsFloat(DTypeOf<T>())) {
+    const T rounded = ir::ConvertElement<T>(value);
+    return std::isfinite(ir::ConvertElement<double>(rounded)) || !std::isfinite(value);
+  } else if constexpr (std::is_same_v<T, bool>) {
+    return true;
   } else {
+    // Only an int64 is read with all its digits.
     return value == std::floor(value) && value >= static_cast<double>(Limits::min()) &&
-           value < static_cast<double>(Limits::max()) + 1;
+           value < std::min(static_cast<double>(Limits::max()) + 1, 0x1p63);
   }
 }
 
@@ -372,9 +377,10 @@ Array TakeFeatures(const Table& table, int64_t first, int64_t count) {
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = first; column < first + count; ++column) {
       const int64_t position = row * width + column;
-      if constexpr (std::is_same_v<T, int64_t>) {
+      if constexpr (std::is_integral_v<T> && sizeof(T) == sizeof(int64_t)) {
         const auto exact = std::ranges::lower_bound(integers, std::pair(position, INT64_MIN));
-        if (exact != integers.end() && exact->first == position) {
+        if (exact != integers.end() && exact->first == position &&
+            std::in_range<T>(exact->second)) {
           *next++ = exact->second;
           continue;
         }
@@ -385,7 +391,7 @@ Array TakeFeatures(const Table& table, int64_t first, int64_t count) {
             Place(table.lines[row], table.feature_names[column], fmt::to_string(values[position])),
             DTypeName(part.dtype())));
       }
-      *next++ = static_cast<T>(values[position]);
+      *next++ = ir::ConvertElement<T>(values[position]);
     }
   }
   return part;
@@ -398,18 +404,8 @@ Array Table::Features(int64_t first, int64_t count, DType dtype) const {
     throw Error(fmt::format("A table of {} features has no {} from number {} on.",
                             feature_names.size(), count, first));
   }
-  switch (dtype) {
-    case DType::kFloat32:
-      return TakeFeatures<float>(*this, first, count);
-    case DType::kInt32:
-      return TakeFeatures<int32_t>(*this, first, count);
-    case DType::kInt64:
-      return TakeFeatures<int64_t>(*this, first, count);
-    case DType::kUInt8:
-      return TakeFeatures<uint8_t>(*this, first, count);
-    default:
-      return TakeFeatures<double>(*this, first, count).AsType(dtype);
-  }
+  return ir::WithElementType(dtype,
+                             [&]<typename T>(T) { return TakeFeatures<T>(*this, first, count); });
 }
 
 Table LoadCsv(const std::string& path, const CsvOptions& options) {

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 #include <hdf5.h>
 
-#include <bit>
 #include <mutex>
+#include <optional>
 
 #include "formats/file.h"
 #include "formats/hdf5_driver.h"
@@ -80,34 +80,33 @@ hid_t OpenImage(Array& bytes) {
   return H5Fopen(kNoFile, H5F_ACC_RDONLY, *in_memory);
 }
 
-hid_t NativeType(DType dtype) {
-  switch (dtype) {
-    case DType::kFloat32:
-      return H5T_NATIVE_FLOAT;
-    case DType::kFloat64:
-      return H5T_NATIVE_DOUBLE;
-    case DType::kInt32:
-      return H5T_NATIVE_INT32;
-    case DType::kInt64:
-      return H5T_NATIVE_INT64;
-    case DType::kUInt8:
-    case DType::kBool:
-      break;
+// HDF5's description of the elements as an Array holds them.
+hid_t NewMemoryType(DType dtype) {
+  const DTypeInfo& info = InfoOf(dtype);
+  const hid_t integer = IsSignedInteger(dtype) ? H5T_NATIVE_INT64 : H5T_NATIVE_UINT64;
+  const hid_t type = Check(H5Tcopy(IsFloat(dtype) ? H5T_NATIVE_DOUBLE : integer));
+  if (IsFloat(dtype)) {
+    const int fraction = info.digits - 1, exponent = info.bits - info.digits;
+    H5Tset_fields(type, info.bits - 1, fraction, exponent, 0, fraction);
+    H5Tset_ebias(type, (1 << (exponent - 1)) - 1);
   }
-  return H5T_NATIVE_UINT8;
+  H5Tset_precision(type, info.bits);
+  H5Tset_size(type, ByteSize(dtype));
+  return type;
 }
 
-// The smallest element type that holds every value of a stored type.
-DType WidenedType(hid_t type, const std::string& path) {
+DType ElementType(hid_t type, const std::string& path) {
   const size_t size = H5Tget_size(type);
   const H5T_class_t kind = H5Tget_class(type);
-  if (kind == H5T_FLOAT && size <= 8) return size <= 4 ? DType::kFloat32 : DType::kFloat64;
-  if (kind == H5T_ENUM && size == 1) return DType::kUInt8;  // h5py's bool.
-  if (kind == H5T_INTEGER && size <= 8) {
+  if (kind == H5T_ENUM && size == 1) return DType::kUInt8;       // h5py's bool.
+  if (kind == H5T_OPAQUE && size == 2) return DType::kBFloat16;  // As Keras stores it.
+  std::optional<DType> dtype;
+  if (kind == H5T_FLOAT) dtype = FindDType(DTypeInfo::kFloat, size);
+  if (kind == H5T_INTEGER) {
     const bool is_signed = H5Tget_sign(type) == H5T_SGN_2;
-    if (size == 1 && !is_signed) return DType::kUInt8;
-    return size < 4 || (size == 4 && is_signed) ? DType::kInt32 : DType::kInt64;
+    dtype = FindDType(is_signed ? DTypeInfo::kSigned : DTypeInfo::kUnsigned, size);
   }
+  if (dtype) return *dtype;
   throw Error(
       fmt::format("The array \"{}\" has an element type that Kerf does not read, such as text. "
                   "Save the model with float32 weights.",
@@ -121,16 +120,6 @@ Shape ShapeOf(hid_t dataset) {
   Shape shape(sizes.begin(), sizes.end());
   for (const int64_t size : shape) Check(size);
   return shape;
-}
-
-// Keras stores bfloat16, the upper half of a float32, as two opaque bytes.
-Array ReadBrainFloats(hid_t dataset, hid_t type) {
-  Array array = Array::Uninitialized(ShapeOf(dataset));
-  std::vector<uint16_t> halves(array.size());
-  Check(H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, halves.data()));
-  std::ranges::transform(halves, array.data<float>(),
-                         [](uint32_t half) { return std::bit_cast<float>(half << 16); });
-  return array;
 }
 
 // What would have the library open other files on this machine, or load a plugin.
@@ -166,11 +155,10 @@ uint64_t UnpackedBytes(hid_t dataset) {
 
 Array ReadDataset(hid_t dataset, const std::string& path) {
   const Handle type(H5Dget_type(dataset));
-  if (H5Tget_class(*type) == H5T_OPAQUE && H5Tget_size(*type) == 2) {
-    return ReadBrainFloats(dataset, *type);
-  }
-  Array array = Array::Uninitialized(ShapeOf(dataset), WidenedType(*type, path));
-  Check(H5Dread(dataset, NativeType(array.dtype()), H5S_ALL, H5S_ALL, H5P_DEFAULT, array.bytes()));
+  Array array = Array::Uninitialized(ShapeOf(dataset), ElementType(*type, path));
+  const Handle in_memory(H5Tget_class(*type) == H5T_OPAQUE ? H5Tcopy(*type)
+                                                           : NewMemoryType(array.dtype()));
+  Check(H5Dread(dataset, *in_memory, H5S_ALL, H5S_ALL, H5P_DEFAULT, array.bytes()));
   return array;
 }
 
@@ -235,15 +223,16 @@ void WriteTree(const Hdf5Tree& tree, hid_t file, Hdf5Output& output) {
                      : H5Gcreate2(file, path.c_str(), *with_groups, H5P_DEFAULT, H5P_DEFAULT));
     for (const auto& [name, texts] : attributes) WriteTexts(*group, name, texts);
   }
-  for (const auto& [path, array] : tree.datasets) {
+  for (const auto& [path, given] : tree.datasets) {
+    // h5py has no bfloat16.
+    const Array array = given.dtype() == DType::kBFloat16 ? given.AsType(DType::kFloat32) : given;
     const std::vector<hsize_t> sizes(array.shape().begin(), array.shape().end());
     const Handle space(H5Screate_simple(array.rank(), sizes.data(), nullptr));
-    const hid_t type = NativeType(array.dtype());
-    const hid_t stored = tree.int8_paths.contains(path) ? H5T_NATIVE_INT8 : type;
+    const Handle type(NewMemoryType(array.dtype()));
     const Handle dataset(
-        H5Dcreate2(file, path.c_str(), stored, *space, *with_groups, H5P_DEFAULT, H5P_DEFAULT));
+        H5Dcreate2(file, path.c_str(), *type, *space, *with_groups, H5P_DEFAULT, H5P_DEFAULT));
     output.dataset = array;
-    Check(H5Dwrite(*dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, array.bytes()));
+    Check(H5Dwrite(*dataset, *type, H5S_ALL, H5S_ALL, H5P_DEFAULT, array.bytes()));
   }
   Check(H5Fflush(file, H5F_SCOPE_LOCAL));
 }

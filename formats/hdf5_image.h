@@ -2,7 +2,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,8 +20,6 @@ struct Hdf5Tree {
   std::map<std::string, Array> datasets{};
   // The attributes of each group, by name. One that is not text is an empty list.
   std::map<std::string, std::map<std::string, std::vector<std::string>>> texts{};
-  // The datasets that are to be written as int8.
-  std::set<std::string> int8_paths{};
 
   const std::vector<std::string>* FindTexts(const std::string& group,
                                             const std::string& name) const;

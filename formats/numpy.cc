@@ -84,10 +84,10 @@ Array DecodeNpy(const Array& bytes) {
 
 formats::FileImage EncodeNpy(const Array& array) {
   static_assert(std::endian::native == std::endian::little);
-  // numpy's letters are the initials of the types' names.
+  if (array.dtype() == DType::kBFloat16) return EncodeNpy(array.AsType(DType::kFloat32));
   std::string header =
       fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': {}, }}",
-                  ByteSize(array.dtype()) == 1 ? '|' : '<', DTypeName(array.dtype()).front(),
+                  ByteSize(array.dtype()) == 1 ? '|' : '<', char{InfoOf(array.dtype()).kind},
                   ByteSize(array.dtype()), ShapeToString(array.shape()));
   constexpr size_t kPrefixSize = kMagic.size() + 4;
   constexpr size_t kAlignment = 64;

@@ -3,70 +3,49 @@
 #include <fmt/format.h>
 
 #include <array>
-#include <cmath>
 #include <cstring>
-#include <limits>
+#include <optional>
 
 #include "kerf/ir/error.h"
 
 namespace kerf::formats {
 namespace {
 
-struct Half {
-  uint16_t bits;
-
-  explicit operator float() const {
-    const int exponent = (bits >> 10) & 0x1f;
-    const auto fraction = static_cast<float>(bits & 0x3ff);
-    float magnitude = std::ldexp(fraction + 1024, exponent - 25);
-    if (exponent == 0) magnitude = std::ldexp(fraction, -24);
-    if (exponent == 0x1f) magnitude = fraction == 0 ? INFINITY : NAN;
-    return (bits >> 15) != 0 ? -magnitude : magnitude;
+// The type of the array that holds such elements. A long double has none of its own.
+DType HeldAs(const StoredLayout& layout) {
+  if (layout.kind == DTypeInfo::kFloat && layout.element_size == sizeof(long double))
+    return DType::kFloat64;
+  const std::optional<DType> dtype = FindDType(layout.kind, layout.element_size);
+  if (!dtype) {
+    throw Error(
+        fmt::format("Its elements have the unknown type {}{}.", layout.kind, layout.element_size));
   }
-};
+  return *dtype;
+}
 
-template <typename Stored, typename Held = Stored>
-Array Convert(const StoredLayout& layout, Array bytes) {
-  const bool swapped = layout.byte_order != std::endian::native && sizeof(Stored) > 1;
-  if (std::is_same_v<Stored, Held> && !swapped) {
-    return Array::Borrow(layout.shape, DTypeOf<Held>(), bytes.bytes(),
-                         std::make_shared<Array>(bytes));
-  }
-  Array array = Array::Uninitialized(layout.shape, DTypeOf<Held>());
-  const std::byte* next = bytes.bytes();
-  for (Held& element : array.values<Held>()) {
-    std::array<std::byte, sizeof(Stored)> raw;
-    std::memcpy(raw.data(), std::exchange(next, next + raw.size()), raw.size());
-    if (swapped) std::ranges::reverse(raw);
-    const auto stored = std::bit_cast<Stored>(raw);
-    if constexpr (std::is_same_v<Stored, uint64_t>) {
-      if (!std::in_range<Held>(stored)) throw Error(fmt::format("{} overflows int64.", stored));
+Array Convert(const StoredLayout& layout, DType dtype, Array bytes) {
+  const size_t size = layout.element_size;
+  const bool is_swapped = layout.byte_order != std::endian::native && size > 1;
+  const auto view = [&](DType as) {
+    return Array::Borrow(layout.shape, as, bytes.bytes(), std::make_shared<Array>(bytes));
+  };
+  // A file may hold any byte for a bool.
+  if (dtype == DType::kBool) return view(DType::kUInt8).AsType(dtype);
+  if (!is_swapped && size == ByteSize(dtype)) return view(dtype);
+
+  Array array = Array::Uninitialized(layout.shape, dtype);
+  std::array<std::byte, sizeof(long double)> raw = {};
+  for (int64_t i = 0; i < array.size(); ++i) {
+    std::copy_n(bytes.bytes() + i * size, size, raw.begin());
+    if (is_swapped) std::reverse(raw.begin(), raw.begin() + size);
+    if (size == ByteSize(dtype)) {
+      std::copy_n(raw.begin(), size, array.bytes() + i * size);
+    } else {
+      array.data<double>()[i] = static_cast<double>(std::bit_cast<long double>(raw));
     }
-    element = static_cast<Held>(stored);  // NOLINT(bugprone-signed-char-misuse): it is a number.
   }
   return array;
 }
-
-struct Converter {
-  char kind;
-  size_t element_size;
-  Array (*convert)(const StoredLayout&, Array);
-};
-constexpr Converter kConverters[] = {
-    {'b', 1, Convert<uint8_t, bool>},
-    {'i', 1, Convert<int8_t, int32_t>},
-    {'i', 2, Convert<int16_t, int32_t>},
-    {'i', 4, Convert<int32_t>},
-    {'i', 8, Convert<int64_t>},
-    {'u', 1, Convert<uint8_t>},
-    {'u', 2, Convert<uint16_t, int32_t>},
-    {'u', 4, Convert<uint32_t, int64_t>},
-    {'u', 8, Convert<uint64_t, int64_t>},
-    {'f', 2, Convert<Half, float>},
-    {'f', 4, Convert<float>},
-    {'f', 8, Convert<double>},
-    {'f', sizeof(long double), Convert<long double, double>},
-};
 
 Array ToRowMajor(const Array& column_major) {
   const Shape& shape = column_major.shape();
@@ -91,18 +70,14 @@ Array ToRowMajor(const Array& column_major) {
 }  // namespace
 
 Array DecodeElements(const StoredLayout& layout, Array bytes) {
-  for (const auto& [kind, element_size, convert] : kConverters) {
-    if (kind != layout.kind || element_size != layout.element_size) continue;
-    const size_t available = bytes.byte_size() / element_size;
-    if (std::cmp_greater(ElementCount(layout.shape), available)) {
-      throw Error(fmt::format("It is truncated: shape {} has {} elements, but only {} are there.",
-                              ShapeToString(layout.shape), ElementCount(layout.shape), available));
-    }
-    const Array array = convert(layout, std::move(bytes));
-    return layout.column_major && array.size() > 0 ? ToRowMajor(array) : array;
+  const DType dtype = HeldAs(layout);
+  const size_t available = bytes.byte_size() / layout.element_size;
+  if (std::cmp_greater(ElementCount(layout.shape), available)) {
+    throw Error(fmt::format("It is truncated: shape {} has {} elements, but only {} are there.",
+                            ShapeToString(layout.shape), ElementCount(layout.shape), available));
   }
-  throw Error(
-      fmt::format("Its elements have the unknown type {}{}.", layout.kind, layout.element_size));
+  const Array array = Convert(layout, dtype, std::move(bytes));
+  return layout.column_major && array.size() > 0 ? ToRowMajor(array) : array;
 }
 
 }  // namespace kerf::formats

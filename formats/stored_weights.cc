@@ -144,7 +144,7 @@ StoredWeights ReadShards(const Config& index, const std::string& folder) {
 }
 
 FileImage EncodeWeights(const WeightMap& weights) {
-  Hdf5Tree tree = {.datasets = weights, .int8_paths = weights.int8_paths};
+  Hdf5Tree tree = {.datasets = weights};
   for (const auto& [path, name] : weights.layer_names) {
     if (!path.empty()) tree.texts[path + std::string(kOwnVariables)]["name"] = {name};
   }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <string>
 #include <utility>
 
@@ -30,8 +29,6 @@ struct WeightMap : std::map<std::string, Array> {
   // As the file's config implies them. A layer thus finds its weights even if its model has been
   // cut, or another class stands in for it.
   LayerGroups groups;
-  // The arrays that are to be written as int8, a type that Array lacks.
-  std::set<std::string> int8_paths;
   // Whether the paths are already those of the layers that have the file's names.
   bool is_matched_by_name = false;
   // Whether the model has been cut, so that some arrays belong to no layer.

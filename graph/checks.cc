@@ -15,8 +15,14 @@ Tensor Checked(const Tensor& x, const Tensor& holds, std::string message) {
 }
 
 Tensor IsWithin(const Tensor& x, int64_t low, int64_t end) {
-  const Tensor wide = Cast(x, IsFloat(x.dtype()) ? DType::kFloat64 : DType::kInt64);
+  const bool fits_int64 = !IsFloat(x.dtype()) && x.dtype() != DType::kUInt64;
+  const Tensor wide = Cast(x, fits_int64 ? DType::kInt64 : DType::kFloat64);
   return LogicalAnd(wide > low - 1, wide < end);
+}
+
+Tensor AsIndices(const Tensor& x) {
+  const bool is_wide = IsInteger(x.dtype()) && InfoOf(x.dtype()).digits > 31;
+  return Cast(x, is_wide ? DType::kInt64 : DType::kInt32);
 }
 
 Tensor TakeClamped(const Tensor& x, const Tensor& indices, int64_t axis) {

@@ -16,6 +16,9 @@ Tensor Checked(const Tensor& x, const Tensor& holds, std::string message);
 // Whether each number, less any fraction, is in [low, end). NaN is not.
 Tensor IsWithin(const Tensor& x, int64_t low, int64_t end);
 
+// As int32, or as int64 if they are integers that may not fit that.
+Tensor AsIndices(const Tensor& x);
+
 // Take for indices that are known to be right, or whose wrong rows go unused. None counts from the
 // end, and none is checked: one outside the axis is clamped into it.
 Tensor TakeClamped(const Tensor& x, const Tensor& indices, int64_t axis);

@@ -35,7 +35,7 @@ DType Holding(DType dtype, const std::vector<Tensor>& operands) {
   for (const Tensor& operand : operands) {
     if (IsFloat(dtype) || dtype == DType::kBool || !graph::IsWeak(operand)) continue;
     const Array& number = graph::As<graph::Constant>(operand)->value;
-    if (number.AsType(dtype).At(0) != number.At(0)) dtype = operand.dtype();
+    if (number.AsType(dtype).At(0) != number.At(0)) dtype = graph::Promote(dtype, operand.dtype());
   }
   return dtype;
 }

@@ -1,9 +1,11 @@
 #include "graph/keras_values.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <utility>
 
 #include "graph/tensor_impl.h"
@@ -27,11 +29,13 @@ Index IndexFromConfig(const Config& config) {
 // Keras writes an array as nested lists.
 Config NestedLists(const Array& array, int axis, int64_t& position) {
   if (axis == array.rank()) {
-    // A double cannot hold every int64.
-    if (array.dtype() == DType::kInt64) return array.data<int64_t>()[position++];
-    const double value = array.At(position++);
-    if (array.dtype() == DType::kBool) return value != 0;
-    return IsFloat(array.dtype()) ? Config(value) : Config(static_cast<int64_t>(value));
+    const Array element = array.Reshape({-1}).Rows(position, position + 1);
+    ++position;
+    if (array.dtype() == DType::kBool) return element.At(0) != 0;
+    // A double cannot hold every int64, nor an int64 every uint64.
+    if (IsFloat(array.dtype()) || (array.dtype() == DType::kUInt64 && element.At(0) >= 0x1p63))
+      return element.At(0);
+    return element.ToVector<int64_t>()[0];
   }
   Config::List items;
   for (int64_t i = 0; i < array.shape()[axis]; ++i) {
@@ -57,8 +61,8 @@ struct Elements {
   }
 
   Array As(DType dtype) const {
-    if (dtype == DType::kInt64 && integers.size() == values.size()) return {shape, integers};
-    return Array(shape, values).AsType(dtype);
+    const bool is_exact = IsInteger(dtype) && integers.size() == values.size();
+    return (is_exact ? Array(shape, integers) : Array(shape, values)).AsType(dtype);
   }
 };
 
@@ -154,11 +158,8 @@ Tensor ConstantFromConfig(const Config& config) {
 
 DType DTypeFromName(std::string_view name) {
   if (const std::optional<DType> dtype = ParseDType(name)) return *dtype;
-  if (name.ends_with("float16")) return DType::kFloat32;  // Mixed and brain floats too.
-  if (name == "int8" || name == "int16" || name == "uint16") return DType::kInt32;
-  if (name == "uint32") return DType::kInt64;
-  throw Error(fmt::format(
-      "Kerf has no type \"{}\". It has float32, float64, int32, int64, uint8 and bool.", name));
+  throw Error(fmt::format("Kerf has no type \"{}\". It has {}.", name,
+                          fmt::join(kDTypes | std::views::transform(&DTypeInfo::name), ", ")));
 }
 
 }  // namespace kerf::graph

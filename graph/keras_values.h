@@ -28,7 +28,7 @@ Config ConstantToConfig(const Tensor& constant);
 // No tensor if `config` is not a number or an array.
 Tensor ConstantFromConfig(const Config& config);
 
-// A type that Kerf lacks is widened, such as half precision to float32.
+// Throws Error for one that Kerf lacks.
 DType DTypeFromName(std::string_view name);
 
 }  // namespace kerf::graph

@@ -36,7 +36,7 @@ class DTypePolicy {
           "quantized.",
           mode()));
     }
-    dtype_ = DTypeFromName(source());
+    dtype_ = source().starts_with("mixed_") ? DType::kFloat32 : DTypeFromName(source());
     if (name_ == DTypeName(*dtype_)) name_.clear();
   }
 
@@ -261,7 +261,7 @@ void Layer::set_runtime_options(const RuntimeOptions& options) {
 }
 bool Layer::built() const { return state_->built; }
 const TensorSpecs& Layer::build_specs() const { return state_->build_specs; }
-DType Layer::dtype() const { return state_->options.dtype.value_or(DType::kFloat32); }
+DType Layer::dtype() const { return ComputedAs(state_->options.dtype.value_or(DType::kFloat32)); }
 const std::vector<InputSpec>& Layer::input_spec() const { return state_->input_spec; }
 void Layer::set_input_spec(std::vector<InputSpec> specs) { state_->input_spec = std::move(specs); }
 void Layer::set_input_spec(InputSpec spec) { state_->input_spec = {std::move(spec)}; }

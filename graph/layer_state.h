@@ -68,7 +68,7 @@ class LayerState {
   // Adds the options that every layer has to `list`, and then the layer's own.
   void Describe(OptionList& list);
   Variable RandomState();
-  // Whether its kernel holds int8 values. The IR has no such type, so the variable is an int32.
+  // Whether its kernel is an int8.
   bool is_quantized() const { return policy.starts_with("int8_"); }
   Tensors ComputeMask(const Tensors& inputs) { return layer_.ComputeMask(inputs); }
   // Expires with the layer.

@@ -103,15 +103,19 @@ InputLayer::InputLayer(const Shape& shape, const InputOptions& options)
 Tensor InputLayer::tensor() {
   if (!inbound_nodes().empty()) return output().leaf();
   const auto node = std::make_shared<const Node>(*this, Tensors(), CallOptions(),
-                                                 Node::Output{{batch_shape_, dtype()}});
+                                                 Node::Output{{batch_shape_, element_type()}});
   LayerState::Of(*this).inbound_nodes.push_back(node);
   LayerState::Of(*this).built = true;
   return node->output_tensors().leaf();
 }
 
+DType InputLayer::element_type() const {
+  return LayerState::Of(*this).options.dtype.value_or(DType::kFloat32);
+}
+
 Config InputLayer::GetConfig() const {
   return {{"batch_shape", graph::ShapeToConfig(batch_shape_)},
-          {"dtype", DTypeName(dtype())},
+          {"dtype", DTypeName(element_type())},
           {"sparse", false},
           {"name", name()}};
 }

@@ -41,6 +41,8 @@ class KERF_API InputLayer final : public Layer {
 
  private:
   void Describe(OptionList& options) override;
+  // Unlike dtype(), it may be a narrow float.
+  DType element_type() const;
 
   Shape batch_shape_;
 };

@@ -46,18 +46,7 @@ Tensor Given::tensor(const std::string& key) {
   return is_computed(key) ? arguments_.tensor(key) : ConstantFromConfig(Untupled(parameters_[key]));
 }
 
-Tensor Given::typed() {
-  const Tensor& x = operands_[0];
-  const std::string name = text("dtype");
-  // A wider type stands in for a narrow one, but would neither wrap nor round as that does.
-  if (!name.empty() && !ParseDType(name) && x.dtype() != DType::kBool) {
-    throw Error(fmt::format(
-        "It casts to {}, which Kerf lacks, and no other type wraps or rounds in the same way. If "
-        "the model does not rely on that, cast to {} there and save it again.",
-        name, DTypeName(DTypeFromName(name))));
-  }
-  return Cast(x, dtype().value_or(x.dtype()));
-}
+Tensor Given::typed() { return Cast(operands_[0], dtype().value_or(operands_[0].dtype())); }
 
 Tensor Given::flat_unless_axis() { return axis() ? operands_[0] : Reshape(operands_[0], {-1}); }
 

@@ -19,6 +19,9 @@ Tensor Record(std::string_view class_name, const Tensors& operands, Config param
 
 // In a trace: what is left of a division that truncates. It has the sign of x, unlike Mod's.
 Tensor Fmod(const Tensor& x, const Tensor& y);
+// The sum of OneHot(indices, classes) × weights over axis 1, or over the only axis. Its time goes
+// with the indices plus the classes, and not with their product.
+Tensor CountIndices(const Tensor& indices, int64_t classes, const Tensor& weights);
 
 struct OperationRow;
 

@@ -96,6 +96,7 @@ KERF_API Tensor ArgMax(const Tensor& x, std::optional<std::int64_t> axis = {},
 KERF_API Tensor ArgMin(const Tensor& x, std::optional<std::int64_t> axis = {},
                        bool keepdims = false);
 KERF_API Tensor Cumsum(const Tensor& x, std::optional<std::int64_t> axis = {});
+KERF_API Tensor Cumprod(const Tensor& x, std::optional<std::int64_t> axis = {});
 
 // Shapes.
 

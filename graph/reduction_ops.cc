@@ -47,8 +47,19 @@ Tensor ArgReduce(std::string_view class_name, Op op, const Tensor& x, std::optio
   return Wrap(keepdims ? KeepDims(position, x.shape(), axes) : position);
 }
 
-// Sums of the narrow types would soon overflow.
-DType AccumulatorType(DType dtype) { return ByteSize(dtype) == 1 ? DType::kInt32 : dtype; }
+// Sums of narrow integers would soon overflow.
+DType AccumulatorType(DType dtype) {
+  if (IsFloat(dtype) || InfoOf(dtype).bits >= 32) return dtype;
+  return InfoOf(dtype).kind == DTypeInfo::kUnsigned ? DType::kUInt32 : DType::kInt32;
+}
+
+Tensor Cumulative(std::string_view class_name, Op op, const Tensor& x,
+                  std::optional<int64_t> axis) {
+  if (!Tracing()) return Record(class_name, {x}, {{"axis", axis}});
+  if (!axis) return Cumulative(class_name, op, Reshape(x, {-1}), 0);
+  const DType dtype = x.dtype() == DType::kBool ? DType::kInt32 : x.dtype();
+  return Wrap(ir::Cumulative(op, ValueOf(x, dtype), graph::ResolveAxis(*axis, x.rank())));
+}
 
 // An operand of Einsum, with a label for each axis: a letter, or for the axes that "..." stands
 // for, a negative number that counts from the last of them.
@@ -113,28 +124,6 @@ void DropPrivateAxes(Term& term, const Term& other, const Dims& needed) {
   term.SumOut(axes);
 }
 
-// The IR multiplies matrices of floats only. The terms are never stored, since they fuse with the
-// sum.
-ir::Value IntegerDot(const Term& lhs, const Term& rhs, const Dims& result, const Dims& summed) {
-  const Dims labels = ir::Join(result, summed);
-  Shape shape;
-  for (const int64_t label : labels) {
-    const Term& owner = lhs.Has(label) ? lhs : rhs;
-    shape.push_back(owner.value.shape()[owner.AxisOf(label)]);
-  }
-  const auto spread = [&](const Term& term) {
-    Dims order, places;
-    for (int64_t place = 0; place < std::ssize(labels); ++place) {
-      if (!term.Has(labels[place])) continue;
-      order.push_back(term.AxisOf(labels[place]));
-      places.push_back(place);
-    }
-    return ir::Broadcast(ir::Transpose(term.value, order), shape, places);
-  };
-  return ir::Sum(spread(lhs) * spread(rhs),
-                 ir::AxesBetween(std::ssize(result), std::ssize(labels)));
-}
-
 Term Contract(Term lhs, Term rhs, const Dims& needed) {
   DropPrivateAxes(lhs, rhs, needed);
   DropPrivateAxes(rhs, lhs, needed);
@@ -155,11 +144,7 @@ Term Contract(Term lhs, Term rhs, const Dims& needed) {
   for (const int64_t label : rhs.labels) {
     if (!lhs.Has(label)) free.push_back(label);
   }
-  const Dims result = ir::Join(batch, free);
-  return {IsFloat(lhs.value.dtype())
-              ? ir::Dot(lhs.value, rhs.value, std::move(axes))
-              : IntegerDot(lhs, rhs, result, ir::Pick(lhs.labels, axes.lhs_contract)),
-          result};
+  return {ir::Dot(lhs.value, rhs.value, std::move(axes)), ir::Join(batch, free)};
 }
 
 // Without "->", the result has the elided axes and then, sorted, the letters that come once.
@@ -206,7 +191,9 @@ Tensor Mean(const Tensor& x, const Ints& axes, bool keepdims) {
 
 Tensor Var(const Tensor& x, const Ints& axes, bool keepdims) {
   if (!Tracing()) return RecordReduction("Var", x, axes, keepdims);
-  return Mean(Square(x - Mean(x, axes, kKeepDims)), axes, keepdims);
+  const DType dtype = graph::FloatResultType({x});
+  const Tensor wide = Cast(x, ComputedAs(dtype));
+  return Cast(Mean(Square(wide - Mean(wide, axes, kKeepDims)), axes, keepdims), dtype);
 }
 
 Tensor Std(const Tensor& x, const Ints& axes, bool keepdims) {
@@ -229,19 +216,12 @@ Tensor ArgMin(const Tensor& x, std::optional<int64_t> axis, bool keepdims) {
   return ArgReduce("Argmin", Op::kReduceMin, x, axis, keepdims);
 }
 
-// Hillis and Steele's scan: each step doubles the number of terms in every partial sum.
 Tensor Cumsum(const Tensor& x, std::optional<int64_t> axis) {
-  if (!Tracing()) return Record("Cumsum", {x}, {{"axis", axis}});
-  if (!axis) return Cumsum(Reshape(x, {-1}), 0);
-  const int64_t along = graph::ResolveAxis(*axis, x.rank());
-  const int64_t size = x.shape(along);
-  ir::Value sums = ValueOf(x, AccumulatorType(x.dtype()));
-  const Dims none(x.rank(), 0);
-  for (Dims shift = none; (shift[along] = std::max<int64_t>(2 * shift[along], 1)) < size;) {
-    const ir::Value earlier = ir::SliceAxis(sums, along, 0, size - shift[along]);
-    sums = sums + ir::Pad(earlier, shift, none, ir::ScalarLike(sums, 0));
-  }
-  return Wrap(sums);
+  return Cumulative("Cumsum", Op::kCumsum, x, axis);
+}
+
+Tensor Cumprod(const Tensor& x, std::optional<int64_t> axis) {
+  return Cumulative("Cumprod", Op::kCumprod, x, axis);
 }
 
 Tensor Matmul(const Tensor& x, const Tensor& y) {
@@ -295,7 +275,9 @@ Tensor Einsum(const std::string& subscripts, const std::vector<Tensor>& operands
   }
   Dims permutation;
   for (const int64_t label : result) permutation.push_back(product.AxisOf(label));
-  return Wrap(ir::Convert(ir::Transpose(product.value, permutation), dtype));
+  // Keras keeps the wide sums of int8 alone.
+  return Wrap(ir::Convert(ir::Transpose(product.value, permutation),
+                          dtype == DType::kInt8 ? DType::kInt32 : dtype));
 }
 
 }  // namespace kerf

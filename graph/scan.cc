@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "graph/trace.h"
+#include "ir/control_flow.h"
 #include "ir/dependence.h"
-#include "ir/scan.h"
 #include "kerf/graph/ops.h"
 
 namespace kerf {

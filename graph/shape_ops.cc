@@ -5,6 +5,7 @@
 
 #include "graph/checks.h"
 #include "graph/operation.h"
+#include "graph/program.h"
 #include "graph/trace.h"
 #include "ir/builder.h"
 #include "ir/limits.h"
@@ -110,7 +111,7 @@ ir::Value WrappedIndices(const Tensor& indices, int64_t size) {
       indices, graph::IsWithin(indices, -size, size),
       fmt::format("The index {{}} is outside an axis of size {}. Keep indices from {} to {}.", size,
                   -size, size - 1));
-  const Tensor wide = inside.dtype() == DType::kInt64 ? inside : Cast(inside, DType::kInt32);
+  const Tensor wide = graph::AsIndices(inside);
   return ValueOf(Where(wide < 0, wide + size, wide));
 }
 
@@ -305,17 +306,28 @@ Tensor TakeAlongAxis(const Tensor& x, const Tensor& indices, int64_t axis) {
     throw Error(fmt::format("TakeAlongAxis needs indices of the rank of {}, but got shape {}.",
                             ShapeToString(x.shape()), ShapeToString(indices.shape())));
   }
-  // With the axis last, an element's flat position is its row's number times the size, plus its
-  // own.
-  const int64_t size = x.shape(axis);
-  const Tensor rows = MoveAxis(x, axis, -1);
-  Shape column = rows.shape();
-  column.back() = 1;
-  const Tensor row = Wrap(ir::Iota(graph::Trace::Current()->function(), {DType::kInt32, column},
-                                   ir::AxesBesides(x.rank())));
-  const Tensor within = Clip(Wrap(WrappedIndices(MoveAxis(indices, axis, -1), size)), 0, size - 1);
-  const ir::Value positions = ValueOf(row * size + within);
-  return MoveAxis(Wrap(ir::Gather(ValueOf(Reshape(rows, {-1})), positions, 0)), -1, axis);
+  // Any other axis is a batch axis of both, or else belongs to the one whose size is not 1 there.
+  const int64_t along = ResolveAxis(axis, x.rank());
+  Dims batch, of_table, of_indices;
+  for (const int64_t other : ir::AxesBesides(x.rank(), {along})) {
+    const int64_t size = x.shape(other), count = indices.shape(other);
+    if (size != count && std::min(size, count) != kNone && size != 1 && count != 1) {
+      throw Error(fmt::format("TakeAlongAxis cannot broadcast indices of shape {} against {}.",
+                              ShapeToString(indices.shape()), ShapeToString(x.shape())));
+    }
+    ((size == 1) == (count == 1) ? batch : (count == 1 ? of_table : of_indices)).push_back(other);
+  }
+  const auto arranged = [&](ir::Value value, const Dims& own, const Dims& of_size_one) {
+    const Dims kept = ir::Join(ir::Join(batch, {along}), own);
+    return ir::Reshape(ir::Transpose(value, ir::Join(kept, of_size_one)),
+                       ir::Pick(value.shape(), kept));
+  };
+  const ir::Value positions = WrappedIndices(indices, x.shape(along));
+  const ir::Value taken = ir::Gather(arranged(ValueOf(x), of_table, of_indices),
+                                     {arranged(positions, of_indices, of_table)},
+                                     {.axis = std::ssize(batch), .batch = std::ssize(batch)});
+  const Dims order = ir::Join(ir::Join(batch, {along}), ir::Join(of_indices, of_table));
+  return Wrap(ir::Transpose(taken, ir::InversePermutation(order)));
 }
 
 Tensor OneHot(const Tensor& indices, int64_t classes, DType dtype) {
@@ -323,6 +335,20 @@ Tensor OneHot(const Tensor& indices, int64_t classes, DType dtype) {
     return Record("OneHot", {indices}, {{"num_classes", classes}, {"dtype", DTypeName(dtype)}});
   }
   return Cast(Equal(ExpandDims(indices, -1), Arange(classes)), dtype);
+}
+
+Tensor graph::CountIndices(const Tensor& indices, int64_t classes, const Tensor& weights) {
+  if (!Tracing()) return RunAtOnce([&] { return CountIndices(indices, classes, weights); }).leaf();
+  const int64_t counted = indices.rank() > 1 ? 1 : 0, last = indices.rank() - 1;
+  const Tensor amounts = Where(IsWithin(indices, 0, classes), weights, ZerosLike(weights));
+  const ir::Value positions = ValueOf(MoveAxis(AsIndices(indices), counted, -1));
+  Shape shape = positions.shape();
+  shape.back() = classes;
+  Tensor zeros = Zeros(shape, weights.dtype());
+  if (classes == 0) return zeros;
+  return Wrap(ir::Scatter(ir::Op::kScatterAdd, ValueOf(zeros),
+                          ValueOf(MoveAxis(amounts, counted, -1)), {positions},
+                          {.axis = last, .batch = last}));
 }
 
 }  // namespace kerf

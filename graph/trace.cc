@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
+#include <bit>
 #include <utility>
 
 #include "ir/builder.h"
@@ -19,12 +19,6 @@ thread_local Trace* current_trace = nullptr;
 
 std::recursive_mutex tracing_mutex;
 uint64_t last_trace_id = 0;  // Guarded by tracing_mutex.
-
-int Width(DType dtype) {
-  constexpr std::array kOrder = {DType::kBool,  DType::kUInt8,   DType::kInt32,
-                                 DType::kInt64, DType::kFloat32, DType::kFloat64};
-  return static_cast<int>(std::ranges::find(kOrder, dtype) - kOrder.begin());
-}
 
 int KindOf(DType dtype) { return IsFloat(dtype) ? 2 : static_cast<int>(dtype != DType::kBool); }
 
@@ -149,6 +143,14 @@ std::vector<std::shared_ptr<runtime::Storage>> Trace::Storages() const {
 TracePause::TracePause() : paused_(std::exchange(current_trace, nullptr)) {}
 TracePause::~TracePause() { current_trace = paused_; }
 
+DType Promote(DType x, DType y) {
+  if (x == y || KindOf(x) != KindOf(y)) return KindOf(x) > KindOf(y) ? x : y;
+  const DTypeInfo &a = InfoOf(x), &b = InfoOf(y);
+  if (a.kind == b.kind) return a.bits == b.bits ? DType::kFloat32 : (a.bits > b.bits ? x : y);
+  const int bits = std::max(a.digits, b.digits) + 1;
+  return FindDType(DTypeInfo::kSigned, std::bit_ceil<size_t>(bits) / 8).value_or(DType::kFloat32);
+}
+
 ir::Value ValueOf(const Tensor& tensor, DType dtype) {
   if (IsWeak(tensor)) return ValueOf(As<Constant>(tensor)->value.AsType(dtype));
   return ir::Convert(ValueOf(tensor), dtype);
@@ -164,7 +166,7 @@ DType ResultType(const std::vector<Tensor>& operands) {
   DType weak = DType::kBool;
   for (const Tensor& operand : operands) {
     DType& widest = IsNumber(operand) ? weak : strong;
-    if (Width(operand.dtype()) > Width(widest)) widest = operand.dtype();
+    widest = Promote(widest, operand.dtype());
   }
   if (IsFloat(weak) && !std::ranges::all_of(operands, IsNumber)) weak = DType::kFloat32;
   return KindOf(weak) > KindOf(strong) ? weak : strong;

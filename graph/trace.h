@@ -148,8 +148,10 @@ ir::Value ValueOf(const Tensor& tensor, DType dtype);
 // Whether it is a C++ number, written in the function or given to it.
 bool IsNumber(const Tensor& tensor);
 
-// Keras's promotion: the widest of bool < uint8 < int32 < int64 < float32 < float64, in which a
-// C++ number counts only if it is of a higher kind than every tensor.
+// Keras's promotion. A float wins over an integer, and that over bool. Two of a kind give the
+// narrowest type that holds both, and float32 if no integer does.
+DType Promote(DType x, DType y);
+// That of all the operands. A C++ number counts only if it is of a higher kind than every tensor.
 DType ResultType(const std::vector<Tensor>& operands);
 // The same, but float32 in place of any integer type.
 DType FloatResultType(const std::vector<Tensor>& operands);

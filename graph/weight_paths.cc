@@ -209,9 +209,7 @@ formats::WeightMap ExportWeights(const Layer& root) {
   weights.layer_names = NamesOf(groups);
   for (const auto& [module, path] : groups) {
     for (size_t position = 0; const Variable& weight : StoredWeightsOf(*module)) {
-      const std::string dataset = DatasetPath(path, position++);
-      weights[dataset] = StateOf(weight).storage()->contents();
-      if (IsQuantized(*module) && !IsFloat(weight.dtype())) weights.int8_paths.insert(dataset);
+      weights[DatasetPath(path, position++)] = StateOf(weight).storage()->contents();
     }
   }
   return weights;

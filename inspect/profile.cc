@@ -18,54 +18,55 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Times the steps on the calling thread. Other threads do the same work beside it.
+// Times the launches on the calling thread. Other threads do the same work beside it.
 class Stopwatches {
  public:
-  void Reset(size_t steps) { totals_.assign(steps, {}); }
+  void Reset(size_t launches) { totals_.assign(launches, {}); }
   const std::vector<Clock::duration>& totals() const { return totals_; }
 
-  void Probe(int64_t step, bool is_after) {
+  void Probe(int64_t launch, bool is_after) {
     if (std::this_thread::get_id() != thread_) return;
     const Clock::time_point now = Clock::now();
     if (!open_.empty()) totals_[open_.back()] += now - last_;
-    is_after ? open_.pop_back() : open_.push_back(step);
+    is_after ? open_.pop_back() : open_.push_back(launch);
     last_ = now;
   }
 
  private:
   const std::thread::id thread_ = std::this_thread::get_id();
   std::vector<Clock::duration> totals_;
-  std::vector<int64_t> open_;  // A step, inside the scans that it is in.
+  std::vector<int64_t> open_;  // A launch, inside the loops that it is in.
   Clock::time_point last_;
 };
 
-// A gather reads no more of its table than it makes.
-int64_t BytesMoved(const ir::Instruction& step) {
+int64_t BytesMoved(const ir::Instruction& launch) {
+  if (launch.op == ir::Op::kFusion) return ir::BytesMoved(launch.body());
   int64_t bytes = 0;
-  for (const ir::Value x : step.operands) bytes += x.type().bytes();
-  for (const ir::Value x : step.results) bytes += x.type().bytes();
-  if (step.op != ir::Op::kFusion) return bytes;
-  for (const ir::Instruction& gather : step.body->instructions()) {
-    if (gather.op != ir::Op::kGather || gather.operands[0].producer() != nullptr) continue;
-    bytes -=
-        std::max<int64_t>(gather.operands[0].type().bytes() - gather.result().type().bytes(), 0);
-  }
+  for (const ir::Value x : launch.operands) bytes += x.type().bytes();
+  for (const ir::Value x : launch.results) bytes += x.type().bytes();
   return bytes;
+}
+
+std::string DescribeTrips(const ir::Instruction& op) {
+  if (op.op == ir::Op::kScan) return fmt::format("{} iterations", LengthOf(op));
+  if (op.op != ir::Op::kParallel) return "";
+  return fmt::format("{} parts{}", op.as<ir::Parts>().count,
+                     op.schedule.tasks > 0 ? ", shared out" : "");
 }
 
 // In the order of the probes' numbers.
 void ListKernels(const ir::Function& function, int depth, int64_t repeats, Profile& profile) {
-  for (const ir::Instruction& step : function.instructions()) {
-    if (!IsStep(step)) continue;
-    const ir::Attributes& at = step.attributes;
-    Profile::Kernel& kernel = profile.kernels.emplace_back(step.scope, Summary(step), at.kernel,
-                                                           ToString(step.result().type()), depth);
-    if (step.op == ir::Op::kScan) {
-      kernel.implementation =
-          fmt::format("{} {}", at.length, at.tasks > 0 ? "tiles, shared out" : "steps");
-      ListKernels(*step.body, depth + 1, repeats * at.length, profile);
+  for (const ir::Instruction& launch : function.instructions()) {
+    if (!IsLaunch(launch)) continue;
+    const std::optional<ir::KernelPlan>& plan = launch.schedule.kernel;
+    Profile::Kernel& kernel = profile.kernels.emplace_back(
+        launch.scope, Summary(launch), plan ? Describe(*plan) : DescribeTrips(launch),
+        ToString(launch.result().type()), depth);
+    if (IsControlFlow(launch.op)) {
+      for (size_t i = 0; i < launch.regions.size(); ++i)
+        ListKernels(*launch.regions[i], depth + 1, repeats * TripCount(launch, i), profile);
     } else {
-      kernel.cost = {0, 2 * repeats * Multiplications(step), repeats * BytesMoved(step)};
+      kernel.cost = {0, 2 * repeats * Multiplications(launch), repeats * BytesMoved(launch)};
     }
   }
 }
@@ -118,8 +119,8 @@ Config Describe(const Profile::Kernel& kernel, double total) {
 Profile MeasureProfile(const Model& model, const Samples& batch, const ProfileOptions& options) {
   const Subject subject(model, batch, options.train);
   Stopwatches stopwatches;
-  ProbedProgram program(subject, [&](int64_t step, bool is_after, void* const* /*arguments*/) {
-    stopwatches.Probe(step, is_after);
+  ProbedProgram program(subject, [&](int64_t launch, bool is_after, void* const* /*arguments*/) {
+    stopwatches.Probe(launch, is_after);
   });
   Profile profile;
   ListKernels(program.planned(), 0, 1, profile);
@@ -137,11 +138,11 @@ Profile MeasureProfile(const Model& model, const Samples& batch, const ProfileOp
   };
   measure(options.seconds / 4);  // To warm up.
   measure(options.seconds);
-  for (size_t step = 0; step < profile.kernels.size(); ++step) {
+  for (size_t launch = 0; launch < profile.kernels.size(); ++launch) {
     const auto middle = calls.begin() + std::ssize(calls) / 2;
-    std::ranges::nth_element(calls, middle, {}, [&](const auto& call) { return call[step]; });
-    profile.kernels[step].cost.milliseconds =
-        std::chrono::duration<double, std::milli>((*middle)[step]).count();
+    std::ranges::nth_element(calls, middle, {}, [&](const auto& call) { return call[launch]; });
+    profile.kernels[launch].cost.milliseconds =
+        std::chrono::duration<double, std::milli>((*middle)[launch]).count();
   }
   SumUp(profile);
   return profile;

@@ -8,6 +8,7 @@
 #include "inspect/diff.h"
 #include "inspect/subject.h"
 #include "ir/remarks.h"
+#include "ir/specialize.h"
 #include "ir/text.h"
 #include "runtime/compile.h"
 #include "runtime/compiler.h"
@@ -120,7 +121,10 @@ std::string RunPasses(const std::string& text, const std::vector<std::string>& p
 std::vector<Array> RunProgram(const std::string& text, const std::vector<Array>& inputs,
                               const RuntimeOptions& options) {
   std::vector<Array> values;
-  const std::unique_ptr<ir::Function> function = Checked(ir::Parse(text, &values));
+  std::vector<Shape> shapes;
+  for (const Array& input : inputs) shapes.push_back(input.shape());
+  const std::unique_ptr<ir::Function> function =
+      ir::Specialize(*Checked(ir::Parse(text, &values)), shapes);
   const runtime::Signature signature = runtime::SignatureOf(*function);
   if (values.size() != signature.variables.size()) {
     throw Error(
@@ -128,16 +132,15 @@ std::vector<Array> RunProgram(const std::string& text, const std::vector<Array>&
         "does.");
   }
   // Kernels were chosen for one machine, and offsets in a file are not to be trusted with memory.
-  const auto has_kernels = [](const auto& self, const ir::Function& body) -> bool {
-    return std::ranges::any_of(body.instructions(), [&](const ir::Instruction& op) {
-      return op.op == ir::Op::kFusion || op.op == ir::Op::kPrepare || op.op == ir::Op::kReorder ||
-             op.attributes.tasks > 0 || !op.attributes.offsets.empty() ||
-             (op.body && self(self, *op.body));
-    });
+  const auto is_planned = [](const ir::Instruction& op) {
+    return op.op == ir::Op::kFusion || op.op == ir::Op::kPrepare || op.op == ir::Op::kReorder ||
+           op.schedule.tasks > 0 || op.schedule.scratch != 0 || !op.schedule.offsets.empty();
   };
-  const auto executable = Checked(runtime::Compile(
-      *function,
-      has_kernels(has_kernels, *function) ? RuntimeOptions{Backend::kReference} : options));
+  const bool has_kernels =
+      std::ranges::any_of(function->instructions(),
+                          [&](const ir::Instruction& op) { return AnyWithin(op, is_planned); });
+  const auto executable = Checked(
+      runtime::Compile(*function, has_kernels ? RuntimeOptions{Backend::kReference} : options));
   std::vector<std::shared_ptr<runtime::Storage>> variables;
   for (const Array& value : values) variables.push_back(std::make_shared<runtime::Storage>(value));
   std::vector<Array> cast = inputs;

@@ -21,7 +21,7 @@ struct Subject {
   std::vector<Array> inputs;  // Flattened.
 };
 
-// The subject's program with a probe round each step. It runs on copies of the variables that it
+// The subject's program with a probe round each launch. It runs on copies of the variables that it
 // updates, so the model stays as it is.
 class ProbedProgram {
  public:

@@ -22,38 +22,39 @@ namespace {
 constexpr int64_t kLargestShownConstant = 8;
 
 // The page compares scopes as the IR spells them.
-Config ScopesOf(const ir::Instruction& step) {
+Config ScopesOf(const ir::Instruction& launch) {
   std::set<std::string> scopes;
   const auto add = [&](const auto& self, const ir::Instruction& op) -> void {
     if (op.op != ir::Op::kConstant) scopes.insert(ir::Escape(op.scope));
-    if (!op.body) return;
-    for (const ir::Instruction& inner : op.body->instructions()) self(self, inner);
+    for (const auto& region : op.regions) {
+      for (const ir::Instruction& inner : region->instructions()) self(self, inner);
+    }
   };
-  add(add, step);
+  add(add, launch);
   return Config::List(scopes.begin(), scopes.end());
 }
 
-// What lies in the arena, from the step that writes it to the last that reads it.
+// What lies in the arena, from the launch that writes it to the last that reads it.
 Config Buffers(const ir::Function& planned) {
   std::map<int, Config> buffers;  // By value id; scratch has negative ones.
   int64_t time = 0;
-  for (const ir::Instruction& step : planned.instructions()) {
-    if (!IsStep(step)) continue;
-    for (const ir::Value operand : step.operands) {
+  for (const ir::Instruction& launch : planned.instructions()) {
+    if (!IsLaunch(launch)) continue;
+    for (const ir::Value operand : launch.operands) {
       if (const auto read = buffers.find(BufferOf(operand).id()); read != buffers.end())
         read->second.Set("last", time);
     }
-    for (size_t i = 0; const int64_t offset : step.attributes.offsets) {
-      const ir::Value result = i < step.results.size() ? step.results[i] : ir::Value();
+    for (size_t i = 0; const int64_t offset : launch.schedule.offsets) {
+      const ir::Value result = i < launch.results.size() ? launch.results[i] : ir::Value();
       ++i;
       if (offset == ir::kOutsideArena) continue;
-      buffers[result ? result.id() : -1 - step.position] = {
+      buffers[result ? result.id() : -1 - launch.position] = {
           {"first", time},
           {"last", time},
           {"offset", offset},
-          {"bytes", result ? result.type().bytes() : step.attributes.scratch},
-          {"title", (result ? ToString(result.type()) : "scratch") + ' ' + step.scope},
-          {"scopes", ScopesOf(step)}};
+          {"bytes", result ? result.type().bytes() : launch.schedule.scratch},
+          {"title", (result ? ToString(result.type()) : "scratch") + ' ' + launch.scope},
+          {"scopes", ScopesOf(launch)}};
     }
     ++time;
   }
@@ -94,8 +95,8 @@ void View(const Model& model, const Samples& batch, const std::string& path,
       runtime::Checked(passes::RunPasses(*subject.traced.function, compiler.passes(), observe));
   for (const std::string& scope : drawing.scopes)
     layers.push_back({{"name", scope}, {"scope", ir::Escape(scope)}});
-  std::ranges::transform(ir::AllSteps(*planned), std::back_inserter(kernel_scopes),
-                         [](auto* step) { return ScopesOf(*step); });
+  std::ranges::transform(ir::AllLaunches(*planned), std::back_inserter(kernel_scopes),
+                         [](auto* launch) { return ScopesOf(*launch); });
 
   const Config data = {{"name", model.name()},
                        {"svg", svg.substr(svg.find("<svg"))},

@@ -64,7 +64,7 @@ T ElementAt(const std::byte* elements, int64_t position) {
 }  // namespace
 
 Array Array::Uninitialized(Shape shape, DType dtype) {
-  const size_t bytes = KnownElementCount(shape) * ByteSize(dtype);
+  const size_t bytes = ByteSize(dtype, KnownElementCount(shape));
   void* memory = AllocateAligned(bytes);
   if (memory == nullptr) {
     const std::string what =
@@ -99,8 +99,9 @@ double Array::At(int64_t position) const {
   if (position < 0 || position >= size_) {
     throw Error(fmt::format("Position {} is outside an array of {} elements.", position, size_));
   }
-  return ir::WithElementType(
-      dtype_, [&]<typename T>(T) { return static_cast<double>(ElementAt<T>(bytes(), position)); });
+  return ir::WithElementType(dtype_, [&]<typename T>(T) {
+    return ir::ConvertElement<double>(ElementAt<T>(bytes(), position));
+  });
 }
 
 Array Array::Clone() const {

@@ -47,7 +47,7 @@ class KERF_API Array {
   const Shape& shape() const { return shape_; }
   int rank() const { return static_cast<int>(shape_.size()); }
   std::int64_t size() const { return size_; }
-  std::size_t byte_size() const { return static_cast<std::size_t>(size_) * ByteSize(dtype_); }
+  std::size_t byte_size() const { return ByteSize(dtype_, static_cast<std::size_t>(size_)); }
 
   std::byte* bytes() { return data_.get(); }
   const std::byte* bytes() const { return data_.get(); }
@@ -83,7 +83,8 @@ class KERF_API Array {
 
   Array Clone() const;
 
-  // The same elements if they have the type already. Floats saturate as integers.
+  // The same elements if they have the type already. Integers wrap, and floats saturate as
+  // integers.
   Array AsType(DType dtype) const;
 
   // Views of the same elements. One size given to Reshape may be -1, and is then inferred.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "ir/control_flow.h"
 #include "ir/function.h"
 
 namespace kerf::ir {
@@ -20,24 +21,25 @@ inline Value BufferOf(Value value) {
 }
 
 // Whether the instruction does work during a call, and writes memory of its own.
-inline bool IsStep(const Instruction& instruction) {
+inline bool IsLaunch(const Instruction& instruction) {
   const Op op = instruction.op;
   return op != Op::kReshape && op != Op::kConstant && op != Op::kPrepare;
 }
 
-// In program order, each scan before the steps of its body.
-inline std::vector<const Instruction*> AllSteps(const Function& function) {
-  std::vector<const Instruction*> steps;
+// In program order, each loop before the launches of its regions.
+inline std::vector<const Instruction*> AllLaunches(const Function& function) {
+  std::vector<const Instruction*> launches;
   for (const Instruction& instruction : function.instructions()) {
-    if (IsStep(instruction)) steps.push_back(&instruction);
-    if (instruction.op != Op::kScan) continue;
-    for (const Instruction* inner : AllSteps(*instruction.body)) steps.push_back(inner);
+    if (IsLaunch(instruction)) launches.push_back(&instruction);
+    if (!IsControlFlow(instruction.op)) continue;
+    for (const auto& region : instruction.regions)
+      launches = Join(std::move(launches), AllLaunches(*region));
   }
-  return steps;
+  return launches;
 }
 
-inline bool IsWrittenByStep(Value buffer) {
-  return buffer.producer() != nullptr && IsStep(*buffer.producer());
+inline bool IsWrittenByLaunch(Value buffer) {
+  return buffer.producer() != nullptr && IsLaunch(*buffer.producer());
 }
 
 inline int64_t AlignedBytes(int64_t bytes) {
@@ -47,25 +49,28 @@ inline int64_t AlignedBytes(int64_t bytes) {
 // How much memory the offsets of a planned function reach.
 inline int64_t ArenaBytes(const Function& planned) {
   int64_t bytes = 0;
-  for (const Instruction& step : planned.instructions()) {
-    const Dims& offsets = step.attributes.offsets;
+  for (const Instruction& launch : planned.instructions()) {
+    const Dims& offsets = launch.schedule.offsets;
     for (size_t i = 0; i < offsets.size(); ++i) {
       const int64_t size =
-          i < step.results.size() ? step.results[i].type().bytes() : step.attributes.scratch;
+          i < launch.results.size() ? launch.results[i].type().bytes() : launch.schedule.scratch;
       if (offsets[i] != kOutsideArena) bytes = std::max(bytes, offsets[i] + size);
     }
   }
   return bytes;
 }
 
-// A scan's scratch is its body's arena, once for each task, then a second buffer for each carry:
-// steps write to that and to the result by turns. Returns where each of those begins, then where
-// the last ends.
-inline Dims ScanScratchOffsets(const Instruction& scan) {
-  Dims offsets = {AlignedBytes(ArenaBytes(*scan.body)) *
-                  std::max<int64_t>(scan.attributes.tasks, 1)};
-  for (int64_t i = 0; i < scan.attributes.carries; ++i) {
-    offsets.push_back(offsets.back() + AlignedBytes(scan.results[i].type().bytes()));
+// The scratch of a control-flow op is an arena for its regions, once for each task, then a second
+// buffer for each carry that is not updated in place: iterations write to that and to the result by
+// turns. Returns where each carry's begins, then where the last ends.
+inline Dims ControlFlowScratchOffsets(const Instruction& op) {
+  int64_t arena = 0;
+  for (const auto& region : op.regions) arena = std::max(arena, ArenaBytes(*region));
+  Dims offsets = {AlignedBytes(arena) * std::max<int64_t>(op.schedule.tasks, 1)};
+  for (int64_t i = 0; IsCarry(op, i); ++i) {
+    const bool has_spare = !Contains(op.schedule.in_place, i);
+    offsets.push_back(offsets.back() +
+                      (has_spare ? AlignedBytes(op.results[i].type().bytes()) : 0));
   }
   return offsets;
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/element.h"
 #include "kerf/ir/error.h"
 
 namespace kerf::ir {
@@ -38,23 +39,27 @@ int64_t SizeOf(Value x, int64_t axis) {
   return x.shape()[axis];
 }
 
-Attributes WindowAttributes(Value x, Window window, Dims size = {}) {
+Shape WithLastSize(Value x, int64_t size) {
+  SizeOf(x, x.rank() - 1);
+  return Join({x.shape().begin(), x.shape().end() - 1}, {size});
+}
+
+Window WindowAttributes(Value x, Window window, Dims size = {}) {
   const auto fill = [&](Dims given, int64_t neutral) {
     return given.empty() ? Dims(std::max<int64_t>(x.rank() - 2, 0), neutral) : std::move(given);
   };
   const bool pooling = !size.empty();
-  return {.window = std::move(size),
-          .strides = fill(std::move(window.strides), 1),
+  return {.strides = fill(std::move(window.strides), 1),
           .dilations = pooling ? std::move(window.dilations) : fill(std::move(window.dilations), 1),
           .low = fill(std::move(window.low), 0),
-          .high = fill(std::move(window.high), 0)};
+          .high = fill(std::move(window.high), 0),
+          .size = std::move(size)};
 }
 
 }  // namespace
 
 Value Constant(Function& function, Array value) {
-  const Attributes attributes = {.value = std::move(value)};
-  return function.Append(Op::kConstant, {}, attributes).result();
+  return function.Append(Op::kConstant, {}, Literal{std::move(value)}).result();
 }
 
 Value Scalar(Function& function, double value, DType dtype) {
@@ -70,8 +75,7 @@ Value Full(Function& function, const Type& type, double value) {
 Value ZerosLike(Value like) { return Full(like.function(), like.type(), 0); }
 
 Value Iota(Function& function, const Type& type, Dims axes) {
-  const Attributes attributes = {.axes = std::move(axes)};
-  return function.Append(Op::kIota, {}, attributes, {type}).result();
+  return function.Append(Op::kIota, {}, Along{std::move(axes)}, {type}).result();
 }
 
 Value Apply(Op op, std::vector<Value> operands) {
@@ -86,6 +90,11 @@ Value Apply(Op op, std::vector<Value> operands) {
 Value Convert(Value x, DType dtype) {
   if (x.dtype() == dtype) return x;
   return Append(Op::kConvert, {x}, {}, {{dtype, x.shape()}});
+}
+
+Value Bitcast(Value x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  return Append(Op::kBitcast, {x}, {}, {{dtype, x.shape()}});
 }
 
 Value Select(Value condition, Value if_true, Value if_false) {
@@ -106,7 +115,7 @@ Value Reorder(Value x, const Layout& layout) {
 
 Value Broadcast(Value x, Shape shape, Dims axes) {
   if (x.shape() == shape && axes == AxesBesides(x.rank())) return x;
-  return Append(Op::kBroadcast, {x}, {.axes = std::move(axes)}, {{x.dtype(), std::move(shape)}});
+  return Append(Op::kBroadcast, {x}, Along{std::move(axes)}, {{x.dtype(), std::move(shape)}});
 }
 
 Value BroadcastTo(Value x, Shape shape) {
@@ -117,18 +126,32 @@ Value BroadcastTo(Value x, Shape shape) {
 
 Value Transpose(Value x, Dims permutation) {
   if (permutation == AxesBesides(x.rank())) return x;
-  return Append(Op::kTranspose, {x}, {.axes = std::move(permutation)});
+  return Append(Op::kTranspose, {x}, Along{std::move(permutation)});
 }
 
 Value Reverse(Value x, Dims axes) {
-  return Append(Op::kReverse, {x}, {.axes = Sorted(std::move(axes))});
+  return Append(Op::kReverse, {x}, Along{Sorted(std::move(axes))});
 }
 
 Value Slice(Value x, Dims start, Dims limit, Dims strides) {
   if (strides.empty()) strides.assign(x.rank(), 1);
-  return Append(
-      Op::kSlice, {x},
-      {.start = std::move(start), .limit = std::move(limit), .strides = std::move(strides)});
+  Shape shape = x.shape();
+  if (start.size() != shape.size() || limit.size() != shape.size() ||
+      strides.size() != shape.size()) {
+    throw Error("a slice needs a start, a limit and a stride for each axis");
+  }
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (limit[axis] == kNone && shape[axis] == kNone) continue;
+    if (strides[axis] <= 0 || start[axis] < 0 || start[axis] > limit[axis] ||
+        (limit[axis] > shape[axis] && shape[axis] != kNone)) {
+      throw Error(fmt::format("{}:{}:{} does not lie within axis {} of the shape {}", start[axis],
+                              limit[axis], strides[axis], axis, ShapeToString(x.shape())));
+    }
+    const int64_t length = limit[axis] - start[axis];
+    shape[axis] = length == 0 ? 0 : (length - 1) / strides[axis] + 1;
+  }
+  return Append(Op::kSlice, {x}, Strided{std::move(start), std::move(strides)},
+                {{x.dtype(), std::move(shape)}});
 }
 
 Value SliceAxis(Value x, int64_t axis, int64_t start, int64_t limit) {
@@ -141,7 +164,7 @@ Value SliceAxis(Value x, int64_t axis, int64_t start, int64_t limit) {
 }
 
 Value Pad(Value x, Dims low, Dims high, Value scalar) {
-  return Append(Op::kPad, {x, scalar}, {.low = std::move(low), .high = std::move(high)});
+  return Append(Op::kPad, {x, scalar}, Padding{std::move(low), std::move(high)});
 }
 
 Value Dilate(Value x, const Dims& strides) {
@@ -164,26 +187,74 @@ Value Dilate(Value x, const Dims& strides) {
 
 Value Concatenate(std::vector<Value> parts, int64_t axis) {
   if (parts.empty()) throw Error("there is nothing to concatenate");
-  return Append(Op::kConcatenate, std::move(parts), {.axes = {axis}});
+  return Append(Op::kConcatenate, std::move(parts), Along{{axis}});
 }
 
-Value Gather(Value x, Value indices, int64_t axis) {
-  return Append(Op::kGather, {x, indices}, {.axes = {axis}});
+Value Gather(Value x, const std::vector<Value>& indices, Indexing at) {
+  return Append(Op::kGather, Join({x}, indices), at);
 }
 
-Value ScatterAdd(Value updates, Value indices, int64_t axis, Shape shape) {
-  return Append(Op::kScatterAdd, {updates, indices}, {.axes = {axis}},
-                {{updates.dtype(), std::move(shape)}});
+Value TakeAlongLastAxis(Value x, Value indices) {
+  return Gather(x, {indices}, {.axis = x.rank() - 1, .batch = x.rank() - 1});
+}
+
+Value Scatter(Op op, Value x, Value updates, const std::vector<Value>& indices, Indexing at) {
+  return Append(op, Join({x, updates}, indices), at);
+}
+
+Value DynamicSlice(Value x, const std::vector<Value>& starts, Dims axes, Shape shape) {
+  return Append(Op::kDynamicSlice, Join({x}, starts), Along{std::move(axes)},
+                {{x.dtype(), std::move(shape)}});
+}
+
+Value UpdateSlice(Value x, Value part, const std::vector<Value>& starts, Dims axes) {
+  return Append(Op::kUpdateSlice, Join({x, part}, starts), Along{std::move(axes)});
+}
+
+Value Argsort(Value x, int64_t count, bool descending) {
+  return Append(Op::kArgsort, {x}, Ordering{descending}, {{DType::kInt32, WithLastSize(x, count)}});
+}
+
+Ranked Sort(Value x, bool descending) {
+  const Value positions = Argsort(x, SizeOf(x, x.rank() - 1), descending);
+  return {TakeAlongLastAxis(x, positions), positions};
+}
+
+Ranked TopK(Value x, int64_t k) {
+  const Value positions = Argsort(x, k, /*descending=*/true);
+  return {TakeAlongLastAxis(x, positions), positions};
+}
+
+Value Cumulative(Op op, Value x, int64_t axis, bool backwards) {
+  return Append(op, {x}, Running{axis, backwards});
+}
+
+Spectrum Rfft(Value signal) {
+  const std::vector<Value>& parts = signal.function().Append(Op::kRfft, {signal}).results;
+  return {parts[0], parts[1]};
+}
+
+Value Irfft(const Spectrum& spectrum, int64_t length) {
+  const auto [real, imaginary] = spectrum;
+  return Append(Op::kIrfft, {real, imaginary}, {}, {{real.dtype(), WithLastSize(real, length)}});
+}
+
+Value BinMultiplicity(Value spectrum, int64_t length) {
+  const Value twice =
+      Iota(spectrum.function(), {DType::kInt64, {spectrum.shape().back()}}, {0}) * 2;
+  const Value rest = Apply(Op::kRem, {twice, ScalarLike(twice, static_cast<double>(length))});
+  return Convert(Convert(rest, DType::kBool), spectrum.dtype()) + 1;
 }
 
 Value Reduce(Op op, Value x, Dims axes) {
   if (axes.empty()) return x;
-  return Append(op, {x}, {.axes = Sorted(std::move(axes))});
+  return Append(op, {x}, Along{Sorted(std::move(axes))});
 }
 
 Value Mean(Value x, const Dims& axes) {
-  const Value sum = Sum(x, axes);
-  return sum / static_cast<double>(ElementCount(Pick(x.shape(), axes)));
+  // Neither the sum nor the count need fit a narrow float.
+  const Value sum = Sum(Convert(x, ComputedAs(x.dtype())), axes);
+  return Convert(sum / static_cast<double>(ElementCount(Pick(x.shape(), axes))), x.dtype());
 }
 
 Value Unreduce(Value reduced, const Shape& shape, const Dims& axes) {
@@ -200,16 +271,13 @@ Value ArgReduce(Op op, Value x, int64_t axis) {
   return Reduce(Op::kReduceMin, Select(found, positions, past_end), {axis});
 }
 
-Value Dot(Value lhs, Value rhs, DotAxes axes) {
-  return Append(Op::kDot, {lhs, rhs},
-                {.lhs_batch = std::move(axes.lhs_batch),
-                 .rhs_batch = std::move(axes.rhs_batch),
-                 .lhs_contract = std::move(axes.lhs_contract),
-                 .rhs_contract = std::move(axes.rhs_contract)});
+Value Dot(Value lhs, Value rhs, DotAxes axes, std::optional<DType> result) {
+  return Append(Op::kDot, {lhs, rhs}, std::move(axes), {{result.value_or(lhs.dtype())}});
 }
 
-Value Conv(Value x, Value kernel, Window window) {
-  return Append(Op::kConv, {x, kernel}, WindowAttributes(x, std::move(window)));
+Value Conv(Value x, Value kernel, Window window, std::optional<DType> result) {
+  return Append(Op::kConv, {x, kernel}, WindowAttributes(x, std::move(window)),
+                {{result.value_or(x.dtype())}});
 }
 
 Value ConvInputGrad(Value dy, Value kernel, Window window, Shape input_shape) {
@@ -231,15 +299,15 @@ Value AvgPool(Value x, Dims size, Window window) {
 }
 
 Value Softmax(Value x, Dims axes) {
-  return Append(Op::kSoftmax, {x}, {.axes = Sorted(std::move(axes))});
+  return Append(Op::kSoftmax, {x}, Along{Sorted(std::move(axes))});
 }
 
 Value LogSoftmax(Value x, Dims axes) {
-  return Append(Op::kLogSoftmax, {x}, {.axes = Sorted(std::move(axes))});
+  return Append(Op::kLogSoftmax, {x}, Along{Sorted(std::move(axes))});
 }
 
 Normalized Normalize(Value x, Dims axes, double epsilon) {
-  const Attributes attributes = {.axes = Sorted(std::move(axes)), .epsilon = epsilon};
+  const Normalization attributes = {Sorted(std::move(axes)), epsilon};
   const std::vector<Value>& results = x.function().Append(Op::kNormalize, {x}, attributes).results;
   return {results[0], results[1], results[2]};
 }
@@ -263,18 +331,17 @@ std::vector<Value> CustomGradient(const std::vector<Value>& outputs,
   std::vector<Value> operands = outputs;
   operands.insert(operands.end(), inputs.begin(), inputs.end());
   Function& function = outputs.at(0).function();
-  return function.Append(Op::kCustomGradient, std::move(operands), {}, {}, std::move(backward))
+  return function.Append(Op::kCustomGradient, std::move(operands), {}, {}, {std::move(backward)})
       .results;
 }
 
 Value Check(Value x, Value holds, std::string message) {
-  return Append(Op::kCheck, {x, holds}, {.name = std::move(message)});
+  return Append(Op::kCheck, {x, holds}, Message{std::move(message)});
 }
 
 std::vector<Value> HostCall(Function& function, std::string name, HostFunction host,
                             std::vector<Value> operands, const std::vector<Type>& results) {
-  const Attributes attributes = {.name = std::move(name),
-                                 .host = std::make_shared<const HostFunction>(std::move(host))};
+  const Host attributes = {std::move(name), std::make_shared<const HostFunction>(std::move(host))};
   return function.Append(Op::kHostCall, std::move(operands), attributes, results).results;
 }
 

@@ -24,9 +24,10 @@ Value Iota(Function& function, const Type& type, Dims axes);
 
 // Elementwise, with numpy's broadcasting.
 
-// Any op for which IsPointwise holds, but for convert.
+// Any op for which IsPointwise holds, but for convert and bitcast.
 Value Apply(Op op, std::vector<Value> operands);
 Value Convert(Value x, DType dtype);
+Value Bitcast(Value x, DType dtype);
 Value Select(Value condition, Value if_true, Value if_false);
 
 inline Value Rsqrt(Value x) { return Apply(Op::kRsqrt, {x}); }
@@ -69,10 +70,50 @@ Value Pad(Value x, Dims low, Dims high, Value scalar);
 // Puts `strides[i] - 1` zeros between neighbours on each axis i.
 Value Dilate(Value x, const Dims& strides);
 Value Concatenate(std::vector<Value> parts, int64_t axis);
-// numpy's `take`. An index outside the axis is clamped into it.
-Value Gather(Value x, Value indices, int64_t axis);
-// The transpose of Gather: adds `updates` into zeros of the given shape.
-Value ScatterAdd(Value updates, Value indices, int64_t axis, Shape shape);
+
+// Indexing. An index outside its axis is clamped into it.
+
+// The indices have one shape, and are for neighbouring axes of `x`. In the result, their axes but
+// for the batch take the place of those.
+Value Gather(Value x, const std::vector<Value>& indices, Indexing at);
+// numpy's `take`.
+inline Value Gather(Value x, Value indices, int64_t axis) {
+  return Gather(x, {indices}, Indexing{axis});
+}
+// numpy's `take_along_axis` on the last axis.
+Value TakeAlongLastAxis(Value x, Value indices);
+// `x`, with the updates written over, or combined with, the elements that Gather would give.
+Value Scatter(Op op, Value x, Value updates, const std::vector<Value>& indices, Indexing at);
+
+// A part of `x` that begins at a scalar start along each of the axes, which ascend. A part that
+// would stick out is moved back until it fits.
+Value DynamicSlice(Value x, const std::vector<Value>& starts, Dims axes, Shape shape);
+// `x`, with such a part written over. It is done in place where nothing needs the old `x`.
+Value UpdateSlice(Value x, Value part, const std::vector<Value>& starts, Dims axes);
+
+// Along one axis.
+
+// The positions, as i32, of the first `count` elements of the last axis in sorted order. Equal
+// elements keep their order, and NaN is the largest.
+Value Argsort(Value x, int64_t count, bool descending = false);
+struct Ranked {
+  Value values, positions;
+};
+Ranked Sort(Value x, bool descending = false);
+Ranked TopK(Value x, int64_t k);
+
+// kCumsum or kCumprod. Each element's includes that element.
+Value Cumulative(Op op, Value x, int64_t axis, bool backwards = false);
+
+// The Fourier transform of the last axis, as numpy's rfft and irfft.
+struct Spectrum {
+  Value real, imaginary;
+};
+Spectrum Rfft(Value signal);
+Value Irfft(const Spectrum& spectrum, int64_t length);
+// For each bin of a signal of that length: 2 if it stands for its mirror image too, and
+// otherwise 1.
+Value BinMultiplicity(Value spectrum, int64_t length);
 
 // Reductions. The result lacks the reduced axes; Unreduce broadcasts it back over them.
 
@@ -83,12 +124,8 @@ Value Unreduce(Value reduced, const Shape& shape, const Dims& axes);
 // The first position of the extreme that kReduceMax or kReduceMin finds, as i32.
 Value ArgReduce(Op op, Value x, int64_t axis);
 
-// The result's axes are the batch axes, then the others of `lhs`, then the others of `rhs`.
-struct DotAxes {
-  Dims lhs_contract, rhs_contract;
-  Dims lhs_batch, rhs_batch;
-};
-Value Dot(Value lhs, Value rhs, DotAxes axes);
+// A product's result has the type of its first operand, unless it is given another of that kind.
+Value Dot(Value lhs, Value rhs, DotAxes axes, std::optional<DType> result = {});
 
 // Convolution and pooling over [batch, spatial..., channels], with one to three spatial axes.
 // A channels-first layer transposes in and out, and propagate-layouts cancels those transposes.
@@ -96,11 +133,8 @@ Value Dot(Value lhs, Value rhs, DotAxes axes);
 // A kernel is [spatial..., in, out] or, with groups, [spatial..., in / groups, groups, out /
 // groups]. Keras's depthwise kernel [h, w, c, m] is therefore reshaped to [h, w, 1, c, m].
 
-// One number per spatial axis, none negative. Empty means no stride, dilation or padding.
-struct Window {
-  Dims strides, dilations, low, high;
-};
-Value Conv(Value x, Value kernel, Window window);
+// What is empty in a window stands for no stride, dilation or padding.
+Value Conv(Value x, Value kernel, Window window, std::optional<DType> result = {});
 // The transposed convolution: the gradient of Conv(x, kernel) for an `x` of the given shape.
 Value ConvInputGrad(Value dy, Value kernel, Window window, Shape input_shape);
 Value ConvKernelGrad(Value x, Value dy, Window window, Shape kernel_shape);
@@ -141,7 +175,8 @@ std::vector<Value> CustomGradient(const std::vector<Value>& outputs,
 Value Check(Value x, Value holds, std::string message);
 
 // Runs `host` on the operands' arrays, on every call where a result is used. The arrays are valid
-// during that call only. It has no gradient but through CustomGradient.
+// during that call only. It has no gradient but through CustomGradient, and a gradient through the
+// control flow round it may run it again.
 std::vector<Value> HostCall(Function& function, std::string name, HostFunction host,
                             std::vector<Value> operands, const std::vector<Type>& results);
 

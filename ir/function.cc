@@ -40,8 +40,8 @@ Value Function::AddVariable(Type type, std::string name) {
 }
 
 const Instruction& Function::Append(Op op, std::vector<Value> operands, Attributes attributes,
-                                    const std::vector<Type>& declared,
-                                    std::shared_ptr<const Function> body) {
+                                    const std::vector<Type>& declared, Regions regions,
+                                    Schedule schedule) {
   for (const Value operand : operands) {
     if (!operand || &operand.function() != this) {
       throw Error(fmt::format("{} was given a value from another function", Name(op)));
@@ -50,7 +50,8 @@ const Instruction& Function::Append(Op op, std::vector<Value> operands, Attribut
   Instruction instruction = {.op = op,
                              .operands = std::move(operands),
                              .attributes = std::move(attributes),
-                             .body = std::move(body),
+                             .regions = std::move(regions),
+                             .schedule = std::move(schedule),
                              .scope = scope_,
                              .position = static_cast<int>(instructions_.size())};
   std::vector<Type> types;
@@ -74,13 +75,21 @@ Value Function::Define(Type type, const Instruction* producer) {
   return Value(&values_.back());
 }
 
+bool AnyWithin(const Instruction& instruction,
+               const std::function<bool(const Instruction&)>& holds) {
+  const auto in_region = [&](const auto& region) {
+    return std::ranges::any_of(region->instructions(),
+                               [&](const Instruction& inner) { return AnyWithin(inner, holds); });
+  };
+  return holds(instruction) || std::ranges::any_of(instruction.regions, in_region);
+}
+
 bool MayFail(const Instruction& instruction) {
-  return instruction.op == Op::kCheck || instruction.op == Op::kHostCall ||
-         (instruction.body && std::ranges::any_of(instruction.body->instructions(), MayFail));
+  return AnyWithin(instruction, [](const Instruction& op) { return Has(op.op, kMayFail); });
 }
 
 bool IsPlainDepthwise(const Instruction& conv) {
-  const Dims& dilations = conv.attributes.dilations;
+  const Dims& dilations = conv.as<Window>().dilations;
   const Shape& kernel = conv.operands[1].shape();
   const int64_t channels = conv.result().shape().back();
   return dilations == Dims(dilations.size(), 1) && channels > 1 &&
@@ -100,7 +109,7 @@ std::optional<double> ConstantValue(Value value) {
   }
   const Instruction* constant = value.ProducedBy(Op::kConstant);
   if (constant == nullptr || value.rank() != 0) return std::nullopt;
-  return constant->attributes.value->At(0);
+  return constant->as<Literal>().value.At(0);
 }
 
 }  // namespace kerf::ir

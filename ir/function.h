@@ -8,7 +8,9 @@
 #include <utility>
 #include <vector>
 
+#include "ir/attributes.h"
 #include "ir/op.h"
+#include "ir/plan.h"
 #include "ir/type.h"
 
 namespace kerf::ir {
@@ -24,6 +26,7 @@ class Value {
   const Type& type() const { return definition_->type; }
   DType dtype() const { return type().dtype; }
   const Shape& shape() const { return type().shape; }
+  Sizes sizes() const { return type().sizes(); }
   int64_t rank() const { return type().rank(); }
 
   // Dense within a function, so that analyses can use vectors.
@@ -51,16 +54,57 @@ class Value {
   const Definition* definition_ = nullptr;
 };
 
+// Functions inside an instruction. Each sees nothing but its own parameters.
+using Regions = std::vector<std::shared_ptr<const Function>>;
+
+// What the back half of the pipeline has decided. It never changes what an instruction means.
+struct Schedule {
+  std::optional<KernelPlan> kernel;  // Of a fusion.
+  int64_t cycles = 0;                // Of an anchor's kernel with its reorders, as estimated.
+  Dims in_place;                     // The operands that a result of the same size may overwrite.
+  int64_t tasks = 0;                 // Of a parallel loop: how many threads share its parts out.
+  int64_t scratch = 0;               // Bytes.
+  Dims offsets;  // In the arena: each result's (-1 if it lies outside), then the scratch's.
+
+  // Null unless it is a kernel with a plan of that kind.
+  template <typename Plan>
+  const Plan* plan() const {
+    return kernel ? std::get_if<Plan>(&*kernel) : nullptr;
+  }
+
+  static void Fields(auto& self, auto visit) {
+    visit("kernel", self.kernel);
+    visit("cycles", self.cycles);
+    visit("in_place", self.in_place);
+    visit("tasks", self.tasks);
+    visit("scratch", self.scratch);
+    visit("offsets", self.offsets);
+  }
+};
+
 struct Instruction {
   Op op;
   std::vector<Value> operands;
   Attributes attributes;
-  std::shared_ptr<const Function> body;  // Sees nothing but its own parameters.
+  Regions regions;
+  Schedule schedule;
   std::vector<Value> results;
   std::string scope;  // The name scope of the layer that this came from.
   int position = 0;   // In its function.
 
   Value result() const { return results[0]; }
+  const Function& body() const { return *regions[0]; }
+
+  // The attributes, which must be of that type.
+  template <typename T>
+  const T& as() const {
+    return std::get<T>(attributes);
+  }
+  // Of Along or of Normalization.
+  const Dims& axes() const {
+    const auto* along = std::get_if<Along>(&attributes);
+    return along != nullptr ? along->axes : as<Normalization>().axes;
+  }
 };
 
 struct Parameter {
@@ -90,8 +134,8 @@ class Function {
   // Throws Error if the op's shape rule refuses. `declared` holds the result types of an op whose
   // operands do not determine them; other ops ignore it.
   const Instruction& Append(Op op, std::vector<Value> operands, Attributes attributes = {},
-                            const std::vector<Type>& declared = {},
-                            std::shared_ptr<const Function> body = nullptr);
+                            const std::vector<Type>& declared = {}, Regions regions = {},
+                            Schedule schedule = {});
 
   void AddResult(Value value) { results_.push_back(value); }
   void AddUpdate(Value variable, Value value) { updates_.push_back({variable, value}); }
@@ -119,6 +163,10 @@ class Function {
 };
 
 inline bool IsEmpty(Value value) { return value.type().size() == 0; }
+
+// Whether the predicate holds of the instruction, or of any within its regions.
+bool AnyWithin(const Instruction& instruction,
+               const std::function<bool(const Instruction&)>& holds);
 
 // Whether it may end a run with an error: a check, a call to the host, or a region that holds one.
 bool MayFail(const Instruction& instruction);

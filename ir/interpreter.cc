@@ -1,12 +1,14 @@
 #include "ir/interpreter.h"
 
+#include "ir/builder.h"
+#include "ir/element.h"
 #include "ir/ops/definition.h"
 #include "ir/rewriter.h"
 
 namespace kerf::ir {
 namespace {
 
-Type Widened(Type type) {
+Type InDoubles(Type type) {
   if (type.dtype == DType::kFloat32) type.dtype = DType::kFloat64;
   return type;
 }
@@ -56,27 +58,31 @@ std::vector<Array> Evaluate(const Instruction& instruction, const std::vector<Ar
   }
   if (!IsComposite(instruction.op))
     return Definition(instruction.op).evaluate(instruction, operands);
+  // On narrow floats it rounds just once, as any other op does.
   Function expansion;
-  const Value operand = expansion.AddInput(instruction.operands[0].type());
-  for (const Value result : Expand(instruction, operand)) expansion.AddResult(result);
+  std::vector<Value> inputs;
+  for (const Value x : instruction.operands)
+    inputs.push_back(Convert(expansion.AddInput(x.type()), ComputedAs(x.dtype())));
+  for (size_t i = 0; const Value result : Expand(instruction, inputs))
+    expansion.AddResult(Convert(result, instruction.results[i++].dtype()));
   return Interpret(expansion, operands).results;
 }
 
 std::unique_ptr<Function> InFloat64(const Function& function) {
-  Rewriter rewriter(function, function.parameters(), Widened);
-  for (const Instruction& instruction : function.instructions()) {
-    Instruction widened = instruction;
-    if (std::optional<Array>& value = widened.attributes.value) {
-      value = value->AsType(Widened(instruction.result().type()).dtype);
+  Rewriter rewriter(function, function.parameters(), InDoubles);
+  for (const Instruction& op : function.instructions()) {
+    if (op.op == Op::kBitcast) {  // The bits are those of the narrower type.
+      const Value narrow = Convert(rewriter[op.operands[0]], op.operands[0].dtype());
+      const Value cast = Clone(op, rewriter.function(), {narrow})[0];
+      rewriter.Replace(op.result(), Convert(cast, InDoubles(cast.type()).dtype));
+      continue;
     }
-    if (widened.body) widened.body = InFloat64(*widened.body);
-    Types types = TypesOf(instruction.results);
-    for (Type& type : types) type = Widened(type);
-    rewriter.function().set_scope(instruction.scope);
-    rewriter.Replace(instruction, rewriter.function()
-                                      .Append(widened.op, rewriter[instruction.operands],
-                                              widened.attributes, types, widened.body)
-                                      .results);
+    Types types = TypesOf(op.results);
+    for (Type& type : types) type = InDoubles(type);
+    Changes changes = {.types = types, .regions = MapRegions(op, InFloat64)};
+    if (op.op == Op::kConstant)
+      changes.attributes = Literal{op.as<Literal>().value.AsType(types[0].dtype)};
+    rewriter.Replace(op, Clone(op, rewriter.function(), rewriter[op.operands], changes));
   }
   return rewriter.Finish();
 }

@@ -1,20 +1,14 @@
-// The IR's operations, and the attributes that parameterise them. docs/ir.md describes each.
+// The IR's operations, and their traits. Each has one record in ops/, and docs/ir.md describes it.
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <memory>
 #include <optional>
-#include <span>
-#include <string>
 #include <string_view>
 #include <vector>
 
-#include "ir/type.h"
-#include "kerf/ir/array.h"
-
 namespace kerf::ir {
 
+// The order means nothing.
 enum class Op : uint8_t {
   // ops/elementwise.cc
   kNeg,
@@ -35,6 +29,14 @@ enum class Op : uint8_t {
   kErfc,
   kSin,
   kCos,
+  kTan,
+  kSinh,
+  kCosh,
+  kAsin,
+  kAcos,
+  kAsinh,
+  kAcosh,
+  kAtanh,
   kRelu,
   kRelu6,
   kAdd,
@@ -49,6 +51,7 @@ enum class Op : uint8_t {
   kAnd,
   kOr,
   kXor,
+  kShiftLeft,
   kShiftRight,
   kEqual,
   kNotEqual,
@@ -56,6 +59,7 @@ enum class Op : uint8_t {
   kLessEqual,
   kSelect,
   kConvert,
+  kBitcast,
 
   // ops/movement.cc
   kConstant,
@@ -69,8 +73,25 @@ enum class Op : uint8_t {
   kSlice,
   kPad,
   kConcatenate,
+
+  // ops/indexing.cc
   kGather,
+  kScatterSet,
   kScatterAdd,
+  kScatterMul,
+  kScatterMax,
+  kScatterMin,
+  kDynamicSlice,
+  kUpdateSlice,
+
+  // ops/sequence.cc
+  kArgsort,
+  kCumsum,
+  kCumprod,
+
+  // ops/fourier.cc
+  kRfft,
+  kIrfft,
 
   // ops/reduction.cc
   kReduceSum,
@@ -106,77 +127,72 @@ enum class Op : uint8_t {
   kGradient,
   kCheck,
   kHostCall,
-  kScan,
   kFusion,
   kPrepare,
-};
-inline constexpr int kOpCount = static_cast<int>(Op::kPrepare) + 1;
 
-// C++ that runs in the middle of a program. It may throw: the run then fails with the message.
-using HostFunction = std::function<std::vector<Array>(std::span<const Array>)>;
-
-// An op takes those that its definition names, and the rest stay empty. Where the result's type
-// says all (reshape, convert), there is no attribute.
-struct Attributes {
-  Dims axes;
-  Dims start, limit;
-  Dims window, strides, dilations;
-  Dims low, high;  // Padding.
-  Dims lhs_batch, rhs_batch, lhs_contract, rhs_contract;
-  int64_t carries = 0, length = 0, backwards = 0;
-  double epsilon = 0;
-  std::optional<Array> value;
-  std::string name;
-  std::shared_ptr<const HostFunction> host;  // The one attribute that has no text form.
-
-  // What the back half of the pipeline decides.
-  std::string kernel;   // "<target> <implementation>"
-  Dims in_place;        // The operands that a result of the same size may overwrite.
-  int64_t tasks = 0;    // Of a scan without carries: how many threads share its steps out.
-  int64_t scratch = 0;  // Bytes.
-  Dims offsets;         // In the arena: each result's (-1 if it lies outside), then the scratch's.
+  // ops/control_flow.cc
+  kScan,
+  kParallel,
+  kWhile,
+  kIf,
 };
 
-// Calls `visit(name, field)` for each attribute with a `name=value` text form.
-template <typename MaybeConstAttributes, typename Visitor>
-void ForEachAttribute(MaybeConstAttributes& attributes, Visitor visit) {
-  visit("axes", attributes.axes);
-  visit("start", attributes.start);
-  visit("limit", attributes.limit);
-  visit("window", attributes.window);
-  visit("strides", attributes.strides);
-  visit("dilations", attributes.dilations);
-  visit("low", attributes.low);
-  visit("high", attributes.high);
-  visit("lhs_batch", attributes.lhs_batch);
-  visit("rhs_batch", attributes.rhs_batch);
-  visit("lhs_contract", attributes.lhs_contract);
-  visit("rhs_contract", attributes.rhs_contract);
-  visit("carries", attributes.carries);
-  visit("length", attributes.length);
-  visit("backwards", attributes.backwards);
-  visit("epsilon", attributes.epsilon);
-  visit("name", attributes.name);
-  visit("kernel", attributes.kernel);
-  visit("in_place", attributes.in_place);
-  visit("tasks", attributes.tasks);
-  visit("scratch", attributes.scratch);
-  visit("offsets", attributes.offsets);
-}
+// What passes and kernels may assume of an op.
+enum Trait : uint32_t {
+  // Each element of the result depends on the operands' elements at its own index alone.
+  kPointwise = 1 << 0,
+  // It is pointwise, and has code of its own.
+  kElementwise = 1 << 1,
+  // Computing an element again takes less time than fetching it.
+  kCheap = 1 << 2,
+  // Such as sqrt or tanh: a long chain of instructions, each of which waits for the last.
+  kTranscendental = 1 << 3,
+  // It means its expansion into simpler ops.
+  kComposite = 1 << 4,
+  // Each element is the one of the first operand that its index map gives.
+  kView = 1 << 5,
+  kReduction = 1 << 6,
+  // It reads each element of an operand many times, so a kernel is built round it.
+  kAnchor = 1 << 7,
+  kPool = 1 << 8,
+  // Fused loops can compute it.
+  kRunsInLoop = 1 << 9,
+  // It takes several loop nests, or stores that collide, and so ends a fusion and shares no loop.
+  kOwnsLoops = 1 << 10,
+  // Only its attributes tie it to an order of axes.
+  kCommutesWithTranspose = 1 << 11,
+  kReadsAnyLayout = 1 << 12,
+  // It may end the run with an error.
+  kMayFail = 1 << 13,
+  // It runs its regions as it decides. They have a parameter for each operand.
+  kControlFlow = 1 << 14,
+  // It computes with its operands' values, and does not just move, choose or convert them.
+  kArithmetic = 1 << 15,
+  // It sums products of its two operands, in a type that its result states.
+  kProduct = 1 << 16,
+  // Its result is its first operand but for some elements, and so may take that one's place.
+  kUpdatesFirstOperand = 1 << 17,
+  kScatter = 1 << 18,
+  // Its kernel is a function of codegen/routines.
+  kRoutine = 1 << 19,
+  // Its code calls the C library's function of the same name, for one element after another.
+  kCallsLibm = 1 << 20,
+};
+
+bool Has(Op op, Trait trait);
+
+inline bool IsPointwise(Op op) { return Has(op, kPointwise); }
+inline bool IsElementwise(Op op) { return Has(op, kElementwise); }
+inline bool IsCheap(Op op) { return Has(op, kCheap); }
+inline bool IsTranscendental(Op op) { return Has(op, kTranscendental); }
+inline bool IsComposite(Op op) { return Has(op, kComposite); }
+inline bool IsReduction(Op op) { return Has(op, kReduction); }
+inline bool IsAnchor(Op op) { return Has(op, kAnchor); }
+inline bool IsPool(Op op) { return Has(op, kPool); }
+inline bool IsControlFlow(Op op) { return Has(op, kControlFlow); }
 
 std::string_view Name(Op op);
 std::optional<Op> ParseOp(std::string_view name);
-
-inline bool IsElementwise(Op op) { return op <= Op::kConvert; }
-inline bool IsReduction(Op op) { return op >= Op::kReduceSum && op <= Op::kReduceMin; }
-inline bool IsPool(Op op) { return op == Op::kMaxPool || op == Op::kAvgPool; }
-// Whether a kernel is built round it: it reads each element of an operand many times.
-inline bool IsAnchor(Op op) { return op >= Op::kDot && op <= Op::kWinogradConv; }
-inline bool IsComposite(Op op) { return op >= Op::kSilu && op <= Op::kRandomUniform; }
-
-// Whether each element of the result depends on the operands' elements at its own index alone.
-inline bool IsPointwise(Op op) {
-  return IsElementwise(op) || (op >= Op::kSilu && op <= Op::kGeluTanh);
-}
+std::vector<Op> AllOps();
 
 }  // namespace kerf::ir

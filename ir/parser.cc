@@ -8,6 +8,7 @@
 
 #include "ir/element.h"
 #include "ir/limits.h"
+#include "ir/ops/definition.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
 #include "kerf/ir/error.h"
@@ -88,13 +89,27 @@ class Parser {
     T number = {};
     const auto [end, error] = std::from_chars(token.data(), token.data() + token.size(), number);
     if (error != std::errc() || end != token.data() + token.size()) {
-      Fail(token, fmt::format("expected a number that fits {}", Mnemonic(DTypeOf<T>())));
+      Fail(token, fmt::format("expected a number that fits {}", InfoOf(DTypeOf<T>()).mnemonic));
     }
     return number;
   }
 
   void ParseInto(double& number) { number = Number<double>(Next()); }
   void ParseInto(int64_t& number) { number = Number<int64_t>(Next()); }
+  void ParseInto(bool& flag) { flag = Number<int64_t>(Next()) != 0; }
+  void ParseInto(Dim& dim) {
+    const std::string_view first = Peek();
+    try {
+      dim = ParseDim(rest_);
+    } catch (const Error& error) {
+      Fail(first, error.what());
+    }
+  }
+  void ParseInto(std::optional<KernelPlan>& plan) {
+    const std::string_view name = Next();
+    if (plan = PlanNamed(name); !plan) Fail(name, "expected a kind of kernel, such as loops");
+    if (Peek() == "(") ParseFields("(", ")", [&](auto visit) { ForEachField(*plan, visit); });
+  }
   void ParseInto(Dims& dims) {
     ParseList("[", "]", [&] { dims.push_back(Number<int64_t>(Next())); });
   }
@@ -105,16 +120,34 @@ class Parser {
     }
   }
 
+  // A list of name=value. `for_each_field` takes a visitor, and shows it the fields that may be
+  // set.
+  template <typename ForEach>
+  void ParseFields(std::string_view open, std::string_view close, ForEach for_each_field) {
+    ParseList(open, close, [&] {
+      const std::string_view key = Next();
+      Expect("=");
+      bool known = false;
+      for_each_field([&](std::string_view name, auto& field) {
+        if (name != key) return;
+        known = true;
+        ParseInto(field);
+      });
+      if (!known) Fail(key, fmt::format("there is no attribute '{}' here", key));
+    });
+  }
+
   Type ParseType() {
     const std::string_view mnemonic = Next();
-    const auto* const dtype = std::ranges::find(kDTypes, mnemonic, Mnemonic);
-    if (dtype == kDTypes.end()) Fail(mnemonic, "expected a type, such as f32[2,3]");
-    Type type = {*dtype};
+    const auto* const info = std::ranges::find(kDTypes, mnemonic, &DTypeInfo::mnemonic);
+    if (info == kDTypes.end()) Fail(mnemonic, "expected a type, such as f32[2,3]");
+    Sizes sizes;
     ParseList("[", "]", [&] {
-      const std::string_view size = Next();
-      if (size.starts_with('-')) Fail(size, "a size cannot be negative");
-      type.shape.push_back(size == "?" ? kNone : Number<int64_t>(size));
+      const std::string_view first = Peek();
+      ParseInto(sizes.emplace_back());
+      if (sizes.back().most() < 0) Fail(first, "a size cannot be negative");
     });
+    Type type = Type::Of(info->dtype, sizes);
     // A layout touches its shape, which tells its brace from a body's.
     if (rest_.starts_with('{')) {
       Expect("{");
@@ -198,34 +231,18 @@ class Parser {
 
   static Array ToArray(const Tokens& elements, const Type& type, std::string_view owner) {
     return WithElementType(type.dtype, [&]<typename T>(T) {
-      using Written = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
+      using Written = std::conditional_t<std::is_same_v<T, bool>, uint8_t,
+                                         std::conditional_t<kIsNarrowFloat<T>, float, T>>;
       if (std::ssize(elements) != type.size()) Fail(owner, "the elements do not fill the shape");
       std::vector<T> values;
-      for (const std::string_view element : elements) values.push_back(Number<Written>(element));
+      for (const std::string_view element : elements)
+        values.push_back(ConvertElement<T>(Number<Written>(element)));
       return Array(type.shape, values);
     });
   }
 
-  Attributes ParseAttributes() {
-    Attributes attributes;
-    if (Peek() != "{") return attributes;
-    ParseList("{", "}", [&] {
-      const std::string_view key = Next();
-      Expect("=");
-      bool known = false;
-      ForEachAttribute(attributes, [&](std::string_view name, auto& value) {
-        if (name != key) return;
-        known = true;
-        ParseInto(value);
-      });
-      if (!known) Fail(key, fmt::format("there is no attribute '{}'", key));
-    });
-    return attributes;
-  }
-
   std::shared_ptr<const Function> ParseRegion(const Tokens& operands, const Names& outer,
                                               int depth) {
-    if (Peek() != "(" && Peek() != "{") return nullptr;
     auto body = std::make_shared<Function>();
     Names names;
     if (Peek() == "(") {
@@ -249,7 +266,14 @@ class Parser {
     std::vector<Value> operands;
     for (const std::string_view name : operand_names) operands.push_back(LookUp(names, name));
     const Tokens elements = op == Op::kConstant ? ParseElements() : Tokens();
-    Attributes attributes = ParseAttributes();
+    Attributes attributes = Definition(*op).attributes;
+    Schedule schedule;
+    if (Peek() == "{") {
+      ParseFields("{", "}", [&](auto visit) {
+        ForEachField(attributes, visit);
+        Schedule::Fields(schedule, visit);
+      });
+    }
     Expect(":");
     std::vector<Type> types;
     do {
@@ -258,12 +282,14 @@ class Parser {
     std::string scope;
     if (Accept("@")) ParseInto(scope);
     function.set_scope(std::move(scope));
-    std::shared_ptr<const Function> body = ParseRegion(operand_names, names, depth);
+    Regions regions;
+    while (Peek() == "(" || Peek() == "{")
+      regions.push_back(ParseRegion(operand_names, names, depth));
 
     std::vector<Value> results;
     try {
-      if (op == Op::kConstant) attributes.value = ToArray(elements, types[0], op_name);
-      results = function.Append(*op, operands, std::move(attributes), types, body).results;
+      if (op == Op::kConstant) attributes = Literal{ToArray(elements, types[0], op_name)};
+      results = function.Append(*op, operands, attributes, types, regions, schedule).results;
     } catch (const Error& error) {
       Fail(op_name, error.what());
     }

@@ -18,23 +18,46 @@ std::string CommaSeparated(const Range& range, Format format) {
   return text;
 }
 
-std::string Literal(const std::string& text) { return '"' + Escape(text) + '"'; }
-std::string Literal(double number) { return fmt::to_string(number); }
-std::string Literal(int64_t number) { return fmt::to_string(number); }
+std::string Text(const std::string& text) { return '"' + Escape(text) + '"'; }
+std::string Text(bool flag) { return flag ? "1" : "0"; }
+std::string Text(const Dim& dim) { return ToString(dim); }
+std::string Text(const std::optional<KernelPlan>& plan) { return plan ? Print(*plan) : ""; }
+std::string Text(double number) { return fmt::to_string(number); }
+std::string Text(int64_t number) { return fmt::to_string(number); }
 
-std::string Literal(const Dims& dims) {
+std::string Text(const Dims& dims) {
   std::string text;
-  for (const int64_t dim : dims) text += (text.empty() ? "" : ",") + Literal(dim);
+  for (const int64_t dim : dims) text += (text.empty() ? "" : ",") + Text(dim);
   return '[' + text + ']';
 }
 
 // fmt gives the shortest digits that read back to the same number.
-std::string Literal(const Array& array) {
+std::string Text(const Array& array) {
   const std::string elements = WithElementType(array.dtype(), [&]<typename T>(T) {
-    return CommaSeparated(array.values<T>(), [](T element) { return fmt::to_string(+element); });
+    return CommaSeparated(array.values<T>(), [](T element) {
+      using Written = std::conditional_t<kIsNarrowFloat<T>, float, T>;
+      return fmt::to_string(+static_cast<Written>(element));
+    });
   });
   return array.rank() == 0 ? elements : '[' + elements + ']';
 }
+
+// Collects name=value for each field that it is shown, unless that is empty or zero.
+struct FieldTexts {
+  auto Visitor() {
+    return [this]<typename T>(std::string_view name, const T& field) {
+      const std::string value = Text(field);
+      if (value != Text(T())) texts.push_back(fmt::format("{}={}", name, value));
+    };
+  }
+  std::string Between(std::string_view open, std::string_view close) const {
+    return texts.empty()
+               ? ""
+               : fmt::format("{}{}{}", open, CommaSeparated(texts, std::identity()), close);
+  }
+
+  std::vector<std::string> texts;
+};
 
 class Printer {
  public:
@@ -64,20 +87,20 @@ class Printer {
 
   Names PrintParameters(const Function& function) {
     Names names(function.value_count());
-    text_ += '(' +
-             CommaSeparated(
-                 function.parameters(),
-                 [&](const Parameter& parameter) {
-                   const std::string& name = names[parameter.value.id()] =
-                       ParameterName(parameter.name);
-                   const bool has_value =
-                       parameter.is_variable && variables_shown_ < options_.variables.size();
-                   return fmt::format(
-                       "{}{}: {}{}", parameter.is_variable ? "var " : "", name,
-                       ToString(parameter.value.type()),
-                       has_value ? " = " + Literal(options_.variables[variables_shown_++]) : "");
-                 }) +
-             ") ";
+    text_ +=
+        '(' +
+        CommaSeparated(function.parameters(),
+                       [&](const Parameter& parameter) {
+                         const std::string& name = names[parameter.value.id()] =
+                             ParameterName(parameter.name);
+                         const bool has_value =
+                             parameter.is_variable && variables_shown_ < options_.variables.size();
+                         return fmt::format(
+                             "{}{}: {}{}", parameter.is_variable ? "var " : "", name,
+                             ToString(parameter.value.type()),
+                             has_value ? " = " + Text(options_.variables[variables_shown_++]) : "");
+                       }) +
+        ") ";
     return names;
   }
 
@@ -109,30 +132,28 @@ class Printer {
     text_ +=
         fmt::format("{}{} = {}", indent, List(instruction.results, names), Name(instruction.op));
     if (!instruction.operands.empty()) text_ += ' ' + List(instruction.operands, names);
-    if (const std::optional<Array>& value = instruction.attributes.value) {
-      text_ += ' ' + (value->size() > options_.largest_constant ? "..." : Literal(*value));
+    if (instruction.op == Op::kConstant) {
+      const Array& value = instruction.as<Literal>().value;
+      text_ += ' ' + (value.size() > options_.largest_constant ? "..." : Text(value));
     }
-
-    std::vector<std::string> attributes;
-    ForEachAttribute(instruction.attributes, [&]<typename T>(const char* name, const T& value) {
-      if (value != T{}) attributes.push_back(fmt::format("{}={}", name, Literal(value)));
-    });
-    if (!attributes.empty()) text_ += " {" + CommaSeparated(attributes, std::identity()) + '}';
+    FieldTexts fields;
+    ForEachField(instruction.attributes, fields.Visitor());
+    Schedule::Fields(instruction.schedule, fields.Visitor());
+    text_ += fields.Between(" {", "}");
 
     text_ +=
         " : " + CommaSeparated(instruction.results, [](Value v) { return ToString(v.type()); });
-    if (options_.names && !instruction.scope.empty()) text_ += " @" + Literal(instruction.scope);
-    if (instruction.body) {
+    if (options_.names && !instruction.scope.empty()) text_ += " @" + Text(instruction.scope);
+    for (const auto& region : instruction.regions) {
       text_ += ' ';
-      PrintBody(*instruction.body, BodyNames(instruction, names), indent,
+      PrintBody(*region, BodyNames(instruction, *region, names), indent,
                 instruction.op == Op::kFusion);
     }
     text_ += '\n';
   }
 
   // A fusion's parameters go by its operands' names, so that it reads as if it were inline.
-  Names BodyNames(const Instruction& instruction, const Names& outer) {
-    const Function& body = *instruction.body;
+  Names BodyNames(const Instruction& instruction, const Function& body, const Names& outer) {
     if (instruction.op != Op::kFusion && instruction.op != Op::kPrepare)
       return PrintParameters(body);
     Names names(body.value_count());
@@ -155,6 +176,13 @@ std::string Print(const Function& function, const PrintOptions& options) {
   return Printer(options).Print(function);
 }
 
+std::string Print(const KernelPlan& plan) {
+  FieldTexts fields;
+  ForEachField(plan, fields.Visitor());
+  return std::visit([](const auto& kind) { return std::string(kind.kName); }, plan) +
+         fields.Between("(", ")");
+}
+
 std::string Escape(std::string_view text) { return absl::Utf8SafeCEscape(text); }
 
 bool IsWithin(std::string_view scope, std::string_view layer) {
@@ -163,16 +191,14 @@ bool IsWithin(std::string_view scope, std::string_view layer) {
 }
 
 bool IsWithin(const Instruction& instruction, std::string_view layer) {
-  const auto is_within = [&](const Instruction& inner) { return IsWithin(inner, layer); };
-  return IsWithin(instruction.scope, layer) ||
-         (instruction.body && std::ranges::any_of(instruction.body->instructions(), is_within));
+  return AnyWithin(instruction, [&](const Instruction& op) { return IsWithin(op.scope, layer); });
 }
 
-std::string Summary(const Instruction& step) {
-  if (step.op != Op::kFusion) return std::string(Name(step.op));
+std::string Summary(const Instruction& launch) {
+  if (launch.op != Op::kFusion) return std::string(Name(launch.op));
   constexpr size_t kMostNamed = 5;
   std::vector<Op> ops;
-  for (const Instruction& member : step.body->instructions()) {
+  for (const Instruction& member : launch.body().instructions()) {
     const bool is_free = member.op == Op::kConstant || member.op == Op::kBroadcast;
     if (!is_free && std::ranges::count(ops, member.op) == 0) ops.push_back(member.op);
   }

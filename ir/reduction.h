@@ -2,10 +2,11 @@
 #pragma once
 
 #include "ir/op.h"
+#include "kerf/ir/array.h"
 
 namespace kerf::ir {
 
-// kAdd for kReduceSum, and so on.
+// kAdd for kReduceSum and for kScatterAdd, and so on.
 Op Combiner(Op reduction);
 
 // The result of reducing no elements, as a scalar.

@@ -1,6 +1,8 @@
 #include "ir/rewriter.h"
 
+#include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "ir/ops/definition.h"
@@ -20,7 +22,7 @@ Uses::Uses(const Function& function)
 }
 
 Rewriter::Rewriter(const Function& source, const std::vector<Parameter>& parameters,
-                   Type (*retype)(Type))
+                   const std::function<Type(const Type&)>& retype)
     : source_(source), mapped_(source.value_count()) {
   for (const auto& [value, name, is_variable] : parameters) {
     const Type type = retype != nullptr ? retype(value.type()) : value.type();
@@ -56,11 +58,14 @@ std::unique_ptr<Function> Copy(const Function& source) {
 }
 
 std::vector<Value> Clone(const Instruction& instruction, Function& function,
-                         std::vector<Value> operands) {
+                         std::vector<Value> operands, const Changes& changes) {
   function.set_scope(instruction.scope);
   return function
-      .Append(instruction.op, std::move(operands), instruction.attributes,
-              TypesOf(instruction.results), instruction.body)
+      .Append(instruction.op, std::move(operands),
+              changes.attributes.value_or(instruction.attributes),
+              changes.types ? *changes.types : TypesOf(instruction.results),
+              changes.regions.value_or(instruction.regions),
+              changes.schedule.value_or(instruction.schedule))
       .results;
 }
 
@@ -83,8 +88,8 @@ std::vector<Value> Inline(const Function& body, Function& function,
   return map(body.results());
 }
 
-std::vector<Value> Expand(const Instruction& composite, Value operand) {
-  return Definition(composite.op).expand(composite, operand);
+std::vector<Value> Expand(const Instruction& composite, const std::vector<Value>& operands) {
+  return Definition(composite.op).expand(composite, operands);
 }
 
 Outlined Outline(std::span<const Instruction* const> instructions,
@@ -113,9 +118,17 @@ Outlined Outline(std::span<const Instruction* const> instructions,
 }
 
 Outlined OutlineFrom(const Function& function, size_t first, const std::vector<Value>& results) {
+  std::unordered_set<int> needed;  // By value id.
+  for (const Value result : results) needed.insert(result.id());
+  const auto is_needed = [&](Value x) { return needed.contains(x.id()); };
   std::vector<const Instruction*> instructions;
-  for (size_t i = first; i < function.instructions().size(); ++i)
-    instructions.push_back(&function.instructions()[i]);
+  for (size_t i = function.instructions().size(); i-- > first;) {
+    const Instruction& instruction = function.instructions()[i];
+    if (std::ranges::none_of(instruction.results, is_needed)) continue;
+    instructions.push_back(&instruction);
+    for (const Value operand : instruction.operands) needed.insert(operand.id());
+  }
+  std::ranges::reverse(instructions);
   return Outline(instructions, results);
 }
 

@@ -35,7 +35,7 @@ class Rewriter {
   explicit Rewriter(const Function& source) : Rewriter(source, source.parameters()) {}
   // With some of them only, and perhaps with other types.
   Rewriter(const Function& source, const std::vector<Parameter>& parameters,
-           Type (*retype)(Type) = nullptr);
+           const std::function<Type(const Type&)>& retype = nullptr);
 
   Function& function() { return *target_; }
 
@@ -82,16 +82,32 @@ std::unique_ptr<Function> Rewrite(const Function& source, Rule rule) {
 
 std::unique_ptr<Function> Copy(const Function& source);
 
-// Appends the instruction, with its scope, to `function` on other operands of the same shapes.
+// What a clone has in place of the original's.
+struct Changes {
+  std::optional<Attributes> attributes;
+  std::optional<std::vector<Type>> types;  // Of the results.
+  std::optional<Regions> regions;
+  std::optional<Schedule> schedule;
+};
+
+// Appends the instruction, with its scope, to `function` on other operands.
 std::vector<Value> Clone(const Instruction& instruction, Function& function,
-                         std::vector<Value> operands);
+                         std::vector<Value> operands, const Changes& changes = {});
+
+// What `transform` makes of each of the instruction's regions.
+template <typename Transform>
+Regions MapRegions(const Instruction& instruction, Transform transform) {
+  Regions regions;
+  for (const auto& region : instruction.regions) regions.push_back(transform(*region));
+  return regions;
+}
 
 // Appends a body's instructions to `function`, and returns its results.
 std::vector<Value> Inline(const Function& body, Function& function,
                           const std::vector<Value>& arguments);
 
-// Appends what a composite stands for to the operand's function, and returns the results.
-std::vector<Value> Expand(const Instruction& composite, Value operand);
+// Appends what a composite stands for to the operands' function, and returns the results.
+std::vector<Value> Expand(const Instruction& composite, const std::vector<Value>& operands);
 
 // The inverse of Inline: some instructions as a function of the values that they read.
 struct Outlined {
@@ -101,7 +117,7 @@ struct Outlined {
 // `instructions` are in program order.
 Outlined Outline(std::span<const Instruction* const> instructions,
                  const std::vector<Value>& results);
-// The instructions of `function` from the position `first` on.
+// Those that the results need, of the instructions of `function` from the position `first` on.
 Outlined OutlineFrom(const Function& function, size_t first, const std::vector<Value>& results);
 
 }  // namespace kerf::ir

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,6 +18,8 @@ struct KernelRequest {
   std::vector<bool> prepared;
   // Whether it runs within a task, and so on one thread and beside copies of itself.
   bool serial = false;
+  // Another target has offered so much. One that cannot beat it may save itself the planning.
+  double cycles_to_beat = std::numeric_limits<double>::infinity();
   std::vector<std::string>* objections = nullptr;
 
   // What a target returns if it has no offer. The reason begins with the target's name.
@@ -27,7 +30,9 @@ struct KernelRequest {
 };
 
 struct KernelOffer {
-  std::string kernel;  // "<target> <implementation>"
+  // A LoopsPlan for an anchor proposes to spell it out, and to leave it to fuse-loops.
+  KernelPlan plan;
+  double cycles = 0;  // From its start to its end, by the cost model. Reorders are not counted.
   // The layouts in which it wants each operand and gives each result. Empty if all are row-major.
   std::vector<Layout> operand_layouts, result_layouts;
   Dims in_place;  // The operands that a result of the same size may overwrite.
@@ -38,11 +43,8 @@ class Target {
  public:
   virtual ~Target() = default;
 
-  // Nothing if the target has no good kernel for the whole body.
+  // Nothing if the target has no kernel for the whole body.
   virtual std::optional<KernelOffer> Offer(const KernelRequest& request) = 0;
-
-  // Whether an epilogue is to be cut off before this op, rather than cost the target its anchor.
-  virtual bool LeavesToALoop(Op /*op*/) const { return false; }
 };
 
 }  // namespace kerf::ir

@@ -30,11 +30,14 @@ struct PrintOptions {
 
 std::string Print(const Function& function, const PrintOptions& options = {});
 
+// "tiles(rows=6, columns=16, block=1)"
+std::string Print(const KernelPlan& plan);
+
 // As between the quotes of the text form.
 std::string Escape(std::string_view text);
 
-// What a step computes, in a few words: "conv+add+relu".
-std::string Summary(const Instruction& step);
+// What a launch computes, in a few words: "conv+add+relu".
+std::string Summary(const Instruction& launch);
 
 // Whether the scope has those names in it: "model/block/dense" is within "block". All are within
 // "".

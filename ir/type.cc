@@ -9,6 +9,15 @@
 
 namespace kerf::ir {
 
+Type Type::Of(DType dtype, const Sizes& sizes, Layout layout) {
+  Type type = {dtype, ToShape(sizes), std::move(layout)};
+  for (const Dim& size : sizes) {
+    if (size.most() < 0) throw Error("a size cannot be negative");
+    if (!size.constant() && !size.is_unknown()) type.symbolic = sizes;
+  }
+  return type;
+}
+
 int64_t Type::bytes() const {
   Dims tile(shape.size(), 1);
   for (const Layout::Block& block : layout.blocks) tile[block.axis] *= block.size;
@@ -16,20 +25,14 @@ int64_t Type::bytes() const {
   for (int64_t axis = 0; axis < rank(); ++axis) {
     padded[axis] = (shape[axis] + tile[axis] - 1) / tile[axis] * tile[axis];
   }
-  return ElementCount(padded) * static_cast<int64_t>(ByteSize(dtype));
-}
-
-std::string_view Mnemonic(DType dtype) {
-  constexpr std::array<std::string_view, kDTypes.size()> kNames = {"f32", "f64", "i32",
-                                                                   "i64", "u8",  "bool"};
-  return kNames[static_cast<size_t>(dtype)];
+  return static_cast<int64_t>(ByteSize(dtype, ElementCount(padded)));
 }
 
 std::string ToString(const Type& type) {
-  std::string text = std::string(Mnemonic(type.dtype)) + "[";
-  for (const int64_t size : type.shape) {
+  std::string text = std::string(InfoOf(type.dtype).mnemonic) + "[";
+  for (const Dim& size : type.sizes()) {
     if (text.back() != '[') text += ',';
-    text += size == kNone ? "?" : std::to_string(size);
+    text += ToString(size);
   }
   text += ']';
   if (type.layout.row_major()) return text;
@@ -73,17 +76,6 @@ Dims AxesBesides(int64_t rank, const Dims& excluded) {
 }
 
 Dims AxesBetween(int64_t first, int64_t end) { return AxesBesides(end, AxesBesides(first)); }
-
-Dims Pick(const Dims& values, const Dims& positions) {
-  Dims picked;
-  for (const int64_t position : positions) picked.push_back(values[position]);
-  return picked;
-}
-
-Dims Join(Dims first, const Dims& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
 
 Dims Sorted(Dims axes) {
   std::ranges::sort(axes);

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ir/dim.h"
 #include "kerf/ir/dtype.h"
 #include "kerf/ir/shape.h"
 
@@ -34,11 +35,16 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
-// Sizes may be kNone while a layer is traced for its output shapes. Passes see static shapes only.
+// Sizes may be symbolic, or unknown while a layer is traced for its output shapes. Shape rules and
+// index maps read sizes(). Passes see constants only, and read `shape`.
 struct Type {
   DType dtype = DType::kFloat32;
-  Shape shape;
+  Shape shape;  // kNone where a size is no constant.
   Layout layout;
+  Sizes symbolic;  // All the sizes if any holds a symbol, and otherwise none.
+
+  static Type Of(DType dtype, const Sizes& sizes, Layout layout = {});
+  Sizes sizes() const { return symbolic.empty() ? ToSizes(shape) : symbolic; }
 
   int64_t rank() const { return static_cast<int64_t>(shape.size()); }
   int64_t size() const { return ElementCount(shape); }
@@ -46,7 +52,6 @@ struct Type {
   bool operator==(const Type&) const = default;
 };
 
-std::string_view Mnemonic(DType dtype);  // "f32"
 std::string ToString(const Type& type);  // "f32[?,28,28]", "f32[64,10]{ba16b}"
 std::optional<Layout> ParseLayout(std::string_view text, int64_t rank);
 
@@ -57,9 +62,19 @@ Dims AxesBesides(int64_t rank, const Dims& excluded = {});
 Dims AxesBetween(int64_t first, int64_t end);
 
 // values[positions[0]], values[positions[1]], ...
-Dims Pick(const Dims& values, const Dims& positions);
+template <typename T = int64_t>
+std::vector<T> Pick(const std::vector<T>& values, const Dims& positions) {
+  std::vector<T> picked;
+  picked.reserve(positions.size());
+  for (const int64_t position : positions) picked.push_back(values[position]);
+  return picked;
+}
 
-Dims Join(Dims first, const Dims& second);
+template <typename T = int64_t>
+std::vector<T> Join(std::vector<T> first, const std::vector<T>& second) {
+  for (const T& item : second) first.push_back(item);
+  return first;
+}
 Dims Sorted(Dims axes);
 Dims InversePermutation(const Dims& permutation);
 Dims RowMajorStrides(const Shape& shape);

@@ -1,15 +1,10 @@
 #include "ir/verifier.h"
 
+#include "ir/control_flow.h"
 #include "ir/ops/definition.h"
 
 namespace kerf::ir {
 namespace {
-
-bool ReadsAnyLayout(Op op) {
-  return op == Op::kReorder || op == Op::kCopy || op == Op::kFusion || op == Op::kPrepare ||
-         op == Op::kScan || op == Op::kDot || op == Op::kConv || op == Op::kWinogradConv ||
-         op == Op::kConvInputGrad;
-}
 
 void RequireOwn(const Function& function, Value value, std::string_view role) {
   Require(value && &value.function() == &function, "{} is not a value of its function", role);
@@ -30,22 +25,29 @@ void VerifyUpdates(const Function& function) {
   }
 }
 
+void VerifySchedule(const Instruction& op) {
+  const auto& [kernel, cycles, in_place, tasks, scratch, offsets] = op.schedule;
+  Require(op.op == Op::kFusion || !kernel, "only a fusion has a kernel");
+  RequireAxes(in_place, op.op == Op::kFusion ? std::ssize(op.operands) : CarryCount(op));
+  Require(tasks == 0 || (op.op == Op::kParallel && tasks > 1 && tasks <= op.as<Parts>().count),
+          "{} cannot be shared among {} tasks", Name(op.op), tasks);
+  Require(offsets.empty() || offsets.size() == op.results.size() + (scratch > 0),
+          "{} needs an offset for each result and for its scratch", Name(op.op));
+}
+
 void VerifyFunction(const Function& function) {
   for (const Value result : function.results()) RequireOwn(function, result, "a result");
   VerifyUpdates(function);
   for (const Instruction& instruction : function.instructions()) {
     const std::string_view name = Name(instruction.op);
     for (const Value operand : instruction.operands) {
-      Require(operand.type().layout.row_major() || ReadsAnyLayout(instruction.op),
+      Require(operand.type().layout.row_major() || Has(instruction.op, kReadsAnyLayout),
               "{} reads row-major values only: reorder its operand first", name);
     }
-    const size_t offsets = instruction.attributes.offsets.size();
-    Require(offsets == 0 ||
-                offsets == instruction.results.size() + (instruction.attributes.scratch > 0),
-            "{} needs an offset for each result and for its scratch", name);
-    if (instruction.body) {
-      Require(instruction.body->updates().empty(), "the body of {} updates a variable", name);
-      VerifyFunction(*instruction.body);
+    VerifySchedule(instruction);
+    for (const auto& region : instruction.regions) {
+      Require(region->updates().empty(), "a region of {} updates a variable", name);
+      VerifyFunction(*region);
     }
   }
 }

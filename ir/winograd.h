@@ -1,9 +1,9 @@
-// Winograd's convolution F(m×m, 3×3). A square of m² outputs takes (m + 2)² multiplications for
+// Winograd's convolution F(m×m, 3×3). A tile of m² outputs takes (m + 2)² multiplications for
 // each pair of channels, and not 9m²:
 //
 //   y = output · [(kernel · g · kernelᵀ) ⊙ (input · x · inputᵀ)] · outputᵀ
 //
-// where g is a 3×3 kernel, and x the square of side m + 2 that the outputs see.
+// where g is a 3×3 kernel, and x the tile of side m + 2 that the outputs see.
 #pragma once
 
 #include <cstdint>
@@ -21,7 +21,7 @@ struct Winograd {
   // The one that a winograd_conv uses.
   explicit Winograd(const Instruction& conv);
 
-  int64_t outputs, inputs;  // The sides of the two squares.
+  int64_t outputs, inputs;  // The sides of the two tiles.
   Matrix input, kernel, output;
   Matrix taps;  // Undoes `kernel`: g = taps · (kernel · g · kernelᵀ) · tapsᵀ
 };

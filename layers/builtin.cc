@@ -63,7 +63,7 @@ Variable NamedLayer::AddWeight(const std::string& name, Shape shape, const Weigh
 bool NamedLayer::is_quantized() const { return graph::LayerState::Of(*this).is_quantized(); }
 
 Variable NamedLayer::AddInt8Weight(const std::string& name, Shape shape) {
-  return AddWeight(name, std::move(shape), "zeros", {.dtype = DType::kInt32, .trainable = false});
+  return AddWeight(name, std::move(shape), "zeros", {.dtype = DType::kInt8, .trainable = false});
 }
 
 Variable NamedLayer::AddScale(const std::string& name, Shape shape) {

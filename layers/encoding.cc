@@ -11,6 +11,7 @@
 
 #include "graph/checks.h"
 #include "graph/layer_state.h"
+#include "graph/operation.h"
 #include "ir/limits.h"
 #include "kerf/graph/dynamic.h"
 #include "layers/adaptable.h"
@@ -40,10 +41,9 @@ Tensor Encode(const Tensor& categories, std::string_view mode, int64_t depth, DT
   if (mode == "one_hot") {
     return OneHot(x.rank() > 1 && x.shape(-1) == 1 ? Squeeze(x, -1) : x, depth, dtype);
   }
-  const Tensor hot = OneHot(x, depth, dtype);
-  const int64_t within_sample = x.rank() > 1 ? 1 : 0;
-  if (mode == "multi_hot") return Max(hot, within_sample);
-  return Sum(weights ? hot * ExpandDims(Cast(weights, dtype), -1) : hot, within_sample);
+  if (weights) return graph::CountIndices(x, depth, Cast(weights, dtype));
+  const Tensor counts = graph::CountIndices(x, depth, Ones({}, DType::kInt32));
+  return Cast(mode == "multi_hot" ? counts > 0 : counts, dtype);
 }
 
 // How many of `sorted` do not exceed each element of x, by a binary search without branches.
@@ -192,7 +192,7 @@ class DiscretizationLayer : public Builtin<DiscretizationOptions>, public Adapta
 
   Tensor Call(const Tensor& x) override {
     const std::vector<double>& boundaries = options_.bin_boundaries;
-    const DType type = IsFloat(x.dtype()) ? x.dtype() : DType::kFloat32;
+    const DType type = IsFloat(x.dtype()) ? ComputedAs(x.dtype()) : DType::kFloat32;
     Tensor bins = CountUpTo(Row(boundaries).AsType(type), x);
     if (boundaries.empty()) bins = StandIn(unadapted_, *this)(bins);
     if (options_.output_mode == "int") return bins;

@@ -23,16 +23,18 @@ class Fingerprint {
       Add(result.shape());
       if (!result.type().layout.row_major()) Add(ToString(result.type()));
     }
-    ir::ForEachAttribute(instruction.attributes,
-                         [&](const char*, const auto& field) { Add(field); });
-    if (const std::optional<Array>& value = instruction.attributes.value) {
-      bytes_.append(reinterpret_cast<const char*>(value->bytes()), value->byte_size());
+    ir::ForEachField(instruction.attributes, [&](const char*, const auto& field) { Add(field); });
+    if (const auto* literal = std::get_if<ir::Literal>(&instruction.attributes)) {
+      const Array& value = literal->value;
+      bytes_.append(reinterpret_cast<const char*>(value.bytes()), value.byte_size());
     }
   }
 
   std::string bytes() && { return std::move(bytes_); }
 
  private:
+  void Add(const ir::Dim& dim) { Add(ToString(dim)); }
+
   template <typename T>
   void Add(const T& field) {
     if constexpr (std::is_scalar_v<T>) {
@@ -52,7 +54,8 @@ std::unique_ptr<ir::Function> MergeCommonSubexpressions(const ir::Function& func
   std::unordered_map<std::string, std::vector<Value>> seen;
   return ir::Rewrite(function, [&](const ir::Instruction& instruction,
                                    const std::vector<Value>& operands, ir::Function& target) {
-    if (instruction.body || instruction.op == ir::Op::kHostCall) return std::vector<Value>();
+    if (!instruction.regions.empty() || instruction.op == ir::Op::kHostCall)
+      return std::vector<Value>();
     std::vector<Value>& results = seen[Fingerprint(instruction, operands).bytes()];
     if (results.empty()) results = ir::Clone(instruction, target, operands);
     return results;

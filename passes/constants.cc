@@ -20,8 +20,8 @@ constexpr int64_t kLargestFolded = 4096;
 // A broadcast or an iota costs nothing inside a loop, where a table would have to be read.
 bool WorthFolding(const ir::Instruction& instruction) {
   return !instruction.operands.empty() && instruction.op != Op::kBroadcast &&
-         instruction.op != Op::kHostCall && instruction.op != Op::kScan &&
-         instruction.op != Op::kGradient && instruction.op != Op::kCheck &&
+         instruction.op != Op::kGradient && !IsControlFlow(instruction.op) &&
+         !Has(instruction.op, ir::kMayFail) &&
          std::ranges::all_of(instruction.results, [](Value result) {
            return result.type().size() <= kLargestFolded && result.type().layout.row_major();
          });
@@ -36,7 +36,7 @@ std::unique_ptr<ir::Function> FoldConstants(const ir::Function& function) {
     std::vector<Array> arrays;
     for (const Value operand : operands) {
       if (!operand.ProducedBy(Op::kConstant)) return folded;
-      arrays.push_back(*operand.producer()->attributes.value);
+      arrays.push_back(operand.producer()->as<ir::Literal>().value);
     }
     if (!WorthFolding(instruction)) return folded;
     for (const Array& result : ir::Evaluate(instruction, arrays)) {

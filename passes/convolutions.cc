@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/builder.h"
+#include "ir/cost.h"
 #include "ir/limits.h"
 #include "ir/remarks.h"
 #include "ir/rewriter.h"
@@ -23,71 +24,30 @@ using ir::Instruction;
 using ir::Op;
 using ir::Value;
 
-// With fewer, asking whether a tap is padding takes longer than its multiplications do.
-constexpr int64_t kFewChannels = 8;
-
-// Winograd's costs are counted in multiplications. Fetching a weight takes as long as this many,
-// from the cache and from memory.
-constexpr int64_t kCachedWeightCost = 4;
-constexpr double kDistantWeightCost = 1.75;   // For each lane, since memory is no quicker for them.
-constexpr int64_t kTransformCost = 12;        // Of an element.
-constexpr int64_t kWeightTransformCost = 48;  // With its packing.
-constexpr int64_t kFewestLanes = 16;
-// Its weights take more memory, so it must win clearly.
-constexpr double kWinogradMargin = 0.8;
-
-std::optional<ir::Winograd> CheapestWinograd(const Instruction& conv, bool fixed_weights,
-                                             const ConvolutionOptions& options) {
-  const Shape& kernel = conv.operands[1].shape();
-  const Shape& image = conv.result().shape();
-  const Dims ones = {1, 1};
-  if (conv.attributes.strides != ones || conv.attributes.dilations != ones || kernel.size() != 4 ||
-      kernel[0] != 3 || kernel[1] != 3 || conv.result().dtype() != DType::kFloat32) {
-    return std::nullopt;
-  }
-  const int64_t inputs = kernel[2];
-  const int64_t outputs = std::max(kernel[3], kFewestLanes);
-  const auto products = [&](int64_t uses, int64_t taps) {
-    const int64_t weights = taps * inputs * outputs;
-    const bool cached = weights * static_cast<int64_t>(sizeof(float)) <= options.cache_bytes / 2;
-    const double fetching = cached ? kCachedWeightCost : kDistantWeightCost * options.lanes;
-    return static_cast<double>(weights) * std::max(static_cast<double>(uses), fetching);
-  };
-  std::optional<ir::Winograd> cheapest;
-  const double direct = products(image[0] * image[1] * image[2], 9);
-  double least = kWinogradMargin * direct;
-  for (const int64_t side : {2, 4}) {
-    const int64_t squares = image[0] * CeilDivide(image[1], side) * CeilDivide(image[2], side);
-    const int64_t points = (side + 2) * (side + 2);
-    const int64_t transformed = squares * points * (std::max(inputs, kFewestLanes) + outputs);
-    const int64_t weights = fixed_weights ? 0 : points * inputs * outputs;
-    const double cost =
-        products(squares, points) +
-        static_cast<double>(kTransformCost * transformed + kWeightTransformCost * weights);
-    if (cost >= least) continue;
-    least = cost;
-    cheapest.emplace(side);
-  }
-  if (cheapest) {
+std::optional<ir::Winograd> ChooseWinograd(const Instruction& conv, bool fixed_weights,
+                                           const ir::Machine& machine) {
+  if (const auto cheapest = CheapestWinograd(conv, fixed_weights, machine)) {
     ir::Remarks::Add(
         conv, "Winograd's {0}x{0} convolution is estimated at {1:.0f}% of the direct one's cost.",
-        cheapest->outputs, 100 * least / direct);
-  } else {
+        cheapest->side, 100 * cheapest->share);
+    return ir::Winograd(cheapest->side);
+  }
+  if (WinogradApplies(conv)) {
     ir::Remarks::Add(conv,
                      "Winograd's convolution would save too little here, after its transforms and "
                      "larger weights.");
   }
-  return cheapest;
+  return std::nullopt;
 }
 
-bool IsWorthPadding(const Instruction& conv) {
-  const Dims none(conv.attributes.low.size(), 0);
-  return conv.operands[0].shape().back() < kFewChannels &&
-         (conv.attributes.low != none || conv.attributes.high != none);
+bool IsWorthPadding(const Instruction& conv, const ir::CostModel& costs) {
+  const Dims none(conv.as<ir::Window>().low.size(), 0);
+  return conv.operands[0].shape().back() < costs.fewest_unpadded_channels &&
+         (conv.as<ir::Window>().low != none || conv.as<ir::Window>().high != none);
 }
 
 // The last spatial axis is padded together with the channels, which fills the vectors.
-Value PaddedInMemory(Value x, const ir::Attributes& at) {
+Value PaddedInMemory(Value x, const ir::Window& at) {
   Shape rows(x.shape().begin(), x.shape().end() - 1);
   const int64_t channels = x.shape().back();
   Dims low = ir::Join({0}, at.low);
@@ -103,7 +63,8 @@ Value PaddedInMemory(Value x, const ir::Attributes& at) {
 // multiple of the stride. For each phase r, those make a plain convolution over q.
 class Transposed {
  public:
-  explicit Transposed(const Instruction& op) : at_(op.attributes), shape_(op.result().shape()) {}
+  explicit Transposed(const Instruction& op)
+      : at_(op.as<ir::Window>()), shape_(op.result().shape()) {}
 
   Value Make(Value dy, Value kernel) const {
     const int64_t spatial = std::ssize(at_.strides);
@@ -152,10 +113,10 @@ class Transposed {
     while (first < size && (r + at_.low[axis] - first * dilation) % stride != 0) ++first;
     if (first == size) return zeros();
 
-    Dims start(kernel.rank(), 0), steps(kernel.rank(), 1);
+    Dims start(kernel.rank(), 0), tap_strides(kernel.rank(), 1);
     start[axis] = first;
-    steps[axis] = stride / std::gcd(stride, dilation);
-    kernel = ir::Slice(kernel, start, kernel.shape(), steps);
+    tap_strides[axis] = stride / std::gcd(stride, dilation);
+    kernel = ir::Slice(kernel, start, kernel.shape(), tap_strides);
     const int64_t spacing = dilation / std::gcd(stride, dilation);
     const int64_t reach = (kernel.shape()[axis] - 1) * spacing;
     // The phase sees [begin, end) of dy.
@@ -173,7 +134,7 @@ class Transposed {
     return Phases(dy, kernel, window);
   }
 
-  const ir::Attributes& at_;
+  const ir::Window& at_;
   const Shape& shape_;
 };
 
@@ -194,23 +155,24 @@ std::unique_ptr<ir::Function> RewriteAll(const ir::Function& function, Op op,
 }  // namespace
 
 std::unique_ptr<ir::Function> LowerConvolutions(const ir::Function& function,
-                                                const ConvolutionOptions& options) {
+                                                const ConvolutionOptions& options,
+                                                const ir::Machine& machine) {
   using Values = std::vector<Value>;
   const auto untranspose = [](const Instruction& conv, const Values& in, bool /*fixed*/) {
     return ir::IsPlainDepthwise(conv) ? Value() : Transposed(conv).Make(in[0], in[1]);
   };
   const auto lower = [&](const Instruction& conv, const Values& in, bool fixed) {
-    const ir::Attributes& at = conv.attributes;
+    const ir::Window& at = conv.as<ir::Window>();
     if (const auto winograd =
-            options.winograd ? CheapestWinograd(conv, fixed, options) : std::nullopt) {
+            options.winograd ? ChooseWinograd(conv, fixed, machine) : std::nullopt) {
       return ir::WinogradConv(in[0], in[1], *winograd, at.low, at.high);
     }
-    if (!IsWorthPadding(conv)) return Value();
+    if (!IsWorthPadding(conv, machine.costs)) return Value();
     return ir::Conv(PaddedInMemory(in[0], at), in[1], {at.strides, at.dilations});
   };
-  const auto pad = [](const Instruction& conv, const Values& in, bool /*fixed*/) {
-    const ir::Attributes& at = conv.attributes;
-    if (!IsWorthPadding(conv)) return Value();
+  const auto pad = [&](const Instruction& conv, const Values& in, bool /*fixed*/) {
+    const ir::Window& at = conv.as<ir::Window>();
+    if (!IsWorthPadding(conv, machine.costs)) return Value();
     return ir::ConvKernelGrad(PaddedInMemory(in[0], at), in[1], {at.strides, at.dilations},
                               conv.result().shape());
   };

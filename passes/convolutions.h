@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "ir/function.h"
+#include "ir/machine.h"
 
 namespace kerf::passes {
 
@@ -17,11 +18,10 @@ struct ConvolutionOptions {
   // Otherwise those are left as they are, for a library.
   bool lowers_float32 = false;
   bool winograd = false;
-  int lanes = 16;           // Floats in a vector.
-  int64_t cache_bytes = 0;  // Of one core.
 };
 
 std::unique_ptr<ir::Function> LowerConvolutions(const ir::Function& function,
-                                                const ConvolutionOptions& options);
+                                                const ConvolutionOptions& options,
+                                                const ir::Machine& machine);
 
 }  // namespace kerf::passes

@@ -5,8 +5,8 @@
 #include <ranges>
 #include <vector>
 
+#include "ir/control_flow.h"
 #include "ir/rewriter.h"
-#include "ir/scan.h"
 
 namespace kerf::passes {
 namespace {
@@ -27,7 +27,8 @@ std::vector<T> Kept(const std::vector<T>& items, const std::vector<bool>& keep) 
 // What some values of a function depend on.
 class Liveness {
  public:
-  struct ScanParts {
+  // Of a control-flow op, which is kept only in part.
+  struct Live {
     std::vector<bool> operands, results;
   };
 
@@ -36,10 +37,10 @@ class Liveness {
     for (const Value root : roots) live_[root.id()] = true;
     for (const Instruction& instruction : std::views::reverse(function.instructions())) {
       if (!Has(instruction)) continue;
-      const bool is_scan = instruction.op == ir::Op::kScan;
-      if (is_scan) scans_[instruction.position] = LiveParts(instruction);
+      const bool has_parts = IsControlFlow(instruction.op);
+      if (has_parts) parts_[instruction.position] = LiveParts(instruction);
       for (size_t i = 0; i < instruction.operands.size(); ++i) {
-        if (!is_scan || Of(instruction).operands[i]) live_[instruction.operands[i].id()] = true;
+        if (!has_parts || Of(instruction).operands[i]) live_[instruction.operands[i].id()] = true;
       }
     }
   }
@@ -48,53 +49,61 @@ class Liveness {
   bool Has(const Instruction& instruction) const {
     return std::ranges::any_of(instruction.results, [&](Value result) { return Has(result); });
   }
-  const ScanParts& Of(const Instruction& scan) const { return scans_.at(scan.position); }
+  const Live& Of(const Instruction& op) const { return parts_.at(op.position); }
 
  private:
-  // A carry that a step reads is needed from the step before, and so on until nothing changes.
-  ScanParts LiveParts(const Instruction& scan) const {
-    ScanParts parts = {std::vector<bool>(scan.operands.size())};
-    for (const Value result : scan.results) parts.results.push_back(Has(result));
+  // A carry that an iteration reads is needed from the one before, and so on until nothing changes.
+  Live LiveParts(const Instruction& op) const {
+    Live parts = {std::vector<bool>(op.operands.size())};
+    for (const Value result : op.results) parts.results.push_back(Has(result));
+    if (op.op == ir::Op::kIf || op.op == ir::Op::kWhile)
+      parts.operands[0] = true;  // The condition.
+    if (op.op == ir::Op::kWhile) parts.results[0] = true;
     for (std::vector<bool> before; before != parts.results;) {
       before = parts.results;
-      const Liveness step(*scan.body, Kept(scan.body->results(), parts.results));
-      for (size_t i = 0; i < scan.operands.size(); ++i) {
-        parts.operands[i] = step.Has(scan.body->parameters()[i].value);
-        if (IsCarry(scan, i))
-          parts.results[i] = parts.operands[i] = parts.operands[i] || parts.results[i];
+      for (const auto& region : op.regions) {
+        const Liveness inner(*region, Kept(region->results(), parts.results));
+        for (size_t i = 0; i < op.operands.size(); ++i) {
+          if (inner.Has(region->parameters()[i].value)) parts.operands[i] = true;
+        }
+      }
+      for (size_t i = 0; IsCarry(op, i); ++i) {
+        parts.results[i] = parts.operands[i] = parts.operands[i] || parts.results[i];
       }
     }
     return parts;
   }
 
   std::vector<bool> live_;
-  std::map<int, ScanParts> scans_;  // By position.
+  std::map<int, Live> parts_;  // By position.
 };
 
 void KeepLive(const Function& function, const Liveness& live, ir::Rewriter& rewriter);
 
-void KeepLiveParts(const Instruction& scan, const Liveness::ScanParts& parts, ir::Rewriter& outer) {
-  const Function& body = *scan.body;
-  const std::vector<Value> results = Kept(body.results(), parts.results);
-  ir::Rewriter inner(body, Kept(body.parameters(), parts.operands));
-  KeepLive(body, Liveness(body, results), inner);
-  for (const Value result : inner[results]) inner.function().AddResult(result);
+void KeepLiveParts(const Instruction& op, const Liveness::Live& parts, ir::Rewriter& outer) {
+  const ir::Regions regions = MapRegions(op, [&](const Function& region) {
+    const std::vector<Value> results = Kept(region.results(), parts.results);
+    ir::Rewriter inner(region, Kept(region.parameters(), parts.operands));
+    KeepLive(region, Liveness(region, results), inner);
+    for (const Value result : inner[results]) inner.function().AddResult(result);
+    return inner.Release();
+  });
 
-  ir::Attributes attributes = scan.attributes;
-  attributes.carries =
-      std::count(parts.results.begin(), parts.results.begin() + attributes.carries, true);
-  outer.function().set_scope(scan.scope);
-  outer.Replace(Kept(scan.results, parts.results),
-                outer.function()
-                    .Append(scan.op, outer[Kept(scan.operands, parts.operands)], attributes, {},
-                            inner.Release())
-                    .results);
+  ir::Attributes attributes = op.attributes;
+  const int64_t carries =
+      std::count(parts.results.begin(), parts.results.begin() + CarryCount(op), true);
+  if (auto* scan = std::get_if<ir::Recurrence>(&attributes)) scan->carries = carries;
+  if (auto* loop = std::get_if<ir::Repetition>(&attributes)) loop->carries = carries;
+  const std::vector<Value> results = Kept(op.results, parts.results);
+  outer.Replace(results,
+                Clone(op, outer.function(), outer[Kept(op.operands, parts.operands)],
+                      {.attributes = attributes, .types = TypesOf(results), .regions = regions}));
 }
 
 void KeepLive(const Function& function, const Liveness& live, ir::Rewriter& rewriter) {
   for (const Instruction& instruction : function.instructions()) {
     if (!live.Has(instruction)) continue;
-    if (instruction.op == ir::Op::kScan) {
+    if (IsControlFlow(instruction.op)) {
       KeepLiveParts(instruction, live.Of(instruction), rewriter);
     } else {
       rewriter.Keep(instruction);

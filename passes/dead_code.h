@@ -1,5 +1,5 @@
 // Removes instructions on which no result or update depends, and likewise the carries, sequences
-// and invariants of a scan.
+// and invariants of control flow.
 #pragma once
 
 #include <memory>

@@ -1,15 +1,19 @@
 #include "passes/differentiate.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <iterator>
 #include <vector>
 
 #include "ir/builder.h"
+#include "ir/control_flow.h"
 #include "ir/dependence.h"
 #include "ir/rewriter.h"
-#include "ir/scan.h"
+#include "kerf/ir/error.h"
 #include "passes/dead_code.h"
 #include "passes/gradients.h"
+#include "passes/legalize.h"
 
 namespace kerf::passes {
 namespace {
@@ -33,7 +37,7 @@ Values CustomGradients(const Instruction& custom, Values arguments) {
     arguments[i] = OrZeros(arguments[i], custom.results[i]);
   arguments.insert(arguments.end(), custom.operands.begin(), custom.operands.end());
   Values gradients =
-      ir::Inline(*ExpandGradients(*custom.body), custom.result().function(), arguments);
+      ir::Inline(*ExpandGradients(custom.body()), custom.result().function(), arguments);
   gradients.insert(gradients.begin(), custom.results.size(), Value());
   return gradients;
 }
@@ -59,7 +63,7 @@ Values AppendRecording(const Instruction& scan, const Function& step, const Valu
   Values records = Products(*body);
   for (size_t i = 0; IsCarry(scan, i); ++i) records.push_back(body->parameters()[i].value);
   for (const Value record : records) body->AddResult(record);
-  return function.Append(Op::kScan, operands, scan.attributes, {}, std::move(body)).results;
+  return function.Append(Op::kScan, operands, scan.attributes, {}, {std::move(body)}).results;
 }
 
 // The step of such a scan, which takes its products as further inputs. Gradients go round them.
@@ -86,13 +90,13 @@ std::unique_ptr<Function> GivenProducts(const Function& body, const Values& prod
 //
 // The scan must be one from AppendRecording.
 Values ScanGradients(const Instruction& scan, const Values& dys, const std::vector<bool>& varies) {
-  const int64_t carries = scan.attributes.carries;
-  const int64_t product_count = std::ssize(Products(*scan.body));
+  const int64_t carries = CarryCount(scan);
+  const int64_t product_count = std::ssize(Products(scan.body()));
   const auto products_among = [&](const Values& results) {
     return Values(results.end() - carries - product_count, results.end() - carries);
   };
   const std::unique_ptr<Function> step =
-      GivenProducts(*scan.body, products_among(scan.body->results()));
+      GivenProducts(scan.body(), products_among(scan.body().results()));
   std::vector<size_t> wanted;
   ir::ScanValues initial = {.sequences = {scan.results.end() - carries, scan.results.end()}};
   for (size_t i = 0; i < scan.operands.size(); ++i) {
@@ -113,7 +117,7 @@ Values ScanGradients(const Instruction& scan, const Values& dys, const std::vect
     Values arguments;
     for (size_t i = 0; i < scan.operands.size(); ++i) {
       // A copy, so that the gradient stops here even if one invariant was made from another.
-      arguments.push_back(scan.body->parameters()[i].is_variable
+      arguments.push_back(scan.body().parameters()[i].is_variable
                               ? ir::Apply(Op::kCopy, {scan.operands[i]})
                               : *element++);
     }
@@ -131,23 +135,73 @@ Values ScanGradients(const Instruction& scan, const Values& dys, const std::vect
     ir::ScanValues next;
     for (size_t k = 0; k < wanted.size(); ++k) {
       Value gradient = OrZeros(gradients[k], xs[k]);
-      if (scan.body->parameters()[wanted[k]].is_variable) gradient = gradient + *carried++;
+      if (scan.body().parameters()[wanted[k]].is_variable) gradient = gradient + *carried++;
       (IsSequence(scan, wanted[k]) ? next.sequences : next.carries).push_back(gradient);
     }
     return next;
   };
   // A scan that reads no sequence still needs something to run along.
   initial.sequences.push_back(
-      ir::Iota(scan.result().function(), {DType::kInt32, {scan.attributes.length}}, {0}));
-  ir::Scan(initial, step_back, !scan.attributes.backwards);
+      ir::Iota(scan.result().function(), {DType::kInt32, {LengthOf(scan)}}, {0}));
+  ir::Scan(initial, step_back, !scan.as<ir::Recurrence>().backwards);
   const Instruction& back = scan.result().function().instructions().back();
-  const Values summed = AppendRecording(back, *back.body, back.operands, scan.result().function());
+  const Values summed = AppendRecording(back, back.body(), back.operands, scan.result().function());
 
   Values gradients(scan.operands.size());
   auto carry = summed.begin();
-  auto sequence = summed.begin() + back.attributes.carries;
+  auto sequence = summed.begin() + CarryCount(back);
   for (const size_t i : wanted) gradients[i] = IsSequence(scan, i) ? *sequence++ : *carry++;
   return gradients;
+}
+
+// A gradient for each operand that varies, through what `redo` makes of them. They are copied, so
+// that the gradient stops there even if one was made from another.
+Values GradientsByRedoing(const Instruction& op, const Values& dys, const std::vector<bool>& varies,
+                          const std::function<Values(const Values&)>& redo) {
+  Values arguments, xs;
+  for (const Value x : op.operands) {
+    arguments.push_back(varies[x.id()] ? xs.emplace_back(ir::Apply(Op::kCopy, {x})) : x);
+  }
+  Values gradients = Backpropagate(redo(arguments), dys, xs);
+  std::ranges::transform(gradients, xs, gradients.begin(), OrZeros);
+  return gradients;
+}
+
+// The same branch is taken again, and its gradient after it.
+Values IfGradients(const Instruction& branch, const Values& dys, const std::vector<bool>& varies) {
+  const auto through = [&](size_t region) {
+    return [&, region] {
+      return GradientsByRedoing(branch, dys, varies, [&](const Values& arguments) {
+        return ir::Inline(*branch.regions[region], branch.result().function(), arguments);
+      });
+    };
+  };
+  return ir::If(branch.operands[0], through(0), through(1));
+}
+
+// The loop is redone as a scan of as many iterations as its bound, of which the last may be idle.
+Values WhileGradients(const Instruction& loop, const Values& dys, const std::vector<bool>& varies) {
+  const auto [carries, most_trips] = loop.as<ir::Repetition>();
+  if (most_trips == 0) {
+    throw Error(
+        fmt::format("The loop in \"{}\" has a gradient only if its trips have a bound. Give it "
+                    "one, or stop the gradient there.",
+                    loop.scope));
+  }
+  Function& function = loop.result().function();
+  return GradientsByRedoing(loop, dys, varies, [&](const Values& arguments) {
+    const auto iterate = [&](const ir::ScanValues& given) {
+      const Values all = ir::Join(given.carries, {arguments.begin() + carries, arguments.end()});
+      const auto trip = [&] { return ir::Inline(loop.body(), function, all); };
+      return ir::ScanValues{ir::If(given.carries[0], trip, [&] { return given.carries; })};
+    };
+    const Value trips = ir::Iota(function, {DType::kInt32, {most_trips}}, {0});
+    ir::Scan({{arguments.begin(), arguments.begin() + carries}, {trips}}, iterate);
+    const Instruction& scan = function.instructions().back();
+    Values ends = AppendRecording(scan, scan.body(), scan.operands, function);
+    ends.resize(carries);
+    return ends;
+  });
 }
 
 Values OperandGradients(const Instruction& instruction, const Values& dys,
@@ -160,8 +214,12 @@ Values OperandGradients(const Instruction& instruction, const Values& dys,
   instruction.result().function().set_scope(instruction.scope);
   if (instruction.op == Op::kCustomGradient) return CustomGradients(instruction, dys);
   if (instruction.op == Op::kScan) return ScanGradients(instruction, dys, varies);
-  for (size_t i = 0; i < gradients.size(); ++i) {
-    if (varies[instruction.operands[i].id()]) gradients[i] = OperandGradient(instruction, dys, i);
+  Values redone;
+  if (instruction.op == Op::kIf) redone = IfGradients(instruction, dys, varies);
+  if (instruction.op == Op::kWhile) redone = WhileGradients(instruction, dys, varies);
+  for (size_t i = 0, next = 0; i < gradients.size(); ++i) {
+    if (!varies[instruction.operands[i].id()]) continue;
+    gradients[i] = redone.empty() ? OperandGradient(instruction, dys, i) : redone[next++];
   }
   return gradients;
 }
@@ -192,7 +250,9 @@ Values Backpropagate(const Values& ys, const Values& dys, const Values& xs) {
 
 std::unique_ptr<Function> ExpandGradients(const Function& function) {
   return ir::Rewrite(function, [](const Instruction& old, const Values& in, Function& target) {
-    if (old.op == Op::kScan) return AppendRecording(old, *ExpandGradients(*old.body), in, target);
+    if (old.op == Op::kScan) return AppendRecording(old, *ExpandGradients(old.body()), in, target);
+    if (IsControlFlow(old.op))
+      return Clone(old, target, in, {.regions = MapRegions(old, ExpandGradients)});
     if (old.op != Op::kGradient) return Values();
     const Values xs(in.begin() + 1, in.end());
     Values gradients = Backpropagate({in[0]}, {ir::ScalarLike(in[0], 1)}, xs);
@@ -203,18 +263,30 @@ std::unique_ptr<Function> ExpandGradients(const Function& function) {
 
 std::unique_ptr<Function> DropMarkers(const Function& function) {
   return ir::Rewrite(function, [](const Instruction& old, const Values& in, Function& target) {
-    if (old.op == Op::kScan)
-      return target.Append(old.op, in, old.attributes, {}, DropMarkers(*old.body)).results;
+    if (IsControlFlow(old.op))
+      return Clone(old, target, in, {.regions = MapRegions(old, DropMarkers)});
     const bool marker = old.op == Op::kStopGradient || old.op == Op::kCustomGradient;
     return marker ? Values(in.begin(), in.begin() + std::ssize(old.results)) : Values();
   });
+}
+
+bool TakesGradientOfNarrowFloats(const Function& function) {
+  const auto has = [&](const auto& is) {
+    return std::ranges::any_of(function.instructions(),
+                               [&](const Instruction& op) { return AnyWithin(op, is); });
+  };
+  return has([](const Instruction& op) { return op.op == Op::kGradient; }) &&
+         has([](const Instruction& op) { return IsNarrowFloat(op.result().dtype()); });
 }
 
 }  // namespace
 
 // The markers outlast the first sweep, since a later gradient may cross them again.
 std::unique_ptr<Function> Differentiate(const Function& function) {
-  return RemoveDeadCode(*DropMarkers(*ExpandGradients(*RemoveDeadCode(function))));
+  std::unique_ptr<Function> live = RemoveDeadCode(function);
+  // A gradient's formula would overflow in float16, where the op itself does not.
+  if (TakesGradientOfNarrowFloats(*live)) live = Legalize(*live);
+  return RemoveDeadCode(*DropMarkers(*ExpandGradients(*live)));
 }
 
 }  // namespace kerf::passes

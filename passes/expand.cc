@@ -13,17 +13,17 @@ using ir::Join;
 using ir::Value;
 
 // A sum of products over [batch..., lhs's others..., contracted..., rhs's others...].
-Value ExpandDot(const ir::Attributes& at, Value lhs, Value rhs) {
+Value ExpandDot(const ir::DotAxes& at, Value lhs, Value rhs) {
   const Dims lhs_free = ir::AxesBesides(lhs.rank(), Join(at.lhs_batch, at.lhs_contract));
   const Dims rhs_free = ir::AxesBesides(rhs.rank(), Join(at.rhs_batch, at.rhs_contract));
   const Value left = ir::Transpose(lhs, Join(Join(at.lhs_batch, lhs_free), at.lhs_contract));
   const Value right = ir::Transpose(rhs, Join(Join(at.rhs_batch, at.rhs_contract), rhs_free));
   const Shape shape = Join(left.shape(), ir::Pick(rhs.shape(), rhs_free));
-  const int64_t terms = left.rank() - std::ssize(at.lhs_contract);  // Their first axis.
-  const Dims lhs_only = ir::AxesBetween(std::ssize(at.lhs_batch), terms);
+  const int64_t first_summed = left.rank() - std::ssize(at.lhs_contract);
+  const Dims lhs_only = ir::AxesBetween(std::ssize(at.lhs_batch), first_summed);
   const Value spread = ir::Unreduce(left, shape, ir::AxesBetween(left.rank(), std::ssize(shape)));
   return ir::Sum(spread * ir::Unreduce(right, shape, lhs_only),
-                 ir::AxesBetween(terms, left.rank()));
+                 ir::AxesBetween(first_summed, left.rank()));
 }
 
 }  // namespace
@@ -32,8 +32,8 @@ std::unique_ptr<ir::Function> ExpandComposites(const ir::Function& function) {
   using Values = std::vector<Value>;
   return ir::Rewrite(function, [](const ir::Instruction& instruction, const Values& in, auto&) {
     if (instruction.op == ir::Op::kDot)
-      return Values{ExpandDot(instruction.attributes, in[0], in[1])};
-    return IsComposite(instruction.op) ? ir::Expand(instruction, in[0]) : Values();
+      return Values{ExpandDot(instruction.as<ir::DotAxes>(), in[0], in[1])};
+    return IsComposite(instruction.op) ? ir::Expand(instruction, in) : Values();
   });
 }
 

@@ -24,7 +24,6 @@ struct ChannelAxes {
 };
 
 std::optional<ChannelAxes> KernelChannels(const Instruction& contraction) {
-  const ir::Attributes& at = contraction.attributes;
   if (contraction.op != Op::kDot && contraction.op != Op::kConv &&
       contraction.op != Op::kConvInputGrad) {
     return std::nullopt;
@@ -33,6 +32,7 @@ std::optional<ChannelAxes> KernelChannels(const Instruction& contraction) {
   const int64_t kernel_rank = contraction.operands[1].rank();
   if (!IsFloat(contraction.result().dtype())) return std::nullopt;
   if (contraction.op == Op::kDot) {
+    const auto& at = contraction.as<ir::DotAxes>();
     if (kernel_rank != 2 || !at.lhs_batch.empty() || at.lhs_contract != Dims{rank - 1}) {
       return std::nullopt;
     }
@@ -84,24 +84,24 @@ class Folder {
   };
 
   // An arithmetic instruction as `x op factor`, where the factor is invariant and per channel.
-  struct Step {
+  struct Link {
     Value x, factor;
   };
-  std::optional<Step> AsStep(const Instruction& instruction) const {
+  std::optional<Link> AsLink(const Instruction& instruction) const {
     const Op op = instruction.op;
     if (op != Op::kAdd && op != Op::kSub && op != Op::kMul && op != Op::kDiv) return std::nullopt;
-    Step step = {instruction.operands[0], instruction.operands[1]};
+    Link link = {instruction.operands[0], instruction.operands[1]};
     const bool commutes = op == Op::kAdd || op == Op::kMul;
-    if (commutes && invariant_[step.x.id()]) std::swap(step.x, step.factor);
-    if (!invariant_[step.factor.id()] || step.x.rank() == 0) return std::nullopt;
-    const Instruction* broadcast = step.factor.ProducedBy(Op::kBroadcast);
-    if (broadcast && broadcast->attributes.axes == Dims{step.x.rank() - 1}) {
-      step.factor = broadcast->operands[0];
+    if (commutes && invariant_[link.x.id()]) std::swap(link.x, link.factor);
+    if (!invariant_[link.factor.id()] || link.x.rank() == 0) return std::nullopt;
+    const Instruction* broadcast = link.factor.ProducedBy(Op::kBroadcast);
+    if (broadcast && broadcast->axes() == Dims{link.x.rank() - 1}) {
+      link.factor = broadcast->operands[0];
     }
-    if (step.factor.rank() > 0 && step.factor.shape() != Shape{step.x.shape().back()}) {
+    if (link.factor.rank() > 0 && link.factor.shape() != Shape{link.x.shape().back()}) {
       return std::nullopt;
     }
-    return step;
+    return link;
   }
 
   std::optional<Affine> Begin(const Instruction& instruction) {
@@ -110,20 +110,20 @@ class Folder {
     Value input = instruction.operands[0];
     Value kernel = rewriter_[instruction.operands[1]];
     while (uses_.only(input) && (input.ProducedBy(Op::kMul) || input.ProducedBy(Op::kDiv))) {
-      const std::optional<Step> step = AsStep(*input.producer());
-      if (!step || open_.contains(input.id())) break;
+      const std::optional<Link> link = AsLink(*input.producer());
+      if (!link || open_.contains(input.id())) break;
       kernel = ir::Apply(input.producer()->op,
-                         {kernel, OverKernel(rewriter_[step->factor], kernel, channels->input)});
-      input = step->x;
+                         {kernel, OverKernel(rewriter_[link->factor], kernel, channels->input)});
+      input = link->x;
     }
     return Affine{&instruction, *channels, rewriter_[input], kernel};
   }
 
   std::optional<Affine> Extend(const Instruction& instruction) {
-    const std::optional<Step> step = AsStep(instruction);
-    if (!step || !open_.contains(step->x.id())) return std::nullopt;
-    Affine affine = open_.at(step->x.id());
-    const Value factor = rewriter_[step->factor];
+    const std::optional<Link> link = AsLink(instruction);
+    if (!link || !open_.contains(link->x.id())) return std::nullopt;
+    Affine affine = open_.at(link->x.id());
+    const Value factor = rewriter_[link->factor];
     const Op op = instruction.op;
     if (op == Op::kMul || op == Op::kDiv) {
       affine.kernel =

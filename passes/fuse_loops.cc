@@ -21,26 +21,20 @@ using Instructions = std::vector<const Instruction*>;
 
 // Bounds the time that LLVM spends on one loop, and the depth of recursion over it.
 constexpr size_t kLargestGroup = 128;
-// Batch norm and a clipped ReLU take six ops to recompute, and their gradient nine more.
-constexpr size_t kMostRecomputedOps = 16;
 // How many of a value's latest readers are tried as siblings, which keeps the pass linear.
 constexpr size_t kSiblingsTried = 8;
 
-// These have several loops, or stores that collide, so they share them with nothing.
-bool StandsAlone(Op op) {
-  return op == Op::kConcatenate || op == Op::kScatterAdd || op == Op::kReorder;
-}
+bool StandsAlone(Op op) { return Has(op, ir::kOwnsLoops); }
 bool EndsLoop(Op op) { return IsReduction(op) || StandsAlone(op); }
 
 bool RunsInLoop(const Instruction& instruction) {
   const Op op = instruction.op;
   if (op == Op::kConstant) return instruction.result().rank() == 0;
-  return IsElementwise(op) || IsReduction(op) || op == Op::kIota || op == Op::kReorder ||
-         (op >= Op::kBroadcast && op <= Op::kScatterAdd);
+  return Has(op, ir::kRunsInLoop);
 }
 
 // Whether the user reads each element of `operand` at the very index that it is computed at.
-bool ReadsInStep(const Instruction& user, Value operand) {
+bool ReadsAtSameIndex(const Instruction& user, Value operand) {
   return IsReduction(user.op) ||
          (IsElementwise(user.op) && operand.shape() == user.result().shape());
 }
@@ -52,10 +46,17 @@ bool ReadsRepeatedly(const Instruction& user, Value operand) {
          operand.type().size() < user.result().type().size();
 }
 
+// In one kernel, the two would keep the update from being done in place.
+bool ReadsWhatIsUpdated(const Instruction& reader, const Instruction& update) {
+  return Has(update.op, ir::kUpdatesFirstOperand) &&
+         std::ranges::count(reader.operands, update.operands[0]) > 0;
+}
+
 // Which instructions are copied into every loop that reads them, by position: indexing, and
 // arithmetic that is cheaper to repeat than to store, because it reads a tensor or two that are in
 // memory anyway.
-std::vector<bool> FindInlined(const ir::Function& function, const ir::Uses& uses) {
+std::vector<bool> FindInlined(const ir::Function& function, const ir::Uses& uses,
+                              const ir::CostModel& costs) {
   struct Recipe {
     std::set<int> ops, tensors;  // By value id.
   };
@@ -81,7 +82,7 @@ std::vector<bool> FindInlined(const ir::Function& function, const ir::Uses& uses
       continue;
     }
     const auto can_repeat = [&](auto* user) {
-      return !RunsInLoop(*user) || ReadsInStep(*user, result);
+      return !RunsInLoop(*user) || ReadsAtSameIndex(*user, result);
     };
     if (!IsCheap(op) || uses.escapes(result) || !std::ranges::all_of(uses.of(result), can_repeat))
       continue;
@@ -101,7 +102,7 @@ std::vector<bool> FindInlined(const ir::Function& function, const ir::Uses& uses
     }
     // What is stored for another kernel is one tensor to read, so its recipe must not be two.
     const size_t most_tensors = is_stored(result) || result.dtype() == DType::kBool ? 1 : 2;
-    if (from_memory && recipe.ops.size() <= kMostRecomputedOps &&
+    if (from_memory && std::ssize(recipe.ops) <= costs.most_recomputed_ops &&
         recipe.tensors.size() <= most_tensors &&
         std::ranges::any_of(uses.of(result), [](auto* user) { return RunsInLoop(*user); })) {
       inlined[instruction.position] = true;
@@ -122,19 +123,19 @@ struct Group {
 
   Instructions inlined;
   std::map<int, Value> inputs;  // By id.
-  std::set<int> indirect;       // The inputs that are not read in step with the loop.
+  std::set<int> indirect;       // The inputs that are not read at the loop's own index.
 };
 
 class Fuser {
  public:
-  explicit Fuser(const ir::Function& source)
+  Fuser(const ir::Function& source, const ir::CostModel& costs)
       : source_(source),
         uses_(source),
-        inlined_(FindInlined(source, uses_)),
+        inlined_(FindInlined(source, uses_, costs)),
         group_of_(source.instructions().size(), nullptr),
         readers_(source.value_count()) {}
 
-  std::unique_ptr<ir::Function> Fuse(ir::Target& target) && {
+  std::unique_ptr<ir::Function> Fuse(ir::Target& target, bool serial) && {
     GroupProducersWithConsumers();
     std::vector<Group*> order;
     for (Group& group : std::views::reverse(groups_)) {
@@ -146,7 +147,7 @@ class Fuser {
     std::ranges::sort(order, {}, &Group::position);
 
     ir::Rewriter rewriter(source_);
-    for (const Group* group : order) Emit(*group, target, rewriter);
+    for (const Group* group : order) Emit(*group, target, serial, rewriter);
     return rewriter.Finish();
   }
 
@@ -173,11 +174,12 @@ class Fuser {
       if (inlined_[instruction.position] && !stored) continue;
 
       const auto frame = [&](const Instruction* user) {
-        return ReadsInStep(*user, result) ? frames[user->position] : -1 - user->position;
+        return ReadsAtSameIndex(*user, result) ? frames[user->position] : -1 - user->position;
       };
       const auto can_join = [&](const Instruction* user) {
         const Group* group = group_of_[user->position];
         return !inlined_[user->position] && group == group_of_[users[0]->position] &&
+               !ReadsWhatIsUpdated(instruction, *group->root) &&
                group->members.size() < kLargestGroup && frame(user) == frame(users[0]) &&
                !ReadsRepeatedly(*user, result);
       };
@@ -193,7 +195,7 @@ class Fuser {
             .position = instruction.position,
             .is_loop = is_loop && instruction.op != Op::kConstant,
             .domain = reduces ? instruction.operands[0].shape() : result.shape(),
-            .reduced = reduces ? instruction.attributes.axes : ir::Dims(),
+            .reduced = reduces ? instruction.axes() : ir::Dims(),
         });
         frames[instruction.position] = instruction.position;
       }
@@ -203,10 +205,10 @@ class Fuser {
 
   void FindInputs(Group& group) {
     std::set<std::pair<int, bool>> visited;
-    const auto visit = [&](const auto& self, const Instruction& user, bool in_step) -> void {
-      if (!visited.emplace(user.position, in_step).second) return;
+    const auto visit = [&](const auto& self, const Instruction& user, bool at_same_index) -> void {
+      if (!visited.emplace(user.position, at_same_index).second) return;
       for (const Value operand : user.operands) {
-        const bool direct = in_step && ReadsInStep(user, operand);
+        const bool direct = at_same_index && ReadsAtSameIndex(user, operand);
         if (group.is_loop && (IsInlined(operand) || Producer(operand) == &group)) {
           if (IsInlined(operand)) group.inlined.push_back(operand.producer());
           self(self, *operand.producer(), direct);
@@ -317,8 +319,8 @@ class Fuser {
                      user.scope, cause);
   }
 
-  void Emit(const Group& group, ir::Target& target, ir::Rewriter& rewriter) const {
-    if (!group.is_loop) return rewriter.Keep(*group.root);
+  void Emit(const Group& group, ir::Target& target, bool serial, ir::Rewriter& rewriter) const {
+    if (!group.is_loop && !Has(group.root->op, ir::kRoutine)) return rewriter.Keep(*group.root);
     Instructions all = group.members;
     all.insert(all.end(), group.inlined.begin(), group.inlined.end());
     std::ranges::sort(all, {}, &Instruction::position);
@@ -334,7 +336,7 @@ class Fuser {
     if (results.empty()) return;
     const auto [body, operands] = ir::Outline(all, results);
     const std::optional<ir::KernelOffer> offer =
-        RequestKernel(target, {*body, std::vector<bool>(operands.size())});
+        RequestKernel(target, {*body, std::vector<bool>(operands.size()), serial});
     if (!offer) throw Error("the target declined a loop in \"" + group.root->scope + '"');
     rewriter.function().set_scope(group.root->scope);
     rewriter.Replace(results, AppendKernel(rewriter.function(), *offer, rewriter[operands], body));
@@ -350,8 +352,9 @@ class Fuser {
 
 }  // namespace
 
-std::unique_ptr<ir::Function> FuseLoops(const ir::Function& function, ir::Target& target) {
-  return Fuser(function).Fuse(target);
+std::unique_ptr<ir::Function> FuseLoops(const ir::Function& function, ir::Target& target,
+                                        const ir::CostModel& costs, bool serial) {
+  return Fuser(function, costs).Fuse(target, serial);
 }
 
 }  // namespace kerf::passes

@@ -18,6 +18,8 @@ Value Where(Value condition, Value dy) { return Select(condition, dy, ScalarLike
 Value Unless(Value condition, Value dy) { return Select(condition, ScalarLike(dy, 0), dy); }
 Value IsZero(Value x) { return Equal(x, ScalarLike(x, 0)); }
 
+Value OneIfZero(Value x) { return Select(IsZero(x), ScalarLike(x, 1), x); }
+
 Value GeluSlope(Value x) {
   constexpr double kDensityAtZero = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
   return (Erf(x * (1 / std::numbers::sqrt2)) + 1) * 0.5 + x * Exp(x * x * -0.5) * kDensityAtZero;
@@ -53,6 +55,14 @@ Value Pointwise(const Instruction& op, Value dy, size_t operand) {
     case Op::kErfc:     return dy * Exp(-(x * x)) * (-2 * std::numbers::inv_sqrtpi);
     case Op::kSin:      return dy * Apply(Op::kCos, {x});
     case Op::kCos:      return -(dy * Apply(Op::kSin, {x}));
+    case Op::kTan:      return dy * (y * y + 1);
+    case Op::kSinh:     return dy * Apply(Op::kCosh, {x});
+    case Op::kCosh:     return dy * Apply(Op::kSinh, {x});
+    case Op::kAsin:     return dy * Rsqrt((1 - x) * (x + 1));
+    case Op::kAcos:     return -(dy * Rsqrt((1 - x) * (x + 1)));
+    case Op::kAsinh:    return dy / Apply(Op::kCosh, {y});
+    case Op::kAcosh:    return dy * Rsqrt(x - 1) * Rsqrt(x + 1);
+    case Op::kAtanh:    return dy / ((1 - x) * (x + 1));
     case Op::kRelu:     return Where(Less(ScalarLike(y, 0), y), dy);
     case Op::kRelu6:    return Where(Less(ScalarLike(y, 0), y), Where(Less(y, ScalarLike(y, 6)), dy));
     case Op::kSilu:     return dy * Sigmoid(x) * (x * (1 - Sigmoid(x)) + 1);
@@ -71,6 +81,7 @@ Value Pointwise(const Instruction& op, Value dy, size_t operand) {
     case Op::kMin:      return Select(Equal(x, z), dy * 0.5, Where(Equal(first ? x : z, y), dy));
     case Op::kSelect:   return operand == 1 ? Where(x, dy) : Unless(x, dy);
     case Op::kConvert:  return Convert(dy, x.dtype());
+    case Op::kBitcast:
     case Op::kSign:
     case Op::kFloor:
     case Op::kCeil:
@@ -84,14 +95,15 @@ Value BroadcastGradient(const Instruction& broadcast, Value dy) {
   const Value x = broadcast.operands[0];
   Dims carried;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const int64_t to = broadcast.attributes.axes[axis];
+    const int64_t to = broadcast.axes()[axis];
     if (x.shape()[axis] == dy.shape()[to]) carried.push_back(to);
   }
   return Reshape(Sum(dy, AxesBesides(dy.rank(), carried)), x.shape());
 }
 
 // Puts `values` where a strided slice of `shape` took them from, among zeros.
-Value Unslice(Value values, const Shape& shape, const Dims& start, const Dims& strides) {
+Value Unslice(Value values, const Shape& shape, const Strided& slice) {
+  const auto& [start, strides] = slice;
   const Value dilated = Dilate(values, strides);
   Dims high = shape;
   for (size_t axis = 0; axis < shape.size(); ++axis)
@@ -101,7 +113,7 @@ Value Unslice(Value values, const Shape& shape, const Dims& start, const Dims& s
 
 Value PadGradient(const Instruction& pad, Value dy, size_t operand) {
   const Value x = pad.operands[0];
-  const Attributes& at = pad.attributes;
+  const auto& at = pad.as<Padding>();
   if (operand == 1) {
     return Sum(dy * Pad(ZerosLike(x), at.low, at.high, ScalarLike(x, 1)), AxesBesides(x.rank()));
   }
@@ -111,7 +123,7 @@ Value PadGradient(const Instruction& pad, Value dy, size_t operand) {
 }
 
 Value ConcatenateGradient(const Instruction& concatenate, Value dy, size_t operand) {
-  const int64_t axis = concatenate.attributes.axes[0];
+  const int64_t axis = concatenate.axes()[0];
   int64_t start = 0;
   for (size_t i = 0; i < operand; ++i) start += concatenate.operands[i].shape()[axis];
   return SliceAxis(dy, axis, start, start + concatenate.operands[operand].shape()[axis]);
@@ -119,12 +131,12 @@ Value ConcatenateGradient(const Instruction& concatenate, Value dy, size_t opera
 
 Value ReductionGradient(const Instruction& reduce, Value dy) {
   const Value x = reduce.operands[0];
-  const Dims& axes = reduce.attributes.axes;
+  const Dims& axes = reduce.axes();
   const auto spread = [&](Value reduced) { return Unreduce(reduced, x.shape(), axes); };
   if (reduce.op == Op::kReduceSum) return spread(dy);
   if (reduce.op == Op::kReduceProd) {
     // The product of the others, with no division by zero.
-    const Value nonzero = Select(IsZero(x), ScalarLike(x, 1), x);
+    const Value nonzero = OneIfZero(x);
     const Value zeros = Convert(IsZero(x), x.dtype());
     return Where(Equal(spread(Sum(zeros, axes)), zeros),
                  spread(dy * Reduce(Op::kReduceProd, nonzero, axes)) / nonzero);
@@ -133,14 +145,93 @@ Value ReductionGradient(const Instruction& reduce, Value dy) {
   return ties * spread(dy / Sum(ties, axes));
 }
 
+std::vector<Value> OperandsFrom(const Instruction& op, int64_t first) {
+  return {op.operands.begin() + first, op.operands.end()};
+}
+
+Value GatherGradient(const Instruction& gather, Value dy) {
+  return Scatter(Op::kScatterAdd, ZerosLike(gather.operands[0]), dy, OperandsFrom(gather, 1),
+                 gather.as<Indexing>());
+}
+
+// An element of the result is a reduction of the table's and of its updates, and the rules are
+// those of the reductions.
+Value ScatterGradient(const Instruction& scatter, Value dy, bool for_table) {
+  const Value table = scatter.operands[0], updates = scatter.operands[1], y = scatter.result();
+  const std::vector<Value> indices = OperandsFrom(scatter, 2);
+  const auto combine = [&](Op op, Value into, Value values) {
+    return Scatter(op, into, values, indices, scatter.as<Indexing>());
+  };
+  const auto pick = [&](Value from) { return Gather(from, indices, scatter.as<Indexing>()); };
+  // From the result to the operand that is asked for.
+  const auto spread = [&](Value from) { return for_table ? from : pick(from); };
+  const auto count = [&](Value in_table, Value in_updates) {
+    return combine(Op::kScatterAdd, Convert(in_table, y.dtype()), Convert(in_updates, y.dtype()));
+  };
+  const Value x = for_table ? table : updates;
+
+  if (scatter.op == Op::kScatterAdd) return spread(dy);
+  if (scatter.op == Op::kScatterSet) {
+    if (for_table) return combine(Op::kScatterSet, dy, ZerosLike(updates));
+    const Value number = Iota(y.function(), {DType::kInt64, x.shape()}, AxesBesides(x.rank()));
+    const Value last =
+        combine(Op::kScatterSet, Full(y.function(), {DType::kInt64, y.shape()}, 0), number);
+    return Where(Equal(pick(last), number), pick(dy));
+  }
+  if (scatter.op == Op::kScatterMul) {
+    const Value zeros = count(IsZero(table), IsZero(updates));
+    const Value product = combine(Op::kScatterMul, OneIfZero(table), OneIfZero(updates));
+    return Where(Equal(spread(zeros), Convert(IsZero(x), x.dtype())),
+                 spread(dy * product) / OneIfZero(x));
+  }
+  return Where(Equal(x, spread(y)), spread(dy / count(Equal(table, y), Equal(updates, pick(y)))));
+}
+
+Value UpdateSliceGradient(const Instruction& update, Value dy, bool for_whole) {
+  const Value part = update.operands[1];
+  const std::vector<Value> starts = OperandsFrom(update, 2);
+  return for_whole ? UpdateSlice(dy, ZerosLike(part), starts, update.axes())
+                   : DynamicSlice(dy, starts, update.axes(), part.shape());
+}
+
+Value CumulativeGradient(const Instruction& op, Value dy) {
+  const auto [axis, backwards] = op.as<Running>();
+  const auto sum_of_later = [&](Value terms) {
+    return Cumulative(Op::kCumsum, terms, axis, !backwards);
+  };
+  if (op.op == Op::kCumsum) return sum_of_later(dy);
+  // A zero has a gradient through the products in which it is the only one.
+  const Value x = op.operands[0];
+  const Value zeros = Cumulative(Op::kCumsum, Convert(IsZero(x), DType::kInt32), axis, backwards);
+  const Value others = Cumulative(Op::kCumprod, OneIfZero(x), axis, backwards);
+  const Value at_zero = sum_of_later(Where(Equal(zeros, ScalarLike(zeros, 1)), dy * others));
+  return Select(IsZero(x), at_zero, sum_of_later(dy * op.result()) / OneIfZero(x));
+}
+
+// Each transform is the other's transpose, but for a weight on each bin.
+Value FourierGradient(const Instruction& fft, const std::vector<Value>& dys, size_t operand) {
+  const bool is_inverse = fft.op == Op::kIrfft;
+  const Value signal = is_inverse ? fft.result() : fft.operands[0];
+  const Value bins = is_inverse ? fft.operands[0] : fft.result();
+  const int64_t length = signal.shape().back();
+  const Value shares = BinMultiplicity(bins, length) / static_cast<double>(length);
+  if (is_inverse) {
+    const auto [real, imaginary] = Rfft(dys[0]);
+    return (operand == 0 ? real : imaginary) * shares;
+  }
+  const auto weighted = [&](Value dy) { return dy ? dy / shares : ZerosLike(bins); };
+  return Irfft({weighted(dys[0]), weighted(dys[1])}, length);
+}
+
 Value DotGradient(const Instruction& dot, Value dy, size_t operand) {
-  const Attributes& at = dot.attributes;
+  const auto& at = dot.as<DotAxes>();
   const std::array batch = {at.lhs_batch, at.rhs_batch};
   const std::array contract = {at.lhs_contract, at.rhs_contract};
   const auto free = [&](size_t side) {
     return AxesBesides(dot.operands[side].rank(), Join(batch[side], contract[side]));
   };
   const size_t other = 1 - operand;
+  const Value factor = Convert(dot.operands[other], dy.dtype());
 
   // Contract dy with the other operand over the latter's free axes.
   const Dims dy_batch = AxesBesides(std::ssize(batch[0]));
@@ -156,18 +247,17 @@ Value DotGradient(const Instruction& dot, Value dy, size_t operand) {
   }
   // Each order of operands is the one that needs no transpose for a plain matrix product.
   if (operand == 0) {
-    const Value dx = Dot(dy, dot.operands[1], {dy_contract, free(1), dy_batch, batch[1]});
+    const Value dx = Dot(dy, factor, {dy_contract, free(1), dy_batch, batch[1]});
     return Transpose(dx, InversePermutation(Join(Join(batch[0], free(0)), paired)));
   }
-  const Value dw = Dot(dot.operands[0], dy, {free(0), dy_contract, batch[0], dy_batch});
+  const Value dw = Dot(factor, dy, {free(0), dy_contract, batch[0], dy_batch});
   return Transpose(dw, InversePermutation(Join(Join(batch[1], paired), free(1))));
 }
 
 // The three convolutions are one trilinear form, so each one's gradients are the other two.
 Value ConvGradient(const Instruction& conv, Value dy, size_t operand) {
-  const Attributes& at = conv.attributes;
-  const Window window = {at.strides, at.dilations, at.low, at.high};
-  const Value other = conv.operands[1 - operand];
+  const auto& window = conv.as<Window>();
+  const Value other = Convert(conv.operands[1 - operand], dy.dtype());
   const Shape& shape = conv.operands[operand].shape();
   const bool first = operand == 0;
   if (conv.op == Op::kConv) {
@@ -190,13 +280,13 @@ Value Pool(Op op, const Instruction& pool, std::vector<Value> operands) {
 
 // Picks out of each window of dy the element at the tap that won.
 Value MaxPoolGradGradient(const Instruction& grad, Value dy) {
-  const Attributes& at = grad.attributes;
+  const auto& at = grad.as<Window>();
   const Value taps = grad.operands[1];
   const auto over_image = [](const Dims& spatial, int64_t elsewhere) {
     return Join(Join({elsewhere}, spatial), {elsewhere});
   };
   const Value padded = Pad(dy, over_image(at.low, 0), over_image(at.high, 0), ScalarLike(dy, 0));
-  const Dims window = over_image(at.window, 1);
+  const Dims window = over_image(at.size, 1);
   const Dims strides = over_image(at.strides, 1);
   const Dims window_strides = RowMajorStrides(window);
   limits::CheckCount("taps in a pooling that is differentiated twice", ElementCount(window));
@@ -216,12 +306,12 @@ Value MaxPoolGradGradient(const Instruction& grad, Value dy) {
 Value NormalizeGradient(const Instruction& normalize, const std::vector<Value>& dys) {
   const Value x = normalize.operands[0];
   const Value y = normalize.results[0];
-  const Dims& axes = normalize.attributes.axes;
+  const Dims& axes = normalize.axes();
   const auto spread = [&](Value reduced) { return Unreduce(reduced, x.shape(), axes); };
   const auto count = static_cast<double>(ElementCount(Pick(x.shape(), axes)));
   Value dx = ZerosLike(x);
   if (const Value dy = dys[0]) {
-    const Value scale = Rsqrt(normalize.results[2] + normalize.attributes.epsilon);
+    const Value scale = Rsqrt(normalize.results[2] + normalize.as<Normalization>().epsilon);
     const Value mean = Mean(dy, axes);
     const Value correlation = Mean(dy * y, axes);
     dx = (dy - spread(mean) - y * spread(correlation)) * spread(scale);
@@ -235,7 +325,6 @@ Value NormalizeGradient(const Instruction& normalize, const std::vector<Value>& 
 
 Value OperandGradient(const Instruction& instruction, const std::vector<Value>& dys,
                       size_t operand) {
-  const Attributes& at = instruction.attributes;
   const Value x = instruction.operands[operand];
   const Value y = instruction.result();
   const Value dy = dys[0];
@@ -244,6 +333,8 @@ Value OperandGradient(const Instruction& instruction, const std::vector<Value>& 
     return dx && x.rank() == 0 ? Sum(dx, AxesBesides(dx.rank())) : dx;
   }
   if (IsReduction(instruction.op)) return ReductionGradient(instruction, dy);
+  if (Has(instruction.op, kScatter)) return ScatterGradient(instruction, dy, operand == 0);
+  const auto axes = [&]() -> const Dims& { return instruction.axes(); };
   // clang-format off
   switch (instruction.op) {
     case Op::kStopGradient:   return {};
@@ -252,29 +343,35 @@ Value OperandGradient(const Instruction& instruction, const std::vector<Value>& 
     case Op::kCheck:
     case Op::kCopy:           return Reshape(dy, x.shape());
     case Op::kBroadcast:      return BroadcastGradient(instruction, dy);
-    case Op::kTranspose:      return Transpose(dy, InversePermutation(at.axes));
-    case Op::kReverse:        return Reverse(dy, at.axes);
-    case Op::kSlice:          return Unslice(dy, x.shape(), at.start, at.strides);
+    case Op::kTranspose:      return Transpose(dy, InversePermutation(axes()));
+    case Op::kReverse:        return Reverse(dy, axes());
+    case Op::kSlice:          return Unslice(dy, x.shape(), instruction.as<Strided>());
     case Op::kPad:            return PadGradient(instruction, dy, operand);
     case Op::kConcatenate:    return ConcatenateGradient(instruction, dy, operand);
-    case Op::kGather:         return ScatterAdd(dy, instruction.operands[1], at.axes[0], x.shape());
-    case Op::kScatterAdd:     return Gather(dy, instruction.operands[1], at.axes[0]);
-    case Op::kDot:            return DotGradient(instruction, dy, operand);
+    case Op::kGather:         return GatherGradient(instruction, dy);
+    case Op::kDynamicSlice:   return UpdateSlice(ZerosLike(x), dy, OperandsFrom(instruction, 1), axes());
+    case Op::kUpdateSlice:    return UpdateSliceGradient(instruction, dy, operand == 0);
+    case Op::kCumsum:
+    case Op::kCumprod:        return CumulativeGradient(instruction, dy);
+    case Op::kRfft:
+    case Op::kIrfft:          return FourierGradient(instruction, dys, operand);
+    case Op::kDot:            return Convert(DotGradient(instruction, dy, operand), x.dtype());
     case Op::kConv:
     case Op::kConvInputGrad:
-    case Op::kConvKernelGrad: return ConvGradient(instruction, dy, operand);
+    case Op::kConvKernelGrad: return Convert(ConvGradient(instruction, dy, operand), x.dtype());
     case Op::kMaxPool:        return Pool(Op::kMaxPoolGrad, instruction, {dy, instruction.results[1]});
     case Op::kMaxPoolGrad:    return MaxPoolGradGradient(instruction, dy);
     case Op::kAvgPool:        return Pool(Op::kAvgPoolGrad, instruction, {dy});
     case Op::kAvgPoolGrad:    return Pool(Op::kAvgPool, instruction, {dy});
-    case Op::kSoftmax:        return y * (dy - Unreduce(Sum(dy * y, at.axes), y.shape(), at.axes));
-    case Op::kLogSoftmax:     return dy - Exp(y) * Unreduce(Sum(dy, at.axes), y.shape(), at.axes);
+    case Op::kSoftmax:        return y * (dy - Unreduce(Sum(dy * y, axes()), y.shape(), axes()));
+    case Op::kLogSoftmax:     return dy - Exp(y) * Unreduce(Sum(dy, axes()), y.shape(), axes());
     case Op::kNormalize:      return NormalizeGradient(instruction, dys);
     default:                  break;
   }
   // clang-format on
+  const auto* host = std::get_if<Host>(&instruction.attributes);
   throw Error(fmt::format("{} in \"{}\" has no gradient. Give it one, or stop the gradient there.",
-                          at.name.empty() ? Name(instruction.op) : at.name, instruction.scope));
+                          host != nullptr ? host->name : Name(instruction.op), instruction.scope));
 }
 
 }  // namespace kerf::passes

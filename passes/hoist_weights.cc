@@ -1,6 +1,7 @@
 #include "passes/hoist_weights.h"
 
 #include <algorithm>
+#include <map>
 #include <ranges>
 #include <vector>
 
@@ -16,34 +17,70 @@ using ir::Op;
 using ir::Value;
 
 // These cost a call nothing, and storing a broadcast would cost it memory traffic.
-bool IsFree(Op op) {
+bool CostsNothing(Op op) {
   return op == Op::kConstant || op == Op::kIota || op == Op::kBroadcast || op == Op::kReshape;
 }
 
-// What a scan's body would prepare is done before the scan, and handed in as further invariants.
-std::vector<Value> HoistOutOfScan(const Instruction& scan, std::vector<Value> operands,
-                                  ir::Function& outer) {
-  if (scan.op != Op::kScan) return {};
-  const std::unique_ptr<ir::Function> split = HoistWeights(*scan.body);
-  std::shared_ptr<const ir::Function> body =
-      ir::Rewrite(*split, [&](const Instruction& region, const auto& /*in*/, ir::Function& inner) {
-        std::vector<Value> values;
-        if (region.op != Op::kPrepare) return values;
-        for (const Value used : region.operands)
-          values.push_back(operands[split->PositionOf(used)]);
-        values = ir::Inline(*region.body, outer, values);
-        operands.insert(operands.end(), values.begin(), values.end());
-        for (Value& value : values) value = inner.AddVariable(value.type());
-        return values;
-      });
-  outer.set_scope(scan.scope);
-  return outer.Append(scan.op, operands, scan.attributes, {}, std::move(body)).results;
+bool MayFailOrHang(const Instruction& instruction) {
+  return MayFail(instruction) || AnyWithin(instruction, [](const Instruction& op) {
+           return op.op == Op::kWhile && op.as<ir::Repetition>().most_trips == 0;
+         });
 }
 
-std::unique_ptr<ir::Function> Split(const ir::Function& function) {
-  const std::vector<bool> invariant = InvariantValues(function);
+// A `speculative` function may never be run, so what is hoisted out of it must be harmless.
+std::unique_ptr<ir::Function> Hoist(const ir::Function& source, bool speculative);
+std::unique_ptr<ir::Function> HoistOutOfLoops(const ir::Function& function);
+
+// What a loop's regions would prepare is done before the loop, and handed to all of them as further
+// invariants.
+std::vector<Value> HoistOutOfLoop(const Instruction& loop, const std::vector<Value>& operands,
+                                  ir::Function& outer) {
+  if (!IsControlFlow(loop.op)) return {};
+  // What a branch holds may never be needed, and so stays in it.
+  if (loop.op == Op::kIf)
+    return Clone(loop, outer, operands, {.regions = MapRegions(loop, HoistOutOfLoops)});
+  const ir::Regions split = MapRegions(
+      loop, [&](const ir::Function& region) { return Hoist(region, loop.op == Op::kWhile); });
+  std::vector<Value> hoisted;
+  std::map<const Instruction*, size_t> places;  // Of each `prepare`'s first result among those.
+  for (const auto& region : split) {
+    for (const Instruction& prepare : region->instructions()) {
+      if (prepare.op != Op::kPrepare) continue;
+      std::vector<Value> given;
+      for (const Value used : prepare.operands) given.push_back(operands[region->PositionOf(used)]);
+      places[&prepare] = hoisted.size();
+      hoisted = ir::Join(hoisted, ir::Inline(prepare.body(), outer, given));
+    }
+  }
+
+  ir::Regions regions;
+  for (const auto& region : split) {
+    ir::Rewriter rewriter(*region);
+    std::vector<Value> invariants;
+    for (const Value x : hoisted) invariants.push_back(rewriter.function().AddVariable(x.type()));
+    for (const Instruction& op : region->instructions()) {
+      if (op.op != Op::kPrepare) {
+        rewriter.Keep(op);
+        continue;
+      }
+      for (size_t i = places[&op]; const Value x : op.results) rewriter.Replace(x, invariants[i++]);
+    }
+    regions.push_back(rewriter.Finish());
+  }
+  return Clone(loop, outer, ir::Join(operands, hoisted), {.regions = regions});
+}
+
+std::unique_ptr<ir::Function> HoistOutOfLoops(const ir::Function& function) {
+  return RemoveDeadCode(*ir::Rewrite(function, HoistOutOfLoop));
+}
+
+std::unique_ptr<ir::Function> Hoist(const ir::Function& source, bool speculative) {
+  const std::unique_ptr<ir::Function> flattened = HoistOutOfLoops(source);
+  const ir::Function& function = *flattened;
+  const std::vector<bool> invariant =
+      InvariantValues(function, speculative ? MayFailOrHang : CallsHost);
   const auto hoistable = [&](const Instruction& instruction) {
-    return invariant[instruction.result().id()] && !IsFree(instruction.op);
+    return invariant[instruction.result().id()] && !CostsNothing(instruction.op);
   };
 
   // A free instruction may be needed on both sides.
@@ -80,7 +117,7 @@ std::unique_ptr<ir::Function> Split(const ir::Function& function) {
     const auto [body, variables] = ir::Outline(hoisted, prepared);
     rewriter.Replace(
         prepared,
-        rewriter.function().Append(Op::kPrepare, rewriter[variables], {}, {}, body).results);
+        rewriter.function().Append(Op::kPrepare, rewriter[variables], {}, {}, {body}).results);
   }
   for (const Instruction* instruction : std::views::reverse(called)) rewriter.Keep(*instruction);
   return rewriter.Finish();
@@ -89,7 +126,7 @@ std::unique_ptr<ir::Function> Split(const ir::Function& function) {
 }  // namespace
 
 std::unique_ptr<ir::Function> HoistWeights(const ir::Function& function) {
-  return Split(*RemoveDeadCode(*ir::Rewrite(function, HoistOutOfScan)));
+  return Hoist(function, /*speculative=*/false);
 }
 
 }  // namespace kerf::passes

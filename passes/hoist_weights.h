@@ -1,6 +1,6 @@
 // Moves the work that is the same on every call into one `prepare` region, which runs only when a
-// variable that it reads has been written. Work that is the same on every step of a scan moves out
-// of the scan first.
+// variable that it reads has been written. Work that is the same in every iteration of a loop
+// moves out of the loop first. Nothing moves out of an `if`.
 //
 //   %0 = mul %w, %scale             %0 = prepare %w, %scale {
 //   %1 = dot %x, %0            =>     mul

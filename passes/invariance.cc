@@ -5,11 +5,11 @@
 namespace kerf::passes {
 
 bool CallsHost(const ir::Instruction& instruction) {
-  return instruction.op == ir::Op::kHostCall ||
-         (instruction.body && std::ranges::any_of(instruction.body->instructions(), CallsHost));
+  return AnyWithin(instruction, [](const auto& op) { return op.op == ir::Op::kHostCall; });
 }
 
-std::vector<bool> InvariantValues(const ir::Function& function) {
+std::vector<bool> InvariantValues(const ir::Function& function,
+                                  bool (*stays)(const ir::Instruction&)) {
   std::vector<bool> invariant(function.value_count());
   for (const ir::Parameter& parameter : function.parameters()) {
     invariant[parameter.value.id()] = parameter.is_variable;
@@ -17,7 +17,7 @@ std::vector<bool> InvariantValues(const ir::Function& function) {
   for (const ir::Update& update : function.updates()) invariant[update.variable.id()] = false;
   for (const ir::Instruction& instruction : function.instructions()) {
     const bool holds =
-        !CallsHost(instruction) &&
+        !stays(instruction) &&
         std::ranges::all_of(instruction.operands, [&](ir::Value x) { return invariant[x.id()]; });
     for (const ir::Value result : instruction.results) invariant[result.id()] = holds;
   }

@@ -11,7 +11,8 @@ namespace kerf::passes {
 // Itself, or in its body.
 bool CallsHost(const ir::Instruction& instruction);
 
-// Indexed by value id.
-std::vector<bool> InvariantValues(const ir::Function& function);
+// Indexed by value id. What an instruction makes that `stays` in the call does not count.
+std::vector<bool> InvariantValues(const ir::Function& function,
+                                  bool (*stays)(const ir::Instruction&) = CallsHost);
 
 }  // namespace kerf::passes

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <iterator>
 #include <map>
 #include <optional>
@@ -29,10 +30,7 @@ using ir::Op;
 using ir::Value;
 using Instructions = std::vector<const Instruction*>;
 
-// Bias, residual and an activation of several ops fit; longer chains do as well in a loop.
-constexpr size_t kLongestEpilogue = 8;
-// An LSTM's gates fit, and Adam's update.
-constexpr size_t kLargestRegion = 32;
+constexpr double kNoOffer = std::numeric_limits<double>::infinity();
 
 // The same body, taking and giving values in the offer's layouts.
 std::shared_ptr<const ir::Function> InLayouts(const ir::Function& body,
@@ -55,9 +53,11 @@ std::shared_ptr<const ir::Function> InLayouts(const ir::Function& body,
 
 class Chooser {
  public:
-  Chooser(const ir::Function& source, std::span<ir::Target* const> targets, bool serial)
+  Chooser(const ir::Function& source, const Targets& targets, const ir::Machine& machine,
+          bool serial)
       : source_(source),
         targets_(targets),
+        machine_(serial ? machine.Serial() : machine),
         serial_(serial),
         uses_(source),
         invariant_(InvariantValues(source)),
@@ -82,11 +82,13 @@ class Chooser {
 
  private:
   struct Kernel {
-    const Instruction* anchor;
+    ir::Target* target;
+    Instructions chain;  // The anchor and its epilogue.
+    Instructions all;    // With the prologues, and what the epilogue computes for itself.
     std::vector<Value> results;
     ir::Outlined outlined;
     ir::KernelOffer offer;
-    ir::Target* target;
+    double cycles;  // With the loops for what it leaves out.
   };
 
   // Pointwise ops, and among them one pooling op. A variable's update is left to a loop, which can
@@ -94,7 +96,8 @@ class Chooser {
   Instructions LongestChain(const Instruction& anchor) const {
     Instructions chain = {&anchor};
     bool pooled = IsPool(anchor.op);
-    while (UsedResults(*chain.back()).size() == 1 && chain.size() <= kLongestEpilogue) {
+    while (UsedResults(*chain.back()).size() == 1 &&
+           std::ssize(chain) <= machine_.costs.longest_epilogue) {
       const Value last = chain.back()->result();
       const Instruction* next = uses_.only(last);
       if (next == nullptr || claimed_[next->position] || updates_variable_[next->result().id()])
@@ -113,7 +116,7 @@ class Chooser {
   Instructions LargestRegion(const Instruction& anchor) const {
     Instructions region = {&anchor};
     std::map<int, const Instruction*> users;  // By position.
-    while (anchor.results.size() == 1 && region.size() < kLargestRegion) {
+    while (anchor.results.size() == 1 && std::ssize(region) < machine_.costs.largest_epilogue) {
       for (const Instruction* user : uses_.of(region.back()->result()))
         users[user->position] = user;
       if (users.empty()) break;
@@ -199,33 +202,61 @@ class Chooser {
     return all;
   }
 
-  void Claim(const Instruction& anchor) {
-    objections_.clear();
+  // The longest first.
+  std::vector<Instructions> Epilogues(const Instruction& anchor) const {
+    std::vector<Instructions> chains;
     Instructions chain = LongestChain(anchor);
-    const Instructions region = LargestRegion(anchor);
-    Instructions fused;
-    if (region.size() > chain.size()) fused = Place(region, /*may_cut=*/false);
-    for (; fused.empty() && !chain.empty(); chain.pop_back())
-      fused = Place(chain, /*may_cut=*/true);
-    if (ir::Remarks::AreWanted() && !invariant_[anchor.result().id()]) Explain(anchor, fused);
+    if (Instructions region = LargestRegion(anchor); region.size() > chain.size())
+      chains.push_back(std::move(region));
+    for (; !chain.empty(); chain.pop_back()) chains.push_back(chain);
+    return chains;
   }
 
-  void Explain(const Instruction& anchor, const Instructions& fused) const {
+  void Claim(const Instruction& anchor) {
+    objections_.clear();
+    const std::vector<Instructions> epilogues = Epilogues(anchor);
+    std::optional<Kernel> best;
+    for (ir::Target* target : targets_.rivals) {
+      std::optional<Kernel> kernel =
+          LargestOffer(*target, epilogues, best ? best->cycles : kNoOffer);
+      if (!kernel) continue;
+      if (!best || kernel->cycles < best->cycles) std::swap(best, kernel);
+      if (!kernel) continue;
+      objections_.push_back(
+          fmt::format("{} would take {:.0f}", Describe(kernel->offer.plan), kernel->cycles));
+    }
+    if (!best && targets_.fallback != nullptr)
+      best = LargestOffer(*targets_.fallback, epilogues, kNoOffer);
+    if (ir::Remarks::AreWanted() && !invariant_[anchor.result().id()]) Explain(anchor, best);
+    if (!best || std::holds_alternative<ir::LoopsPlan>(best->offer.plan)) return;
+
+    for (const Instruction* op : best->chain) claimed_[op->position] = true;
+    // No later anchor may take a mask for its own epilogue, and keep what that reads to itself.
+    for (const Instruction* op : best->all) {
+      if (op->op == Op::kLess) claimed_[op->position] = true;
+    }
+    kernels_[best->chain.back()->position] = *best;
+  }
+
+  void Explain(const Instruction& anchor, const std::optional<Kernel>& kernel) const {
     const std::set<std::string> distinct(objections_.begin(), objections_.end());
-    const std::string others = distinct.empty() ? ""
-                                                : fmt::format(" Asked for more, or before it: {}.",
-                                                              fmt::join(distinct, "; "));
-    if (fused.empty())
-      return ir::Remarks::Add(anchor,
-                              "No target takes {}, so it becomes loops, or is interpreted.{}",
+    const std::string others =
+        distinct.empty() ? "" : fmt::format(" Otherwise: {}.", fmt::join(distinct, "; "));
+    if (!kernel) {
+      return ir::Remarks::Add(anchor, "No target takes {}, so it is interpreted.{}",
                               Name(anchor.op), others);
-    const Instruction& last = *fused.back();
-    ir::Remarks::Add(anchor, "{} runs as \"{}\", the first kernel on offer, with {} more ops.{}",
-                     Name(anchor.op), kernels_.at(last.position).offer.kernel, fused.size() - 1,
-                     others);
+    }
+    if (std::holds_alternative<ir::LoopsPlan>(kernel->offer.plan)) {
+      return ir::Remarks::Add(anchor, "{} becomes a reduction, in about {:.0f} cycles.{}",
+                              Name(anchor.op), kernel->cycles, others);
+    }
+    const Instruction& last = *kernel->chain.back();
+    ir::Remarks::Add(anchor, "{} runs as \"{}\" with {} more ops, in about {:.0f} cycles.{}",
+                     Name(anchor.op), Describe(kernel->offer.plan), kernel->chain.size() - 1,
+                     kernel->cycles, others);
     const Instructions& users = uses_.of(last.result());
     if (users.empty()) return;
-    std::string_view cause = "no target takes so much";
+    std::string_view cause = "its target takes no more";
     if (!IsPointwise(users[0]->op) && !IsPool(users[0]->op)) {
       cause = "it is not elementwise";
     } else if (claimed_[users[0]->position]) {
@@ -237,43 +268,61 @@ class Chooser {
                      users[0]->scope, cause);
   }
 
-  // Looks for a target that takes the anchor and its epilogue, and returns what it took.
-  Instructions Place(const Instructions& wanted, bool may_cut) {
-    const std::array prologues = {Prologue(*wanted[0], 1), Prologue(*wanted[0], 0)};
-    for (ir::Target* target : targets_) {
-      const auto is_left = [&](const Instruction* op) {
-        return may_cut && target->LeavesToALoop(op->op);
-      };
-      Instructions chain(wanted.begin(), std::ranges::find_if(wanted, is_left));
+  // Of a loop that reads a value and writes as much.
+  double PassCycles(Value x, double cycles_per_element) const {
+    const double cycles = static_cast<double>(x.type().size()) * cycles_per_element;
+    return machine_.KernelCycles(cycles, 2 * x.type().bytes(), machine_.TasksFor(cycles));
+  }
+
+  // Fusing never costs a target more than the loop that it saves, so only its largest offer counts.
+  std::optional<Kernel> LargestOffer(ir::Target& target, const std::vector<Instructions>& epilogues,
+                                     double cycles_to_beat) {
+    const double copying =
+        machine_.costs.copy_cycles / static_cast<double>(machine_.Lanes(DType::kFloat32));
+    const Instruction& anchor = *epilogues[0][0];
+    const std::array prologues = {Prologue(anchor, 1), Prologue(anchor, 0)};
+    for (const Instructions& chain : epilogues) {
+      double left_out = chain == epilogues[0] ? 0 : PassCycles(chain.back()->result(), copying);
       // With both prologues, with the first operand's, and with none.
       for (size_t dropped = 0; dropped <= prologues.size(); ++dropped) {
         if (dropped > 0 && prologues[dropped - 1].empty()) continue;
+        if (dropped > 0) left_out += PassCycles(prologues[dropped - 1].back()->result(), copying);
         Instructions all = WithCheapOperands(chain);
         for (const Instructions& prologue : std::span(prologues).subspan(dropped)) {
           all.insert(all.begin(), prologue.begin(), prologue.end());
         }
-        if (Ask(*target, all, chain)) return chain;
+        if (std::optional<Kernel> kernel = Ask(target, all, chain, cycles_to_beat - left_out)) {
+          kernel->cycles += left_out;
+          return kernel;
+        }
       }
     }
-    return {};
+    return std::nullopt;
   }
 
-  bool Ask(ir::Target& target, const Instructions& all, const Instructions& chain) {
+  std::optional<Kernel> Ask(ir::Target& target, const Instructions& all, const Instructions& chain,
+                            double cycles_to_beat) {
     const std::vector<Value> results = ResultsOf(chain);
     const ir::Outlined outlined = ir::Outline(all, results);
-    ir::KernelRequest request = {
-        .body = *outlined.body, .serial = serial_, .objections = &objections_};
+    ir::KernelRequest request = {.body = *outlined.body,
+                                 .serial = serial_,
+                                 .cycles_to_beat = cycles_to_beat,
+                                 .objections = &objections_};
     for (const Value operand : outlined.operands)
       request.prepared.push_back(invariant_[operand.id()]);
-    const std::optional<ir::KernelOffer> offer = RequestKernel(target, request);
-    if (!offer) return false;
-    for (const Instruction* op : chain) claimed_[op->position] = true;
-    // No later anchor may take a mask for its own epilogue, and keep what that reads to itself.
-    for (const Instruction* op : all) {
-      if (op->op == Op::kLess) claimed_[op->position] = true;
-    }
-    kernels_[chain.back()->position] = {chain[0], results, outlined, *offer, &target};
-    return true;
+    std::optional<ir::KernelOffer> offer = RequestKernel(target, request);
+    if (!offer) return std::nullopt;
+
+    const auto add_reorders = [&](const std::vector<ir::Layout>& layouts,
+                                  const std::vector<Value>& values) {
+      for (size_t i = 0; i < layouts.size(); ++i) {
+        if (layouts[i].row_major() || invariant_[values[i].id()]) continue;
+        offer->cycles += PassCycles(values[i], machine_.costs.reorder_cycles);
+      }
+    };
+    add_reorders(offer->operand_layouts, outlined.operands);
+    add_reorders(offer->result_layouts, results);
+    return Kernel{&target, chain, all, results, outlined, *offer, offer->cycles};
   }
 
   // A reorder is a kernel of the target that wants it, or else a loop. It is made once for all.
@@ -285,21 +334,22 @@ class Chooser {
     auto body = std::make_shared<ir::Function>();
     body->set_scope(x.function().scope());
     body->AddResult(ir::Reorder(body->AddInput(x.type()), layout));
-    const std::optional<ir::KernelOffer> offer = target.Offer({*body, {false}});
+    const std::optional<ir::KernelOffer> offer = target.Offer({*body, {false}, serial_});
     return reordered =
                offer ? AppendKernel(x.function(), *offer, {x}, body)[0] : ir::Reorder(x, layout);
   }
 
   void Emit(const Kernel& kernel) {
     ir::Function& function = rewriter_.function();
-    function.set_scope(kernel.anchor->scope);
+    const Instruction& anchor = *kernel.chain[0];
+    function.set_scope(anchor.scope);
     const auto body = InLayouts(*kernel.outlined.body, kernel.offer);
     std::vector<Value> operands = rewriter_[kernel.outlined.operands];
     for (size_t i = 0; i < operands.size(); ++i) {
       const ir::Type& wanted = body->parameters()[i].value.type();
       if (operands[i].type() != wanted) {
-        ir::Remarks::Add(*kernel.anchor, "A reorder makes the {} that \"{}\" reads, {}.",
-                         ToString(wanted), kernel.offer.kernel,
+        ir::Remarks::Add(anchor, "A reorder makes the {} that \"{}\" reads, {}.", ToString(wanted),
+                         Describe(kernel.offer.plan),
                          invariant_[kernel.outlined.operands[i].id()]
                              ? "once, ahead of the calls"
                              : "in each call, since the operand changes");
@@ -309,15 +359,16 @@ class Chooser {
     std::vector<Value> results = AppendKernel(function, kernel.offer, operands, body);
     for (Value& result : results) {
       if (result.type().layout.row_major()) continue;
-      ir::Remarks::Add(*kernel.anchor, "A reorder undoes the {} that \"{}\" writes.",
-                       ToString(result.type()), kernel.offer.kernel);
+      ir::Remarks::Add(anchor, "A reorder undoes the {} that \"{}\" writes.",
+                       ToString(result.type()), Describe(kernel.offer.plan));
       result = InLayout(result, {}, *kernel.target);
     }
     rewriter_.Replace(kernel.results, results);
   }
 
   const ir::Function& source_;
-  const std::span<ir::Target* const> targets_;
+  const Targets& targets_;
+  const ir::Machine machine_;
   const bool serial_;
   const ir::Uses uses_;
   const std::vector<bool> invariant_;
@@ -331,9 +382,9 @@ class Chooser {
 
 }  // namespace
 
-std::unique_ptr<ir::Function> ChooseKernels(const ir::Function& function,
-                                            std::span<ir::Target* const> targets, bool serial) {
-  return Chooser(function, targets, serial).Choose();
+std::unique_ptr<ir::Function> ChooseKernels(const ir::Function& function, const Targets& targets,
+                                            const ir::Machine& machine, bool serial) {
+  return Chooser(function, targets, machine, serial).Choose();
 }
 
 std::optional<ir::KernelOffer> RequestKernel(ir::Target& target, const ir::KernelRequest& request) {
@@ -349,9 +400,13 @@ std::optional<ir::KernelOffer> RequestKernel(ir::Target& target, const ir::Kerne
 std::vector<Value> AppendKernel(ir::Function& function, const ir::KernelOffer& offer,
                                 std::vector<Value> operands,
                                 std::shared_ptr<const ir::Function> body) {
-  const ir::Attributes attributes = {
-      .kernel = offer.kernel, .in_place = offer.in_place, .scratch = offer.scratch_bytes};
-  return function.Append(Op::kFusion, std::move(operands), attributes, {}, std::move(body)).results;
+  return function
+      .Append(Op::kFusion, std::move(operands), {}, {}, {std::move(body)},
+              {.kernel = offer.plan,
+               .cycles = std::llround(offer.cycles),
+               .in_place = offer.in_place,
+               .scratch = offer.scratch_bytes})
+      .results;
 }
 
 }  // namespace kerf::passes

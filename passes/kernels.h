@@ -1,9 +1,10 @@
-// Gives each convolution, dot and pooling op to the first target that takes it, with the longest
-// epilogue (elementwise ops and pooling) and the prologues (data movement) that the target will
-// take too, and reorders operands into the layouts that its kernel wants.
+// Asks each target for its offer on each convolution, dot and pooling op, with the longest epilogue
+// (elementwise ops and pooling) and the prologues (data movement) that the target will take too.
+// The offer wins that takes the fewest cycles, with the reorders that it needs in each call and the
+// loops for what it leaves out.
 //
-//   %0 = conv %x, %w                %0 = fusion %w {kernel="onednn reorder"} : f32[...]{dabc64d}
-//   %1 = add %0, %residual     =>   %1 = fusion %x, %0, %residual {kernel="onednn brg_conv"} {
+//   %0 = conv %x, %w                %0 = fusion %w {kernel=onednn(…)} : f32[...]{dabc64d}
+//   %1 = add %0, %residual     =>   %1 = fusion %x, %0, %residual {kernel=onednn(…)} {
 //   %2 = relu %1                      conv, add, relu
 //                                   }
 #pragma once
@@ -12,21 +13,19 @@
 #include <span>
 
 #include "ir/function.h"
+#include "ir/machine.h"
 #include "ir/target.h"
 
 namespace kerf::passes {
 
-// Whether computing the op again takes less time than fetching its result.
-inline bool IsCheap(ir::Op op) {
-  using enum ir::Op;
-  return op == kAdd || op == kSub || op == kMul || op == kRelu || op == kRelu6 || op == kMax ||
-         op == kMin || (op >= kEqual && op <= kSelect);
-}
+struct Targets {
+  std::vector<ir::Target*> rivals;
+  ir::Target* fallback = nullptr;  // For what none of those takes.
+};
 
 // A `serial` function runs within a task.
-std::unique_ptr<ir::Function> ChooseKernels(const ir::Function& function,
-                                            std::span<ir::Target* const> targets,
-                                            bool serial = false);
+std::unique_ptr<ir::Function> ChooseKernels(const ir::Function& function, const Targets& targets,
+                                            const ir::Machine& machine, bool serial = false);
 
 // Appends `body` as a fusion that runs on the offered kernel, and returns its results.
 std::vector<ir::Value> AppendKernel(ir::Function& function, const ir::KernelOffer& offer,

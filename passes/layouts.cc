@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ir/builder.h"
+#include "ir/index_map.h"
 #include "ir/rewriter.h"
 #include "passes/dead_code.h"
 
@@ -28,27 +29,46 @@ Dims Ranks(const Dims& axes) {
 Value TransposeOnce(Value x, const Dims& permutation) {
   const Instruction* inner = x.ProducedBy(Op::kTranspose);
   if (inner == nullptr) return ir::Transpose(x, permutation);
-  return ir::Transpose(inner->operands[0], ir::Pick(inner->attributes.axes, permutation));
+  return ir::Transpose(inner->operands[0], ir::Pick(inner->axes(), permutation));
 }
 
 // What `x` is the transpose of by `permutation`, or null if finding that would move data.
 Value Untransposed(Value x, const Dims& permutation) {
   if (x.rank() == 0) return x;
   if (const Instruction* transpose = x.ProducedBy(Op::kTranspose)) {
-    return transpose->attributes.axes == permutation ? transpose->operands[0] : Value();
+    return transpose->axes() == permutation ? transpose->operands[0] : Value();
   }
   const Instruction* broadcast = x.ProducedBy(Op::kBroadcast);
   if (broadcast == nullptr) return {};
-  const Dims axes = ir::Pick(permutation, broadcast->attributes.axes);
+  const Dims axes = ir::Pick(permutation, broadcast->axes());
   return ir::Broadcast(TransposeOnce(broadcast->operands[0], ir::InversePermutation(Ranks(axes))),
                        ir::Pick(x.shape(), ir::InversePermutation(permutation)), ir::Sorted(axes));
 }
 
-// Whether the op's attributes are all that tie it to an order of axes.
-bool CommutesWithTranspose(Op op) {
-  return IsPointwise(op) || IsReduction(op) || op == Op::kSlice || op == Op::kPad ||
-         op == Op::kReverse || op == Op::kConcatenate || op == Op::kSoftmax ||
-         op == Op::kLogSoftmax || op == Op::kNormalize;
+// The attributes of the same op on operands that have not been through `permutation`.
+ir::Attributes BeforeTransposing(ir::Attributes attributes, const Dims& permutation) {
+  const auto rename = [&](Dims& axes) { axes = ir::Sorted(ir::Pick(permutation, axes)); };
+  const auto reorder = [&](Dims& each) {
+    each = ir::Pick(each, ir::InversePermutation(permutation));
+  };
+  if (auto* along = std::get_if<ir::Along>(&attributes)) rename(along->axes);
+  if (auto* normalization = std::get_if<ir::Normalization>(&attributes))
+    rename(normalization->axes);
+  if (auto* slice = std::get_if<ir::Strided>(&attributes))
+    reorder(slice->start), reorder(slice->strides);
+  if (auto* padding = std::get_if<ir::Padding>(&attributes))
+    reorder(padding->low), reorder(padding->high);
+  return attributes;
+}
+
+// The transpose that a result then needs. It may lack some of the operands' axes.
+Dims ResultPermutation(const Instruction& op, size_t result, const Dims& permutation) {
+  if (op.results[result].rank() == std::ssize(permutation)) return permutation;
+  Dims kept;
+  for (const std::optional<ir::Accesses>& accesses : IndexMapOf(op, result).axes) {
+    kept.push_back(permutation[accesses->front()->axis]);
+  }
+  return Ranks(kept);
 }
 
 // f(transpose(x), ...) => transpose(f(x, ...))
@@ -56,26 +76,21 @@ Values SinkTranspose(const Instruction& instruction, Values operands) {
   const auto transposed =
       std::ranges::find_if(operands, [](Value x) { return x.ProducedBy(Op::kTranspose); });
   if (transposed == operands.end()) return {};
-  const Dims permutation = transposed->producer()->attributes.axes;
-  const Dims inverse = ir::InversePermutation(permutation);
+  const Dims permutation = transposed->producer()->axes();
   for (Value& operand : operands) {
     if (operand = Untransposed(operand, permutation); !operand) return {};
   }
 
-  ir::Attributes at = instruction.attributes;
-  const Dims kept = ir::Pick(permutation, ir::AxesBesides(std::ssize(permutation), at.axes));
-  at.axes = ir::Sorted(ir::Pick(permutation, at.axes));
-  for (Dims* per_axis : {&at.start, &at.limit, &at.strides, &at.low, &at.high}) {
-    if (!per_axis->empty()) *per_axis = ir::Pick(*per_axis, inverse);
+  std::vector<Dims> orders;
+  std::vector<ir::Type> types = ir::TypesOf(instruction.results);
+  for (ir::Type& type : types) {
+    orders.push_back(ResultPermutation(instruction, orders.size(), permutation));
+    type.shape = ir::Pick(type.shape, ir::InversePermutation(orders.back()));
   }
-  Values results = operands[0]
-                       .function()
-                       .Append(instruction.op, operands, at, ir::TypesOf(instruction.results))
-                       .results;
-  for (Value& result : results) {
-    const bool reduced = result.rank() < std::ssize(permutation);
-    result = ir::Transpose(result, reduced ? Ranks(kept) : permutation);
-  }
+  Values results =
+      Clone(instruction, operands[0].function(), operands,
+            {.attributes = BeforeTransposing(instruction.attributes, permutation), .types = types});
+  std::ranges::transform(results, orders, results.begin(), ir::Transpose);
   return results;
 }
 
@@ -94,7 +109,7 @@ bool IsMatrix(const Dims& batch, const Dims& free, const Dims& contract) {
 DotOperand AsMatrix(DotOperand x) {
   Dims free = x.free();
   if (const Instruction* transpose = x.value.ProducedBy(Op::kTranspose)) {
-    const Dims& axes = transpose->attributes.axes;
+    const Dims& axes = transpose->axes();
     free = ir::Pick(axes, free);
     x = {transpose->operands[0], ir::Pick(axes, x.batch), ir::Pick(axes, x.contract)};
   }
@@ -107,16 +122,16 @@ DotOperand AsMatrix(DotOperand x) {
   return {ir::Transpose(x.value, order), ir::Pick(moved, x.batch), ir::Pick(moved, x.contract)};
 }
 
-Value DotOfMatrices(const ir::Attributes& at, const Values& operands) {
+Value DotOfMatrices(const ir::DotAxes& at, const Values& operands) {
   const DotOperand lhs = AsMatrix({operands[0], at.lhs_batch, at.lhs_contract});
   const DotOperand rhs = AsMatrix({operands[1], at.rhs_batch, at.rhs_contract});
   return ir::Dot(lhs.value, rhs.value, {lhs.contract, rhs.contract, lhs.batch, rhs.batch});
 }
 
 Values Propagate(const Instruction& instruction, const Values& in, ir::Function& /*target*/) {
-  if (instruction.op == Op::kDot) return {DotOfMatrices(instruction.attributes, in)};
-  if (CommutesWithTranspose(instruction.op)) return SinkTranspose(instruction, in);
-  if (instruction.op == Op::kTranspose) return {TransposeOnce(in[0], instruction.attributes.axes)};
+  if (instruction.op == Op::kDot) return {DotOfMatrices(instruction.as<ir::DotAxes>(), in)};
+  if (Has(instruction.op, ir::kCommutesWithTranspose)) return SinkTranspose(instruction, in);
+  if (instruction.op == Op::kTranspose) return {TransposeOnce(in[0], instruction.axes())};
   return {};
 }
 

@@ -15,11 +15,11 @@ namespace {
 using ir::Instruction;
 using ir::Value;
 
-// By buffer id: the position of the last step that reads it, or -1.
+// By buffer id: the position of the last launch that reads it, or -1.
 std::vector<int> LastReads(const ir::Function& function) {
   std::vector<int> last(function.value_count(), -1);
   for (const Instruction& instruction : function.instructions()) {
-    if (!IsStep(instruction)) continue;
+    if (!IsLaunch(instruction)) continue;
     for (const Value operand : instruction.operands)
       last[BufferOf(operand).id()] = instruction.position;
   }
@@ -28,11 +28,14 @@ std::vector<int> LastReads(const ir::Function& function) {
 
 // Whether its kernel may write `result` over `buffer`, which it reads.
 bool CanOverwrite(Value result, Value buffer) {
-  const Instruction& step = *result.producer();
-  for (int64_t i = 0; i < std::ssize(step.operands); ++i) {
-    const Value operand = step.operands[i];
+  const Instruction& launch = *result.producer();
+  for (int64_t i = 0; i < std::ssize(launch.operands); ++i) {
+    const Value operand = launch.operands[i];
     if (BufferOf(operand) != buffer) continue;
-    if (!ir::Contains(step.attributes.in_place, i) || operand.shape() != result.shape() ||
+    // A loop copies its carries into its results one after another, so each takes only its own.
+    if (IsControlFlow(launch.op) && !(IsCarry(launch, i) && launch.results[i] == result))
+      return false;
+    if (!ir::Contains(launch.schedule.in_place, i) || operand.shape() != result.shape() ||
         operand.type().bytes() != result.type().bytes()) {
       return false;
     }
@@ -40,17 +43,37 @@ bool CanOverwrite(Value result, Value buffer) {
   return true;
 }
 
-// The position of the last step that may fail, or -1.
+// A carry of which an iteration changes only some elements, as it does a cache, keeps one buffer.
+std::vector<Value> UpdateCarriesInPlace(const Instruction& loop, const std::vector<Value>& operands,
+                                        ir::Function& target) {
+  if (CarryCount(loop) == 0) return {};
+  const std::vector<int> last_read = LastReads(loop.body());
+  ir::Schedule schedule = loop.schedule;
+  schedule.in_place.clear();
+  for (int64_t i = 0; IsCarry(loop, i); ++i) {
+    const Value before = loop.body().parameters()[i].value;
+    const Value after = BufferOf(loop.body().results()[i]);
+    const Instruction* kernel = after.ProducedBy(ir::Op::kFusion);
+    if (kernel && Has(kernel->body().instructions().back().op, ir::kUpdatesFirstOperand) &&
+        last_read[before.id()] == kernel->position && CanOverwrite(after, before)) {
+      schedule.in_place.push_back(i);
+    }
+  }
+  return Clone(loop, target, operands, {.schedule = schedule});
+}
+
+// The position of the last launch that may fail, or -1.
 int LastToFail(const ir::Function& function) {
   int last = -1;
   for (const Instruction& instruction : function.instructions()) {
-    if (IsStep(instruction) && MayFail(instruction)) last = instruction.position;
+    if (IsLaunch(instruction) && MayFail(instruction)) last = instruction.position;
   }
   return last;
 }
 
-// Afterwards each result and update is a buffer of its own, which a step can write in place. No
-// variable is written while the run may still fail, so a step is applied whole or not at all.
+// Afterwards each result and update is a buffer of its own, which a launch can write in place. No
+// variable is written while the run may still fail, so a training step is applied whole or not at
+// all.
 std::unique_ptr<ir::Function> InsertCopies(const ir::Function& source) {
   ir::Rewriter rewriter(source);
   for (const Instruction& instruction : source.instructions()) rewriter.Keep(instruction);
@@ -64,15 +87,15 @@ std::unique_ptr<ir::Function> InsertCopies(const ir::Function& source) {
   std::vector<int> last_read = LastReads(source);
   const int end = static_cast<int>(source.instructions().size());
   for (const Value result : source.results()) {
-    if (!IsWrittenByStep(BufferOf(result))) last_read[BufferOf(result).id()] = end;
+    if (!IsWrittenByLaunch(BufferOf(result))) last_read[BufferOf(result).id()] = end;
   }
   for (const ir::Update& update : updates) {
-    if (!IsWrittenByStep(BufferOf(update.value))) last_read[BufferOf(update.value).id()] = end;
+    if (!IsWrittenByLaunch(BufferOf(update.value))) last_read[BufferOf(update.value).id()] = end;
   }
 
   std::vector<bool> claimed(source.value_count());
   const auto claim = [&](Value buffer) {
-    if (!IsWrittenByStep(buffer) || claimed[buffer.id()]) return false;
+    if (!IsWrittenByLaunch(buffer) || claimed[buffer.id()]) return false;
     claimed[buffer.id()] = true;
     return true;
   };
@@ -81,7 +104,7 @@ std::unique_ptr<ir::Function> InsertCopies(const ir::Function& source) {
   for (const auto& [variable, value] : updates) {
     const Value buffer = BufferOf(value);
     const int read = last_read[variable.id()];
-    const int written = IsWrittenByStep(buffer) ? buffer.producer()->position : -1;
+    const int written = IsWrittenByLaunch(buffer) ? buffer.producer()->position : -1;
     if ((read < written || (read == written && read >= 0 && CanOverwrite(buffer, variable))) &&
         written > last_to_fail && claim(buffer)) {
       function->AddUpdate(rewriter[variable], rewriter[value]);
@@ -150,46 +173,47 @@ std::unique_ptr<ir::Function> AssignOffsets(const ir::Function& source) {
 
   Arena arena;
   std::map<int, int64_t> live;  // Offsets, by buffer id.
-  return ir::Rewrite(source, [&](const Instruction& step, const std::vector<Value>& operands,
+  return ir::Rewrite(source, [&](const Instruction& launch, const std::vector<Value>& operands,
                                  ir::Function& target) {
-    if (!IsStep(step)) return std::vector<Value>();
+    if (!IsLaunch(launch)) return std::vector<Value>();
     const auto dies = [&](Value buffer) {
-      return live.contains(buffer.id()) && last_read[buffer.id()] <= step.position;
+      return live.contains(buffer.id()) && last_read[buffer.id()] <= launch.position;
     };
     const auto place = [&](Value result) {
-      for (const Value operand : step.operands) {
+      for (const Value operand : launch.operands) {
         const Value buffer = BufferOf(operand);
         if (dies(buffer) && CanOverwrite(result, buffer)) return live.extract(buffer.id()).mapped();
       }
       return arena.Allocate(result.type().bytes());
     };
-    ir::Attributes attributes = step.attributes;
-    attributes.offsets.clear();
-    if (step.op == ir::Op::kScan) attributes.scratch = ScanScratchOffsets(step).back();
-    for (const Value result : step.results) {
+    ir::Schedule schedule = launch.schedule;
+    schedule.offsets.clear();
+    if (IsControlFlow(launch.op)) schedule.scratch = ControlFlowScratchOffsets(launch).back();
+    for (const Value result : launch.results) {
       if (!outside[result.id()]) live.emplace(result.id(), place(result));
-      attributes.offsets.push_back(outside[result.id()] ? ir::kOutsideArena : live[result.id()]);
+      schedule.offsets.push_back(outside[result.id()] ? ir::kOutsideArena : live[result.id()]);
     }
-    if (attributes.scratch > 0) {
-      attributes.offsets.push_back(arena.Allocate(attributes.scratch));
-      arena.Free(attributes.offsets.back(), attributes.scratch);
+    if (schedule.scratch > 0) {
+      schedule.offsets.push_back(arena.Allocate(schedule.scratch));
+      arena.Free(schedule.offsets.back(), schedule.scratch);
     }
-    for (const std::vector<Value>* values : {&step.operands, &step.results}) {
+    for (const std::vector<Value>* values : {&launch.operands, &launch.results}) {
       for (const Value value : *values) {
         if (const Value buffer = BufferOf(value); dies(buffer)) {
           arena.Free(live.extract(buffer.id()).mapped(), buffer.type().bytes());
         }
       }
     }
-    return target.Append(step.op, operands, attributes, ir::TypesOf(step.results), step.body)
-        .results;
+    return Clone(launch, target, operands, {.schedule = schedule});
   });
 }
 
 }  // namespace
 
 std::unique_ptr<ir::Function> PlanMemory(const ir::Function& function) {
-  return AssignOffsets(*InsertCopies(function));
+  if (std::ranges::all_of(function.instructions(), std::logical_not(), ir::CarryCount))
+    return AssignOffsets(*InsertCopies(function));
+  return AssignOffsets(*InsertCopies(*ir::Rewrite(function, UpdateCarriesInPlace)));
 }
 
 }  // namespace kerf::passes

@@ -12,22 +12,25 @@
 #include "passes/differentiate.h"
 #include "passes/expand.h"
 #include "passes/fold_weights.h"
+#include "passes/fourier.h"
 #include "passes/fuse_loops.h"
 #include "passes/hoist_weights.h"
 #include "passes/kernels.h"
 #include "passes/layouts.h"
+#include "passes/legalize.h"
 #include "passes/memory.h"
 #include "passes/scan_sums.h"
 #include "passes/schedule.h"
 #include "passes/simplify.h"
 #include "passes/slice_batch.h"
+#include "passes/tile_layers.h"
 
 namespace kerf::passes {
 
 namespace {
 
 bool HasProgramAsBody(const ir::Instruction& instruction) {
-  return instruction.op == ir::Op::kScan || instruction.op == ir::Op::kPrepare;
+  return IsControlFlow(instruction.op) || instruction.op == ir::Op::kPrepare;
 }
 
 // A pass that is told whether its function runs within a task.
@@ -40,13 +43,15 @@ std::unique_ptr<ir::Function> BodiesFirst(const SerialTransform& pass, const ir:
   const auto rule = [&](const ir::Instruction& region, const std::vector<ir::Value>& operands,
                         ir::Function& target) {
     if (!HasProgramAsBody(region)) return std::vector<ir::Value>();
-    auto body = BodiesFirst(pass, *region.body, serial || region.attributes.tasks > 0);
-    return target.Append(region.op, operands, region.attributes, {}, std::move(body)).results;
+    const ir::Regions bodies = MapRegions(region, [&](const ir::Function& body) {
+      return BodiesFirst(pass, body, serial || region.schedule.tasks > 0);
+    });
+    return Clone(region, target, operands, {.regions = bodies});
   };
   return pass(*ir::Rewrite(function, rule), serial);
 }
 
-// The same pass, on the bodies of scans and of `prepare` too.
+// The same pass, on the regions of control flow and of `prepare` too.
 Transform Everywhere(const SerialTransform& pass) {
   return [pass](const ir::Function& function) { return BodiesFirst(pass, function, false); };
 }
@@ -61,18 +66,29 @@ Transform Everywhere(const Transform& pass) {
 std::vector<Pass> Pipeline(const PipelineOptions& options) {
   using ir::Function;
   constexpr bool kOptional = false;
-  const auto slice_batch = [=](const Function& f) { return SliceBatch(f, options.tiling); };
-  const auto tile_layers = [=](const Function& f) { return TileAcrossLayers(f, options.tiling); };
+  const auto lower_fourier = [=](const Function& f) {
+    return LowerFourier(f, options.machine.costs);
+  };
+  const auto slice_batch = [=](const Function& f) {
+    return options.tiles ? SliceBatch(f, options.machine) : ir::Copy(f);
+  };
+  const auto tile_layers = [=](const Function& f) {
+    return options.tiles ? TileAcrossLayers(f, options.machine) : ir::Copy(f);
+  };
   const auto lower_convolutions = [=](const Function& f) {
-    return LowerConvolutions(f, options.convolutions);
+    return LowerConvolutions(f, options.convolutions, options.machine);
   };
   const auto choose_kernels = [=](const Function& f, bool serial) {
-    return ChooseKernels(f, options.kernels, serial);
+    return ChooseKernels(f, options.kernels, options.machine, serial);
   };
   const auto expand = [](const Function& f) { return Simplify(*ExpandComposites(f)); };
-  const auto fuse_loops = [=](const Function& f) { return FuseLoops(f, *options.loops); };
+  const auto fuse_loops = [=](const Function& f, bool serial) {
+    return FuseLoops(f, *options.loops, options.machine.costs, serial);
+  };
   return {
       {"differentiate", Differentiate},
+      {"legalize", Legalize},
+      {"lower-fourier", Everywhere(lower_fourier)},
       {"simplify", Everywhere(Simplify)},
       {"sum-after-scans", Everywhere(SumAfterScans), kOptional},
       {"propagate-layouts", Everywhere(PropagateLayouts), kOptional},

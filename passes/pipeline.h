@@ -12,7 +12,7 @@
 #include "ir/function.h"
 #include "ir/target.h"
 #include "passes/convolutions.h"
-#include "passes/tile_layers.h"
+#include "passes/kernels.h"
 
 namespace kerf::passes {
 
@@ -25,9 +25,10 @@ struct Pass {
 };
 
 struct PipelineOptions {
-  std::vector<ir::Target*> kernels;  // For convolutions, dots and pooling, best first.
-  ir::Target* loops;                 // For everything else.
-  TilingOptions tiling;
+  Targets kernels;    // For convolutions, dots and pooling.
+  ir::Target* loops;  // For everything else.
+  ir::Machine machine;
+  bool tiles = false;  // Whether a batch may be sliced, and layers tiled.
   ConvolutionOptions convolutions;
 };
 

@@ -6,49 +6,23 @@
 #include <set>
 #include <vector>
 
-#include "ir/scan.h"
-#include "passes/parts.h"
+#include "ir/control_flow.h"
+#include "ir/index_map.h"
 
 namespace kerf::passes {
 namespace {
 
-using ir::Dims;
 using ir::Instruction;
 using ir::Op;
 using ir::Value;
 
-// The part of a value that sample s needs: the places i along `axis` where i / run % batch = s. A
-// reshape may have merged the samples' axis with its neighbours.
-struct Part {
-  int64_t axis, run = 1;
-  auto operator<=>(const Part&) const = default;
-};
+// The part of a value that a sample needs. A reshape may have merged the samples' axis with its
+// neighbours.
+using Part = ir::Split;
 using Need = std::optional<Part>;  // Nothing stands for the whole.
 using Needs = std::vector<Need>;
 
 Need Moved(Part part, int64_t axis) { return Part{axis, part.run}; }
-
-// take_along_axis: gather(table, row × width + min(max(within, 0), width - 1)), where `row` counts
-// through all axes but the last. Returns `width`, or zero for any other gather.
-int64_t RowWidth(const Instruction& gather) {
-  const auto operand = [](Value x, Op op, size_t position) {
-    const Instruction* maker = x ? x.ProducedBy(op) : nullptr;
-    return maker != nullptr ? maker->operands[position] : Value();
-  };
-  const auto number = [](Value x) { return x ? ir::ConstantValue(x) : std::nullopt; };
-  Value start = operand(gather.operands[1], Op::kAdd, 0);
-  if (const Value narrow = operand(start, Op::kBroadcast, 0)) start = narrow;
-  const Value row = operand(start, Op::kMul, 0), within = operand(gather.operands[1], Op::kAdd, 1);
-  const double width = number(operand(start, Op::kMul, 1)).value_or(0);
-  const Shape& shape = gather.result().shape();
-  const bool fits = row && row.ProducedBy(Op::kIota) && !shape.empty() &&
-                    gather.operands[0].rank() == 1 &&
-                    row.producer()->attributes.axes == ir::AxesBesides(row.rank()) &&
-                    row.shape() == ir::Join({shape.begin(), shape.end() - 1}, {1}) &&
-                    number(operand(within, Op::kMin, 1)) == width - 1 &&
-                    number(operand(operand(within, Op::kMin, 0), Op::kMax, 1)) == 0;
-  return fits ? static_cast<int64_t>(width) : 0;
-}
 
 // Demands flow back from the results, and must reach the inputs as each sample's own part.
 class Prover {
@@ -95,14 +69,6 @@ class Prover {
     if (op.op == Op::kScan) return ThroughScan(op);
     for (size_t result = 0; result < op.results.size(); ++result) {
       for (const Need& need : Of(op.results[result])) {
-        if (need && op.op == Op::kGather && need->axis + 1 < op.result().rank() &&
-            RowWidth(op) > 0) {
-          const Shape& shape = op.result().shape();
-          Demand(op.operands[0], Part{0, need->run * ir::RowMajorStrides(shape)[need->axis] /
-                                             shape.back() * RowWidth(op)});
-          Demand(op.operands[1].producer()->operands[1], need);
-          continue;
-        }
         const std::optional<Needs> needs =
             need ? OperandNeeds(op, result, *need) : Needs(op.operands.size());
         if (!needs) return &op;
@@ -112,54 +78,37 @@ class Prover {
     return nullptr;
   }
 
-  std::optional<Needs> OfReshape(const Instruction& reshape, Part part) const {
-    const int64_t step = part.run * ir::RowMajorStrides(reshape.result().shape())[part.axis];
-    const Shape& shape = reshape.operands[0].shape();
-    const Dims strides = ir::RowMajorStrides(shape);
-    for (int64_t axis = 0; step > 0 && axis < std::ssize(shape); ++axis) {
-      if (step % strides[axis] == 0 && strides[axis] * shape[axis] % (step * batch_) == 0) {
-        return Needs{Part{axis, step / strides[axis]}};
-      }
-    }
-    return std::nullopt;
-  }
-
   std::optional<Needs> OperandNeeds(const Instruction& op, size_t result, Part part) const {
-    if (op.op == Op::kReshape) return OfReshape(op, part);
     // Each call draws anew, so samples still get different numbers.
     if (op.op == Op::kRandomUniform) return Needs(1);
-    const std::optional<Axes> axes = OperandAxes(op, result, part.axis);
-    if (!axes) return std::nullopt;
-    Needs needs;
-    for (const Axis axis : *axes) needs.push_back(axis ? Moved(part, *axis) : Need());
-    return needs;
+    return OperandSplits(op, result, part, batch_);
   }
 
-  // What is needed of a carry at the start of a step is needed at the end of the one before.
+  // What is needed of a carry at the start of an iteration is needed at the end of the one before.
   const Instruction* ThroughScan(const Instruction& scan) {
-    const ir::Function& body = *scan.body;
+    const ir::Function& body = scan.body();
     const auto shifted = [](Need need, int64_t by) {
       return need ? Moved(*need, need->axis + by) : need;
     };
-    Prover step(body, batch_, shared_);
+    Prover inner(body, batch_, shared_);
     for (size_t i = 0; i < scan.results.size(); ++i) {
       for (const Need& need : Of(scan.results[i])) {
         if (!IsCarry(scan, i) && need && need->axis == 0) return &scan;
-        step.Demand(body.results()[i], shifted(need, IsCarry(scan, i) ? 0 : -1));
+        inner.Demand(body.results()[i], shifted(need, IsCarry(scan, i) ? 0 : -1));
       }
     }
-    for (std::vector<std::set<Need>> before; before != step.needs_;) {
-      before = step.needs_;
+    for (std::vector<std::set<Need>> before; before != inner.needs_;) {
+      before = inner.needs_;
       for (const Instruction& op : std::views::reverse(body.instructions())) {
-        if (const Instruction* fault = step.Through(op)) return fault;
+        if (const Instruction* fault = inner.Through(op)) return fault;
       }
       for (size_t i = 0; IsCarry(scan, i); ++i) {
-        for (const Need& need : std::set(step.Of(body.parameters()[i].value)))
-          step.Demand(body.results()[i], need);
+        for (const Need& need : std::set(inner.Of(body.parameters()[i].value)))
+          inner.Demand(body.results()[i], need);
       }
     }
     for (size_t i = 0; i < scan.operands.size(); ++i) {
-      for (const Need& need : step.Of(body.parameters()[i].value)) {
+      for (const Need& need : inner.Of(body.parameters()[i].value)) {
         Demand(scan.operands[i], shifted(need, IsSequence(scan, i) ? 1 : 0));
       }
     }

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "ir/builder.h"
+#include "ir/control_flow.h"
 #include "ir/rewriter.h"
-#include "ir/scan.h"
 #include "passes/dead_code.h"
 
 namespace kerf::passes {
@@ -18,7 +18,7 @@ using ir::Op;
 using ir::Value;
 using Values = std::vector<Value>;
 
-// The dot or the sum that each step adds to the carry, if that is all that happens to it.
+// The dot or the sum that each iteration adds to the carry, if that is all that happens to it.
 const Instruction* AddedProduct(const ir::Function& body, const ir::Uses& uses, size_t carry) {
   const Value before = body.parameters()[carry].value;
   const Value after = body.results()[carry];
@@ -38,9 +38,19 @@ Dims AfterTime(Dims axes) {
   return axes;
 }
 
+// The dot or the sum of one iteration, for operands that have a time axis to sum over too.
+Value OverTime(const Instruction& op, Value left, Value right) {
+  if (op.op == Op::kReduceSum) return ir::Sum(left, ir::Join({0}, AfterTime(op.axes())));
+  const auto& at = op.as<ir::DotAxes>();
+  return ir::Dot(
+      left, right,
+      {ir::Join({0}, AfterTime(at.lhs_contract)), ir::Join({0}, AfterTime(at.rhs_contract)),
+       AfterTime(at.lhs_batch), AfterTime(at.rhs_batch)});
+}
+
 Values Hoist(const Instruction& scan, const Values& in, ir::Function& target) {
   if (scan.op != Op::kScan) return {};
-  const ir::Function& body = *scan.body;
+  const ir::Function& body = scan.body();
   const ir::Uses uses(body);
   std::map<size_t, const Instruction*> products;  // By carry.
   for (size_t i = 0; IsCarry(scan, i); ++i) {
@@ -55,7 +65,7 @@ Values Hoist(const Instruction& scan, const Values& in, ir::Function& target) {
   }
   Values made = body.results();
   const auto place_of = [&](Value factor) {
-    return std::find(made.begin() + scan.attributes.carries, made.end(), factor) - made.begin();
+    return std::find(made.begin() + CarryCount(scan), made.end(), factor) - made.begin();
   };
   std::unique_ptr<ir::Function> recording = ir::Copy(body);
   for (const auto& [carry, dot] : products) {
@@ -66,20 +76,14 @@ Values Hoist(const Instruction& scan, const Values& in, ir::Function& target) {
       recording->AddResult(recording->instructions()[dot->position].operands[side]);
     }
   }
-  Values results = target.Append(Op::kScan, in, scan.attributes, {}, std::move(recording)).results;
+  Values results =
+      target.Append(Op::kScan, in, scan.attributes, {}, {std::move(recording)}).results;
   const auto over_time = [&](Value factor) {
     return taken.contains(factor.id()) ? taken[factor.id()] : results[place_of(factor)];
   };
   for (const auto& [carry, dot] : products) {
-    const ir::Attributes& at = dot->attributes;
     const Value left = over_time(dot->operands.front()), right = over_time(dot->operands.back());
-    results[carry] =
-        in[carry] + (dot->op == Op::kReduceSum
-                         ? ir::Sum(left, ir::Join({0}, AfterTime(at.axes)))
-                         : ir::Dot(left, right,
-                                   {ir::Join({0}, AfterTime(at.lhs_contract)),
-                                    ir::Join({0}, AfterTime(at.rhs_contract)),
-                                    AfterTime(at.lhs_batch), AfterTime(at.rhs_batch)}));
+    results[carry] = in[carry] + OverTime(*dot, left, right);
   }
   results.resize(scan.results.size());
   return results;

@@ -6,6 +6,7 @@
 
 #include "ir/buffer.h"
 #include "ir/rewriter.h"
+#include "passes/invariance.h"
 
 namespace kerf::passes {
 namespace {
@@ -26,7 +27,7 @@ class Scheduler {
         waiting_on_(source.instructions().size()),
         done_(source.instructions().size()) {
     for (const Instruction& instruction : source.instructions()) {
-      if (instruction.op == ir::Op::kHostCall) host_calls_.push_back(&instruction);
+      if (CallsHost(instruction)) host_calls_.push_back(&instruction);
       for (const Value result : instruction.results) {
         for (const Instruction* user : uses_.of(result)) ++waiting_on_[user->position];
       }
@@ -68,7 +69,7 @@ class Scheduler {
 
   static std::vector<Value> BuffersRead(const Instruction& instruction) {
     std::vector<Value> buffers;
-    if (!IsStep(instruction)) return buffers;
+    if (!IsLaunch(instruction)) return buffers;
     for (const Value operand : instruction.operands) buffers.push_back(BufferOf(operand));
     std::ranges::sort(buffers, {}, &Value::id);
     buffers.erase(std::unique(buffers.begin(), buffers.end()), buffers.end());
@@ -78,9 +79,9 @@ class Scheduler {
   bool ShouldRunEarly(const Instruction& instruction) const {
     if (done_[instruction.position] || waiting_on_[instruction.position] > 0) return false;
     // A variable is written in place only once no check is left to fail.
-    if (!IsStep(instruction) || instruction.op == ir::Op::kCheck) return true;
+    if (!IsLaunch(instruction) || instruction.op == ir::Op::kCheck) return true;
     // The host may have effects of its own, so its calls stay in order.
-    if (instruction.op == ir::Op::kHostCall && &instruction != host_calls_.front()) return false;
+    if (CallsHost(instruction) && &instruction != host_calls_.front()) return false;
     const std::vector<Value> read = BuffersRead(instruction);
     int64_t growth = 0;
     for (const Value result : instruction.results) {
@@ -93,7 +94,7 @@ class Scheduler {
     }
     for (const Value value : read) {
       const Buffer& buffer = buffers_[value.id()];
-      if (IsWrittenByStep(value) && !buffer.escapes && buffer.unread == 1) {
+      if (IsWrittenByLaunch(value) && !buffer.escapes && buffer.unread == 1) {
         growth -= value.type().bytes();
       }
     }
@@ -103,7 +104,7 @@ class Scheduler {
   void Run(const Instruction& instruction) {
     rewriter_.Keep(instruction);
     done_[instruction.position] = true;
-    if (instruction.op == ir::Op::kHostCall) host_calls_.pop_front();
+    if (CallsHost(instruction)) host_calls_.pop_front();
     for (const Value result : instruction.results) {
       for (const Instruction* user : uses_.of(result)) {
         if (--waiting_on_[user->position] == 0) candidates_.push_back(user);

@@ -5,7 +5,7 @@
 //   %1 = conv %0, %w {low=[0,0], high=[0,0]}     =>   %0 = conv %x, %w {low=[1,1], high=[1,1]}
 //   %2 = mul %1, 1
 //
-// Afterwards no instruction but a constant, a scan or a host call touches an empty tensor.
+// Afterwards no instruction but a constant, control flow or a host call touches an empty tensor.
 #pragma once
 
 #include <memory>

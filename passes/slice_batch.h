@@ -3,7 +3,7 @@
 // step, need no barriers. A sum over the samples, such as a weight's gradient, gets a term from
 // each slice.
 //
-//   %0 = conv %x, %w : [128,26,26,32]           %terms = scan %slices, %w {length=32, tasks=2} {
+//   %0 = conv %x, %w : [128,26,26,32]           %terms = parallel %x, %w {parts=32, tasks=2} {
 //   …                                     =>      %0 = conv %slice, %w : [4,26,26,32]
 //   %dw = conv_kernel_grad %x, %dy                …
 //                                                 return conv_kernel_grad %slice, %dy
@@ -15,13 +15,12 @@
 #include <memory>
 
 #include "ir/function.h"
-#include "passes/tile_layers.h"
+#include "ir/machine.h"
 
 namespace kerf::passes {
 
 // Where it pays. The batch is the first axis of the first input.
-std::unique_ptr<ir::Function> SliceBatch(const ir::Function& function,
-                                         const TilingOptions& options);
+std::unique_ptr<ir::Function> SliceBatch(const ir::Function& function, const ir::Machine& machine);
 
 // Whether it pays or not. Null unless the program can be cut into so many.
 std::unique_ptr<ir::Function> SliceBatchInto(const ir::Function& function, int64_t count,

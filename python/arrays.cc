@@ -7,37 +7,40 @@
 #include <numpy/arrayobject.h>
 
 #include <array>
+#include <bit>
+#include <optional>
 
 namespace kerf::python {
 namespace {
 
-// In the order of DType.
-constexpr std::array kNumpyTypes = {NPY_FLOAT32, NPY_FLOAT64, NPY_INT32,
-                                    NPY_INT64,   NPY_UINT8,   NPY_BOOL};
+int NumpyType(DType dtype) {
+  const int log_size = std::countr_zero(ByteSize(dtype));
+  switch (InfoOf(dtype).kind) {
+    case DTypeInfo::kUnsigned:
+      return std::array{NPY_UINT8, NPY_UINT16, NPY_UINT32, NPY_UINT64}[log_size];
+    case DTypeInfo::kSigned:
+      return std::array{NPY_INT8, NPY_INT16, NPY_INT32, NPY_INT64}[log_size];
+    case DTypeInfo::kFloat:
+      return std::array{NPY_NOTYPE, NPY_FLOAT16, NPY_FLOAT32, NPY_FLOAT64}[log_size];
+    case DTypeInfo::kBool:
+      break;
+  }
+  return NPY_BOOL;
+}
 
 PyArrayObject* AsArray(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
 
-// The narrowest that holds every value.
 DType TypeFor(PyArrayObject* array) {
-  const npy_intp size = PyArray_ITEMSIZE(array);
-  switch (PyArray_DESCR(array)->kind) {
-    case 'b':
-      return DType::kBool;
-    case 'f':
-      return size <= 4 ? DType::kFloat32 : DType::kFloat64;
-    case 'i':
-      return size <= 4 ? DType::kInt32 : DType::kInt64;
-    case 'u':
-      return size == 1 ? DType::kUInt8 : (size == 2 ? DType::kInt32 : DType::kInt64);
-    default:
-      const nb::handle type = reinterpret_cast<PyObject*>(PyArray_DESCR(array));
-      const auto name = [&] { return PyObject_GetAttrString(type.ptr(), "name"); };
-      if (nb::cast<std::string>(Checked(name)) == "bfloat16") return DType::kFloat32;
-      throw nb::type_error(nb::str("Kerf takes arrays of real numbers, but got one of {}. Convert "
-                                   "it with astype(\"float32\").")
-                               .format(type)
-                               .c_str());
-  }
+  const char kind = PyArray_DESCR(array)->kind;
+  if (const std::optional<DType> dtype = FindDType(kind, PyArray_ITEMSIZE(array))) return *dtype;
+  if (kind == DTypeInfo::kFloat) return DType::kFloat64;  // A long double.
+  const nb::handle type = reinterpret_cast<PyObject*>(PyArray_DESCR(array));
+  const auto name = [&] { return PyObject_GetAttrString(type.ptr(), "name"); };
+  if (nb::cast<std::string>(Checked(name)) == "bfloat16") return DType::kBFloat16;  // ml_dtypes's
+  throw nb::type_error(nb::str("Kerf takes arrays of real numbers, but got one of {}. Convert "
+                               "it with astype(\"float32\").")
+                           .format(type)
+                           .c_str());
 }
 
 bool IsSequence(nb::handle object) {
@@ -79,12 +82,7 @@ Array Loan::BorrowOne(nb::handle object) {
     });
   }
   const DType dtype = TypeFor(AsArray(array));
-  const int type = kNumpyTypes[static_cast<size_t>(dtype)];
-  const bool may_overflow =
-      PyArray_TYPE(AsArray(array)) == NPY_UINT64 && PyArray_SIZE(AsArray(array)) > 0;
-  if (may_overflow && nb::cast<uint64_t>(nb::int_(CallPython(array.attr("max")))) > INT64_MAX) {
-    throw Error("An array of uint64 holds a number that overflows int64.");
-  }
+  const int type = dtype == DType::kBFloat16 ? PyArray_TYPE(AsArray(array)) : NumpyType(dtype);
   const bool lies_in_order = PyArray_ISCARRAY_RO(AsArray(array));
   if (PyArray_TYPE(AsArray(array)) != type || !lies_in_order) {
     array = Checked([&] {
@@ -97,11 +95,12 @@ Array Loan::BorrowOne(nb::handle object) {
 }
 
 nb::object ToPython(const Array& array) {
-  auto* const kept = new Array(array);
+  // NumPy has no bfloat16.
+  const bool is_brain_float = array.dtype() == DType::kBFloat16;
+  auto* const kept = new Array(is_brain_float ? array.AsType(DType::kFloat32) : array);
   nb::capsule owner(kept, [](void* owned) noexcept { delete static_cast<Array*>(owned); });
   nb::object result = Checked([&] {
-    return PyArray_SimpleNewFromData(kept->rank(), kept->shape().data(),
-                                     kNumpyTypes[static_cast<size_t>(kept->dtype())],
+    return PyArray_SimpleNewFromData(kept->rank(), kept->shape().data(), NumpyType(kept->dtype()),
                                      kept->bytes());
   });
   PyArray_SetBaseObject(AsArray(result), owner.release().ptr());

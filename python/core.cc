@@ -249,11 +249,11 @@ void SetStates(Handle& self, const Names& path, const nb::list& states) {
   });
 }
 
-// The shape and the type of each flattened input.
+// The shape of each flattened input, and a type of NumPy's that holds its values.
 nb::list InputSpecs(const Handle& self) {
   nb::list specs;
   for (const Tensor& input : self.model->inputs()) {
-    specs.append(nb::make_tuple(input.shape(), std::string(DTypeName(input.dtype()))));
+    specs.append(nb::make_tuple(input.shape(), std::string(DTypeName(ComputedAs(input.dtype())))));
   }
   return specs;
 }

@@ -2,6 +2,7 @@ load("//tools:rules.bzl", "kerf_library")
 
 package(default_visibility = [
     "//:__pkg__",
+    "//bench:__pkg__",
     "//cli:__pkg__",
     "//graph:__pkg__",
     "//inspect:__pkg__",

@@ -69,8 +69,7 @@ Arrays Unpacked(const std::vector<ir::Value>& values, void* const* memory) {
 template <typename Predicate>
 bool HoldsAny(const Arrays& arrays, Predicate is) {
   return std::ranges::any_of(arrays, [&](const Array& array) {
-    if (array.dtype() == DType::kFloat32) return std::ranges::any_of(array.values<float>(), is);
-    return array.dtype() == DType::kFloat64 && std::ranges::any_of(array.values<double>(), is);
+    return IsFloat(array.dtype()) && std::ranges::any_of(array.ToVector<double>(), is);
   });
 }
 
@@ -82,23 +81,23 @@ bool HoldsInfinity(const Arrays& arrays) {
 }
 
 // An infinity that comes from a constant is meant, as in a mask, and so is one that is handed on.
-void CheckFinite(const Instruction& step, const Arrays& operands, const Arrays& results) {
+void CheckFinite(const Instruction& launch, const Arrays& operands, const Arrays& results) {
   const bool has_nan = HoldsNan(results);
   if (!has_nan && (!HoldsInfinity(results) || HoldsInfinity(operands))) return;
   const auto is_at_fault = [&](const Arrays& made) {
     return has_nan ? HoldsNan(made) : HoldsInfinity(made);
   };
-  const Instruction* culprit = &step;
-  if (step.op == ir::Op::kFusion) {
-    Arrays values(step.body->value_count());
+  const Instruction* culprit = &launch;
+  if (launch.op == ir::Op::kFusion) {
+    Arrays values(launch.body().value_count());
     for (size_t i = 0; i < operands.size(); ++i)
-      values[step.body->parameters()[i].value.id()] = operands[i];
-    for (const Instruction& op : step.body->instructions()) {
+      values[launch.body().parameters()[i].value.id()] = operands[i];
+    for (const Instruction& op : launch.body().instructions()) {
       Arrays given;
       for (const ir::Value operand : op.operands) given.push_back(values[operand.id()]);
       const Arrays made = ir::Evaluate(op, given);
       if (is_at_fault(made) && op.op == ir::Op::kConstant) return;
-      if (is_at_fault(made) && culprit == &step) culprit = &op;
+      if (is_at_fault(made) && culprit == &launch) culprit = &op;
       for (size_t i = 0; i < made.size(); ++i) values[op.results[i].id()] = made[i];
     }
   }
@@ -110,28 +109,44 @@ void CheckFinite(const Instruction& step, const Arrays& operands, const Arrays& 
           : "Its inputs and weights are finite: look at their range, or lower the learning rate."));
 }
 
-void CheckAgainstInterpreter(const Instruction& step, const Arrays& operands,
+// A narrow float anywhere in the kernel may round the other way.
+double RelativeTolerance(const ir::Function& body) {
+  double tolerance = kRelativeTolerance;
+  for (const Instruction& op : body.instructions()) {
+    const DType dtype = op.result().dtype();
+    if (IsFloat(dtype)) tolerance = std::max(tolerance, std::ldexp(2, -InfoOf(dtype).digits));
+  }
+  return tolerance;
+}
+
+void CheckAgainstInterpreter(const Instruction& launch, const Arrays& operands,
                              const Arrays& results) {
-  const Arrays reference = ir::Evaluate(step, operands);
+  const Arrays reference = ir::Evaluate(launch, operands);
   for (size_t i = 0; i < results.size(); ++i) {
     const std::vector<double> got = results[i].ToVector<double>(),
                               want = reference[i].ToVector<double>();
     double largest = 0;
     for (const double x : want)
       largest = std::isfinite(x) ? std::max(largest, std::abs(x)) : largest;
-    const double limit =
-        IsFloat(results[i].dtype()) ? kRelativeTolerance * largest + kAbsoluteTolerance : 0;
-    const auto agree = [&](double x, double y) {
+    const double limit = RelativeTolerance(launch.body()) * largest + kAbsoluteTolerance;
+    const size_t width = ByteSize(results[i].dtype());
+    const auto agrees = [&](size_t at) {
+      if (!IsFloat(results[i].dtype()))
+        return std::memcmp(results[i].bytes() + at * width, reference[i].bytes() + at * width,
+                           width) == 0;
+      const double x = got[at], y = want[at];
       return x == y || std::abs(x - y) <= limit || (std::isnan(x) && std::isnan(y));
     };
-    const auto [x, y] = std::ranges::mismatch(got, want, agree);
-    if (x == got.end()) continue;
+    size_t at = 0;
+    while (at < got.size() && agrees(at)) ++at;
+    if (at == got.size()) continue;
     throw Error(fmt::format(
         "{:?} is the first layer to depart from the interpreter. Element {} of its {}, by the "
         "kernel \"{}\", is {:.7g} "
         "and not {:.7g}. Either its sums cancel beyond what floats hold, or the kernel is wrong: "
         "try another backend.",
-        step.scope, x - got.begin(), ir::Summary(step), step.attributes.kernel, *x, *y));
+        launch.scope, at, ir::Summary(launch),
+        Describe(launch.schedule.kernel.value_or(ir::LoopsPlan())), got[at], want[at]));
   }
 }
 
@@ -139,22 +154,22 @@ void CheckAgainstInterpreter(const Instruction& step, const Arrays& operands,
 
 Probe CheckingProbe(std::shared_ptr<const ir::Function> planned, const RuntimeOptions& options) {
   if (!options.check && !options.check_finite) return nullptr;
-  std::vector<const Instruction*> steps = ir::AllSteps(*planned);
-  return [planned = std::move(planned), steps = std::move(steps), options](
+  std::vector<const Instruction*> launches = ir::AllLaunches(*planned);
+  return [planned = std::move(planned), launches = std::move(launches), options](
              int64_t number, bool is_after, void* const* arguments) {
-    const Instruction& step = *steps[number];
-    if (step.op != ir::Op::kFusion && step.op != ir::Op::kHostCall) return;
+    const Instruction& launch = *launches[number];
+    if (launch.op != ir::Op::kFusion && launch.op != ir::Op::kHostCall) return;
     // Results may overwrite them. A host call may run other programs in between.
     thread_local std::vector<std::pair<const Instruction*, Arrays>> pending;
-    // A step that failed never reached its second probe.
-    const auto own = std::ranges::find(pending, &step, &decltype(pending)::value_type::first);
+    // A launch that failed never reached its second probe.
+    const auto own = std::ranges::find(pending, &launch, &decltype(pending)::value_type::first);
     const Arrays operands = own != pending.end() ? std::move(own->second) : Arrays();
     pending.erase(own, pending.end());
-    if (!is_after) return pending.push_back({&step, Unpacked(step.operands, arguments)});
-    const Arrays results = Unpacked(step.results, arguments + operands.size());
-    if (options.check_finite) CheckFinite(step, operands, results);
-    if (options.check && step.op == ir::Op::kFusion)
-      CheckAgainstInterpreter(step, operands, results);
+    if (!is_after) return pending.push_back({&launch, Unpacked(launch.operands, arguments)});
+    const Arrays results = Unpacked(launch.results, arguments + operands.size());
+    if (options.check_finite) CheckFinite(launch, operands, results);
+    if (options.check && launch.op == ir::Op::kFusion)
+      CheckAgainstInterpreter(launch, operands, results);
   };
 }
 

@@ -27,9 +27,10 @@ int ThreadCount(const RuntimeOptions& options) {
   return options.threads > 0 ? options.threads : AvailableCores();
 }
 
-// All that generated code depends on.
+// All that generated code depends on, but for the cost model, which is part of the build.
 std::string Describe(const codegen::Machine& machine) {
-  return fmt::format("{} {} {} {} {}\n", machine.triple, machine.cpu, machine.features,
+  return fmt::format("{} {} {} {} {} {} {} {}\n", machine.triple, machine.cpu, machine.features,
+                     machine.vector_bytes, machine.vector_registers, machine.has_masks,
                      machine.cache_bytes, machine.threads);
 }
 
@@ -57,10 +58,6 @@ std::vector<passes::Pass> Without(const std::vector<std::string>& disabled,
   return pipeline;
 }
 
-bool IsOneDnn(const ir::Instruction* step) {
-  return step->attributes.kernel.starts_with(onednn::Target::kPrefix);
-}
-
 }  // namespace
 
 Compiler::Compiler(const RuntimeOptions& options)
@@ -71,18 +68,26 @@ Compiler::Compiler(const RuntimeOptions& options, codegen::Machine machine)
       dump_folder_(DumpFolder(options)),
       cache_(options.cache && options.backend != Backend::kReference ? DiskCache::OfUser()
                                                                      : DiskCache()),
-      best_tiles_(machine_, codegen::TileTarget::kWhereItBeatsALibrary, options.winograd),
-      tiles_(machine_, codegen::TileTarget::kAllThatItCan, options.winograd),
-      onednn_(machine_.threads),
+      tiles_(machine_, options.winograd),
+      onednn_(machine_),
       tuned_(
           {&tiles_, &onednn_},
-          [this](const ir::Function& kernel, ir::Target& target) {
-            auto planned =
-                passes::RunPasses(kernel, passes::Pipeline({{&target, &tiles_}, &loops_}));
-            return NativeExecutable(SignatureOf(kernel), Link(Checked(std::move(planned))));
+          [this, winograd = options.winograd](const ir::Function& kernel, const ir::Target& target,
+                                              bool serial) {
+            Compiler trial({.winograd = winograd, .cache = false},
+                           serial ? machine_.Serial() : machine_);
+            return trial.CompileOn(&target == &onednn_, kernel);
           },
           cache_, Describe(machine_)),
+      loops_(machine_),
       passes_(Without(options.disabled_passes, PassesFor(options))) {}
+
+std::shared_ptr<const Executable> Compiler::CompileOn(bool onednn, const ir::Function& kernel) {
+  passes::PipelineOptions pipeline = {{.fallback = &tiles_}, &loops_, machine_};
+  if (onednn) pipeline.kernels.rivals = {&onednn_};
+  return NativeExecutable(SignatureOf(kernel),
+                          Link(Checked(passes::RunPasses(kernel, passes::Pipeline(pipeline)))));
+}
 
 std::vector<passes::Pass> Compiler::PassesFor(const RuntimeOptions& options) {
   if (options.tune && options.backend != Backend::kAuto) {
@@ -92,16 +97,16 @@ std::vector<passes::Pass> Compiler::PassesFor(const RuntimeOptions& options) {
     throw Error("Checks look at kernels, and the backend \"reference\" has none. Choose another.");
   }
   if (options.backend == Backend::kReference) return passes::ReferencePipeline();
-  if (options.backend == Backend::kOneDnn) return passes::Pipeline({{&onednn_, &tiles_}, &loops_});
-  passes::PipelineOptions pipeline = {
-      .kernels = {&tiles_},
-      .loops = &loops_,
-      .tiling = {machine_.cache_bytes, machine_.threads},
-      .convolutions = {/*lowers_float32=*/true, options.winograd,
-                       static_cast<int>(machine_.Lanes(DType::kFloat32)), machine_.cache_bytes}};
+  if (options.backend == Backend::kOneDnn)
+    return passes::Pipeline({{{&onednn_}, &tiles_}, &loops_, machine_});
+  passes::PipelineOptions pipeline = {.kernels = {{&tiles_}},
+                                      .loops = &loops_,
+                                      .machine = machine_,
+                                      .tiles = true,
+                                      .convolutions = {/*lowers_float32=*/true, options.winograd}};
   if (options.backend == Backend::kAuto) {
-    pipeline.kernels = {&best_tiles_, &onednn_, &tiles_};
-    if (options.tune) pipeline.kernels = {&tuned_};
+    pipeline.kernels.rivals.push_back(&onednn_);
+    if (options.tune) pipeline.kernels.rivals = {&tuned_};
   }
   return passes::Pipeline(pipeline);
 }
@@ -136,9 +141,9 @@ NativeProgram Compiler::Link(const std::shared_ptr<const ir::Function>& planned,
     program.only_prepared.push_back(prepare && uses.only(value) == prepare);
   }
   if (prepare) {
-    program.prepare = {.stage = MakeStage(prepare->body, object->Find(entries[1].symbol)),
+    program.prepare = {.stage = MakeStage(prepare->regions[0], object->Find(entries[1].symbol)),
                        .results = ir::TypesOf(prepare->results),
-                       .transform = ir::Print(*prepare->body, {.names = false})};
+                       .transform = ir::Print(prepare->body(), {.names = false})};
     for (const ir::Value variable : prepare->operands) {
       program.prepare.variables.push_back(variable_numbers[variable.id()]);
     }
@@ -149,9 +154,10 @@ NativeProgram Compiler::Link(const std::shared_ptr<const ir::Function>& planned,
 Stage Compiler::MakeStage(const std::shared_ptr<const ir::Function>& planned,
                           codegen::Entry entry) {
   Stage stage = {entry, ArenaBytes(*planned)};
-  for (const ir::Instruction* step : codegen::ExternalSteps(*planned)) {
-    stage.externals.push_back(IsOneDnn(step) ? onednn_.Instantiate(*step)
-                                             : InterpretedKernel({planned, step}));
+  for (const ir::Instruction* launch : codegen::ExternalLaunches(*planned)) {
+    stage.externals.push_back(launch->schedule.plan<ir::OneDnnPlan>()
+                                  ? onednn_.Instantiate(*launch)
+                                  : InterpretedKernel({planned, launch}));
   }
   return stage;
 }
@@ -165,16 +171,16 @@ void CheckStaticShapes(const ir::Function& function) {
   for (const ir::Parameter& parameter : function.parameters()) check(parameter.value);
   for (const ir::Instruction& instruction : function.instructions()) {
     std::ranges::for_each(instruction.results, check);
-    if (instruction.attributes.length == kNone)
+    if (instruction.op == ir::Op::kScan && LengthOf(instruction) == kNone)
       throw Error("A program is compiled for known sizes, but a scan of this one has no length.");
-    if (instruction.body) CheckStaticShapes(*instruction.body);
+    for (const auto& region : instruction.regions) CheckStaticShapes(*region);
   }
 }
 
 std::vector<codegen::EntryPoint> EntriesOf(const ir::Function& planned) {
   std::vector<codegen::EntryPoint> entries = {{"kerf_run", &planned}};
   if (const ir::Instruction* prepare = PrepareOf(planned))
-    entries.push_back({"kerf_prepare", prepare->body.get()});
+    entries.push_back({"kerf_prepare", &prepare->body()});
   return entries;
 }
 

@@ -40,12 +40,14 @@ class Compiler {
 
  private:
   std::vector<passes::Pass> PassesFor(const RuntimeOptions& options);
+  // One kernel as it stands, for timing.
+  std::shared_ptr<const Executable> CompileOn(bool onednn, const ir::Function& kernel);
   Stage MakeStage(const std::shared_ptr<const ir::Function>& planned, codegen::Entry entry);
 
   const codegen::Machine machine_;
   const std::string dump_folder_;
   const DiskCache cache_;
-  codegen::TileTarget best_tiles_, tiles_;
+  codegen::TileTarget tiles_;
   onednn::Target onednn_;
   TunedTarget tuned_;
   codegen::LoopTarget loops_;

@@ -87,9 +87,10 @@ class StageRunner : private codegen::Context {
     return self.Attempt([&] { self.calls_[index](arguments); });
   }
 
-  static void CallProbe(Context* context, int64_t step, int64_t is_after, void* const* arguments) {
+  static int32_t CallProbe(Context* context, int64_t launch, int64_t is_after,
+                           void* const* arguments) {
     auto& self = static_cast<StageRunner&>(*context);
-    self.Attempt([&] { self.probe_(step, is_after != 0, arguments); });
+    return self.Attempt([&] { self.probe_(launch, is_after != 0, arguments); });
   }
 
   bool flushes_;  // Subnormal numbers.

@@ -28,7 +28,7 @@ struct Preparation {
 };
 
 // See Context::probe. If it throws, the run goes on unprobed, and fails at its end.
-using Probe = std::function<void(int64_t step, bool is_after, void* const* arguments)>;
+using Probe = std::function<void(int64_t launch, bool is_after, void* const* arguments)>;
 
 struct NativeProgram {
   Stage run;

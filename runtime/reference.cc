@@ -72,14 +72,14 @@ std::shared_ptr<const Executable> ReferenceExecutable(
   return std::make_shared<Reference>(std::move(function));
 }
 
-ExternalKernel InterpretedKernel(std::shared_ptr<const ir::Instruction> step) {
-  ExternalCall call = [step = std::move(step)](void* const* arguments) {
+ExternalKernel InterpretedKernel(std::shared_ptr<const ir::Instruction> launch) {
+  ExternalCall call = [launch = std::move(launch)](void* const* arguments) {
     std::vector<Array> operands;
-    operands.reserve(step->operands.size());
-    for (const ir::Value operand : step->operands) {
+    operands.reserve(launch->operands.size());
+    for (const ir::Value operand : launch->operands) {
       operands.push_back(Array::Borrow(operand.shape(), operand.dtype(), *arguments++));
     }
-    for (const Array& result : ir::Evaluate(*step, operands)) {
+    for (const Array& result : ir::Evaluate(*launch, operands)) {
       std::copy_n(result.bytes(), result.byte_size(), static_cast<std::byte*>(*arguments++));
     }
   };

@@ -1,4 +1,4 @@
-// The interpreter at run time: as the whole reference backend, or as one step of a compiled
+// The interpreter at run time: as the whole reference backend, or as one launch of a compiled
 // program.
 #pragma once
 
@@ -14,6 +14,6 @@ namespace kerf::runtime {
 std::shared_ptr<const Executable> ReferenceExecutable(std::shared_ptr<const ir::Function> function);
 
 // For a host call, and for the rare op that no target takes, such as a convolution of doubles.
-ExternalKernel InterpretedKernel(std::shared_ptr<const ir::Instruction> step);
+ExternalKernel InterpretedKernel(std::shared_ptr<const ir::Instruction> launch);
 
 }  // namespace kerf::runtime

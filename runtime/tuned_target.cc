@@ -80,17 +80,19 @@ std::optional<ir::KernelOffer> TunedTarget::Offer(const ir::KernelRequest& reque
   if (offers.size() < 2) return offers.empty() ? std::nullopt : std::optional(offers[0]);
 
   const std::unique_ptr<ir::Function> program = AsProgram(request);
-  const auto [choice, is_new] = choices_.try_emplace(ir::Print(*program, {.names = false}));
+  const auto [choice, is_new] = choices_.try_emplace((request.serial ? "serial " : "") +
+                                                     ir::Print(*program, {.names = false}));
   if (is_new) {
-    const auto measure = [&] { return std::to_string(Fastest(*program, able)); };
+    const auto measure = [&] { return std::to_string(Fastest(*program, able, request.serial)); };
     choice->second = std::stoul(cache_.Get("choice " + machine_ + choice->first, measure));
   }
   return offers.at(choice->second);
 }
 
-size_t TunedTarget::Fastest(const ir::Function& program, const std::vector<Target*>& able) const {
+size_t TunedTarget::Fastest(const ir::Function& program, const std::vector<Target*>& able,
+                            bool serial) const {
   std::vector<Trial> trials;
-  for (Target* target : able) trials.emplace_back(*compile_(program, *target));
+  for (Target* target : able) trials.emplace_back(*compile_(program, *target, serial));
   for (int turn = 0; turn < kTurns; ++turn) std::ranges::for_each(trials, &Trial::TakeTurn);
   return std::ranges::min_element(trials, {}, &Trial::best) - trials.begin();
 }

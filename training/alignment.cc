@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "graph/checks.h"
 #include "kerf/graph/ops.h"
 
 namespace kerf::training {
@@ -48,8 +49,7 @@ Tensor ClassLabels(const Tensor& labels, const Tensor& scores) {
         "For one-hot targets, leave \"sparse\" out of the name.",
         ShapeToString(scores.shape()), ShapeToString(rows), ShapeToString(labels.shape())));
   }
-  return Cast(Reshape(labels, rows),
-              labels.dtype() == DType::kInt64 ? DType::kInt64 : DType::kInt32);
+  return graph::AsIndices(Reshape(labels, rows));
 }
 
 Tensor Spread(const Tensor& weight, const Tensor& values) {

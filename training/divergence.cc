@@ -15,9 +15,9 @@ template <typename Predicate>
 int64_t CountElements(const Variable& variable, Predicate predicate) {
   if (!IsFloat(variable.dtype())) return 0;
   const Array& contents = graph::StorageOf(variable)->contents();
-  return contents.dtype() == DType::kFloat32
-             ? std::ranges::count_if(contents.values<float>(), predicate)
-             : std::ranges::count_if(contents.values<double>(), predicate);
+  return contents.dtype() == DType::kFloat64
+             ? std::ranges::count_if(contents.values<double>(), predicate)
+             : std::ranges::count_if(contents.AsType(DType::kFloat32).values<float>(), predicate);
 }
 
 int64_t CountNotFinite(const Variable& variable) {

@@ -89,14 +89,16 @@ std::vector<Tensor> AllReduce(const std::vector<Tensor>& tensors,
   const NameScope scope("all_reduce");
   std::vector<Bucket> buckets;
   for (size_t i = 0; i < tensors.size(); ++i) {
-    if (buckets.empty() || !buckets.back().Takes(tensors[i])) buckets.emplace_back();
-    buckets.back().Add(tensors[i], factors[i]);
+    const Tensor part = Cast(tensors[i], ComputedAs(tensors[i].dtype()));
+    if (buckets.empty() || !buckets.back().Takes(part)) buckets.emplace_back();
+    buckets.back().Add(part, factors[i]);
   }
   Tensor token = Zeros({});
   for (Bucket& bucket : buckets) token = bucket.Start(token, &bucket != &buckets.back());
   std::vector<Tensor> sums;
   for (const Bucket& bucket : buckets) {
-    std::ranges::copy(bucket.Finish(token), std::back_inserter(sums));
+    for (const Tensor& sum : bucket.Finish(token))
+      sums.push_back(Cast(sum, tensors[sums.size()].dtype()));
   }
   return sums;
 }

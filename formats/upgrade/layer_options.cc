@@ -200,7 +200,7 @@ void UpgradeType(const std::string& class_name, Config& options) {
   // On most layers, any other type is that of the model's input, and not what they compute in.
   const bool keeps_integers =
       IsOneOf(class_name, "InputLayer IntegerLookup StringLookup TextVectorization Hashing");
-  const bool is_kept = name == "float64" || (keeps_integers && !name.ends_with("float16"));
+  const bool is_kept = name == "float64" || (keeps_integers && !name.starts_with("mixed_"));
   options.Set("dtype", is_kept ? name : "float32");
 }
 

@@ -49,7 +49,8 @@ Config ReadAttribute(const Config& attribute) {
   }
   if (attribute.Has("type")) {
     const std::string type = attribute.Get<std::string>("type");
-    if (IsOneOf(type, "DT_FLOAT DT_HALF DT_BFLOAT16")) return "float32";
+    if (type == "DT_HALF") return "float16";
+    if (type == "DT_FLOAT") return "float32";
     if (type == "DT_DOUBLE") return "float64";
     return absl::AsciiStrToLower(type.substr(type.find('_') + 1));
   }

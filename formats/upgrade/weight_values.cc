@@ -58,7 +58,7 @@ Array FlipSpatialAxes(const Array& kernel) {
 Array Map(const Array& array, const std::function<double(int64_t, double)>& update) {
   std::vector<double> values = array.ToVector<double>();
   for (int64_t i = 0; i < array.size(); ++i) values[i] = update(i, values[i]);
-  return Array(array.shape(), values).AsType(array.dtype());
+  return Array(array.shape(), values).AsType(ComputedAs(array.dtype()));
 }
 
 int GateCount(const LayerTree& layer) {

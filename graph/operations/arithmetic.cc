@@ -8,6 +8,7 @@
 #include "graph/operation.h"
 #include "graph/operations/row.h"
 #include "graph/trace.h"
+#include "ir/builder.h"
 
 namespace kerf::graph {
 namespace {
@@ -36,8 +37,9 @@ Tensors CallClip(Given& x) {
 }
 
 Tensors CallNanToNum(Given& x) {
-  const double most = x[0].dtype() == DType::kFloat64 ? std::numeric_limits<double>::max()
-                                                      : std::numeric_limits<float>::max();
+  const DTypeInfo& type = InfoOf(FloatResultType({x[0]}));
+  const double most =
+      std::ldexp(1 - std::ldexp(1, -type.digits), 1 << (type.bits - type.digits - 1));
   Tensor y = Where(IsNan(x[0]), x.number("nan", 0), x[0]);
   y = Where(Equal(y, kInfinity), x.number("posinf", most), y);
   y = Where(Equal(y, -kInfinity), x.number("neginf", -most), y);
@@ -105,36 +107,10 @@ Tensors CallNorm(Given& x) {
   return Power(Sum(Power(sizes, power), axes, keepdims), 1 / power);
 }
 
-// Each step doubles the number of factors in every partial product.
-Tensors CallCumprod(Given& x) {
-  const int64_t axis = x.axis().value_or(0);
-  Tensor products = MoveAxis(x.axis() ? x.typed() : Reshape(x.typed(), {-1}), axis, -1);
-  PadWidths widths(products.rank());
-  for (int64_t& shift = widths.back().first = 1; shift < products.shape(-1); shift *= 2) {
-    products *= Pad(products[{kEllipsis, Range{0, -shift}}], widths, 1);
-  }
-  return MoveAxis(products, -1, axis);
-}
-
 // Sorting, along the last axis.
 
-// The positions of the `count` smallest or largest elements, in order. An element's place is the
-// number of those that precede it, so the work grows with the square of the size.
-Tensor Ranking(const Tensor& x, int64_t count, bool descending) {
-  const Tensor positions = Arange(x.shape(-1));
-  const Tensor own = ExpandDims(x, -1);
-  const Tensor other = ExpandDims(x, -2);
-  // NaN is the largest.
-  const Tensor is_tie = LogicalOr(Equal(other, own), LogicalAnd(IsNan(other), IsNan(own)));
-  const Tensor is_less = LogicalOr(other < own, IsNan(own));
-  const Tensor precedes = Where(is_tie, positions < ExpandDims(positions, -1),
-                                descending ? LogicalNot(is_less) : is_less);
-  const Tensor places = ExpandDims(Sum(precedes, -1), -2);
-  return Sum(Where(Equal(places, ExpandDims(Arange(count), -1)), positions, 0), -1);
-}
-
-Tensor Argsort(const Tensor& x) { return Ranking(x, x.shape(-1), /*descending=*/false); }
-Tensor Sort(const Tensor& x) { return TakeAlongAxis(x, Argsort(x), -1); }
+Tensor Argsort(const Tensor& x) { return Wrap(ir::Sort(ValueOf(x)).positions); }
+Tensor Sort(const Tensor& x) { return Wrap(ir::Sort(ValueOf(x)).values); }
 
 template <Tensor (*kOp)(const Tensor&)>
 Tensors Sorting(Given& x) {
@@ -147,8 +123,8 @@ Tensors CallTopK(Given& x) {
   const int64_t k = x.integer("k");
   x.options().Require(k >= 0 && (k <= x[0].shape(-1) || x[0].shape(-1) == kNone),
                       "k cannot exceed the size of the last axis");
-  const Tensor positions = Ranking(x[0], k, /*descending=*/true);
-  return {TakeAlongAxis(x[0], positions, -1), positions};
+  const auto [values, positions] = ir::TopK(ValueOf(x[0]), k);
+  return {Wrap(values), Wrap(positions)};
 }
 
 Tensors CallMedian(Given& x) {
@@ -289,7 +265,7 @@ constexpr OperationRow kRows[] = {
   {"numpy", "Argmax",        1, KERF_CALL(ArgMax(x[0], x.axis(), x.flag("keepdims")))},
   {"numpy", "Argmin",        1, KERF_CALL(ArgMin(x[0], x.axis(), x.flag("keepdims")))},
   {"numpy", "Cumsum",        1, KERF_CALL(Cumsum(x.typed(), x.axis()))},
-  {"numpy", "Cumprod",       1, CallCumprod},
+  {"numpy", "Cumprod",       1, KERF_CALL(Cumprod(x.typed(), x.axis()))},
   {"numpy", "Ptp",           1, Reduction<Spread>},
   {"numpy", "Nansum",        1, Reduction<NanSum>},
   {"numpy", "Nanmean",       1, Reduction<NanMean>},

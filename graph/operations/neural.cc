@@ -1,6 +1,7 @@
 // Activations, normalisation, attention, convolution and ops on images.
 #include <cmath>
 
+#include "graph/operation.h"
 #include "graph/operations/row.h"
 #include "graph/resample.h"
 #include "graph/trace.h"
@@ -34,6 +35,13 @@ Tensor Hot(Given& x) {
   x.options().Only("sparse", false);
   const Tensor y = OneHot(x[0], x.integer("num_classes"), x.dtype().value_or(DType::kFloat32));
   return MoveAxis(y, -1, x.integer("axis", -1));
+}
+
+Tensors CallMultiHot(Given& x) {
+  if (x.integer("axis", -1) != -1 || x[0].rank() == 0) return Max(Hot(x), x[0].rank() > 1 ? 1 : 0);
+  x.options().Only("sparse", false);
+  const Tensor counts = CountIndices(x[0], x.integer("num_classes"), Ones({}, DType::kInt32));
+  return Cast(counts > 0, x.dtype().value_or(DType::kFloat32));
 }
 
 // Normalisation.
@@ -182,7 +190,7 @@ constexpr OperationRow kRows[] = {
   {"nn",    "HardShrink",    1, KERF_CALL(Where(Abs(x[0]) > x.number("threshold", 0.5), x[0], 0))},
   {"nn",    "Squareplus",    1, KERF_CALL((x[0] + Sqrt(Square(Float(x[0])) + x.number("b", 4))) / 2)},
   {"nn",    "OneHot",        1, KERF_CALL(Hot(x))},
-  {"nn",    "MultiHot",      1, KERF_CALL(Max(Hot(x), x[0].rank() > 1 ? 1 : 0))},
+  {"nn",    "MultiHot",      1, CallMultiHot},
 
   {"nn",    "Normalize",     1, CallNormalize},
   {"nn",    "Moments",       1, CallMoments},

@@ -44,7 +44,7 @@ class Given {
   Tensor tensor(const std::string& key);
   bool is_computed(const std::string& key) const { return arguments_.tensors.contains(key); }
 
-  // The first operand as the parameter "dtype" wants it. A type that Kerf lacks is refused.
+  // The first operand as the parameter "dtype" wants it.
   Tensor typed();
   // The first operand, flattened if there is no "axis", as numpy does.
   Tensor flat_unless_axis();

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "ir/builder.h"
+#include "ir/element.h"
 #include "ir/ops/definition.h"
 
 namespace kerf::ir {
@@ -14,18 +15,22 @@ using Values = std::vector<Value>;
 Types InferSameAsOperand(const Instruction& instruction, const Types& /*declared*/) {
   const Value x = instruction.operands[0];
   RequireFloat(x.type());
-  RequireAscendingAxes(instruction.attributes.axes, x.rank());
-  return {{x.dtype(), x.shape()}};
+  if (!IsPointwise(instruction.op)) RequireAscendingAxes(instruction.axes(), x.rank());
+  return {Type::Of(x.dtype(), x.sizes())};
 }
 
-Values ExpandSilu(const Instruction& /*silu*/, Value x) { return {x * Sigmoid(x)}; }
+Values ExpandSilu(const Instruction& /*silu*/, const Values& in) {
+  return {in[0] * Sigmoid(in[0])};
+}
 
-Values ExpandGelu(const Instruction& /*gelu*/, Value x) {
+Values ExpandGelu(const Instruction& /*gelu*/, const Values& in) {
+  const Value x = in[0];
   const Value half = x * 0.5;
   return {half * (Erf(x * (1 / std::numbers::sqrt2)) + 1)};
 }
 
-Values ExpandGeluTanh(const Instruction& /*gelu*/, Value x) {
+Values ExpandGeluTanh(const Instruction& /*gelu*/, const Values& in) {
+  const Value x = in[0];
   constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   const Value half = x * 0.5;
   return {half * (Tanh(x * (x * x * 0.044715 + 1) * kScale) + 1)};
@@ -36,31 +41,38 @@ Value LessLargest(Value x, const Dims& axes) {
   return x - Unreduce(Reduce(Op::kReduceMax, x, axes), x.shape(), axes);
 }
 
-Values ExpandSoftmax(const Instruction& softmax, Value x) {
-  const Dims& axes = softmax.attributes.axes;
+Values ExpandSoftmax(const Instruction& softmax, const Values& in) {
+  const Value x = in[0];
+  const Dims& axes = softmax.axes();
   const Value weights = Exp(LessLargest(x, axes));
   return {weights * Unreduce(1 / Sum(weights, axes), x.shape(), axes)};
 }
 
-Values ExpandLogSoftmax(const Instruction& softmax, Value x) {
-  const Dims& axes = softmax.attributes.axes;
+Values ExpandLogSoftmax(const Instruction& softmax, const Values& in) {
+  const Value x = in[0];
+  const Dims& axes = softmax.axes();
   const Value shifted = LessLargest(x, axes);
   return {shifted - Unreduce(Log(Sum(Exp(shifted), axes)), x.shape(), axes)};
 }
 
 Types InferNormalize(const Instruction& normalize, const Types& declared) {
   const Type y = InferSameAsOperand(normalize, declared)[0];
-  const Type moment = {y.dtype, Pick(y.shape, AxesBesides(y.rank(), normalize.attributes.axes))};
+  const Type moment = Type::Of(y.dtype, Pick(y.sizes(), AxesBesides(y.rank(), normalize.axes())));
   return {y, moment, moment};
 }
 
+IndexMap MapNormalize(const Instruction& normalize, size_t result) {
+  return (result == 0 ? MapBesideAxes : MapReduced)(normalize, result);
+}
+
 // Two passes over x: E[x²] - E[x]² would cancel where the mean is large.
-Values ExpandNormalize(const Instruction& normalize, Value x) {
-  const Dims& axes = normalize.attributes.axes;
+Values ExpandNormalize(const Instruction& normalize, const Values& in) {
+  const Value x = in[0];
+  const Dims& axes = normalize.axes();
   const Value mean = Mean(x, axes);
   const Value centered = x - Unreduce(mean, x.shape(), axes);
   const Value variance = Mean(centered * centered, axes);
-  const Value scale = Rsqrt(variance + normalize.attributes.epsilon);
+  const Value scale = Rsqrt(variance + normalize.as<Normalization>().epsilon);
   return {centered * Unreduce(scale, x.shape(), axes), mean, variance};
 }
 
@@ -68,7 +80,7 @@ Types InferRandomUniform(const Instruction& random, const Types& declared) {
   Require(random.operands[0].type() == Type{DType::kInt64, {2}}, "the state must be i64[2]");
   const Type& type = OnlyDeclared(declared);
   RequireFloat(type);
-  return {{type.dtype, type.shape}};
+  return {Type::Of(type.dtype, type.sizes())};
 }
 
 Value Xor(Value x, Value y) { return Apply(Op::kXor, {x, y}); }
@@ -86,7 +98,8 @@ Value Mix(Value x) {
 }
 
 // Hashes each element's position under two keys that the whole state went into.
-Values ExpandRandomUniform(const Instruction& random, Value state) {
+Values ExpandRandomUniform(const Instruction& random, const Values& in) {
+  const Value state = in[0];
   Function& function = state.function();
   std::array keys = {Scalar(function, 1, DType::kInt32), Scalar(function, 2, DType::kInt32)};
   for (const int64_t word : {0, 1}) {
@@ -99,21 +112,57 @@ Values ExpandRandomUniform(const Instruction& random, Value state) {
   const Type& type = random.result().type();
   const Value positions = Iota(function, {DType::kInt32, type.shape}, AxesBesides(type.rank()));
   const Value bits = Mix(Xor(Mix(positions + keys[0]), keys[1]));
-  return {Convert(UnsignedShift(bits, 8), type.dtype) * 0x1p-24};
+  // With more digits than the type has, the largest numbers would round to 1.
+  const int digits = std::min(InfoOf(type.dtype).digits, 24);
+  const Value whole = Convert(UnsignedShift(bits, 32 - digits), ComputedAs(type.dtype));
+  return {Convert(whole * std::ldexp(1, -digits), type.dtype)};
 }
 
-constexpr auto kOps = std::to_array<OpDefinition>({
-    {Op::kSilu, "silu", 1, "", InferSameAsOperand, nullptr, ExpandSilu},
-    {Op::kGelu, "gelu", 1, "", InferSameAsOperand, nullptr, ExpandGelu},
-    {Op::kGeluTanh, "gelu_tanh", 1, "", InferSameAsOperand, nullptr, ExpandGeluTanh},
-    {Op::kSoftmax, "softmax", 1, "axes", InferSameAsOperand, nullptr, ExpandSoftmax},
-    {Op::kLogSoftmax, "log_softmax", 1, "axes", InferSameAsOperand, nullptr, ExpandLogSoftmax},
-    {Op::kNormalize, "normalize", 1, "axes epsilon", InferNormalize, nullptr, ExpandNormalize},
-    {Op::kRandomUniform, "random_uniform", 1, "", InferRandomUniform, nullptr, ExpandRandomUniform},
-});
+OpDefinition Activation(Op op, std::string_view name, decltype(OpDefinition::expand) expand) {
+  return {.op = op,
+          .name = name,
+          .operands = {1},
+          .traits = kArithmetic | kComposite | kPointwise | kCommutesWithTranspose,
+          .infer = InferSameAsOperand,
+          .expand = expand,
+          .index_map = MapPointwise};
+}
+
+OpDefinition AlongAxes(Op op, std::string_view name, decltype(OpDefinition::expand) expand) {
+  return {.op = op,
+          .name = name,
+          .operands = {1},
+          .traits = kArithmetic | kComposite | kCommutesWithTranspose,
+          .attributes = Along(),
+          .infer = InferSameAsOperand,
+          .expand = expand,
+          .index_map = MapBesideAxes};
+}
 
 }  // namespace
 
-std::span<const OpDefinition> CompositeOps() { return kOps; }
+Definitions CompositeOps() {
+  return {
+      Activation(Op::kSilu, "silu", ExpandSilu),
+      Activation(Op::kGelu, "gelu", ExpandGelu),
+      Activation(Op::kGeluTanh, "gelu_tanh", ExpandGeluTanh),
+      AlongAxes(Op::kSoftmax, "softmax", ExpandSoftmax),
+      AlongAxes(Op::kLogSoftmax, "log_softmax", ExpandLogSoftmax),
+      {.op = Op::kNormalize,
+       .name = "normalize",
+       .operands = {1},
+       .traits = kArithmetic | kComposite | kCommutesWithTranspose,
+       .attributes = Normalization(),
+       .infer = InferNormalize,
+       .expand = ExpandNormalize,
+       .index_map = MapNormalize},
+      {.op = Op::kRandomUniform,
+       .name = "random_uniform",
+       .operands = {1},
+       .traits = kArithmetic | kComposite,
+       .infer = InferRandomUniform,
+       .expand = ExpandRandomUniform},
+  };
+}
 
 }  // namespace kerf::ir

@@ -4,69 +4,71 @@
 #include <array>
 #include <string>
 
+#include "ir/element.h"
 #include "ir/limits.h"
 
 namespace kerf::ir {
 namespace {
 
-const std::array<OpDefinition, kOpCount>& Definitions() {
-  static const auto table = [] {
-    std::array<OpDefinition, kOpCount> by_op = {};
-    for (const auto family : {ElementwiseOps(), MovementOps(), ReductionOps(), WindowOps(),
-                              WinogradOps(), CompositeOps(), StructureOps()}) {
-      for (const OpDefinition& definition : family) {
-        by_op[static_cast<size_t>(definition.op)] = definition;
+const Definitions& ByOp() {
+  static const auto* const table = [] {
+    auto* const by_op = new Definitions;
+    for (const auto family :
+         {ElementwiseOps, MovementOps, IndexingOps, SequenceOps, FourierOps, ReductionOps,
+          WindowOps, WinogradOps, CompositeOps, StructureOps, ControlFlowOps}) {
+      for (OpDefinition& definition : family()) {
+        const auto number = static_cast<size_t>(definition.op);
+        by_op->resize(std::max(by_op->size(), number + 1));
+        (*by_op)[number] = std::move(definition);
       }
     }
     return by_op;
   }();
-  return table;
+  return *table;
 }
 
-bool Lists(std::string_view words, std::string_view word) {
-  return fmt::format(" {} ", words).find(fmt::format(" {} ", word)) != std::string::npos;
+void RequireCount(Count wanted, size_t given, std::string_view things) {
+  Require(std::cmp_greater_equal(given, wanted.least), "takes {}{} {}",
+          wanted.least == wanted.most ? "" : "at least ", wanted.least, things);
+  Require(std::cmp_less_equal(given, wanted.most), "takes {}{} {}",
+          wanted.least == wanted.most ? "" : "at most ", wanted.most, things);
 }
 
-void RequireModestAttributes(const Attributes& all) {
-  const auto require = [](std::string_view name, int64_t number, int64_t most) {
-    Require(number >= -most && number <= most, "{} holds {}, and the limit is {}", name, number,
-            most);
-  };
-  ForEachAttribute(all, [&]<typename T>(std::string_view name, const T& value) {
-    if constexpr (std::is_same_v<T, int64_t>) require(name, value, limits::kElements);
-    if constexpr (std::is_same_v<T, Dims>) {
-      const bool is_of_window =
-          &value == &all.window || &value == &all.strides || &value == &all.dilations;
-      for (const int64_t number : value) {
-        require(name, number, is_of_window ? limits::kWindowSize : limits::kElements);
-      }
-    }
+// So that no arithmetic on them need fear an overflow.
+void RequireModestAttributes(const Attributes& attributes) {
+  ForEachField(attributes, [&]<typename T>(std::string_view name, const T& field) {
+    const auto require = [&](int64_t number) { RequireWithin(name, {number}, limits::kElements); };
+    if constexpr (std::is_same_v<T, int64_t>) require(field);
+    if constexpr (std::is_same_v<T, Dim>) require(field.constant().value_or(0));
+    if constexpr (std::is_same_v<T, Dims>) std::ranges::for_each(field, require);
   });
 }
 
 }  // namespace
 
-const OpDefinition& Definition(Op op) { return Definitions()[static_cast<size_t>(op)]; }
+const OpDefinition& Definition(Op op) { return ByOp()[static_cast<size_t>(op)]; }
+
+bool Has(Op op, Trait trait) { return (Definition(op).traits & trait) != 0; }
 
 std::string_view Name(Op op) { return Definition(op).name; }
 
 std::optional<Op> ParseOp(std::string_view name) {
-  const auto* const found = std::ranges::find(Definitions(), name, &OpDefinition::name);
-  return found == Definitions().end() ? std::nullopt : std::optional(found->op);
+  const auto found = std::ranges::find(ByOp(), name, &OpDefinition::name);
+  return found == ByOp().end() ? std::nullopt : std::optional(found->op);
+}
+
+std::vector<Op> AllOps() {
+  std::vector<Op> ops;
+  for (const OpDefinition& definition : ByOp()) ops.push_back(definition.op);
+  return ops;
 }
 
 Types InferResultTypes(const Instruction& instruction, const Types& declared) {
   const OpDefinition& definition = Definition(instruction.op);
-  Require(definition.arity == OpDefinition::kVariadic ||
-              definition.arity == std::ssize(instruction.operands),
-          "takes {} operands", definition.arity);
-  ForEachAttribute(instruction.attributes, [&]<typename T>(std::string_view name, const T& value) {
-    Require(value == T{} || name == "offsets" || Lists(definition.attributes, name),
-            "has no attribute '{}'", name);
-  });
-  const bool takes_body = Lists(definition.attributes, "body");
-  Require(takes_body == (instruction.body != nullptr), "{} body",
-          takes_body ? "needs a" : "has no");
+  RequireCount(definition.operands, instruction.operands.size(), "operands");
+  RequireCount(definition.regions, instruction.regions.size(), "regions");
+  Require(instruction.attributes.index() == definition.attributes.index(),
+          "was given another op's attributes");
   RequireModestAttributes(instruction.attributes);
   for (const Type& type : declared) ElementCount(type.shape);  // It refuses impossible sizes.
   return definition.infer(instruction, declared);
@@ -75,6 +77,13 @@ Types InferResultTypes(const Instruction& instruction, const Types& declared) {
 const Type& OnlyDeclared(const Types& declared) {
   Require(declared.size() == 1, "has one result, whose type must be stated");
   return declared[0];
+}
+
+void RequireWithin(std::string_view name, const Dims& numbers, int64_t most) {
+  for (const int64_t number : numbers) {
+    Require(number >= -most && number <= most, "{} holds {}, and the limit is {}", name, number,
+            most);
+  }
 }
 
 void RequireAxes(const Dims& axes, int64_t rank) {
@@ -97,15 +106,87 @@ void RequireFloat(const Type& type) {
   Require(IsFloat(type.dtype), "needs floats, not {}", DTypeName(type.dtype));
 }
 
-Shape Unify(const Shape& a, const Shape& b) {
-  const auto agree = [](int64_t x, int64_t y) { return x == y || x == kNone || y == kNone; };
-  if (!std::ranges::equal(a, b, agree)) {
-    throw Error(fmt::format("the sizes {} and {} differ", ShapeToString(a), ShapeToString(b)));
+DType ProductType(const Instruction& product, const Types& declared) {
+  const DType result = OnlyDeclared(declared).dtype;
+  for (const Value x : product.operands) {
+    Require(x.dtype() != DType::kBool, "is not defined on bool");
+    Require(IsFloat(x.dtype()) ? x.dtype() == result || (IsFloat(result) && InfoOf(x.dtype()).bits <
+                                                                                InfoOf(result).bits)
+                               : IsInteger(result) && InfoOf(x.dtype()).bits <= InfoOf(result).bits,
+            "cannot sum products of {} as {}", DTypeName(x.dtype()), DTypeName(result));
   }
-  Shape known = a;
-  for (size_t axis = 0; axis < a.size(); ++axis) known[axis] = std::max(a[axis], b[axis]);
+  return result;
+}
+
+void RequireTypes(const Types& got, const Types& want, std::string_view what) {
+  Require(got.size() == want.size(), "expected {} {}s, but got {}", want.size(), what, got.size());
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (got[i] == want[i]) continue;
+    RequireSameDType(got[i], want[i]);
+    Unify(got[i].sizes(), want[i].sizes());
+    Require(got[i].layout == want[i].layout, "{} {} has another layout", what, i);
+  }
+}
+
+Sizes Unify(const Sizes& a, const Sizes& b) {
+  if (!std::ranges::equal(a, b, MayBeEqual)) {
+    throw Error(fmt::format("the sizes {} and {} differ", ToString(a), ToString(b)));
+  }
+  Sizes known = a;
+  for (size_t axis = 0; axis < a.size(); ++axis) {
+    if (a[axis].is_unknown()) known[axis] = b[axis];
+  }
   return known;
 }
+
+Types ParameterTypes(const Function& region) {
+  Types types;
+  for (const Parameter& parameter : region.parameters()) types.push_back(parameter.value.type());
+  return types;
+}
+
+IndexMap SameIndex(const Instruction& instruction, const Dims& coupled) {
+  IndexMap map;
+  for (int64_t axis = 0; axis < instruction.result().rank(); ++axis) {
+    std::optional<Accesses>& accesses = map.axes.emplace_back();
+    if (Contains(coupled, axis)) continue;
+    accesses.emplace();
+    for (const Value x : instruction.operands) {
+      accesses->push_back(x.rank() > 0 ? std::optional(Access{axis}) : std::nullopt);
+    }
+  }
+  return map;
+}
+
+IndexMap MapReduced(const Instruction& instruction, size_t /*result*/) {
+  IndexMap map;
+  for (const int64_t axis : AxesBesides(instruction.operands[0].rank(), instruction.axes())) {
+    map.axes.emplace_back(Accesses{Access{axis}});
+  }
+  return map;
+}
+
+template <typename T>
+std::vector<T> Widened(const Array& array) {
+  return WithElementType(array.dtype(), [&]<typename Element>(Element) {
+    std::vector<T> wide(array.size());
+    std::ranges::transform(array.values<Element>(), wide.begin(), ConvertElement<T, Element>);
+    return wide;
+  });
+}
+template std::vector<double> Widened(const Array&);
+template std::vector<WideInteger> Widened(const Array&);
+
+template <typename T>
+Array Narrowed(const std::vector<T>& values, const Type& type) {
+  Array array = Array::Uninitialized(type.shape, type.dtype);
+  WithElementType(type.dtype, [&]<typename Element>(Element) {
+    std::ranges::transform(values, array.data<Element>(), ConvertElement<Element, T>);
+  });
+  return array;
+}
+template Array Narrowed(const std::vector<double>&, const Type&);
+template Array Narrowed(const std::vector<WideInteger>&, const Type&);
 
 int64_t PositionOf(const Dims& index, const Shape& shape) {
   int64_t position = 0;

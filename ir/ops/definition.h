@@ -1,4 +1,4 @@
-// What defines an op: its name, its shape rule and its reference meaning, together in one place.
+// The record that defines an op, and the vocabulary that records are written in.
 #pragma once
 
 #include <fmt/format.h>
@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ir/function.h"
+#include "ir/index_map.h"
 #include "kerf/ir/error.h"
 
 namespace kerf::ir {
@@ -16,20 +17,36 @@ namespace kerf::ir {
 using Types = std::vector<Type>;
 using Arrays = std::vector<Array>;
 
-struct OpDefinition {
-  static constexpr int kVariadic = -1;
+// How many operands, or regions, an op takes.
+struct Count {
+  static constexpr int kAny = 1 << 30;
+  int least = 0, most = least;
+};
 
+struct OpDefinition {
   Op op;
   std::string_view name;
-  int arity;
-  std::string_view attributes;  // Their names, separated by spaces.
+  Count operands;
+  uint32_t traits = 0;
+  Attributes attributes;  // Empty ones, of the type that it takes.
+  Count regions;
 
-  // Throws Error on a misfit. The instruction has no results yet.
+  // The shape rule, which throws Error on a misfit. The instruction has no results yet.
   Types (*infer)(const Instruction& instruction, const Types& declared);
 
   // The meaning: either on arrays, or for a composite in terms of simpler ops.
   Arrays (*evaluate)(const Instruction& instruction, const Arrays& operands) = nullptr;
-  std::vector<Value> (*expand)(const Instruction& instruction, Value operand) = nullptr;
+  std::vector<Value> (*expand)(const Instruction& instruction,
+                               const std::vector<Value>& operands) = nullptr;
+
+  // Without one, each element may depend on everything.
+  IndexMap (*index_map)(const Instruction& instruction, size_t result) = nullptr;
+
+  // The cost of a contraction. That of an elementwise op is among its traits.
+  int64_t (*multiplications)(const Instruction& instruction) = nullptr;
+
+  // The elementwise op with which a reduction, a scatter or a running sum combines two elements.
+  std::optional<Op> combiner;
 };
 
 const OpDefinition& Definition(Op op);
@@ -37,14 +54,19 @@ const OpDefinition& Definition(Op op);
 // Applies the checks that all ops share, then the op's own rule.
 Types InferResultTypes(const Instruction& instruction, const Types& declared);
 
-// One table for each file in this folder.
-std::span<const OpDefinition> ElementwiseOps();
-std::span<const OpDefinition> MovementOps();
-std::span<const OpDefinition> ReductionOps();
-std::span<const OpDefinition> WindowOps();
-std::span<const OpDefinition> WinogradOps();
-std::span<const OpDefinition> CompositeOps();
-std::span<const OpDefinition> StructureOps();
+// One list for each file in this folder.
+using Definitions = std::vector<OpDefinition>;
+Definitions ElementwiseOps();
+Definitions MovementOps();
+Definitions IndexingOps();
+Definitions SequenceOps();
+Definitions FourierOps();
+Definitions ReductionOps();
+Definitions WindowOps();
+Definitions WinogradOps();
+Definitions CompositeOps();
+Definitions StructureOps();
+Definitions ControlFlowOps();
 
 // The vocabulary of shape rules.
 
@@ -53,12 +75,33 @@ void Require(bool holds, fmt::format_string<Args...> message, Args&&... args) {
   if (!holds) throw Error(fmt::format(message, std::forward<Args>(args)...));
 }
 const Type& OnlyDeclared(const Types& declared);
+void RequireWithin(std::string_view name, const Dims& numbers, int64_t most);  // In magnitude.
 void RequireAxes(const Dims& axes, int64_t rank);  // In range, and distinct.
 void RequireAscendingAxes(const Dims& axes, int64_t rank);
 void RequireSameDType(const Type& a, const Type& b);
 void RequireFloat(const Type& type);
+// The type that a product states for its result. It and the operands are all floats or all
+// integers, and it is no narrower than they are.
+DType ProductType(const Instruction& product, const Types& declared);
+void RequireTypes(const Types& got, const Types& want, std::string_view what);
 // Requires that two shapes agree where both are known, and returns all that is known.
-Shape Unify(const Shape& a, const Shape& b);
+Sizes Unify(const Sizes& a, const Sizes& b);
+Types ParameterTypes(const Function& region);
+
+// The vocabulary of index maps.
+
+// Each axis of the result runs with the same axis of every operand that is no scalar, but for the
+// `coupled` ones.
+IndexMap SameIndex(const Instruction& instruction, const Dims& coupled = {});
+inline IndexMap MapPointwise(const Instruction& op, size_t /*result*/) { return SameIndex(op); }
+inline IndexMap MapBesideAxes(const Instruction& op, size_t /*result*/) {
+  return SameIndex(op, op.axes());
+}
+inline IndexMap MapBesideLastAxis(const Instruction& op, size_t /*result*/) {
+  return SameIndex(op, {op.result().rank() - 1});
+}
+// For a result that lacks the instruction's axes.
+IndexMap MapReduced(const Instruction& instruction, size_t result);
 
 // The vocabulary of meanings.
 
@@ -77,17 +120,45 @@ void ForEachIndex(const Shape& shape, Visitor visit) {
 
 int64_t PositionOf(const Dims& index, const Shape& shape);
 
-// Floats are computed as doubles. Integers are computed as int64_t, and wrap when narrowed.
+// Fills the result element by element. `locate` is given an index into the result, turns it into
+// an index into one of the operands, and returns that operand's number.
+template <typename Locate>
+Arrays Rearrange(const Instruction& instruction, const Arrays& operands, Locate locate) {
+  Array result = Array::Uninitialized(instruction.result().shape(), instruction.result().dtype());
+  const size_t width = ByteSize(result.dtype());
+  Dims located;
+  ForEachIndex(result.shape(), [&](const Dims& index, int64_t position) {
+    located = index;
+    const Array& source = operands[locate(located)];
+    std::copy_n(source.bytes() + PositionOf(located, source.shape()) * width, width,
+                result.bytes() + position * width);
+  });
+  return {result};
+}
+
+// Floats are computed as doubles. Integers are computed as this, which holds the values of all
+// their types, and wrap when narrowed.
+using WideInteger = __int128;
+
+// T is one of those two.
+template <typename T>
+std::vector<T> Widened(const Array& array);
+template <typename T>
+Array Narrowed(const std::vector<T>& values, const Type& type);
+
 // Calls `compute(zero)` with whichever applies, and rounds the vector it returns to `result`.
 template <typename Compute>
 Array InWideArithmetic(DType operands, const Type& result, Compute compute) {
-  const Array wide = IsFloat(operands) ? Array(result.shape, compute(double{}))
-                                       : Array(result.shape, compute(int64_t{}));
-  return wide.AsType(result.dtype);
+  return IsFloat(operands) ? Narrowed(compute(double{}), result)
+                           : Narrowed(compute(WideInteger{}), result);
 }
 
 // An elementwise op of two operands on single numbers, which reductions are defined by.
 double Combine(Op op, double x, double y);
-int64_t Combine(Op op, int64_t x, int64_t y);
+WideInteger Combine(Op op, WideInteger x, WideInteger y);
+inline double MultiplyAdd(double x, double y, double sum) { return sum + x * y; }
+inline WideInteger MultiplyAdd(WideInteger x, WideInteger y, WideInteger sum) {
+  return Combine(Op::kAdd, sum, Combine(Op::kMul, x, y));
+}
 
 }  // namespace kerf::ir

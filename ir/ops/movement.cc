@@ -2,52 +2,36 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/limits.h"
 #include "ir/ops/definition.h"
 
 namespace kerf::ir {
 namespace {
 
-// Fills the result element by element. `locate` is given an index into the result, turns it into
-// an index into one of the operands, and returns that operand's number.
-template <typename Locate>
-Arrays Rearrange(const Instruction& instruction, const Arrays& operands, Locate locate) {
-  Array result = Array::Uninitialized(instruction.result().shape(), instruction.result().dtype());
-  const size_t width = ByteSize(result.dtype());
-  Dims located;
-  ForEachIndex(result.shape(), [&](const Dims& index, int64_t position) {
-    located = index;
-    const Array& source = operands[locate(located)];
-    std::copy_n(source.bytes() + PositionOf(located, source.shape()) * width, width,
-                result.bytes() + position * width);
-  });
-  return {result};
-}
-
 int64_t OnlyAxis(const Instruction& instruction, int64_t rank) {
-  Require(instruction.attributes.axes.size() == 1, "takes one axis");
-  RequireAxes(instruction.attributes.axes, rank);
-  return instruction.attributes.axes[0];
+  Require(instruction.axes().size() == 1, "takes one axis");
+  RequireAxes(instruction.axes(), rank);
+  return instruction.axes()[0];
 }
 
 Types InferConstant(const Instruction& constant, const Types& /*declared*/) {
-  const std::optional<Array>& value = constant.attributes.value;
-  if (!value) throw Error("needs a value");
-  return {{value->dtype(), value->shape()}};
+  const Array& value = constant.as<Literal>().value;
+  return {{value.dtype(), value.shape()}};
 }
 
 Arrays EvaluateConstant(const Instruction& constant, const Arrays& /*operands*/) {
-  return {constant.attributes.value.value_or(Array())};
+  return {constant.as<Literal>().value};
 }
 
 Types InferIota(const Instruction& iota, const Types& declared) {
   const Type& type = OnlyDeclared(declared);
-  RequireAxes(iota.attributes.axes, type.rank());
-  return {{type.dtype, type.shape}};
+  RequireAxes(iota.axes(), type.rank());
+  return {Type::Of(type.dtype, type.sizes())};
 }
 
 Arrays EvaluateIota(const Instruction& iota, const Arrays& /*operands*/) {
   const Type& type = iota.result().type();
-  const Dims& axes = iota.attributes.axes;
+  const Dims& axes = iota.axes();
   const Shape counted = Pick(type.shape, axes);
   std::vector<int64_t> counts;
   ForEachIndex(type.shape, [&](const Dims& index, int64_t) {
@@ -58,16 +42,23 @@ Arrays EvaluateIota(const Instruction& iota, const Arrays& /*operands*/) {
 
 Types InferReshape(const Instruction& reshape, const Types& declared) {
   const Type& x = reshape.operands[0].type();
-  const Type result = {x.dtype, OnlyDeclared(declared).shape};
-  Require(x.size() == kNone || result.size() == kNone || x.size() == result.size(),
-          "{} elements do not fill the shape {}", x.size(), ShapeToString(result.shape));
-  return {result};
+  const Sizes sizes = OnlyDeclared(declared).sizes();
+  const Dim given = ProductOf(x.sizes()), needed = ProductOf(sizes);
+  if (!MayBeEqual(given, needed)) {
+    throw Error(
+        fmt::format("{} elements do not fill the shape {}", ToString(given), ToString(sizes)));
+  }
+  return {Type::Of(x.dtype, sizes)};
+}
+
+IndexMap MapReshape(const Instruction& /*reshape*/, size_t /*result*/) {
+  return {.keeps_positions = true};
 }
 
 Types InferReorder(const Instruction& reorder, const Types& declared) {
   const Value x = reorder.operands[0];
   const Type& stated = OnlyDeclared(declared);
-  return {{x.dtype(), Unify(x.shape(), stated.shape), stated.layout}};
+  return {Type::Of(x.dtype(), Unify(x.sizes(), stated.sizes()), stated.layout)};
 }
 
 Types InferCopy(const Instruction& copy, const Types& /*declared*/) {
@@ -80,19 +71,29 @@ Arrays KeepElements(const Instruction& instruction, const Arrays& operands) {
 
 Types InferBroadcast(const Instruction& broadcast, const Types& declared) {
   const Value x = broadcast.operands[0];
-  const Shape& shape = OnlyDeclared(declared).shape;
-  const Dims& axes = broadcast.attributes.axes;
+  const Sizes own = x.sizes(), sizes = OnlyDeclared(declared).sizes();
+  const Dims& axes = broadcast.axes();
   Require(std::ssize(axes) == x.rank(), "needs a result axis for each axis of the operand");
-  RequireAscendingAxes(axes, std::ssize(shape));
+  RequireAscendingAxes(axes, std::ssize(sizes));
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    if (x.shape()[axis] != 1) Unify({x.shape()[axis]}, {shape[axes[axis]]});
+    if (own[axis] != 1) Unify({own[axis]}, {sizes[axes[axis]]});
   }
-  return {{x.dtype(), shape}};
+  return {Type::Of(x.dtype(), sizes)};
+}
+
+IndexMap MapBroadcast(const Instruction& broadcast, size_t /*result*/) {
+  IndexMap map;
+  map.axes.assign(broadcast.result().rank(), Accesses(1));
+  for (int64_t from = 0; from < std::ssize(broadcast.axes()); ++from) {
+    if (broadcast.operands[0].shape()[from] != 1)
+      map.axes[broadcast.axes()[from]] = Accesses{Access{from}};
+  }
+  return map;
 }
 
 Arrays EvaluateBroadcast(const Instruction& broadcast, const Arrays& operands) {
   return Rearrange(broadcast, operands, [&](Dims& index) {
-    index = Pick(index, broadcast.attributes.axes);
+    index = Pick(index, broadcast.axes());
     for (size_t axis = 0; axis < index.size(); ++axis) index[axis] %= operands[0].shape()[axis];
     return 0;
   });
@@ -100,14 +101,20 @@ Arrays EvaluateBroadcast(const Instruction& broadcast, const Arrays& operands) {
 
 Types InferTranspose(const Instruction& transpose, const Types& /*declared*/) {
   const Value x = transpose.operands[0];
-  const Dims& permutation = transpose.attributes.axes;
+  const Dims& permutation = transpose.axes();
   Require(std::ssize(permutation) == x.rank(), "needs a permutation of all {} axes", x.rank());
   RequireAxes(permutation, x.rank());
-  return {{x.dtype(), Pick(x.shape(), permutation)}};
+  return {Type::Of(x.dtype(), Pick(x.sizes(), permutation))};
+}
+
+IndexMap MapTranspose(const Instruction& transpose, size_t /*result*/) {
+  IndexMap map;
+  for (const int64_t from : transpose.axes()) map.axes.emplace_back(Accesses{Access{from}});
+  return map;
 }
 
 Arrays EvaluateTranspose(const Instruction& transpose, const Arrays& operands) {
-  const Dims inverse = InversePermutation(transpose.attributes.axes);
+  const Dims inverse = InversePermutation(transpose.axes());
   return Rearrange(transpose, operands, [&](Dims& index) {
     index = Pick(index, inverse);
     return 0;
@@ -116,64 +123,90 @@ Arrays EvaluateTranspose(const Instruction& transpose, const Arrays& operands) {
 
 Types InferReverse(const Instruction& reverse, const Types& /*declared*/) {
   const Value x = reverse.operands[0];
-  RequireAscendingAxes(reverse.attributes.axes, x.rank());
-  return {{x.dtype(), x.shape()}};
+  RequireAscendingAxes(reverse.axes(), x.rank());
+  return {Type::Of(x.dtype(), x.sizes())};
+}
+
+IndexMap MapReverse(const Instruction& reverse, size_t /*result*/) {
+  IndexMap map = SameIndex(reverse);
+  const Sizes sizes = reverse.result().sizes();
+  for (const int64_t axis : reverse.axes()) {
+    map.axes[axis] = Accesses{Access{.axis = axis, .stride = -1, .offset = sizes[axis] - 1}};
+  }
+  return map;
 }
 
 Arrays EvaluateReverse(const Instruction& reverse, const Arrays& operands) {
   return Rearrange(reverse, operands, [&](Dims& index) {
-    for (const int64_t axis : reverse.attributes.axes) {
+    for (const int64_t axis : reverse.axes()) {
       index[axis] = operands[0].shape()[axis] - 1 - index[axis];
     }
     return 0;
   });
 }
 
-Types InferSlice(const Instruction& slice, const Types& /*declared*/) {
-  const Attributes& at = slice.attributes;
-  Shape shape = slice.operands[0].shape();
-  const size_t rank = shape.size();
-  Require(at.start.size() == rank && at.limit.size() == rank && at.strides.size() == rank,
-          "needs a start, a limit and a stride for each axis");
-  for (size_t axis = 0; axis < rank; ++axis) {
-    const int64_t start = at.start[axis];
-    const int64_t limit = at.limit[axis];
-    Require(at.strides[axis] > 0, "strides must be positive");
-    if (limit == kNone && shape[axis] == kNone) continue;
-    Require(start >= 0 && start <= limit && (limit <= shape[axis] || shape[axis] == kNone),
-            "{}:{} does not lie within axis {}", start, limit, axis);
-    shape[axis] = start == limit ? 0 : (limit - start - 1) / at.strides[axis] + 1;
+Types InferSlice(const Instruction& slice, const Types& declared) {
+  const auto& [start, strides] = slice.as<Strided>();
+  const Sizes whole = slice.operands[0].sizes(), part = OnlyDeclared(declared).sizes();
+  Require(
+      start.size() == whole.size() && strides.size() == whole.size() && part.size() == whole.size(),
+      "needs a start, a stride and a size for each axis");
+  RequireWithin("strides", strides, limits::kWindowSize);
+  for (size_t axis = 0; axis < whole.size(); ++axis) {
+    Require(strides[axis] > 0, "strides must be positive");
+    const Dim end =
+        part[axis] == 0 ? start[axis] : (part[axis] - 1) * strides[axis] + start[axis] + 1;
+    Require(start[axis] >= 0 && MayBeAtMost(end, whole[axis]), "does not lie within axis {}", axis);
   }
-  return {{slice.operands[0].dtype(), shape}};
+  return {Type::Of(slice.operands[0].dtype(), part)};
+}
+
+IndexMap MapSlice(const Instruction& slice, size_t /*result*/) {
+  const auto& [start, strides] = slice.as<Strided>();
+  IndexMap map;
+  for (int64_t axis = 0; axis < std::ssize(start); ++axis) {
+    map.axes.emplace_back(Accesses{Access{axis, strides[axis], start[axis]}});
+  }
+  return map;
 }
 
 Arrays EvaluateSlice(const Instruction& slice, const Arrays& operands) {
+  const auto& at = slice.as<Strided>();
   return Rearrange(slice, operands, [&](Dims& index) {
     for (size_t axis = 0; axis < index.size(); ++axis) {
-      index[axis] = slice.attributes.start[axis] + index[axis] * slice.attributes.strides[axis];
+      index[axis] = at.start[axis] + index[axis] * at.strides[axis];
     }
     return 0;
   });
 }
 
 Types InferPad(const Instruction& pad, const Types& /*declared*/) {
-  const Attributes& at = pad.attributes;
-  Shape shape = pad.operands[0].shape();
+  const auto& at = pad.as<Padding>();
+  Sizes shape = pad.operands[0].sizes();
   RequireSameDType(pad.operands[0].type(), pad.operands[1].type());
   Require(pad.operands[1].rank() == 0, "pads with a scalar");
   Require(at.low.size() == shape.size() && at.high.size() == shape.size(),
           "needs low and high padding for each axis");
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     Require(at.low[axis] >= 0 && at.high[axis] >= 0, "padding cannot be negative");
-    if (shape[axis] != kNone) shape[axis] += at.low[axis] + at.high[axis];
+    shape[axis] = shape[axis] + (at.low[axis] + at.high[axis]);
   }
-  return {{pad.operands[0].dtype(), shape}};
+  return {Type::Of(pad.operands[0].dtype(), shape)};
+}
+
+IndexMap MapPad(const Instruction& pad, size_t /*result*/) {
+  const Dims& low = pad.as<Padding>().low;
+  IndexMap map;
+  for (int64_t axis = 0; axis < std::ssize(low); ++axis) {
+    map.axes.emplace_back(Accesses{Access{.axis = axis, .offset = -low[axis]}, std::nullopt});
+  }
+  return map;
 }
 
 Arrays EvaluatePad(const Instruction& pad, const Arrays& operands) {
   return Rearrange(pad, operands, [&](Dims& index) {
     for (size_t axis = 0; axis < index.size(); ++axis) {
-      index[axis] -= pad.attributes.low[axis];
+      index[axis] -= pad.as<Padding>().low[axis];
       if (index[axis] < 0 || index[axis] >= operands[0].shape()[axis]) return 1;
     }
     return 0;
@@ -181,23 +214,34 @@ Arrays EvaluatePad(const Instruction& pad, const Arrays& operands) {
 }
 
 Types InferConcatenate(const Instruction& concatenate, const Types& /*declared*/) {
-  Require(!concatenate.operands.empty(), "needs an operand");
   const Value first = concatenate.operands[0];
   const int64_t axis = OnlyAxis(concatenate, first.rank());
-  Shape shape = first.shape();
-  int64_t total = 0;
+  Sizes sizes = first.sizes();
+  Dim total = 0;
   for (const Value part : concatenate.operands) {
     RequireSameDType(first.type(), part.type());
-    shape[axis] = kNone;
-    shape = Unify(shape, part.shape());
-    total = total == kNone || shape[axis] == kNone ? kNone : total + shape[axis];
+    sizes[axis] = Dim::Unknown();
+    sizes = Unify(sizes, part.sizes());
+    total = total + sizes[axis];
   }
-  shape[axis] = total;
-  return {{first.dtype(), shape}};
+  sizes[axis] = total;
+  return {Type::Of(first.dtype(), sizes)};
+}
+
+IndexMap MapConcatenate(const Instruction& concatenate, size_t /*result*/) {
+  const int64_t axis = concatenate.axes()[0];
+  Accesses parts;
+  for (Dim start = 0; const Value part : concatenate.operands) {
+    parts.emplace_back(Access{.axis = axis, .offset = start * -1});
+    start = start + part.sizes()[axis];
+  }
+  IndexMap map = SameIndex(concatenate);
+  map.axes[axis] = parts;
+  return map;
 }
 
 Arrays EvaluateConcatenate(const Instruction& concatenate, const Arrays& operands) {
-  const int64_t axis = concatenate.attributes.axes[0];
+  const int64_t axis = concatenate.axes()[0];
   return Rearrange(concatenate, operands, [&](Dims& index) {
     int part = 0;
     while (index[axis] >= operands[part].shape()[axis])
@@ -206,77 +250,91 @@ Arrays EvaluateConcatenate(const Instruction& concatenate, const Arrays& operand
   });
 }
 
-Shape GatheredShape(const Instruction& instruction, Shape table) {
-  const Value indices = instruction.operands[1];
-  const int64_t axis = OnlyAxis(instruction, std::ssize(table));
-  Require(indices.dtype() == DType::kInt32 || indices.dtype() == DType::kInt64,
-          "indices must be int32 or int64");
-  Require(table[axis] != 0, "cannot index an empty axis");
-  table.insert(table.erase(table.begin() + axis), indices.shape().begin(), indices.shape().end());
-  return table;
-}
-
-// Turns an index into what was gathered into one into the table.
-void LookUp(Dims& index, int64_t axis, const Array& indices, const Shape& table) {
-  const auto first = index.begin() + axis;
-  const auto last = first + indices.rank();
-  const double row = indices.At(PositionOf(Dims(first, last), indices.shape()));
-  const double clamped = std::clamp<double>(row, 0, static_cast<double>(table[axis] - 1));
-  index.insert(index.erase(first, last), static_cast<int64_t>(clamped));
-}
-
-Types InferGather(const Instruction& gather, const Types& /*declared*/) {
-  return {{gather.operands[0].dtype(), GatheredShape(gather, gather.operands[0].shape())}};
-}
-
-Arrays EvaluateGather(const Instruction& gather, const Arrays& operands) {
-  return Rearrange(gather, operands, [&](Dims& index) {
-    LookUp(index, gather.attributes.axes[0], operands[1], operands[0].shape());
-    return 0;
-  });
-}
-
-Types InferScatterAdd(const Instruction& scatter, const Types& declared) {
-  const Value updates = scatter.operands[0];
-  const Shape& table = OnlyDeclared(declared).shape;
-  Require(updates.dtype() != DType::kBool, "is not defined on bool");
-  Unify(updates.shape(), GatheredShape(scatter, table));
-  return {{updates.dtype(), table}};
-}
-
-Arrays EvaluateScatterAdd(const Instruction& scatter, const Arrays& operands) {
-  const Type& type = scatter.result().type();
-  return {InWideArithmetic(type.dtype, type, [&]<typename T>(T) {
-    const std::vector<T> updates = operands[0].ToVector<T>();
-    std::vector<T> table(type.size());
-    ForEachIndex(operands[0].shape(), [&](Dims index, int64_t position) {
-      LookUp(index, scatter.attributes.axes[0], operands[1], type.shape);
-      T& sum = table[PositionOf(index, type.shape)];
-      sum = Combine(Op::kAdd, sum, updates[position]);
-    });
-    return table;
-  })};
-}
-
-constexpr auto kOps = std::to_array<OpDefinition>({
-    {Op::kConstant, "constant", 0, "", InferConstant, EvaluateConstant},
-    {Op::kIota, "iota", 0, "axes", InferIota, EvaluateIota},
-    {Op::kReshape, "reshape", 1, "", InferReshape, KeepElements},
-    {Op::kReorder, "reorder", 1, "", InferReorder, KeepElements},
-    {Op::kCopy, "copy", 1, "", InferCopy, KeepElements},
-    {Op::kBroadcast, "broadcast", 1, "axes", InferBroadcast, EvaluateBroadcast},
-    {Op::kTranspose, "transpose", 1, "axes", InferTranspose, EvaluateTranspose},
-    {Op::kReverse, "reverse", 1, "axes", InferReverse, EvaluateReverse},
-    {Op::kSlice, "slice", 1, "start limit strides", InferSlice, EvaluateSlice},
-    {Op::kPad, "pad", 2, "low high", InferPad, EvaluatePad},
-    {Op::kConcatenate, "concatenate", OpDefinition::kVariadic, "axes", InferConcatenate,
-     EvaluateConcatenate},
-    {Op::kGather, "gather", 2, "axes", InferGather, EvaluateGather},
-    {Op::kScatterAdd, "scatter_add", 2, "axes", InferScatterAdd, EvaluateScatterAdd},
-});
-
 }  // namespace
 
-std::span<const OpDefinition> MovementOps() { return kOps; }
+Definitions MovementOps() {
+  return {
+      {.op = Op::kConstant,
+       .name = "constant",
+       .attributes = Literal(),
+       .infer = InferConstant,
+       .evaluate = EvaluateConstant},
+      {.op = Op::kIota,
+       .name = "iota",
+       .traits = kRunsInLoop,
+       .attributes = Along(),
+       .infer = InferIota,
+       .evaluate = EvaluateIota,
+       .index_map = MapBesideAxes},
+      {.op = Op::kReshape,
+       .name = "reshape",
+       .operands = {1},
+       .infer = InferReshape,
+       .evaluate = KeepElements,
+       .index_map = MapReshape},
+      {.op = Op::kReorder,
+       .name = "reorder",
+       .operands = {1},
+       .traits = kView | kRunsInLoop | kOwnsLoops | kReadsAnyLayout,
+       .infer = InferReorder,
+       .evaluate = KeepElements,
+       .index_map = MapPointwise},
+      {.op = Op::kCopy,
+       .name = "copy",
+       .operands = {1},
+       .traits = kReadsAnyLayout,
+       .infer = InferCopy,
+       .evaluate = KeepElements,
+       .index_map = MapPointwise},
+      {.op = Op::kBroadcast,
+       .name = "broadcast",
+       .operands = {1},
+       .traits = kView | kRunsInLoop,
+       .attributes = Along(),
+       .infer = InferBroadcast,
+       .evaluate = EvaluateBroadcast,
+       .index_map = MapBroadcast},
+      {.op = Op::kTranspose,
+       .name = "transpose",
+       .operands = {1},
+       .traits = kView | kRunsInLoop,
+       .attributes = Along(),
+       .infer = InferTranspose,
+       .evaluate = EvaluateTranspose,
+       .index_map = MapTranspose},
+      {.op = Op::kReverse,
+       .name = "reverse",
+       .operands = {1},
+       .traits = kView | kRunsInLoop | kCommutesWithTranspose,
+       .attributes = Along(),
+       .infer = InferReverse,
+       .evaluate = EvaluateReverse,
+       .index_map = MapReverse},
+      {.op = Op::kSlice,
+       .name = "slice",
+       .operands = {1},
+       .traits = kView | kRunsInLoop | kCommutesWithTranspose,
+       .attributes = Strided(),
+       .infer = InferSlice,
+       .evaluate = EvaluateSlice,
+       .index_map = MapSlice},
+      {.op = Op::kPad,
+       .name = "pad",
+       .operands = {2},
+       .traits = kRunsInLoop | kCommutesWithTranspose,
+       .attributes = Padding(),
+       .infer = InferPad,
+       .evaluate = EvaluatePad,
+       .index_map = MapPad},
+      {.op = Op::kConcatenate,
+       .name = "concatenate",
+       .operands = {1, Count::kAny},
+       .traits = kRunsInLoop | kOwnsLoops | kCommutesWithTranspose,
+       .attributes = Along(),
+       .infer = InferConcatenate,
+       .evaluate = EvaluateConcatenate,
+       .index_map = MapConcatenate},
+  };
+}
 
 }  // namespace kerf::ir

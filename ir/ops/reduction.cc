@@ -11,12 +11,18 @@ namespace {
 
 Types InferReduce(const Instruction& reduce, const Types& /*declared*/) {
   const Value x = reduce.operands[0];
-  const Dims& axes = reduce.attributes.axes;
+  const Dims& axes = reduce.axes();
   Require(!axes.empty(), "needs an axis");
   RequireAscendingAxes(axes, x.rank());
   Require(x.dtype() != DType::kBool || reduce.op == Op::kReduceMax || reduce.op == Op::kReduceMin,
           "is not defined on bool");
-  return {{x.dtype(), Pick(x.shape(), AxesBesides(x.rank(), axes))}};
+  return {Type::Of(x.dtype(), Pick(x.sizes(), AxesBesides(x.rank(), axes)))};
+}
+
+IndexMap MapSum(const Instruction& sum, size_t result) {
+  IndexMap map = MapReduced(sum, result);
+  for (const int64_t axis : sum.axes()) map.summed.push_back({Access{axis}});
+  return map;
 }
 
 // For each element of a part of an array, the distance from the first. The part spans `axes`.
@@ -32,11 +38,11 @@ Dims Offsets(const Shape& shape, const Dims& axes) {
 
 Arrays EvaluateReduce(const Instruction& reduce, const Arrays& operands) {
   const Array& x = operands[0];
-  const Dims kept = Offsets(x.shape(), AxesBesides(x.rank(), reduce.attributes.axes));
-  const Dims reduced = Offsets(x.shape(), reduce.attributes.axes);
+  const Dims kept = Offsets(x.shape(), AxesBesides(x.rank(), reduce.axes()));
+  const Dims reduced = Offsets(x.shape(), reduce.axes());
   return {InWideArithmetic(x.dtype(), reduce.result().type(), [&]<typename T>(T) {
-    const std::vector<T> values = x.ToVector<T>();
-    std::vector<T> result(kept.size(), ReductionIdentity(reduce.op, x.dtype()).ToVector<T>()[0]);
+    const std::vector<T> values = Widened<T>(x);
+    std::vector<T> result(kept.size(), Widened<T>(ReductionIdentity(reduce.op, x.dtype()))[0]);
     for (size_t i = 0; i < kept.size(); ++i) {
       for (const int64_t offset : reduced) {
         result[i] = Combine(Combiner(reduce.op), result[i], values[kept[i] + offset]);
@@ -46,21 +52,42 @@ Arrays EvaluateReduce(const Instruction& reduce, const Arrays& operands) {
   })};
 }
 
-Types InferDot(const Instruction& dot, const Types& /*declared*/) {
-  const Attributes& at = dot.attributes;
+Types InferDot(const Instruction& dot, const Types& declared) {
+  const auto& at = dot.as<DotAxes>();
   const Value lhs = dot.operands[0];
   const Value rhs = dot.operands[1];
-  RequireSameDType(lhs.type(), rhs.type());
-  Require(lhs.dtype() != DType::kBool, "is not defined on bool");
   const Dims lhs_paired = Join(at.lhs_batch, at.lhs_contract);
   const Dims rhs_paired = Join(at.rhs_batch, at.rhs_contract);
   RequireAxes(lhs_paired, lhs.rank());
   RequireAxes(rhs_paired, rhs.rank());
-  Unify(Pick(lhs.shape(), at.lhs_contract), Pick(rhs.shape(), at.rhs_contract));
-  Shape shape = Unify(Pick(lhs.shape(), at.lhs_batch), Pick(rhs.shape(), at.rhs_batch));
-  shape = Join(shape, Pick(lhs.shape(), AxesBesides(lhs.rank(), lhs_paired)));
-  shape = Join(shape, Pick(rhs.shape(), AxesBesides(rhs.rank(), rhs_paired)));
-  return {{lhs.dtype(), shape}};
+  const Sizes left = lhs.sizes(), right = rhs.sizes();
+  Unify(Pick(left, at.lhs_contract), Pick(right, at.rhs_contract));
+  Sizes sizes = Unify(Pick(left, at.lhs_batch), Pick(right, at.rhs_batch));
+  sizes = Join(sizes, Pick(left, AxesBesides(lhs.rank(), lhs_paired)));
+  sizes = Join(sizes, Pick(right, AxesBesides(rhs.rank(), rhs_paired)));
+  return {Type::Of(ProductType(dot, declared), sizes)};
+}
+
+IndexMap MapDot(const Instruction& dot, size_t /*result*/) {
+  const auto& at = dot.as<DotAxes>();
+  IndexMap map;
+  for (size_t i = 0; i < at.lhs_batch.size(); ++i) {
+    map.axes.emplace_back(Accesses{Access{at.lhs_batch[i]}, Access{at.rhs_batch[i]}});
+  }
+  for (const int64_t row : AxesBesides(dot.operands[0].rank(), Join(at.lhs_batch, at.lhs_contract)))
+    map.axes.emplace_back(Accesses{Access{row}, std::nullopt});
+  for (const int64_t column :
+       AxesBesides(dot.operands[1].rank(), Join(at.rhs_batch, at.rhs_contract)))
+    map.axes.emplace_back(Accesses{std::nullopt, Access{column}});
+  for (size_t i = 0; i < at.lhs_contract.size(); ++i) {
+    map.summed.push_back({Access{at.lhs_contract[i]}, Access{at.rhs_contract[i]}});
+  }
+  return map;
+}
+
+int64_t CountDot(const Instruction& dot) {
+  return dot.result().type().size() *
+         ElementCount(Pick(dot.operands[0].shape(), dot.as<DotAxes>().lhs_contract));
 }
 
 struct DotOperand {
@@ -72,20 +99,20 @@ struct DotOperand {
 };
 
 Arrays EvaluateDot(const Instruction& dot, const Arrays& operands) {
-  const DotOperand lhs(operands[0], dot.attributes.lhs_batch, dot.attributes.lhs_contract);
-  const DotOperand rhs(operands[1], dot.attributes.rhs_batch, dot.attributes.rhs_contract);
+  const auto& at = dot.as<DotAxes>();
+  const DotOperand lhs(operands[0], at.lhs_batch, at.lhs_contract);
+  const DotOperand rhs(operands[1], at.rhs_batch, at.rhs_contract);
   return {InWideArithmetic(operands[0].dtype(), dot.result().type(), [&]<typename T>(T) {
-    const std::vector<T> x = operands[0].ToVector<T>();
-    const std::vector<T> y = operands[1].ToVector<T>();
+    const std::vector<T> x = Widened<T>(operands[0]);
+    const std::vector<T> y = Widened<T>(operands[1]);
     std::vector<T> result;
     for (size_t b = 0; b < lhs.batch.size(); ++b) {
       for (const int64_t row : lhs.free) {
         for (const int64_t column : rhs.free) {
           T sum = 0;
           for (size_t k = 0; k < lhs.contracted.size(); ++k) {
-            sum = Combine(Op::kAdd, sum,
-                          Combine(Op::kMul, x[lhs.batch[b] + row + lhs.contracted[k]],
-                                  y[rhs.batch[b] + column + rhs.contracted[k]]));
+            sum = MultiplyAdd(x[lhs.batch[b] + row + lhs.contracted[k]],
+                              y[rhs.batch[b] + column + rhs.contracted[k]], sum);
           }
           result.push_back(sum);
         }
@@ -95,19 +122,24 @@ Arrays EvaluateDot(const Instruction& dot, const Arrays& operands) {
   })};
 }
 
-constexpr auto kOps = std::to_array<OpDefinition>({
-    {Op::kReduceSum, "reduce_sum", 1, "axes", InferReduce, EvaluateReduce},
-    {Op::kReduceProd, "reduce_prod", 1, "axes", InferReduce, EvaluateReduce},
-    {Op::kReduceMax, "reduce_max", 1, "axes", InferReduce, EvaluateReduce},
-    {Op::kReduceMin, "reduce_min", 1, "axes", InferReduce, EvaluateReduce},
-    {Op::kDot, "dot", 2, "lhs_batch rhs_batch lhs_contract rhs_contract", InferDot, EvaluateDot},
-});
+OpDefinition Reduction(Op op, std::string_view name, Op combiner) {
+  return {.op = op,
+          .name = name,
+          .operands = {1},
+          .traits = kArithmetic | kReduction | kRunsInLoop | kCommutesWithTranspose,
+          .attributes = Along(),
+          .infer = InferReduce,
+          .evaluate = EvaluateReduce,
+          .index_map = combiner == Op::kAdd ? MapSum : MapReduced,
+          .combiner = combiner};
+}
 
 }  // namespace
 
 Op Combiner(Op reduction) {
-  constexpr std::array kCombiners = {Op::kAdd, Op::kMul, Op::kMax, Op::kMin};
-  return kCombiners[static_cast<size_t>(reduction) - static_cast<size_t>(Op::kReduceSum)];
+  const std::optional<Op> combiner = Definition(reduction).combiner;
+  if (!combiner) throw Error(fmt::format("{} combines no elements", Name(reduction)));
+  return *combiner;
 }
 
 Array ReductionIdentity(Op reduction, DType dtype) {
@@ -119,6 +151,22 @@ Array ReductionIdentity(Op reduction, DType dtype) {
   return Array::Full({}, reduction == Op::kReduceProd ? 1 : 0, dtype);
 }
 
-std::span<const OpDefinition> ReductionOps() { return kOps; }
+Definitions ReductionOps() {
+  return {
+      Reduction(Op::kReduceSum, "reduce_sum", Op::kAdd),
+      Reduction(Op::kReduceProd, "reduce_prod", Op::kMul),
+      Reduction(Op::kReduceMax, "reduce_max", Op::kMax),
+      Reduction(Op::kReduceMin, "reduce_min", Op::kMin),
+      {.op = Op::kDot,
+       .name = "dot",
+       .operands = {2},
+       .traits = kArithmetic | kProduct | kAnchor | kReadsAnyLayout,
+       .attributes = DotAxes(),
+       .infer = InferDot,
+       .evaluate = EvaluateDot,
+       .index_map = MapDot,
+       .multiplications = CountDot},
+  };
+}
 
 }  // namespace kerf::ir

@@ -1,29 +1,14 @@
 // Ops that shape the program and compute nothing of their own: markers for differentiation, checks,
-// calls to the host, loops and regions.
+// calls to the host, fusions and `prepare`.
 #include <algorithm>
 #include <array>
 
+#include "ir/cost.h"
 #include "ir/interpreter.h"
 #include "ir/ops/definition.h"
-#include "ir/scan.h"
 
 namespace kerf::ir {
 namespace {
-
-void RequireTypes(const Types& got, const Types& want, std::string_view what) {
-  Require(got.size() == want.size(), "expected {} {}s, but got {}", want.size(), what, got.size());
-  for (size_t i = 0; i < got.size(); ++i) {
-    RequireSameDType(got[i], want[i]);
-    Unify(got[i].shape, want[i].shape);
-    Require(got[i].layout == want[i].layout, "{} {} has another layout", what, i);
-  }
-}
-
-Types ParameterTypes(const Function& body) {
-  Types types;
-  for (const Parameter& parameter : body.parameters()) types.push_back(parameter.value.type());
-  return types;
-}
 
 Types InferStopGradient(const Instruction& stop, const Types& /*declared*/) {
   return TypesOf(stop.operands);
@@ -31,14 +16,14 @@ Types InferStopGradient(const Instruction& stop, const Types& /*declared*/) {
 
 Types InferCustomGradient(const Instruction& custom, const Types& /*declared*/) {
   const Types operands = TypesOf(custom.operands);
-  const Types gradients = TypesOf(custom.body->results());
+  const Types gradients = TypesOf(custom.body().results());
   Require(gradients.size() < operands.size(), "the body returns too many gradients");
   const auto first_input = operands.end() - std::ssize(gradients);
   RequireTypes(gradients, {first_input, operands.end()}, "gradient");
   Types outputs(operands.begin(), first_input);
   Types parameters = outputs;
   parameters.insert(parameters.end(), operands.begin(), operands.end());
-  RequireTypes(ParameterTypes(*custom.body), parameters, "parameter");
+  RequireTypes(ParameterTypes(custom.body()), parameters, "parameter");
   return outputs;
 }
 
@@ -61,7 +46,7 @@ Arrays EvaluateGradient(const Instruction& /*gradient*/, const Arrays& /*operand
 Types InferCheck(const Instruction& check, const Types& /*declared*/) {
   const Value x = check.operands[0], holds = check.operands[1];
   Require(holds.dtype() == DType::kBool, "the condition must be bool");
-  return {{x.dtype(), Unify(x.shape(), holds.shape())}};
+  return {Type::Of(x.dtype(), Unify(x.sizes(), holds.sizes()))};
 }
 
 Arrays EvaluateCheck(const Instruction& check, const Arrays& operands) {
@@ -69,11 +54,11 @@ Arrays EvaluateCheck(const Instruction& check, const Arrays& operands) {
   const auto fault = std::ranges::find(holds, false) - holds.begin();
   if (fault == std::ssize(holds)) return {operands[0]};
   const Array x = operands[0].Reshape({operands[0].size()}).Rows(fault, fault + 1);
-  std::string message = check.attributes.name;
+  std::string message = check.as<Message>().text;
   if (const size_t place = message.find("{}"); place != std::string::npos) {
     message.replace(place, 2,
                     IsFloat(x.dtype()) ? fmt::format("{:.9g}", x.At(0))
-                                       : fmt::format("{}", x.ToVector<int64_t>()[0]));
+                                       : fmt::format("{}", Widened<WideInteger>(x)[0]));
   }
   throw Error(check.scope.empty() ? message : fmt::format("In {:?}: {}", check.scope, message));
 }
@@ -84,9 +69,9 @@ Types InferHostCall(const Instruction& /*call*/, const Types& declared) {
 }
 
 Arrays EvaluateHostCall(const Instruction& call, const Arrays& operands) {
-  const std::string& name = call.attributes.name;
-  Require(call.attributes.host != nullptr, "No C++ function is bound to \"{}\".", name);
-  Arrays results = (*call.attributes.host)(operands);
+  const auto& [name, function] = call.as<Host>();
+  Require(function != nullptr, "No C++ function is bound to \"{}\".", name);
+  Arrays results = (*function)(operands);
   Require(results.size() == call.results.size(), "\"{}\" returned {} arrays, but stated {}.", name,
           results.size(), call.results.size());
   for (size_t i = 0; i < results.size(); ++i) {
@@ -97,88 +82,71 @@ Arrays EvaluateHostCall(const Instruction& call, const Arrays& operands) {
   return results;
 }
 
-Types InferScan(const Instruction& scan, const Types& /*declared*/) {
-  const Attributes& at = scan.attributes;
-  const std::vector<Parameter>& parameters = scan.body->parameters();
-  Types elements = TypesOf(scan.operands);
-  Types results = TypesOf(scan.body->results());
-  Require(elements.size() == parameters.size() && !results.empty(),
-          "the body needs a parameter for each operand, and a result");
-  Require(at.length >= kNone && at.carries >= 0 &&
-              at.carries <= std::ranges::count(parameters, false, &Parameter::is_variable) &&
-              at.carries <= std::ssize(results),
-          "the body cannot have {} carries and run {} times", at.carries, at.length);
-  Require(at.tasks == 0 || (at.carries == 0 && at.tasks > 1 && at.tasks <= at.length),
-          "its steps cannot be shared among {} tasks", at.tasks);
-  Require(std::ranges::is_sorted(parameters, {}, &Parameter::is_variable), "invariants come last");
-  for (size_t i = 0; i < elements.size(); ++i) {
-    if (!IsSequence(scan, i)) continue;
-    Shape& shape = elements[i].shape;
-    Require(!shape.empty() && elements[i].layout.row_major(), "a sequence needs a first axis");
-    Unify({shape[0]}, {at.length});
-    shape.erase(shape.begin());
-  }
-  RequireTypes(elements, ParameterTypes(*scan.body), "operand");
-  RequireTypes({results.begin(), results.begin() + at.carries},
-               {elements.begin(), elements.begin() + at.carries}, "carry");
-  for (size_t i = at.carries; i < results.size(); ++i)
-    results[i].shape = Join({at.length}, results[i].shape);
-  return results;
-}
-
-Arrays EvaluateScan(const Instruction& scan, const Arrays& operands) {
-  const Attributes& at = scan.attributes;
-  Arrays arguments = operands;
-  Arrays results(operands.begin(), operands.begin() + at.carries);
-  for (size_t i = at.carries; i < scan.results.size(); ++i) {
-    results.push_back(Array::Uninitialized(scan.results[i].shape(), scan.results[i].dtype()));
-  }
-  for (int64_t step = 0; step < at.length; ++step) {
-    const int64_t time = at.backwards != 0 ? at.length - 1 - step : step;
-    for (size_t i = 0; i < operands.size(); ++i) {
-      if (!IsSequence(scan, i)) continue;
-      arguments[i] =
-          operands[i].Rows(time, time + 1).Reshape(scan.body->parameters()[i].value.shape());
-    }
-    const Arrays made = Interpret(*scan.body, arguments).results;
-    for (size_t i = 0; i < made.size(); ++i) {
-      if (IsCarry(scan, i)) {
-        arguments[i] = results[i] = made[i];
-      } else {
-        std::copy_n(made[i].bytes(), made[i].byte_size(), results[i].Rows(time, time + 1).bytes());
-      }
-    }
-  }
-  return results;
-}
-
 Types InferRegion(const Instruction& region, const Types& /*declared*/) {
-  RequireTypes(TypesOf(region.operands), ParameterTypes(*region.body), "operand");
-  Require(!region.body->results().empty(), "the body returns nothing");
-  RequireAxes(region.attributes.in_place, std::ssize(region.operands));
-  return TypesOf(region.body->results());
+  RequireTypes(TypesOf(region.operands), ParameterTypes(region.body()), "operand");
+  Require(!region.body().results().empty(), "the body returns nothing");
+  return TypesOf(region.body().results());
 }
 
 Arrays EvaluateRegion(const Instruction& region, const Arrays& operands) {
-  return Interpret(*region.body, operands).results;
+  return Interpret(region.body(), operands).results;
 }
 
-constexpr int kVariadic = OpDefinition::kVariadic;
-
-constexpr auto kOps = std::to_array<OpDefinition>({
-    {Op::kStopGradient, "stop_gradient", 1, "", InferStopGradient, PassThrough},
-    {Op::kCustomGradient, "custom_gradient", kVariadic, "body", InferCustomGradient, PassThrough},
-    {Op::kGradient, "gradient", kVariadic, "", InferGradient, EvaluateGradient},
-    {Op::kCheck, "check", 2, "name", InferCheck, EvaluateCheck},
-    {Op::kHostCall, "host_call", kVariadic, "name", InferHostCall, EvaluateHostCall},
-    {Op::kScan, "scan", kVariadic, "body carries length backwards tasks scratch", InferScan,
-     EvaluateScan},
-    {Op::kFusion, "fusion", kVariadic, "body kernel in_place scratch", InferRegion, EvaluateRegion},
-    {Op::kPrepare, "prepare", kVariadic, "body", InferRegion, EvaluateRegion},
-});
+int64_t CountFusion(const Instruction& fusion) { return Multiplications(fusion.body()); }
 
 }  // namespace
 
-std::span<const OpDefinition> StructureOps() { return kOps; }
+Definitions StructureOps() {
+  constexpr Count kAnyCount = {0, Count::kAny};
+  return {
+      {.op = Op::kStopGradient,
+       .name = "stop_gradient",
+       .operands = {1},
+       .infer = InferStopGradient,
+       .evaluate = PassThrough,
+       .index_map = MapPointwise},
+      {.op = Op::kCustomGradient,
+       .name = "custom_gradient",
+       .operands = kAnyCount,
+       .regions = {1},
+       .infer = InferCustomGradient,
+       .evaluate = PassThrough},
+      {.op = Op::kGradient,
+       .name = "gradient",
+       .operands = kAnyCount,
+       .infer = InferGradient,
+       .evaluate = EvaluateGradient},
+      {.op = Op::kCheck,
+       .name = "check",
+       .operands = {2},
+       .traits = kMayFail,
+       .attributes = Message(),
+       .infer = InferCheck,
+       .evaluate = EvaluateCheck,
+       .index_map = MapPointwise},
+      {.op = Op::kHostCall,
+       .name = "host_call",
+       .operands = kAnyCount,
+       .traits = kMayFail,
+       .attributes = Host(),
+       .infer = InferHostCall,
+       .evaluate = EvaluateHostCall},
+      {.op = Op::kFusion,
+       .name = "fusion",
+       .operands = kAnyCount,
+       .traits = kReadsAnyLayout,
+       .regions = {1},
+       .infer = InferRegion,
+       .evaluate = EvaluateRegion,
+       .multiplications = CountFusion},
+      {.op = Op::kPrepare,
+       .name = "prepare",
+       .operands = kAnyCount,
+       .traits = kReadsAnyLayout,
+       .regions = {1},
+       .infer = InferRegion,
+       .evaluate = EvaluateRegion},
+  };
+}
 
 }  // namespace kerf::ir

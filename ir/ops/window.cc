@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 
+#include "ir/limits.h"
 #include "ir/ops/definition.h"
 
 namespace kerf::ir {
@@ -13,47 +14,60 @@ using Doubles = std::vector<double>;
 
 Dims Spatial(const Shape& image) { return {image.begin() + 1, image.end() - 1}; }
 
-int64_t Dilation(const Attributes& at, size_t axis) {
-  return at.dilations.empty() ? 1 : at.dilations[axis];
-}
-
 void RequireImage(const Type& x) {
-  RequireFloat(x);
   Require(x.rank() >= 3 && x.rank() <= 5, "needs one to three spatial axes");
 }
 
 // The shape that sliding `window` over `input` gives.
-Shape Slide(Shape input, const Dims& window, const Attributes& at, int64_t channels) {
+Sizes Slide(Sizes input, const Dims& window, const Window& at, const Dim& channels) {
   const size_t rank = input.size() - 2;
   Require(window.size() == rank && at.strides.size() == rank && at.low.size() == rank &&
               at.high.size() == rank,
           "needs a window size, a stride and padding for each of {} spatial axes", rank);
+  RequireWithin("window", at.size, limits::kWindowSize);
+  RequireWithin("strides", at.strides, limits::kWindowSize);
+  RequireWithin("dilations", at.dilations, limits::kWindowSize);
   for (size_t axis = 0; axis < rank; ++axis) {
-    Require(window[axis] > 0 && at.strides[axis] > 0 && Dilation(at, axis) > 0,
+    Require(window[axis] > 0 && at.strides[axis] > 0 && at.dilation(axis) > 0,
             "window sizes, strides and dilations must be positive");
     Require(at.low[axis] >= 0 && at.high[axis] >= 0, "padding cannot be negative");
-    int64_t& size = input[axis + 1];
-    if (size == kNone) continue;
-    const int64_t padded = size + at.low[axis] + at.high[axis];
-    const int64_t span = (window[axis] - 1) * Dilation(at, axis) + 1;
-    Require(span <= padded, "a window that spans {} does not fit in a size of {}", span, padded);
-    size = (padded - span) / at.strides[axis] + 1;
+    const Dim padded = input[axis + 1] + (at.low[axis] + at.high[axis]);
+    const int64_t span = (window[axis] - 1) * at.dilation(axis) + 1;
+    Require(MayBeAtMost(span, padded), "a window that spans {} does not fit in a size of {}", span,
+            padded.most());
+    input[axis + 1] = FloorDivide(padded - span, at.strides[axis]) + 1;
   }
   input.back() = channels;
   return input;
 }
 
+// The batch and the spatial axes of an op whose first operand the window slides over.
+IndexMap MapSliding(const Instruction& op, const Dims& window) {
+  const auto& at = op.as<Window>();
+  IndexMap map;
+  const auto add = [&](const Access& access) {
+    Accesses accesses(op.operands.size());
+    accesses[0] = access;
+    map.axes.emplace_back(std::move(accesses));
+  };
+  add({0});
+  for (int64_t axis = 0; axis < std::ssize(at.strides); ++axis) {
+    add({axis + 1, at.strides[axis], -at.low[axis], (window[axis] - 1) * at.dilation(axis) + 1});
+  }
+  return map;
+}
+
 // Calls `visit(input pixel, tap, output pixel)` wherever a window's tap falls inside the input.
 // Each is a row-major position, channels left out.
 template <typename Visitor>
-void ForEachTap(const Shape& input, const Dims& window, const Shape& output, const Attributes& at,
+void ForEachTap(const Shape& input, const Dims& window, const Shape& output, const Window& at,
                 Visitor visit) {
   ForEachIndex({output.begin(), output.end() - 1}, [&](const Dims& index, int64_t output_pixel) {
     ForEachIndex(window, [&](const Dims& offset, int64_t tap) {
       int64_t pixel = index[0];
       for (size_t axis = 0; axis < window.size(); ++axis) {
         const int64_t place =
-            index[axis + 1] * at.strides[axis] + offset[axis] * Dilation(at, axis) - at.low[axis];
+            index[axis + 1] * at.strides[axis] + offset[axis] * at.dilation(axis) - at.low[axis];
         if (place < 0 || place >= input[axis + 1]) return;
         pixel = pixel * input[axis + 1] + place;
       }
@@ -76,17 +90,17 @@ struct KernelShape {
   int64_t inputs, groups, outputs;  // Inputs and outputs are those of one group.
 };
 
-Shape ConvShape(const Type& x, const Type& kernel, const Attributes& at) {
+Sizes ConvSizes(const Type& x, const Type& kernel, const Window& at) {
   RequireImage(x);
-  RequireSameDType(x, kernel);
   Require(kernel.rank() == x.rank() || kernel.rank() == x.rank() + 1,
           "the kernel's rank does not suit the input's");
   Require(kernel.size() != kNone, "the kernel's shape must be known");
-  Require(std::ssize(at.dilations) == x.rank() - 2, "needs a dilation for each spatial axis");
+  Require(std::ssize(at.dilations) == x.rank() - 2 && at.size.empty(),
+          "needs a dilation for each spatial axis, and takes its window from the kernel");
   const KernelShape k(kernel.shape, x.rank() - 2);
   Require(x.shape.back() == kNone || x.shape.back() == k.inputs * k.groups,
           "the kernel takes {} channels, not {}", k.inputs * k.groups, x.shape.back());
-  return Slide(x.shape, k.window, at, k.groups * k.outputs);
+  return Slide(x.sizes(), k.window, at, k.groups * k.outputs);
 }
 
 // The three convolution ops sum the same products of two among x, the kernel and y into the
@@ -100,74 +114,117 @@ std::vector<T> ByRole(std::vector<T> operands, Role role, T result) {
   return operands;
 }
 
-Types InferConv(const Instruction& conv, const Types& /*declared*/) {
+Types InferConv(const Instruction& conv, const Types& declared) {
   const Type& x = conv.operands[0].type();
-  return {{x.dtype, ConvShape(x, conv.operands[1].type(), conv.attributes)}};
+  return {Type::Of(ProductType(conv, declared),
+                   ConvSizes(x, conv.operands[1].type(), conv.as<Window>()))};
+}
+
+IndexMap MapConv(const Instruction& conv, size_t /*result*/) {
+  const Value kernel = conv.operands[1];
+  IndexMap map = MapSliding(conv, kernel.shape());
+  const bool has_groups = kernel.rank() > conv.result().rank();
+  if (!has_groups) map.axes.emplace_back(Accesses{std::nullopt, Access{kernel.rank() - 1}});
+  return map;
+}
+
+IndexMap MapConvInputGrad(const Instruction& /*grad*/, size_t /*result*/) {
+  return {{Accesses{Access{0}, std::nullopt}}};
+}
+
+IndexMap MapConvKernelGrad(const Instruction& /*grad*/, size_t /*result*/) {
+  return {.summed = {{Access{0}, Access{0}}}};
+}
+
+// Each element of the output takes the kernel's weights for its channel.
+template <Role kResult>
+int64_t CountConv(const Instruction& conv) {
+  const std::vector<Value> values = ByRole(conv.operands, kResult, conv.result());
+  const Type& output = values[kOutput].type();
+  return output.size() == 0 ? 0
+                            : output.size() / output.shape.back() * values[kKernel].type().size();
 }
 
 template <Role kResult>
 Types InferConvGrad(const Instruction& conv, const Types& declared) {
-  const Type result = {conv.operands[0].dtype(), OnlyDeclared(declared).shape};
-  RequireSameDType(result, conv.operands[1].type());
+  const Type result = Type::Of(ProductType(conv, declared), OnlyDeclared(declared).sizes());
   const Types types = ByRole(TypesOf(conv.operands), kResult, result);
-  Unify(ConvShape(types[kInput], types[kKernel], conv.attributes), types[kOutput].shape);
+  Unify(ConvSizes(types[kInput], types[kKernel], conv.as<Window>()), types[kOutput].sizes());
   return {result};
+}
+
+template <Role kResult, typename T>
+std::vector<T> Convolve(const Instruction& conv, const Arrays& operands) {
+  const Types types = ByRole(TypesOf(conv.operands), kResult, conv.result().type());
+  std::vector<std::vector<T>> data =
+      ByRole<std::vector<T>>({Widened<T>(operands[0]), Widened<T>(operands[1])}, kResult,
+                             std::vector<T>(conv.result().type().size()));
+  const KernelShape k(types[kKernel].shape, types[kInput].rank() - 2);
+  const auto multiply = [&](int64_t from, int64_t tap, int64_t to) {
+    for (int64_t g = 0; g < k.groups; ++g) {
+      for (int64_t i = 0; i < k.inputs; ++i) {
+        T& x = data[kInput][(from * k.groups + g) * k.inputs + i];
+        for (int64_t o = 0; o < k.outputs; ++o) {
+          T& w = data[kKernel][((tap * k.inputs + i) * k.groups + g) * k.outputs + o];
+          T& y = data[kOutput][(to * k.groups + g) * k.outputs + o];
+          if constexpr (kResult == kOutput) y = MultiplyAdd(x, w, y);
+          if constexpr (kResult == kInput) x = MultiplyAdd(y, w, x);
+          if constexpr (kResult == kKernel) w = MultiplyAdd(x, y, w);
+        }
+      }
+    }
+  };
+  ForEachTap(types[kInput].shape, k.window, types[kOutput].shape, conv.as<Window>(), multiply);
+  return data[kResult];
 }
 
 template <Role kResult>
 Arrays EvaluateConv(const Instruction& conv, const Arrays& operands) {
-  const Types types = ByRole(TypesOf(conv.operands), kResult, conv.result().type());
-  std::vector<Doubles> data =
-      ByRole<Doubles>({operands[0].ToVector<double>(), operands[1].ToVector<double>()}, kResult,
-                      Doubles(conv.result().type().size()));
-  const KernelShape k(types[kKernel].shape, types[kInput].rank() - 2);
-  ForEachTap(types[kInput].shape, k.window, types[kOutput].shape, conv.attributes,
-             [&](int64_t from, int64_t tap, int64_t to) {
-               for (int64_t g = 0; g < k.groups; ++g) {
-                 for (int64_t i = 0; i < k.inputs; ++i) {
-                   double& x = data[kInput][(from * k.groups + g) * k.inputs + i];
-                   for (int64_t o = 0; o < k.outputs; ++o) {
-                     double& w =
-                         data[kKernel][((tap * k.inputs + i) * k.groups + g) * k.outputs + o];
-                     double& y = data[kOutput][(to * k.groups + g) * k.outputs + o];
-                     if constexpr (kResult == kOutput) y += x * w;
-                     if constexpr (kResult == kInput) x += y * w;
-                     if constexpr (kResult == kKernel) w += x * y;
-                   }
-                 }
-               }
-             });
-  return {Rounded(data[kResult], conv.result())};
+  const Type& type = conv.result().type();
+  return {InWideArithmetic(type.dtype, type,
+                           [&]<typename T>(T) { return Convolve<kResult, T>(conv, operands); })};
 }
 
-Shape PoolShape(const Type& x, const Attributes& at) {
+Sizes PoolSizes(const Type& x, const Window& at) {
   RequireImage(x);
-  const Shape shape = Slide(x.shape, at.window, at, x.shape.back());
-  for (size_t axis = 0; axis < at.window.size(); ++axis) {
-    Require(std::max(at.low[axis], at.high[axis]) < at.window[axis] && Spatial(x.shape)[axis] != 0,
+  RequireFloat(x);
+  Require(at.dilations.empty(), "takes no dilations");
+  const Sizes shape = Slide(x.sizes(), at.size, at, x.sizes().back());
+  for (size_t axis = 0; axis < at.size.size(); ++axis) {
+    Require(std::max(at.low[axis], at.high[axis]) < at.size[axis] && Spatial(x.shape)[axis] != 0,
             "a window would hold nothing but padding");
   }
   return shape;
 }
 
+IndexMap MapPool(const Instruction& pool, size_t /*result*/) {
+  IndexMap map = MapSliding(pool, pool.as<Window>().size);
+  map.axes.emplace_back(Accesses{Access{pool.result().rank() - 1}});
+  return map;
+}
+
+IndexMap MapPoolGrad(const Instruction& grad, size_t /*result*/) {
+  return SameIndex(grad, AxesBetween(1, grad.result().rank() - 1));
+}
+
 // The type of a tap's position in its window: a byte where that will do, as it is kept for the
 // backward pass.
-DType TapType(const Attributes& at) {
-  return ElementCount(at.window) <= UINT8_MAX ? DType::kUInt8 : DType::kInt32;
+DType TapType(const Window& at) {
+  return ElementCount(at.size) <= UINT8_MAX ? DType::kUInt8 : DType::kInt32;
 }
 
 // As ForEachTap, but for each channel, and with the positions of elements.
 template <typename Visitor>
-void ForEachPooled(const Shape& input, const Shape& output, const Attributes& at, Visitor visit) {
+void ForEachPooled(const Shape& input, const Shape& output, const Window& at, Visitor visit) {
   const int64_t channels = input.back();
-  ForEachTap(input, at.window, output, at, [&](int64_t from, int64_t tap, int64_t to) {
+  ForEachTap(input, at.size, output, at, [&](int64_t from, int64_t tap, int64_t to) {
     for (int64_t c = 0; c < channels; ++c) visit(from * channels + c, tap, to * channels + c);
   });
 }
 
 Types InferMaxPool(const Instruction& pool, const Types& /*declared*/) {
-  const Shape shape = PoolShape(pool.operands[0].type(), pool.attributes);
-  return {{pool.operands[0].dtype(), shape}, {TapType(pool.attributes), shape}};
+  const Sizes sizes = PoolSizes(pool.operands[0].type(), pool.as<Window>());
+  return {Type::Of(pool.operands[0].dtype(), sizes), Type::Of(TapType(pool.as<Window>()), sizes)};
 }
 
 Arrays EvaluateMaxPool(const Instruction& pool, const Arrays& operands) {
@@ -175,7 +232,7 @@ Arrays EvaluateMaxPool(const Instruction& pool, const Arrays& operands) {
   Doubles largest(pool.result().type().size(), -std::numeric_limits<double>::infinity());
   Doubles taps(largest.size(), -1);
   const auto for_each_tap = [&](auto visit) {
-    ForEachPooled(operands[0].shape(), pool.result().shape(), pool.attributes, visit);
+    ForEachPooled(operands[0].shape(), pool.result().shape(), pool.as<Window>(), visit);
   };
   for_each_tap([&](int64_t from, int64_t /*tap*/, int64_t to) {
     largest[to] = Combine(Op::kMax, largest[to], x[from]);
@@ -188,9 +245,9 @@ Arrays EvaluateMaxPool(const Instruction& pool, const Arrays& operands) {
 }
 
 Types InferPoolGrad(const Instruction& grad, const Types& declared) {
-  const Type x = {grad.operands[0].dtype(), OnlyDeclared(declared).shape};
-  for (const Value pooled : grad.operands) Unify(PoolShape(x, grad.attributes), pooled.shape());
-  Require(grad.op == Op::kAvgPoolGrad || grad.operands[1].dtype() == TapType(grad.attributes),
+  const Type x = Type::Of(grad.operands[0].dtype(), OnlyDeclared(declared).sizes());
+  for (const Value pooled : grad.operands) Unify(PoolSizes(x, grad.as<Window>()), pooled.sizes());
+  Require(grad.op == Op::kAvgPoolGrad || grad.operands[1].dtype() == TapType(grad.as<Window>()),
           "the taps must be those that max_pool gives");
   return {x};
 }
@@ -199,7 +256,7 @@ Arrays EvaluateMaxPoolGrad(const Instruction& grad, const Arrays& operands) {
   const Doubles dy = operands[0].ToVector<double>();
   const Dims taps = operands[1].ToVector<int64_t>();
   Doubles dx(grad.result().type().size());
-  ForEachPooled(grad.result().shape(), operands[0].shape(), grad.attributes,
+  ForEachPooled(grad.result().shape(), operands[0].shape(), grad.as<Window>(),
                 [&](int64_t from, int64_t tap, int64_t to) {
                   if (taps[to] == tap) dx[from] += dy[to];
                 });
@@ -207,7 +264,8 @@ Arrays EvaluateMaxPoolGrad(const Instruction& grad, const Arrays& operands) {
 }
 
 Types InferAvgPool(const Instruction& pool, const Types& /*declared*/) {
-  return {{pool.operands[0].dtype(), PoolShape(pool.operands[0].type(), pool.attributes)}};
+  return {
+      Type::Of(pool.operands[0].dtype(), PoolSizes(pool.operands[0].type(), pool.as<Window>()))};
 }
 
 Arrays EvaluateAvgPoolOrGrad(const Instruction& pool, const Arrays& operands) {
@@ -215,32 +273,76 @@ Arrays EvaluateAvgPoolOrGrad(const Instruction& pool, const Arrays& operands) {
   const Shape& input = forward ? operands[0].shape() : pool.result().shape();
   const Shape& output = forward ? pool.result().shape() : operands[0].shape();
   Doubles counts(ElementCount(output));
-  ForEachPooled(input, output, pool.attributes,
+  ForEachPooled(input, output, pool.as<Window>(),
                 [&](int64_t, int64_t, int64_t to) { ++counts[to]; });
   const Doubles given = operands[0].ToVector<double>();
   Doubles result(pool.result().type().size());
-  ForEachPooled(input, output, pool.attributes, [&](int64_t from, int64_t, int64_t to) {
+  ForEachPooled(input, output, pool.as<Window>(), [&](int64_t from, int64_t, int64_t to) {
     result[forward ? to : from] += given[forward ? from : to] / counts[to];
   });
   return {Rounded(result, pool.result())};
 }
 
-constexpr std::string_view kConv = "strides dilations low high";
-constexpr std::string_view kPool = "window strides low high";
-
-constexpr auto kOps = std::to_array<OpDefinition>({
-    {Op::kConv, "conv", 2, kConv, InferConv, EvaluateConv<kOutput>},
-    {Op::kConvInputGrad, "conv_input_grad", 2, kConv, InferConvGrad<kInput>, EvaluateConv<kInput>},
-    {Op::kConvKernelGrad, "conv_kernel_grad", 2, kConv, InferConvGrad<kKernel>,
-     EvaluateConv<kKernel>},
-    {Op::kMaxPool, "max_pool", 1, kPool, InferMaxPool, EvaluateMaxPool},
-    {Op::kMaxPoolGrad, "max_pool_grad", 2, kPool, InferPoolGrad, EvaluateMaxPoolGrad},
-    {Op::kAvgPool, "avg_pool", 1, kPool, InferAvgPool, EvaluateAvgPoolOrGrad},
-    {Op::kAvgPoolGrad, "avg_pool_grad", 1, kPool, InferPoolGrad, EvaluateAvgPoolOrGrad},
-});
-
 }  // namespace
 
-std::span<const OpDefinition> WindowOps() { return kOps; }
+Definitions WindowOps() {
+  Definitions ops = {
+      {.op = Op::kConv,
+       .name = "conv",
+       .operands = {2},
+       .traits = kProduct | kReadsAnyLayout,
+       .infer = InferConv,
+       .evaluate = EvaluateConv<kOutput>,
+       .index_map = MapConv,
+       .multiplications = CountConv<kOutput>},
+      {.op = Op::kConvInputGrad,
+       .name = "conv_input_grad",
+       .operands = {2},
+       .traits = kProduct | kReadsAnyLayout,
+       .infer = InferConvGrad<kInput>,
+       .evaluate = EvaluateConv<kInput>,
+       .index_map = MapConvInputGrad,
+       .multiplications = CountConv<kInput>},
+      {.op = Op::kConvKernelGrad,
+       .name = "conv_kernel_grad",
+       .operands = {2},
+       .traits = kProduct,
+       .infer = InferConvGrad<kKernel>,
+       .evaluate = EvaluateConv<kKernel>,
+       .index_map = MapConvKernelGrad,
+       .multiplications = CountConv<kKernel>},
+      {.op = Op::kMaxPool,
+       .name = "max_pool",
+       .operands = {1},
+       .traits = kPool,
+       .infer = InferMaxPool,
+       .evaluate = EvaluateMaxPool,
+       .index_map = MapPool},
+      {.op = Op::kMaxPoolGrad,
+       .name = "max_pool_grad",
+       .operands = {2},
+       .infer = InferPoolGrad,
+       .evaluate = EvaluateMaxPoolGrad,
+       .index_map = MapPoolGrad},
+      {.op = Op::kAvgPool,
+       .name = "avg_pool",
+       .operands = {1},
+       .traits = kPool,
+       .infer = InferAvgPool,
+       .evaluate = EvaluateAvgPoolOrGrad,
+       .index_map = MapPool},
+      {.op = Op::kAvgPoolGrad,
+       .name = "avg_pool_grad",
+       .operands = {1},
+       .infer = InferPoolGrad,
+       .evaluate = EvaluateAvgPoolOrGrad,
+       .index_map = MapPoolGrad},
+  };
+  for (OpDefinition& op : ops) {
+    op.traits |= kArithmetic | kAnchor;
+    op.attributes = Window();
+  }
+  return ops;
+}
 
 }  // namespace kerf::ir

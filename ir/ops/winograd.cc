@@ -27,7 +27,7 @@ Doubles Polynomial(const Doubles& roots, size_t skipped) {
   return product;
 }
 
-// What `matrix` does to both axes of a square, as one matrix over the flattened square.
+// What `matrix` does to both axes of a tile, as one matrix over the flattened tile.
 Array Kronecker(const Winograd::Matrix& matrix) {
   const int64_t rows = std::ssize(matrix);
   const int64_t columns = std::ssize(matrix[0]);
@@ -41,7 +41,7 @@ Array Kronecker(const Winograd::Matrix& matrix) {
 Types InferWinogradConv(const Instruction& conv, const Types& /*declared*/) {
   const Type& x = conv.operands[0].type();
   const Type& kernel = conv.operands[1].type();
-  const Attributes& at = conv.attributes;
+  const auto& at = conv.as<Padding>();
   RequireFloat(x);
   RequireSameDType(x, kernel);
   Require(x.rank() == 4 && x.size() > 0 && at.low.size() == 2 && at.high.size() == 2,
@@ -49,13 +49,24 @@ Types InferWinogradConv(const Instruction& conv, const Types& /*declared*/) {
   Require(
       kernel.rank() == 3 && Contains({16, 36}, kernel.shape[0]) && kernel.shape[1] == x.shape[3],
       "the kernel must be [16 or 36, {}, outputs]", x.shape[3]);
-  Shape shape = {x.shape[0], 0, 0, kernel.shape[2]};
+  Sizes sizes = x.sizes();
+  sizes[3] = kernel.sizes()[2];
   for (const int axis : {0, 1}) {
-    shape[axis + 1] = x.shape[axis + 1] + at.low[axis] + at.high[axis] - 2;
-    Require(at.low[axis] >= 0 && at.high[axis] >= 0 && shape[axis + 1] > 0,
+    sizes[axis + 1] = sizes[axis + 1] + (at.low[axis] + at.high[axis] - 2);
+    Require(at.low[axis] >= 0 && at.high[axis] >= 0 && MayBeAtMost(1, sizes[axis + 1]),
             "padding cannot be negative, and must leave room for the window");
   }
-  return {{x.dtype, shape}};
+  return {Type::Of(x.dtype, sizes)};
+}
+
+IndexMap MapWinogradConv(const Instruction& /*conv*/, size_t /*result*/) {
+  return {{Accesses{Access{0}, std::nullopt}}};
+}
+
+// It counts as the convolution that it stands for.
+int64_t CountWinogradConv(const Instruction& conv) {
+  constexpr int64_t kTaps = 9;
+  return conv.result().type().size() * kTaps * conv.operands[0].shape().back();
 }
 
 // It means the plain convolution, in which no pixel affects an output outside its windows.
@@ -65,14 +76,10 @@ Arrays EvaluateWinogradConv(const Instruction& conv, const Arrays& operands) {
   const Value points = Constant(plain, operands[1].AsType(DType::kFloat64));
   const Value taps = Dot(Constant(plain, Kronecker(Winograd(conv).taps)), points, {{1}, {0}});
   const Value y = Conv(x, Reshape(taps, {3, 3, points.shape()[1], points.shape()[2]}),
-                       {.low = conv.attributes.low, .high = conv.attributes.high});
+                       {.low = conv.as<Padding>().low, .high = conv.as<Padding>().high});
   plain.AddResult(Convert(y, conv.result().dtype()));
   return Interpret(plain, {}).results;
 }
-
-constexpr auto kOps = std::to_array<OpDefinition>({
-    {Op::kWinogradConv, "winograd_conv", 2, "low high", InferWinogradConv, EvaluateWinogradConv},
-});
 
 }  // namespace
 
@@ -108,10 +115,20 @@ Value WinogradConv(Value x, Value kernel, const Winograd& winograd, Dims low, Di
   const Value taps = Reshape(kernel, {9, kernel.shape()[2], kernel.shape()[3]});
   return function
       .Append(Op::kWinogradConv, {x, Dot(transform, taps, {{1}, {0}})},
-              {.low = std::move(low), .high = std::move(high)})
+              Padding{std::move(low), std::move(high)})
       .result();
 }
 
-std::span<const OpDefinition> WinogradOps() { return kOps; }
+Definitions WinogradOps() {
+  return {{.op = Op::kWinogradConv,
+           .name = "winograd_conv",
+           .operands = {2},
+           .traits = kArithmetic | kAnchor | kReadsAnyLayout,
+           .attributes = Padding(),
+           .infer = InferWinogradConv,
+           .evaluate = EvaluateWinogradConv,
+           .index_map = MapWinogradConv,
+           .multiplications = CountWinogradConv}};
+}
 
 }  // namespace kerf::ir

@@ -24,9 +24,10 @@ namespace {
 
 bool AreAlike(const ir::Instruction* x, const ir::Instruction* y) {
   if (x->op != y->op || ir::TypesOf(x->results) != ir::TypesOf(y->results)) return false;
-  const std::optional<Array>& value = x->attributes.value;
-  return !value || std::equal(value->bytes(), value->bytes() + value->byte_size(),
-                              y->attributes.value->bytes());
+  if (x->op != ir::Op::kConstant) return true;
+  const Array& value = x->as<ir::Literal>().value;
+  return std::equal(value.bytes(), value.bytes() + value.byte_size(),
+                    y->as<ir::Literal>().value.bytes());
 }
 
 }  // namespace

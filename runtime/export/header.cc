@@ -81,11 +81,6 @@ std::string Upper(std::string text) {
   return text;
 }
 
-std::string_view CType(DType dtype) {
-  constexpr std::array kNames = {"float", "double", "int32_t", "int64_t", "uint8_t", "uint8_t"};
-  return kNames.at(static_cast<size_t>(dtype));
-}
-
 // A typed function round the one that takes lists.
 class Wrapper {
  public:
@@ -140,7 +135,7 @@ class Wrapper {
     for (size_t i = 0; const auto& [name, type] : ports) {
       const std::string identifier = Identifier(role, name);
       const bool is_free = call_.batch == 0;
-      parameters_ += fmt::format(", {}{}* {}", qualifier, CType(type.dtype), identifier);
+      parameters_ += fmt::format(", {}{}* {}", qualifier, InfoOf(type.dtype).c_type, identifier);
       assignments_ += fmt::format("  {}puts[{}] = {};\n", role, i++, identifier);
       sizes_ += fmt::format("#define {}_ELEMENTS {}{}\n",
                             Upper(fmt::format("{}_{}_{}", prefix_, name_, identifier)), type.size(),

@@ -52,17 +52,17 @@ Variables ChangedBy(const LibraryPlan& plan) {
   return changed;
 }
 
-void RefuseExternalSteps(const ir::Function& planned) {
-  for (const ir::Instruction* step : codegen::ExternalSteps(planned)) {
-    if (step->op == ir::Op::kCheck) continue;
+void RefuseExternalLaunches(const ir::Function& planned) {
+  for (const ir::Instruction* launch : codegen::ExternalLaunches(planned)) {
+    if (launch->op == ir::Op::kCheck) continue;
     throw Error(fmt::format(
-        step->op == ir::Op::kHostCall
+        launch->op == ir::Op::kHostCall
             ? fmt::runtime(
                   "\"{0}\" runs C++ on arrays, which a library cannot hold. Write the layer in "
                   "Tensor ops, or cut the model before it.")
             : fmt::runtime("\"{0}\" has a {1} for which there is no generated kernel. Cut the "
                            "model before it."),
-        step->scope, Name(step->op)));
+        launch->scope, Name(launch->op)));
   }
 }
 
@@ -83,10 +83,30 @@ std::vector<Array> SelfTestSample(const std::vector<ir::Type>& types, double nud
 Word Describe(const std::vector<Interface::Port>& ports) {
   Words tensors;
   for (const auto& [name, type] : ports) {
-    Append(tensors, {Word::OfBytes(name), static_cast<int64_t>(type.dtype), type.rank(),
+    Append(tensors, {Word::OfBytes(name), InfoOf(type.dtype).c_constant, type.rank(),
                      Word::Of({type.shape.begin(), type.shape.end()}), type.bytes()});
   }
   return Word::Of(tensors);
+}
+
+Word DescribeElementTypes() {
+  auto types = kDTypes;
+  std::ranges::sort(types, {}, &DTypeInfo::c_constant);
+  Words words;
+  for (const DTypeInfo& type : types) Append(words, {int64_t{type.kind}, type.bits, type.digits});
+  return Word::Of(words);
+}
+
+// Another machine's rounding may tip a value over to the next of a narrow type.
+double SelfTestTolerance(const ir::Function& function) {
+  double tolerance = kSelfTestTolerance;
+  for (const ir::Instruction& instruction : function.instructions()) {
+    for (const ir::Value x : instruction.results) {
+      if (IsFloat(x.dtype()))
+        tolerance = std::max(tolerance, std::ldexp(4, 1 - InfoOf(x.dtype()).digits));
+    }
+  }
+  return tolerance;
 }
 
 Word Describe(const Interface::Call& call) {
@@ -134,7 +154,8 @@ class Builder {
         initial_state,
         most_slots_,
         static_cast<int64_t>(answers.size() * sizeof(int64_t) / sizeof(standalone::Answer)),
-        Word::Of(answers)};
+        Word::Of(answers),
+        DescribeElementTypes()};
     parts_.weights_bytes = plan_.weights_apart ? 0 : weights_.size();
     auto [before, after] = Link(cpus[0].machine.triple);
     return {std::move(before), std::move(after), WriteHeader(plan_, interface_)};
@@ -167,7 +188,7 @@ class Builder {
     for (const ir::Instruction& instruction : step.function->instructions())
       rewriter.Keep(instruction);
     const ir::Function& planned = *planned_.emplace_back(compiler.Plan(*rewriter.Finish()));
-    RefuseExternalSteps(planned);
+    RefuseExternalLaunches(planned);
 
     const Words slots = Slots(planned, storage, compiler.machine());
     const auto count = static_cast<int64_t>(slots.size() * sizeof(int64_t) / sizeof(Slot));
@@ -197,8 +218,8 @@ class Builder {
     }
     for (int64_t i = 0; i < std::ssize(planned.results()); ++i) Append(slots, {Slot::kOutput, i});
     if (prepare == nullptr) return slots;
-    const ir::Function& body = *prepare->body;
-    RefuseExternalSteps(body);
+    const ir::Function& body = prepare->body();
+    RefuseExternalLaunches(body);
     Variables operands;
     for (const ir::Value operand : prepare->operands) operands.push_back(by_id.at(operand.id()));
     for (const int64_t offset : PrepareInto(weights_, body, operands, machine)) {
@@ -227,6 +248,7 @@ class Builder {
       return executable->Call(*runner, SelfTestSample(executable->signature().inputs, nudge));
     };
     const auto results = predict(0), nearby = predict(kNudge);
+    const double fraction = SelfTestTolerance(*step.function);
     Words answers;
     if (absl::IsUnknown(results.status())) return answers;  // A check refuses the sample.
     const std::vector<Array> nudged = Checked(nearby.ok() ? nearby : results);
@@ -238,7 +260,7 @@ class Builder {
         const int64_t position = (i + 1) * result.size() / count - 1;
         const double value = result.At(position), moved = nudged[output].At(position);
         if (std::isnan(value) != std::isnan(moved)) continue;
-        const double tolerance = (IsFloat(result.dtype()) ? kSelfTestTolerance * largest : 0) +
+        const double tolerance = (IsFloat(result.dtype()) ? fraction * largest : 0) +
                                  (value == moved ? 0 : std::abs(value - moved));
         Append(answers, {output, position, std::bit_cast<int64_t>(value),
                          std::bit_cast<int64_t>(tolerance)});

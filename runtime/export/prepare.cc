@@ -16,7 +16,7 @@
 namespace kerf::runtime {
 namespace {
 
-constexpr int64_t kNoStep = -1;
+constexpr int64_t kNoLaunch = -1;
 
 // They take memory only as they are written, and give it back to the system.
 Array LazyZeros(int64_t bytes) {
@@ -29,20 +29,21 @@ Array LazyZeros(int64_t bytes) {
   return Array::Borrow({bytes}, DType::kUInt8, memory, std::shared_ptr<void>(memory, unmap));
 }
 
-// From the number of a step, as probes count, to the results that no later step uses.
+// From the number of a launch, as probes count, to the results that no later launch uses.
 std::multimap<int64_t, size_t> CompletedBy(const ir::Function& body) {
-  std::vector<int64_t> last_step(body.value_count(), kNoStep);
-  const std::vector<const ir::Instruction*> steps = ir::AllSteps(body);
+  std::vector<int64_t> last_launch(body.value_count(), kNoLaunch);
+  const std::vector<const ir::Instruction*> launches = ir::AllLaunches(body);
   int64_t number = 0;
-  for (const ir::Instruction& step : body.instructions()) {
-    if (!ir::IsStep(step)) continue;
-    while (steps[number] != &step) ++number;  // Past those inside a loop.
-    for (const ir::Value operand : step.operands) last_step[ir::BufferOf(operand).id()] = number;
-    for (const ir::Value result : step.results) last_step[result.id()] = number;
+  for (const ir::Instruction& launch : body.instructions()) {
+    if (!ir::IsLaunch(launch)) continue;
+    while (launches[number] != &launch) ++number;  // Past those inside a loop.
+    for (const ir::Value operand : launch.operands)
+      last_launch[ir::BufferOf(operand).id()] = number;
+    for (const ir::Value result : launch.results) last_launch[result.id()] = number;
   }
   std::multimap<int64_t, size_t> completed;
   for (const ir::Value result : body.results())
-    completed.emplace(last_step[ir::BufferOf(result).id()], completed.size());
+    completed.emplace(last_launch[ir::BufferOf(result).id()], completed.size());
   return completed;
 }
 
@@ -64,14 +65,15 @@ class Preparation : private codegen::Context {
       buffers.push_back(const_cast<std::byte*>(operand->contents().bytes()));
     for (Array& result : results_) buffers.push_back(result.bytes());
     Array arena = LazyZeros(ir::ArenaBytes(body_));
-    if (const int32_t failed = entry(this, buffers.data(), arena.bytes())) {
+    const int32_t failed = entry(this, buffers.data(), arena.bytes());
+    if (failure_) std::rethrow_exception(failure_);
+    if (failed != 0) {
       throw Error(
           fmt::format("{:?} has a fixed index that is out of range, or divides by a fixed zero. "
                       "Predict with the model to see the value.",
-                      codegen::ExternalSteps(body_)[failed - 1]->scope));
+                      codegen::ExternalLaunches(body_)[failed - 1]->scope));
     }
-    if (failure_) std::rethrow_exception(failure_);
-    Store(kNoStep);
+    Store(kNoLaunch);
     return std::move(offsets_);
   }
 
@@ -80,18 +82,21 @@ class Preparation : private codegen::Context {
     return static_cast<int32_t>(index + 1);
   }
 
-  // Other threads call it only for the steps inside a loop, which complete nothing.
-  static void Probe(Context* context, int64_t step, int64_t is_after, void* const* /*arguments*/) {
+  // Other threads call it only for the launches inside a loop, which complete nothing.
+  static int32_t Probe(Context* context, int64_t launch, int64_t is_after,
+                       void* const* /*arguments*/) {
     auto& self = static_cast<Preparation&>(*context);
     try {
-      if (is_after != 0) self.Store(step);
+      if (is_after != 0) self.Store(launch);
     } catch (...) {
       self.failure_ = std::current_exception();  // None may cross generated code.
+      return 1;
     }
+    return 0;
   }
 
-  void Store(int64_t step) {
-    for (auto [next, end] = completed_.equal_range(step); next != end; ++next) {
+  void Store(int64_t launch) {
+    for (auto [next, end] = completed_.equal_range(launch); next != end; ++next) {
       const size_t result = next->second;
       offsets_[result] = weights_.Add(std::exchange(results_[result], Array()));
     }

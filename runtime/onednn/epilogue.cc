@@ -16,8 +16,8 @@ struct Eltwise {
   float beta = 0;
 };
 
-// Only what passes NaN on. oneDNN's relu makes it zero, so this uses an elu without a negative
-// part. Its alpha is -0, for results of +0.
+// Only what passes NaN on, which oneDNN's clip, tanh and sigmoid do not. Nor does its relu, so this
+// uses an elu without a negative part. Its alpha is -0, for results of +0.
 std::optional<Eltwise> Unary(Op op) {
   // clang-format off
   switch (op) {
@@ -62,7 +62,7 @@ std::optional<Binding> BindOperand(Value operand, const EpilogueShapes& shapes) 
       ElementCount({operand.shape().begin() + std::min(shapes.first_channel_axis, operand.rank()),
                     operand.shape().end()});
   const bool along_channels =
-      broadcast == nullptr || std::ranges::all_of(broadcast->attributes.axes, [&](int64_t axis) {
+      broadcast == nullptr || std::ranges::all_of(broadcast->axes(), [&](int64_t axis) {
         return axis >= shapes.first_channel_axis;
       });
   if (size == 1) return Binding{.value = stored, .memory = shapes.scalar};

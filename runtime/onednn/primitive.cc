@@ -50,7 +50,7 @@ std::optional<Primitive> Bind(const dnnl::primitive_desc& description,
 // The three convolution ops, by the roles of their values.
 struct Convolution {
   Convolution(const Instruction& conv, Value input, Value kernel, Value output)
-      : at(conv.attributes),
+      : at(conv.as<ir::Window>()),
         x(Image(input.shape())),
         y(Image(output.shape())),
         axes(KernelAxes(kernel.rank(), input.rank() - 2)),
@@ -75,7 +75,7 @@ struct Convolution {
         Forward(prop_kind::forward_training), SharableAttributes(), kAllowEmpty);
   }
 
-  const ir::Attributes& at;
+  const ir::Window& at;
   memory::desc x, y;
   Dims axes;
   memory::desc weights;
@@ -118,16 +118,16 @@ std::optional<Primitive> DescribeConvGradient(const Instruction& anchor) {
 }
 
 std::optional<Primitive> DescribePool(const Instruction& anchor) {
-  const ir::Attributes& at = anchor.attributes;
+  const auto& at = anchor.as<ir::Window>();
   const bool forward = anchor.op == Op::kAvgPool;
   const bool maximum = anchor.op == Op::kMaxPoolGrad;
   const algorithm kind = maximum ? algorithm::pooling_max : algorithm::pooling_avg_exclude_padding;
   const Value x = forward ? anchor.operands[0] : anchor.result();
   const Value y = forward ? anchor.result() : anchor.operands[0];
-  const Dims gaps(at.window.size(), 0);
+  const Dims gaps(at.size.size(), 0);
   const dnnl::pooling_forward::primitive_desc pooling(
       Engine(), forward ? prop_kind::forward_inference : prop_kind::forward_training, kind,
-      Image(x.shape()), Image(y.shape()), at.strides, at.window, gaps, at.low, at.high,
+      Image(x.shape()), Image(y.shape()), at.strides, at.size, gaps, at.low, at.high,
       SharableAttributes(), kAllowEmpty);
   if (!pooling) return std::nullopt;
 
@@ -143,7 +143,7 @@ std::optional<Primitive> DescribePool(const Instruction& anchor) {
   }
   if (forward) return Bind(pooling, bindings);
   return Bind(dnnl::pooling_backward::primitive_desc(
-                  Engine(), kind, Image(x.shape()), Image(y.shape()), at.strides, at.window, gaps,
+                  Engine(), kind, Image(x.shape()), Image(y.shape()), at.strides, at.size, gaps,
                   at.low, at.high, pooling, SharableAttributes(), kAllowEmpty),
               bindings);
 }
@@ -167,7 +167,7 @@ std::optional<memory::desc> Matrices(Value x, const Dims& batch, const Dims& row
 
 std::optional<Primitive> DescribeDot(const ir::Function& body, const Instruction& dot, Value result,
                                      bool pack) {
-  const ir::Attributes& at = dot.attributes;
+  const auto& at = dot.as<ir::DotAxes>();
   const Value lhs = dot.operands[0];
   const Value rhs = dot.operands[1];
   const Dims rows = ir::AxesBesides(lhs.rank(), Join(at.lhs_batch, at.lhs_contract));

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <cmath>
 #include <dnnl_threadpool.hpp>
+#include <list>
 #include <map>
+#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "ir/cost.h"
 #include "ir/rewriter.h"
 #include "kerf/ir/error.h"
 #include "runtime/onednn/epilogue.h"
@@ -69,7 +72,7 @@ class Target::Layouts {
 
 namespace {
 
-// Where a value of the body is among its step's arguments.
+// Where a value of the body is among its launch's arguments.
 size_t ArgumentPosition(const ir::Function& body, ir::Value value) {
   if (value.producer() == nullptr) return body.PositionOf(value);
   // A result that the primitive lays out itself is returned through a reorder.
@@ -80,24 +83,47 @@ size_t ArgumentPosition(const ir::Function& body, ir::Value value) {
   return body.parameters().size() + (result - body.results().begin());
 }
 
-// oneDNN would open a parallel region for the smallest primitive. Below these sizes one core takes
-// about 10 µs, of which a second would save little, and on a busy machine lose a time slice.
-constexpr int64_t kLeastParallelProducts = 500'000;
-constexpr int64_t kLeastParallelElements = 32'768;
+bool IsWorthThreads(const ir::Instruction& anchor, const ir::CostModel& costs) {
+  const auto is_large = [&](ir::Value x) {
+    return x.type().size() >= costs.least_parallel_library_elements;
+  };
+  return is_large(anchor.result()) || std::ranges::any_of(anchor.operands, is_large) ||
+         Multiplications(anchor) >= costs.least_parallel_library_multiplications;
+}
 
-bool IsWorthThreads(const ir::Instruction& anchor) {
-  std::vector<ir::Value> values = anchor.operands;
-  values.push_back(anchor.result());
-  if (std::ranges::any_of(values,
-                          [](ir::Value x) { return x.type().size() >= kLeastParallelElements; })) {
-    return true;
+// From the op alone, since describing a primitive takes a hundred times as long.
+double Estimate(const ir::KernelRequest& request, const ir::Instruction& anchor, int threads,
+                const ir::Machine& machine) {
+  const ir::CostModel& costs = machine.costs;
+  const auto lanes = static_cast<double>(machine.Lanes(DType::kFloat32));
+  const auto work = static_cast<double>(Multiplications(anchor));
+  double cycles = 0;
+  if (!Has(anchor.op, ir::kProduct)) {
+    const int64_t windows =
+        std::min(anchor.result().type().size(), anchor.operands[0].type().size());
+    const auto taps = static_cast<double>(windows * ElementCount(anchor.as<ir::Window>().size));
+    cycles = taps / lanes * costs.library_channelwise_cycles;
+  } else {
+    const ir::Value weights =
+        anchor.op == ir::Op::kConvKernelGrad ? anchor.result() : anchor.operands[1];
+    // The lanes run along the last axis of a dot's result, and along the outputs of a kernel's
+    // group.
+    const Shape& vectorized = (anchor.op == ir::Op::kDot ? anchor.result() : weights).shape();
+    const auto columns = static_cast<double>(vectorized.empty() ? 1 : vectorized.back());
+    const bool is_depthwise = anchor.op != ir::Op::kDot && columns == 1;
+    cycles = is_depthwise
+                 ? work / lanes * costs.library_channelwise_cycles
+                 : work / columns * std::ceil(columns / lanes) * costs.library_product_cycles;
+    // A matmul packs for itself what has not been packed ahead.
+    const bool packs =
+        anchor.op == ir::Op::kDot && !request.prepared[request.body.PositionOf(weights)];
+    const double copying = static_cast<double>(weights.type().size()) / lanes * costs.copy_cycles;
+    // Its multiplications hide the wait for weights that come from memory only if those are packed.
+    const bool waits = machine.ComesFromMemory(weights.type().bytes());
+    if (packs) cycles += waits ? machine.KernelCycles(copying, weights.type().bytes(), 1) : copying;
   }
-  if (anchor.op < ir::Op::kDot || anchor.op > ir::Op::kConvKernelGrad) return false;
-  // A matrix product multiplies √(mk · kn · mn) times. A convolution reuses its input, and so does
-  // a few times more, which is near enough.
-  double sizes = 1;
-  for (const ir::Value value : values) sizes *= static_cast<double>(value.type().size());
-  return std::sqrt(sizes) >= kLeastParallelProducts;
+  return costs.library_call_cycles +
+         machine.KernelCycles(cycles, BytesMoved(request.body), threads);
 }
 
 // With no prologue, and an epilogue that is one chain with no pooling.
@@ -114,10 +140,6 @@ bool IsAnchorAndEpilogue(const ir::Function& body) {
 
 int64_t ScratchBytes(const Primitive& primitive) {
   return static_cast<int64_t>(primitive.description.scratchpad_desc().get_size());
-}
-
-std::string KernelName(const Primitive& primitive) {
-  return std::string(Target::kPrefix) + primitive.description.impl_info_str();
 }
 
 // A primitive with memory objects of its own. It goes through the C interface, which takes its
@@ -160,26 +182,48 @@ class Call {
   std::vector<dnnl_exec_arg_t> arguments_;
 };
 
+// Within a parallel loop, several tasks make one call at a time. Each borrows a Call, and one is
+// made when none is free.
+class Calls {
+ public:
+  explicit Calls(std::function<Call()> make) : make_(std::move(make)), free_{make_()} {}
+
+  void Run(void* const* buffers) {
+    std::list<Call> own;
+    if (const std::scoped_lock lock(mutex_); !free_.empty())
+      own.splice(own.end(), free_, free_.begin());
+    if (own.empty()) own.push_back(make_());
+    own.front()(buffers);
+    const std::scoped_lock lock(mutex_);
+    free_.splice(free_.begin(), own);
+  }
+
+ private:
+  const std::function<Call()> make_;
+  std::mutex mutex_;
+  std::list<Call> free_;
+};
+
 }  // namespace
 
-Target::Target(int threads) : threads_(threads), layouts_(std::make_unique<Layouts>()) {}
+Target::Target(ir::Machine machine)
+    : machine_(std::move(machine)), layouts_(std::make_unique<Layouts>()) {}
 Target::~Target() = default;
-
-int Target::ThreadsFor(const ir::Instruction& anchor) const {
-  return IsWorthThreads(anchor) ? threads_ : 1;
-}
 
 std::optional<ir::KernelOffer> Target::Offer(const ir::KernelRequest& request) {
   const ir::Function& body = request.body;
   const ir::Instruction& anchor = Anchor(body);
-  if (request.serial) return request.Decline("onednn does not run within a task");
   if (!IsAnchorAndEpilogue(body))
     return request.Decline("onednn takes only a chain of elementwise ops, after its own");
   if (anchor.op == ir::Op::kMaxPool) return request.Decline("onednn's max pooling drops NaN");
-  PlanForThreads(ThreadsFor(anchor));
+  const ir::Machine machine = request.serial ? machine_.Serial() : machine_;
+  const int threads = IsWorthThreads(anchor, machine.costs) ? machine.threads : 1;
+  const double cycles = IsAnchor(anchor.op) ? Estimate(request, anchor, threads, machine) : 0;
+  if (cycles >= request.cycles_to_beat) return request.Decline("onednn would take longer");
+  PlanForThreads(threads);
   if (anchor.op == ir::Op::kReorder) {
     if (!layouts_->Knows(anchor.result().type())) return std::nullopt;
-    return ir::KernelOffer{.kernel = std::string(kPrefix) + "reorder",
+    return ir::KernelOffer{.plan = ir::OneDnnPlan{"reorder", threads},
                            .scratch_bytes = ScratchBytes(layouts_->Reorder(anchor))};
   }
 
@@ -187,7 +231,7 @@ std::optional<ir::KernelOffer> Target::Offer(const ir::KernelRequest& request) {
     const std::optional<Primitive> primitive = Describe(body, pack_matrix);
     if (!primitive) return request.Decline("onednn has no primitive for it");
     // Generated code beats oneDNN's unoptimised path, at the ops that it has kernels for.
-    const std::string kernel = KernelName(*primitive);
+    const std::string kernel = primitive->description.impl_info_str();
     if (kernel.find("ref") != std::string::npos && anchor.op != ir::Op::kConvInputGrad)
       return request.Decline("onednn has only its unoptimised code for it");
     const auto operand_count = std::ssize(body.parameters());
@@ -202,7 +246,8 @@ std::optional<ir::KernelOffer> Target::Offer(const ir::KernelRequest& request) {
       layouts[ArgumentPosition(body, binding.value)] = *layout;
     }
     if (pack_matrix && std::ranges::all_of(layouts, &ir::Layout::row_major)) return std::nullopt;
-    return ir::KernelOffer{.kernel = kernel,
+    return ir::KernelOffer{.plan = ir::OneDnnPlan{kernel, threads},
+                           .cycles = cycles,
                            .operand_layouts = {layouts.begin(), layouts.begin() + operand_count},
                            .result_layouts = {layouts.begin() + operand_count, layouts.end()},
                            .scratch_bytes = ScratchBytes(*primitive)};
@@ -214,27 +259,30 @@ std::optional<ir::KernelOffer> Target::Offer(const ir::KernelRequest& request) {
 }
 
 ExternalKernel Target::Instantiate(const ir::Instruction& fusion) {
-  const ir::Function& body = *fusion.body;
+  const ir::Function& body = fusion.body();
   const ir::Instruction& anchor = Anchor(body);
-  const int count = ThreadsFor(anchor);
+  const ir::OneDnnPlan& plan = *fusion.schedule.plan<ir::OneDnnPlan>();
+  const auto count = static_cast<int>(plan.threads);
   PlanForThreads(count);
   const std::optional<Primitive> primitive =
       anchor.op == ir::Op::kReorder
           ? layouts_->Reorder(anchor)
           : Describe(body, !anchor.operands.back().type().layout.row_major());
-  if (!primitive || ScratchBytes(*primitive) != fusion.attributes.scratch) {
+  if (!primitive || ScratchBytes(*primitive) != fusion.schedule.scratch ||
+      (anchor.op != ir::Op::kReorder && primitive->description.impl_info_str() != plan.primitive)) {
     throw Error("oneDNN no longer has the kernel that it offered for \"" + fusion.scope + '"');
   }
   std::vector<Call::Argument> arguments;
   for (const Binding& binding : primitive->bindings) {
     arguments.push_back({binding.argument, ArgumentPosition(body, binding.value), binding.memory});
   }
-  if (fusion.attributes.scratch > 0) {
+  if (fusion.schedule.scratch > 0) {
     arguments.push_back({DNNL_ARG_SCRATCHPAD, fusion.operands.size() + fusion.results.size(),
                          primitive->description.scratchpad_desc()});
   }
   return [compiled = dnnl::primitive(primitive->description.get()), count, arguments] {
-    return Call(compiled, count, arguments);
+    const auto calls = std::make_shared<Calls>([=] { return Call(compiled, count, arguments); });
+    return [calls](void* const* buffers) { calls->Run(buffers); };
   };
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "ir/machine.h"
 #include "ir/target.h"
 #include "runtime/external.h"
 
@@ -15,18 +16,10 @@ std::string Version();
 
 class Target : public ir::Target {
  public:
-  static constexpr std::string_view kPrefix = "onednn ";
-
-  explicit Target(int threads);
+  explicit Target(ir::Machine machine);
   ~Target() override;
 
   std::optional<ir::KernelOffer> Offer(const ir::KernelRequest& request) override;
-
-  // oneDNN's forms of these clamp a NaN to a number.
-  bool LeavesToALoop(ir::Op op) const override {
-    using enum ir::Op;
-    return op == kRelu6 || op == kMax || op == kMin || op == kTanh || op == kSigmoid;
-  }
 
   // For a fusion made from one of this object's offers.
   ExternalKernel Instantiate(const ir::Instruction& fusion);
@@ -34,10 +27,7 @@ class Target : public ir::Target {
  private:
   class Layouts;
 
-  // oneDNN fits a primitive to its threads, so it is described, made and run with the same count.
-  int ThreadsFor(const ir::Instruction& anchor) const;
-
-  int threads_;
+  const ir::Machine machine_;
   std::unique_ptr<Layouts> layouts_;
 };
 

@@ -20,8 +20,21 @@ typedef enum kerf_status {
   KERF_BAD_VALUE = 8
 } kerf_status;
 
-/* A bool is a byte that holds 0 or 1. */
-enum { KERF_FLOAT32, KERF_FLOAT64, KERF_INT32, KERF_INT64, KERF_UINT8, KERF_BOOL };
+/* A bool is a byte that holds 0 or 1. A float16 or a bfloat16 is its bits, in a uint16_t. */
+enum {
+  KERF_FLOAT32 = 0,
+  KERF_FLOAT64 = 1,
+  KERF_INT32 = 2,
+  KERF_INT64 = 3,
+  KERF_UINT8 = 4,
+  KERF_BOOL = 5,
+  KERF_INT8 = 6,
+  KERF_INT16 = 7,
+  KERF_UINT32 = 8,
+  KERF_UINT64 = 9,
+  KERF_FLOAT16 = 10,
+  KERF_BFLOAT16 = 11
+};
 
 /* A dense, row-major array. Where the batch is free, this describes a batch of one. */
 typedef struct kerf_tensor {

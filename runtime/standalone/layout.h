@@ -33,6 +33,11 @@ struct Answer {
   int64_t output, position, value, tolerance;
 };
 
+// What the self-test needs of the compiler's table of types.
+struct ElementType {
+  int64_t kind, bits, digits;
+};
+
 struct Library {
   const kerf_info* info;
   int64_t id;  // A digest of the weights and of the state's layout.
@@ -45,6 +50,7 @@ struct Library {
   int64_t most_slots;
   int64_t answer_count;
   const Answer* answers;
+  const ElementType* types;  // By kerf_tensor::dtype.
 };
 
 // Begins the weights, and the state.

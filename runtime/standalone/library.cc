@@ -99,7 +99,7 @@ void Parallel(codegen::Context* context, Task task, void* const* arguments, int6
   Worker::ShareOut(session.workers(), session.worker_count, in_mode, &argument, count);
 }
 
-// A library has no external steps but checks, which are called when they have failed.
+// A library has no external launches but checks, which are called when they have failed.
 int32_t FailedCheck(codegen::Context* /*context*/, int64_t /*index*/, void* const* /*arguments*/) {
   return KERF_BAD_VALUE;
 }
@@ -185,22 +185,52 @@ struct Call {
   }
 };
 
-// Calls `visit` with the array as a pointer to its elements.
-template <typename Visitor>
-void WithElements(const kerf_tensor& tensor, void* array, Visitor visit) {
-  switch (tensor.dtype) {
-    case KERF_FLOAT32:
-      return visit(static_cast<float*>(array));
-    case KERF_FLOAT64:
-      return visit(static_cast<double*>(array));
-    case KERF_INT32:
-      return visit(static_cast<int32_t*>(array));
-    case KERF_INT64:
-      return visit(static_cast<int64_t*>(array));
-    default:
-      return visit(static_cast<uint8_t*>(array));
+// An array of any type, seen as doubles.
+class Elements {
+ public:
+  Elements(const kerf_tensor& tensor, void* array)
+      : type_(Own().types[tensor.dtype]),
+        bytes_(type_.bits / 8),
+        array_(static_cast<char*>(array)) {}
+
+  bool is_float() const { return type_.kind == 'f'; }
+  int64_t bytes() const { return bytes_; }
+
+  // The number is not negative, and the type holds it exactly.
+  void Set(int64_t position, double number) const {
+    const uint64_t bits = is_float() ? __builtin_bit_cast(uint64_t, number / Rebias()) >> Shift()
+                                     : static_cast<uint64_t>(number);
+    __builtin_memcpy(array_ + position * bytes_, &bits, bytes_);
   }
-}
+
+  double Get(int64_t position) const {
+    uint64_t bits = 0;
+    __builtin_memcpy(&bits, array_ + position * bytes_, bytes_);
+    const int64_t unused = 64 - type_.bits;
+    const auto at_top = static_cast<int64_t>(bits << unused);
+    if (type_.kind == 'i') return static_cast<double>(at_top >> unused);
+    if (!is_float()) return static_cast<double>(bits);
+    uint64_t size = (bits & ~(uint64_t{1} << (type_.bits - 1))) << Shift();
+    if (size >> kFractionBits == (uint64_t{1} << ExponentBits()) - 1) size |= kInfinity;
+    return (at_top < 0 ? -Rebias() : Rebias()) * __builtin_bit_cast(double, size);
+  }
+
+ private:
+  static constexpr int kFractionBits = 52;
+  static constexpr uint64_t kBias = 1023, kInfinity = uint64_t{0x7ff} << kFractionBits;
+
+  // A float's bits, moved up by Shift(), are those of a double that is smaller by Rebias().
+  int64_t Shift() const { return kFractionBits + 1 - type_.digits; }
+  int64_t ExponentBits() const { return type_.bits - type_.digits; }
+  double Rebias() const {
+    const uint64_t bias = (uint64_t{1} << (ExponentBits() - 1)) - 1;
+    return __builtin_bit_cast(double, (2 * kBias - bias) << kFractionBits);
+  }
+
+  const ElementType& type_;
+  const int64_t bytes_;
+  char* const array_;
+};
 
 bool IsRight(const Answer& answer, double got) {
   const auto want = __builtin_bit_cast(double, answer.value);
@@ -285,11 +315,9 @@ kerf_status kerf_api_self_test(void* workspace, void* scratch) {
   void* const state = take(Own().info->state_bytes);
   for (int64_t i = 0; i < signature.input_count; ++i) {
     const kerf_tensor& tensor = signature.inputs[i];
-    WithElements(tensor, inputs[i] = take(tensor.bytes), [&]<typename T>(T* elements) {
-      for (int64_t j = 0; j < tensor.bytes / static_cast<int64_t>(sizeof(T)); ++j) {
-        elements[j] = static_cast<T>(SampleElement(i, j, tensor.dtype <= KERF_FLOAT64));
-      }
-    });
+    const Elements elements(tensor, inputs[i] = take(tensor.bytes));
+    for (int64_t j = 0; j < tensor.bytes / elements.bytes(); ++j)
+      elements.Set(j, SampleElement(i, j, elements.is_float()));
   }
   for (int64_t i = 0; i < signature.output_count; ++i)
     outputs[i] = take(signature.outputs[i].bytes);
@@ -303,10 +331,8 @@ kerf_status kerf_api_self_test(void* workspace, void* scratch) {
   if (status == KERF_BAD_VALUE) return Own().answer_count == 0 ? KERF_OK : KERF_WRONG_ANSWER;
   for (int64_t i = 0; status == KERF_OK && i < Own().answer_count; ++i) {
     const Answer& answer = Own().answers[i];
-    WithElements(signature.outputs[answer.output], outputs[answer.output], [&](auto* elements) {
-      if (!IsRight(answer, static_cast<double>(elements[answer.position])))
-        status = KERF_WRONG_ANSWER;
-    });
+    const Elements elements(signature.outputs[answer.output], outputs[answer.output]);
+    if (!IsRight(answer, elements.Get(answer.position))) status = KERF_WRONG_ANSWER;
   }
   return status;
 }

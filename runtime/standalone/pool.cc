@@ -5,7 +5,7 @@
 namespace kerf::standalone {
 namespace {
 
-// Longer than the serial steps between two parallel ones, and than a caller takes between calls.
+// Longer than the serial launches between two parallel ones, and than a caller takes between calls.
 constexpr int64_t kSpinNanoseconds = 500'000;
 // Between offers of the core to whoever else wants it: some microseconds.
 constexpr int kSpinsPerYield = 512;

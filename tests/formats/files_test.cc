@@ -36,8 +36,8 @@ TEST(Numpy, ReadsEveryTypeByteOrderAndLayout) {
     EXPECT_EQ(array.shape(), (Shape{2, 3, 4})) << name;
     EXPECT_EQ(Values(array), Count()) << name;
   }
-  EXPECT_EQ(arrays.at(">f2F").dtype(), DType::kFloat32);
-  EXPECT_EQ(arrays.at("<u4C").dtype(), DType::kInt64);
+  EXPECT_EQ(arrays.at(">f2F").dtype(), DType::kFloat16);
+  EXPECT_EQ(arrays.at("<u4C").dtype(), DType::kUInt32);
 }
 
 TEST(Numpy, ReadsAndWritesCornerCases) {

@@ -13,6 +13,7 @@
 #include "formats/file.h"
 #include "formats/hdf5_image.h"
 #include "formats/pickled_arrays.h"
+#include "ir/control_flow.h"
 #include "ir/interpreter.h"
 #include "ir/text.h"
 #include "kerf/kerf.h"
@@ -67,8 +68,12 @@ int64_t Work(const ir::Function& function) {
   }
   for (const ir::Instruction& op : function.instructions()) {
     for (const ir::Value result : op.results) most = std::max(most, result.type().size());
-    for (const int64_t size : op.attributes.window) most = std::max(most, size * size);
-    if (op.body) most = std::max(most, std::min(op.attributes.length + 1, kSmall) * Work(*op.body));
+    if (const auto* window = std::get_if<ir::Window>(&op.attributes)) {
+      for (const int64_t size : window->size) most = std::max(most, size * size);
+    }
+    for (size_t i = 0; i < op.regions.size(); ++i) {
+      most = std::max(most, std::min(TripCount(op, i) + 1, kSmall) * Work(*op.regions[i]));
+    }
   }
   return std::min(most, kSmall);
 }

@@ -21,6 +21,7 @@ kerf_test(
         "range_test.cc",
         "saving_test.cc",
         "tensor_test.cc",
+        "types_test.cc",
     ],
     deps = [
         ":expectations",

@@ -107,7 +107,7 @@ TYPED_TEST(FloatOps, OfTwoOperandsAreLibms) {
 
 template <typename T>
 class IntegerOps : public testing::Test {};
-using IntegerTypes = testing::Types<uint8_t, int32_t, int64_t>;
+using IntegerTypes = testing::Types<uint8_t, int16_t, uint32_t, int32_t, uint64_t, int64_t>;
 TYPED_TEST_SUITE(IntegerOps, IntegerTypes);
 
 TYPED_TEST(IntegerOps, DivideAndWrapAsNumpysDo) {
@@ -125,7 +125,7 @@ TYPED_TEST(IntegerOps, DivideAndWrapAsNumpysDo) {
       quotients.push_back(T((x - rest) / y));
       floored.push_back(T(rest));
       truncated.push_back(T(x % y));
-      products.push_back(T(x * y));
+      products.push_back(T(static_cast<uint64_t>(x) * static_cast<uint64_t>(y)));
       exponents.push_back(T(exponents.size()));
       uint64_t power = 1;
       for (T i = 0; i < exponents.back(); ++i) power *= static_cast<uint64_t>(x);
@@ -166,9 +166,7 @@ TEST(Ops, RefuseWhatHasNoAnswer) {
                  "The index 2 is outside an axis of size 2");
   EXPECT_REFUSED(Compute("TakeAlongAxis", {x, Integers({2}, {-3, 1})}, {{"axis", 1}}),
                  "The index -3");
-  for (const char* narrow : {"int8", "uint16", "float16", "bfloat16"}) {
-    EXPECT_REFUSED(Compute("Cast", {x}, {{"dtype", narrow}}), std::string("casts to ") + narrow);
-  }
+  EXPECT_REFUSED(Compute("Cast", {x}, {{"dtype", "complex64"}}), "no type \"complex64\"");
 }
 
 }  // namespace

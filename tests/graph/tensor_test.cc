@@ -57,6 +57,8 @@ std::vector<OpCase> OpCases() {
     {"split_at", [](X x) { return SplitAt(x, {1, 2}, 1)[2]; }, {2, 1}, {3, -6.5}},
     {"pad", [](X x) { return Pad(x, {{0, 0}, {1, 0}}, 9); }, {2, 4}, {9, 1, -2, 3, 9, -4, 5, -6.5}},
     {"take", [](X x) { return Take(x, Integers({2}, {-1, 0}), 1); }, {2, 2}, {3, 1, -6.5, -4}},
+    {"take_along_axis_for_each_column", [](X x) { return TakeAlongAxis(x, Integers({1, 1}, {1}), 0); }, {1, 3}, {-4, 5, -6.5}},
+    {"take_along_axis_of_one_row", [](X x) { return TakeAlongAxis(x[{Range{0, 1}}], Integers({2, 1}, {2, 0}), 1); }, {2, 1}, {3, 1}},
     {"take_along_axis", [](X x) { return TakeAlongAxis(x, ArgMax(x, 0, kKeepDims), 0); }, {1, 3}, {1, 5, 3}},
     {"one_hot", [](X x) { return OneHot(ArgMax(x, 1), 3); }, {2, 3}, {0, 0, 1, 0, 1, 0}},
     {"matmul", [](X x) { return Matmul(x, Floats({3}, {1, 2, 3})); }, {2}, {6, -13.5}},

@@ -49,7 +49,7 @@ RUNS = {
     ),
     "a scan of unknown length": (
         f"""func (%c: f32[], %x: f32[1]) {{
-          %0 = scan %c, %x {{carries=1, length=-1}} : f32[] {ONE_STEP} return %0 }}""",
+          %0 = scan %c, %x {{carries=1, length=?}} : f32[] {ONE_STEP} return %0 }}""",
         [0, [1]],
         "no length",
     ),
@@ -83,7 +83,7 @@ class Crafted(CliCase):
         self.assertIn("neg", self.kerf("opt", "it.kir", "--passes", "simplify"))
 
     def test_a_long_chain_of_slices_does_not_overflow_the_stack(self):
-        step = "%{} = slice %{} {{start=[0], limit=[2], strides=[1]}} : f32[2]\n"
+        step = "%{} = slice %{} {{start=[0], strides=[1]}} : f32[2]\n"
         chain = "".join(step.format(i + 1, i) for i in range(60_000))
         Path("it.kir").write_text(f"func (%0: f32[2]) {{ {chain} return %60000 }}")
         self.assertIn("fusion", self.kerf("opt", "it.kir", "--passes", "fuse-loops"))

@@ -17,7 +17,7 @@ TEST(Text, ReadsBackAsItWasWritten) {
   %0 = constant [0.1, -inf, nan, 1e-45] : f32[2,2]
   %1 = constant -9223372036854775807 : i64[]
   %2 = reorder %dense/kernel : f32[4,2]{ba16a4b}
-  %3 = fusion %x, %2 {kernel="onednn matmul", scratch=64, offsets=[0,128]} : f32[?,2] @"dense" {
+  %3 = fusion %x, %2 {kernel=onednn(primitive="matmul", threads=2), scratch=64, offsets=[0,128]} : f32[?,2] @"dense" {
     %4 = dot %x, %2 {lhs_contract=[1], rhs_contract=[0]} : f32[?,2] @"dense"
     return %4
   }
@@ -58,16 +58,19 @@ TEST(Text, RefusesWhatIsNotAProgram) {
       {"%0 = nope %x : f32[2,3]", "no op 'nope'"},
       {"%x = neg %x : f32[2,3]", "defined twice"},
       {"%0 = neg %x : f32[3,2]", "this is f32[2,3], not f32[3,2]"},
-      {"%0 = neg %x : f16[2,3]", "expected a type"},
+      {"%0 = neg %x : f17[2,3]", "expected a type"},
       {"%0 = neg %x, %x : f32[2,3]", "takes 1 operands"},
       {"%0, %1 = neg %x : f32[2,3]", "has 1 results"},
-      {"%0 = neg %x {axes=[0]} : f32[2,3]", "has no attribute 'axes'"},
+      {"%0 = neg %x {axes=[0]} : f32[2,3]", "no attribute 'axes' here"},
       {"%0 = neg %x {colour=1} : f32[2,3]", "no attribute 'colour'"},
       {"%0 = neg %x : f32[2,3] @\"open", "never ends"},
       {"%0 = constant [1, 2] : f32[3]", "do not fill"},
       {"%0 = constant 256 : u8[]", "fits u8"},
       {"%0 = reorder %x : f32[2,3]{aa}", "expected a layout"},
-      {"%0 = fusion %x : f32[2,3]", "needs a body"},
+      {"%0 = fusion %x : f32[2,3]", "takes 1 regions"},
+      {"%0 = neg %x {kernel=loops} : f32[2,3]", "only a fusion has a kernel"},
+      {"%0 = neg %x {kernel=fast} : f32[2,3]", "expected a kind of kernel"},
+      {"%0 = parallel %x {parts=4} : f32[2,3] (%p: f32[2]) { return %p }", "do not make up"},
       // Shape rules.
       {"%0 = exp %n : i32[3]", "not defined on int32"},
       {"%0 = add %x, %v : f32[2,3]", "the sizes (2, 3) and (3,) differ"},
@@ -76,9 +79,13 @@ TEST(Text, RefusesWhatIsNotAProgram) {
       {"%0 = reshape %x : f32[5]", "6 elements do not fill"},
       {"%0 = broadcast %v {axes=[0]} : f32[2,3]", "differ"},
       {"%0 = transpose %x {axes=[0,0]} : f32[2,2]", "repeated"},
-      {"%0 = slice %v {start=[1], limit=[4], strides=[1]} : f32[3]", "does not lie within"},
+      {"%0 = slice %v {start=[1], strides=[1]} : f32[3]", "does not lie within"},
       {"%0 = concatenate %x, %v {axes=[0]} : f32[5,3]", "differ"},
-      {"%0 = gather %x, %v {axes=[0]} : f32[3,3]", "must be int32 or int64"},
+      {"%0 = gather %x, %v : f32[3,3]", "must be int32 or int64"},
+      {"%0 = gather %x, %n {axis=1, batch=1} : f32[2]", "differ"},
+      {"%0 = argsort %v : i32[4]", "more positions than there are"},
+      {"%0 = bitcast %v : i64[3]", "two types of one width"},
+      {"%0 = dot %v, %v : i32[3,3]", "cannot sum products of float32 as int32"},
       {"%0 = reduce_sum %x {axes=[2]} : f32[2,3]", "out of range"},
       {"%0 = dot %x, %v {lhs_contract=[0], rhs_contract=[0]} : f32[3]", "differ"},
       {"%0 = conv %image, %image {strides=[1], dilations=[1], low=[0], high=[0]} : f32[1,4,2]",

@@ -123,7 +123,7 @@ TEST(Simplify, MovesZeroPaddingIntoAConvolutionAndItsGradient) {
       %p = pad %x, %zero {low=[0,1,0], high=[0,1,0]} : f32[1,6,2]
       %y = conv %p, %w {strides=[1], dilations=[1], low=[0], high=[0]} : f32[1,4,2]
       %dp = conv_input_grad %y, %w {strides=[1], dilations=[1], low=[0], high=[0]} : f32[1,6,2]
-      %dx = slice %dp {start=[0,1,0], limit=[1,5,2], strides=[1,1,1]} : f32[1,4,2]
+      %dx = slice %dp {start=[0,1,0], strides=[1,1,1]} : f32[1,4,2]
       return %dx })",
                 R"(func (%x: f32[1,4,2], %w: f32[3,2,2]) {
       %y = conv %x, %w {strides=[1], dilations=[1], low=[1], high=[1]} : f32[1,4,2]

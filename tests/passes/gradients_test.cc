@@ -7,8 +7,8 @@
 #include <set>
 
 #include "ir/builder.h"
+#include "ir/control_flow.h"
 #include "ir/interpreter.h"
-#include "ir/scan.h"
 #include "kerf/ir/error.h"
 #include "passes/differentiate.h"
 
@@ -38,6 +38,35 @@ Value SumAll(Value x) { return Sum(x, AxesBesides(x.rank())); }
 
 // Differentiating this differentiates the ops of the inner gradient.
 Value Slope(Value y, Value x) { return Gradient(SumAll(Tanh(y)), {x})[0]; }
+
+// Two indices for each of two rows of a batch, of which the second row's are the same.
+std::vector<Value> Pairs(Value like) {
+  return {Constant(like.function(), Array({2, 2}, {1, 0, 2, 2})),
+          Constant(like.function(), Array({2, 2}, {0, 9, 1, 1}))};
+}
+Value Start(Value like, int start) { return Scalar(like.function(), start, DType::kInt32); }
+
+// The first operand, less its own values where the mask is 1.
+Value WithZeros(Value x, const std::vector<double>& mask) {
+  return x - Constant(x.function(), Noise(x.shape(), 0)) *
+                 Constant(x.function(), Array(x.shape(), mask));
+}
+
+Value Branched(In x, bool taken) {
+  const Value larger = x[1] * x[1];
+  return If(
+      Less(ScalarLike(x[0], taken ? -100 : 100), SumAll(x[0])),
+      [&] { return std::vector{Tanh(x[0] * larger) * x[1]}; },
+      [&] { return std::vector{x[0]}; })[0];
+}
+
+// It takes three trips, unless its bound is less.
+Value Repeated(In x, int64_t most_trips) {
+  return While(
+      {Start(x[0], 0), x[0]}, [](In state) { return Less(state[0], ScalarLike(state[0], 3)); },
+      [&](In state) { return std::vector{state[0] + 1, Tanh(state[1] * x[1]) + x[0]}; },
+      most_trips)[1];
+}
 
 // x[0] is the sequence, x[1] the first state and x[2] a weight, of which the cell sees two forms.
 Value Recurrent(In x, bool backwards) {
@@ -74,14 +103,37 @@ std::vector<Case> Cases() {
       {"pad", {{2, 3}, {}}, [](In x) { return Pad(x[0], {1, 0}, {2, 1}, x[1]); }},
       {"concatenate", {{2, 1}, {2, 3}}, [](In x) { return Concatenate({x[0], x[1], x[0]}, 1); }},
       {"gather", {{2, 4, 3}}, [](In x) { return Gather(x[0], Indices(x[0]), 1); }},
-      {"scatter_add", {{3, 2, 2}}, [](In x) { return ScatterAdd(x[0], Indices(x[0]), 1, {3, 4}); }},
+      {"gather_pairs", {{2, 2, 3, 2, 2}}, [](In x) { return Gather(x[0], Pairs(x[0]), {2, 1}); }},
+      {"scatter_mul_with_zeros",
+       {{2, 2}, {2, 3, 2}},
+       [](In x) {
+         return Scatter(Op::kScatterMul, x[1], WithZeros(x[0], {1, 0, 0, 1}), Pairs(x[0]), {1, 1});
+       }},
+      {"dynamic_slice",
+       {{3, 5}},
+       [](In x) { return DynamicSlice(x[0], {Start(x[0], 4)}, {1}, {3, 2}); }},
+      {"update_slice",
+       {{3, 5}, {3, 2}},
+       [](In x) { return UpdateSlice(x[0], x[1], {Start(x[0], 1)}, {1}); }},
+      {"sort", {{2, 5}}, [](In x) { return Sort(x[0]).values; }},
+      {"top_k", {{2, 5}}, [](In x) { return TopK(x[0], 2).values; }},
+      {"cumprod_with_zeros",
+       {{2, 4}},
+       [](In x) { return Cumulative(Op::kCumprod, WithZeros(x[0], {0, 1, 0, 0, 1, 0, 1, 0}), 1); }},
+      {"rfft", {{2, 6}, {2, 7}}, [](In x) { return Rfft(x[0]).real * Rfft(x[1]).imaginary; }},
+      {"irfft_even", {{2, 4}, {2, 4}}, [](In x) { return Irfft({x[0], x[1]}, 6); }},
+      {"irfft_odd", {{2, 4}, {2, 4}}, [](In x) { return Irfft({x[0], x[1]}, 7); }},
+      {"if_true", {{3}, {3}}, [](In x) { return Branched(x, true); }},
+      {"if_false", {{3}, {3}}, [](In x) { return Branched(x, false); }},
+      {"if_twice", {{3}, {3}}, [](In x) { return Slope(Branched(x, true), x[1]); }},
+      {"while_ended_by_its_test", {{2}, {2}}, [](In x) { return Repeated(x, 5); }},
+      {"while_ended_by_its_bound", {{2}, {2}}, [](In x) { return Repeated(x, 2); }},
+      {"while_twice", {{2}, {2}}, [](In x) { return Slope(Repeated(x, 4), x[1]); }},
+      {"acosh", {{8}}, [](In x) { return Apply(Op::kAcosh, {Positive(x[0]) + 1}); }},
       {"product_with_zeros",
        {{3, 3}},
-       [](In x) {  // Subtracts x's own values, so that its rows have no zero, one and two.
-         const Value mask =
-             Constant(x[0].function(), Array({3, 3}, {0., 0., 0., 1., 0., 0., 1., 1., 0.}));
-         return Reduce(Op::kReduceProd, x[0] - Constant(x[0].function(), Noise({3, 3}, 0)) * mask,
-                       {1});
+       [](In x) {
+         return Reduce(Op::kReduceProd, WithZeros(x[0], {0, 0, 0, 1, 0, 0, 1, 1, 0}), {1});
        }},
       {"matmul", {{2, 3, 4}, {4, 5}}, [](In x) { return Dot(x[0], x[1], {{2}, {0}}); }},
       {"dot",
@@ -122,11 +174,23 @@ std::vector<Case> Cases() {
   const auto add = [&](Op op, const std::vector<Shape>& shapes, std::function<Value(In)> formula) {
     cases.push_back({std::string(Name(op)), shapes, std::move(formula)});
   };
-  for (const Op op :
-       {Op::kNeg,   Op::kAbs,  Op::kSign,    Op::kFloor,    Op::kCeil, Op::kRound, Op::kExp,
-        Op::kExpm1, Op::kTanh, Op::kSigmoid, Op::kErf,      Op::kSin,  Op::kCos,   Op::kRelu,
-        Op::kRelu6, Op::kSilu, Op::kGelu,    Op::kGeluTanh, Op::kCopy, Op::kErfc}) {
+  for (const Op op : {Op::kNeg,  Op::kAbs,   Op::kSign,  Op::kFloor,   Op::kCeil, Op::kRound,
+                      Op::kExp,  Op::kExpm1, Op::kTanh,  Op::kSigmoid, Op::kErf,  Op::kSin,
+                      Op::kCos,  Op::kRelu,  Op::kRelu6, Op::kSilu,    Op::kGelu, Op::kGeluTanh,
+                      Op::kCopy, Op::kErfc,  Op::kSinh,  Op::kCosh,    Op::kAsinh}) {
     add(op, {{8}}, [op](In x) { return Apply(op, x); });
+  }
+  for (const Op op : {Op::kTan, Op::kAsin, Op::kAcos, Op::kAtanh}) {
+    add(op, {{8}}, [op](In x) { return Apply(op, {x[0] * 0.4}); });
+  }
+  for (const Op op :
+       {Op::kScatterSet, Op::kScatterAdd, Op::kScatterMul, Op::kScatterMax, Op::kScatterMin}) {
+    add(op, {{2, 3, 2, 2}, {2, 2, 2}},
+        [op](In x) { return Scatter(op, x[0], x[1], Pairs(x[0]), {1, 1}); });
+  }
+  for (const Op op : {Op::kCumsum, Op::kCumprod}) {
+    add(op, {{3, 4}},
+        [op](In x) { return Cumulative(op, x[0], 0) + Cumulative(op, x[0], 1, true); });
   }
   for (const Op op : {Op::kSqrt, Op::kRsqrt, Op::kLog, Op::kLog1p}) {
     add(op, {{8}}, [op](In x) { return Apply(op, {Positive(x[0])}); });
@@ -183,10 +247,11 @@ INSTANTIATE_TEST_SUITE_P(EachOp, Gradients, testing::ValuesIn(Cases()),
 
 TEST(GradientCases, CoverEveryOpThatTakesAndGivesFloats) {
   std::set<Op> covered = {// No float comes in, or none goes out.
-                          Op::kAnd, Op::kOr, Op::kXor, Op::kShiftRight, Op::kEqual, Op::kNotEqual,
-                          Op::kLessEqual, Op::kIota, Op::kRandomUniform,
+                          Op::kAnd, Op::kOr, Op::kXor, Op::kShiftLeft, Op::kShiftRight,
+                          Op::kBitcast, Op::kEqual, Op::kNotEqual, Op::kLessEqual, Op::kIota,
+                          Op::kRandomUniform,
                           // Made after differentiation.
-                          Op::kReorder, Op::kWinogradConv, Op::kFusion, Op::kPrepare,
+                          Op::kReorder, Op::kWinogradConv, Op::kFusion, Op::kPrepare, Op::kParallel,
                           // Their point is to depart from the differences. See below.
                           Op::kStopGradient, Op::kCustomGradient, Op::kHostCall, Op::kGradient};
   for (const Case& tested : Cases()) {
@@ -195,9 +260,7 @@ TEST(GradientCases, CoverEveryOpThatTakesAndGivesFloats) {
     // The backward ops of pooling appear only in a gradient, so they have second-order cases.
     if (const std::optional<Op> op = ParseOp(tested.name)) covered.insert(*op);
   }
-  for (int op = 0; op < kOpCount; ++op) {
-    EXPECT_TRUE(covered.contains(static_cast<Op>(op))) << Name(static_cast<Op>(op));
-  }
+  for (const Op op : AllOps()) EXPECT_TRUE(covered.contains(op)) << Name(op);
 }
 
 double SlopeAtThree(const std::function<Value(Value)>& formula) {
@@ -214,6 +277,24 @@ Value OnHost(Value x) {
 
 TEST(Differentiate, CrossesAChangeOfFloatType) {
   EXPECT_EQ(SlopeAtThree([](Value x) { return Convert(x * x, DType::kFloat32); }), 6);
+}
+
+TEST(Differentiate, CrossesAProductThatSumsInAWiderType) {
+  const auto square = [](Value x) {
+    const Value half = Convert(x, DType::kFloat16);
+    return Dot(half, half, {}, DType::kFloat32);
+  };
+  EXPECT_EQ(SlopeAtThree(square), 6);
+}
+
+TEST(Differentiate, AsksForABoundOnALoopThatItMustCross) {
+  const auto grow = [](Value x) {
+    return While(
+        {x}, [](In state) { return Less(state[0], ScalarLike(state[0], 100)); },
+        [](In state) { return std::vector{state[0] * 2}; })[0];
+  };
+  EXPECT_THAT([&] { SlopeAtThree(grow); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("bound")));
 }
 
 TEST(Differentiate, StopsWhereAsked) {

@@ -23,7 +23,7 @@ class FakeTarget : public ir::Target {
     const auto& instructions = request.body.instructions();
     if (std::ranges::count(instructions, ir::Op::kTanh, &ir::Instruction::op) > 0)
       return std::nullopt;
-    ir::KernelOffer offer = {.kernel = "fake"};
+    ir::KernelOffer offer = {.plan = ir::TilesPlan()};
     if (instructions[0].op == ir::Op::kDot && request.prepared.back()) {
       offer.operand_layouts.resize(request.prepared.size());
       offer.operand_layouts[1] = {.order = {1, 0}};
@@ -34,7 +34,42 @@ class FakeTarget : public ir::Target {
 
 std::unique_ptr<ir::Function> Choose(const ir::Function& function) {
   FakeTarget target;
-  return ChooseKernels(function, std::array<ir::Target*, 1>{&target});
+  return ChooseKernels(function, {{&target}}, {});
+}
+
+// Takes an anchor, and with it an epilogue if it fuses, for a fixed number of cycles.
+struct Quote : ir::Target {
+  Quote(ir::KernelOffer offer, bool fuses) : offer(std::move(offer)), fuses(fuses) {}
+  std::optional<ir::KernelOffer> Offer(const ir::KernelRequest& request) override {
+    const auto& ops = request.body.instructions();
+    return IsAnchor(ops[0].op) && (fuses || ops.size() == 1) ? std::optional(offer) : std::nullopt;
+  }
+  ir::KernelOffer offer;
+  bool fuses;
+};
+
+// The rival's kernel, or that of one which fuses and takes 10,000 cycles. A loop over either tensor
+// takes some thousands.
+std::string Winner(double cycles, bool fuses, std::vector<ir::Layout> layouts = {}) {
+  const auto function = ir::Parse(R"(func (%x: f32[64,128], %w: f32[128,128]) {
+      %y = dot %x, %w {lhs_contract=[1], rhs_contract=[0]} : f32[64,128]
+      %z = relu %y : f32[64,128]
+      return %z })");
+  Quote tiles({ir::TilesPlan(), 10'000}, true),
+      rival({ir::OneDnnPlan(), cycles, std::move(layouts)}, fuses);
+  const std::string text =
+      ir::Print(*ChooseKernels(**function, {{&tiles, &rival}}, {.cache_bytes = 1 << 20}));
+  EXPECT_EQ(text,
+            ir::Print(*ChooseKernels(**function, {{&rival, &tiles}}, {.cache_bytes = 1 << 20})));
+  return text.find("kernel=onednn") != std::string::npos ? "rival" : "tiles";
+}
+
+TEST(ChooseKernels, TakesTheCheapestOfferWithAllThatItBringsAboutInAnyOrder) {
+  EXPECT_EQ(Winner(10'001, true), "tiles");
+  EXPECT_EQ(Winner(9'999, true), "rival");
+  EXPECT_EQ(Winner(9'999, false), "tiles");
+  EXPECT_EQ(Winner(1'000, false), "rival");
+  EXPECT_EQ(Winner(9'999, true, {{}, {.order = {1, 0}}}), "tiles");
 }
 
 std::unique_ptr<ir::Function> Fuse(const ir::Function& function) {
@@ -50,10 +85,10 @@ TEST(ChooseKernels, TakesTheLongestEpilogueOnOfferAndPacksWeights) {
       %out = tanh %sum : f32[8,3]
       return %out })",
                 R"(func (%x: f32[8,2], var %w: f32[2,3], var %bias: f32[3]) {
-      %packed = fusion %w {kernel="fake"} : f32[2,3]{ba} {
+      %packed = fusion %w {kernel=tiles} : f32[2,3]{ba} {
         %r = reorder %w : f32[2,3]{ba}
         return %r }
-      %sum = fusion %x, %packed, %bias {kernel="fake"} : f32[8,3] {
+      %sum = fusion %x, %packed, %bias {kernel=tiles} : f32[8,3] {
         %y = dot %x, %packed {lhs_contract=[1], rhs_contract=[0]} : f32[8,3]
         %b = broadcast %bias {axes=[1]} : f32[8,3]
         %s = add %y, %b : f32[8,3]
@@ -69,7 +104,7 @@ TEST(ChooseKernels, EndsAnEpilogueAtAValueThatIsReadElsewhere) {
       %sum = reduce_sum %y {axes=[0]} : f32[3]
       return %out, %sum })",
                 R"(func (%x: f32[3]) {
-      %y = fusion %x {kernel="fake"} : f32[3,3] {
+      %y = fusion %x {kernel=tiles} : f32[3,3] {
         %d = dot %x, %x : f32[3,3]
         return %d }
       %out = relu %y : f32[3,3]
@@ -80,16 +115,16 @@ TEST(ChooseKernels, EndsAnEpilogueAtAValueThatIsReadElsewhere) {
 TEST(ChooseKernels, TakesAnEpilogueThatBranchesIntoGatesAndSeveralResults) {
   ExpectRewrite(Choose, R"(func (%x: f32[4], %c: f32[4,2]) {
       %z = dot %x, %x : f32[4,4]
-      %gate = slice %z {start=[0,0], limit=[4,2], strides=[1,1]} : f32[4,2]
-      %value = slice %z {start=[0,2], limit=[4,4], strides=[1,1]} : f32[4,2]
+      %gate = slice %z {start=[0,0], strides=[1,1]} : f32[4,2]
+      %value = slice %z {start=[0,2], strides=[1,1]} : f32[4,2]
       %next = add %value, %c : f32[4,2]
       %h = mul %gate, %next : f32[4,2]
       return %h, %next })",
                 R"(func (%x: f32[4], %c: f32[4,2]) {
-      %next, %h = fusion %x, %c {kernel="fake"} : f32[4,2], f32[4,2] {
+      %next, %h = fusion %x, %c {kernel=tiles} : f32[4,2], f32[4,2] {
         %z = dot %x, %x : f32[4,4]
-        %gate = slice %z {start=[0,0], limit=[4,2], strides=[1,1]} : f32[4,2]
-        %value = slice %z {start=[0,2], limit=[4,4], strides=[1,1]} : f32[4,2]
+        %gate = slice %z {start=[0,0], strides=[1,1]} : f32[4,2]
+        %value = slice %z {start=[0,2], strides=[1,1]} : f32[4,2]
         %n = add %value, %c : f32[4,2]
         %m = mul %gate, %n : f32[4,2]
         return %n, %m }
@@ -140,15 +175,15 @@ TEST(FuseLoops, EndsALoopAtAReductionAndRecomputesWhatIsCheap) {
       %y = mul %d, %wide : f32[2,3]
       return %y })",
                 R"(func (%x: f32[2,3], %c: f32[]) {
-      %sum = fusion %x, %c {kernel="fake"} : f32[2] {
+      %sum = fusion %x, %c {kernel=tiles} : f32[2] {
         %d = sub %x, %c : f32[2,3]
         %square = mul %d, %d : f32[2,3]
         %s = reduce_sum %square {axes=[1]} : f32[2]
         return %s }
-      %scale = fusion %sum {kernel="fake"} : f32[2] {
+      %scale = fusion %sum {kernel=tiles} : f32[2] {
         %r = rsqrt %sum : f32[2]
         return %r }
-      %y = fusion %x, %c, %scale {kernel="fake"} : f32[2,3] {
+      %y = fusion %x, %c, %scale {kernel=tiles} : f32[2,3] {
         %d = sub %x, %c : f32[2,3]
         %wide = broadcast %scale {axes=[0]} : f32[2,3]
         %m = mul %d, %wide : f32[2,3]
@@ -165,7 +200,7 @@ TEST(FuseLoops, MakesOneLoopOfAnUpdateAndAReductionThatShareAGradient) {
       update %w = %w1
       return %total })",
                 R"(func (%g: f32[4], var %m: f32[4], var %w: f32[4]) {
-      %m2, %t2, %w2 = fusion %m, %g, %w {kernel="fake"} : f32[4], f32[], f32[4] {
+      %m2, %t2, %w2 = fusion %m, %g, %w {kernel=tiles} : f32[4], f32[], f32[4] {
         %m1 = add %m, %g : f32[4]
         %total = reduce_sum %g {axes=[0]} : f32[]
         %w1 = sub %w, %m1 : f32[4]
@@ -182,10 +217,10 @@ TEST(FuseLoops, StoresWhatIsReadAtTwoIndices) {
       %y = add %e, %t : f32[3,3]
       return %y })",
                 R"(func (%x: f32[3,3]) {
-      %e = fusion %x {kernel="fake"} : f32[3,3] {
+      %e = fusion %x {kernel=tiles} : f32[3,3] {
         %i = exp %x : f32[3,3]
         return %i }
-      %y = fusion %e {kernel="fake"} : f32[3,3] {
+      %y = fusion %e {kernel=tiles} : f32[3,3] {
         %t = transpose %e {axes=[1,0]} : f32[3,3]
         %s = add %e, %t : f32[3,3]
         return %s }

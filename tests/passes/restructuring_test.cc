@@ -69,15 +69,32 @@ TEST(TileAcrossLayers, SharesSamplesOutWhereTheMiddleWouldOverflowTheCache) {
       %wide = dot %x, %up {lhs_contract=[1], rhs_contract=[0]} : f32[4,16]
       %y = dot %wide, %down {lhs_contract=[1], rhs_contract=[0]} : f32[4,1]
       return %y })";
-  ExpectUnchanged([](auto& f) { return TileAcrossLayers(f, {1024, 1}); }, kTwoLayers);
-  ExpectRewrite([](auto& f) { return TileAcrossLayers(f, {256, 1}); }, kTwoLayers,
+  ExpectUnchanged([](auto& f) { return TileAcrossLayers(f, {.cache_bytes = 1024, .threads = 1}); },
+                  kTwoLayers);
+  ExpectRewrite([](auto& f) { return TileAcrossLayers(f, {.cache_bytes = 256, .threads = 1}); },
+                kTwoLayers,
                 R"(func (%x: f32[4,2], var %up: f32[2,16], var %down: f32[16,1]) {
-      %tiles = reshape %x : f32[2,2,2]
-      %made = scan %tiles, %up, %down {length=2} : f32[2,2,1] (%arg: f32[2,2], var %arg.1: f32[2,16], var %arg.2: f32[16,1]) {
+      %y = parallel %x, %up, %down {parts=2} : f32[4,1] (%arg: f32[2,2], var %arg.1: f32[2,16], var %arg.2: f32[16,1]) {
         %wide = dot %arg, %arg.1 {lhs_contract=[1], rhs_contract=[0]} : f32[2,16]
         %part = dot %wide, %arg.2 {lhs_contract=[1], rhs_contract=[0]} : f32[2,1]
         return %part }
-      %y = reshape %made : f32[4,1]
+      return %y })");
+}
+
+TEST(TileAcrossLayers, EndsAPrimeNumberOfRowsWithAShorterTile) {
+  ExpectRewrite([](auto& f) { return TileAcrossLayers(f, {.cache_bytes = 512, .threads = 1}); },
+                R"(func (%x: f32[7,2], var %up: f32[2,16], var %down: f32[16,1]) {
+      %wide = dot %x, %up {lhs_contract=[1], rhs_contract=[0]} : f32[7,16]
+      %y = dot %wide, %down {lhs_contract=[1], rhs_contract=[0]} : f32[7,1]
+      return %y })",
+                R"(func (%x: f32[7,2], var %up: f32[2,16], var %down: f32[16,1]) {
+      %y = parallel %x, %up, %down {parts=3} : f32[7,1] (%arg: f32[3,2], var %arg.1: f32[2,16], var %arg.2: f32[16,1]) {
+        %wide = dot %arg, %arg.1 {lhs_contract=[1], rhs_contract=[0]} : f32[3,16]
+        %part = dot %wide, %arg.2 {lhs_contract=[1], rhs_contract=[0]} : f32[3,1]
+        return %part } (%arg.3: f32[1,2], var %arg.4: f32[2,16], var %arg.5: f32[16,1]) {
+        %wide = dot %arg.3, %arg.4 {lhs_contract=[1], rhs_contract=[0]} : f32[1,16]
+        %part = dot %wide, %arg.5 {lhs_contract=[1], rhs_contract=[0]} : f32[1,1]
+        return %part }
       return %y })");
 }
 
@@ -90,15 +107,14 @@ constexpr std::string_view kLearningLayer = R"(func (%x: f32[32,1], var %w: f32[
       return %dy })";
 
 TEST(SliceBatch, AddsUpTheSlicesTermsBeforeTheUpdate) {
-  ExpectRewrite([](auto& f) { return SliceBatch(f, {256, 2}); }, kLearningLayer,
+  ExpectRewrite([](auto& f) { return SliceBatch(f, {.cache_bytes = 256, .threads = 2}); },
+                kLearningLayer,
                 R"(func (%x: f32[32,1], var %w: f32[1,4]) {
-      %slices = reshape %x : f32[4,8,1]
-      %dys, %terms = scan %slices, %w {length=4, tasks=2} : f32[4,8,4], f32[4,1,4] (%arg: f32[8,1], var %arg.1: f32[1,4]) {
+      %dy, %terms = parallel %x, %w {parts=4, tasks=2} : f32[32,4], f32[4,1,4] (%arg: f32[8,1], var %arg.1: f32[1,4]) {
         %y = dot %arg, %arg.1 {lhs_contract=[1], rhs_contract=[0]} : f32[8,4]
         %part = tanh %y : f32[8,4]
         %term = dot %arg, %part {lhs_contract=[0], rhs_contract=[0]} : f32[1,4]
         return %part, %term }
-      %dy = reshape %dys : f32[32,4]
       %dw = reduce_sum %terms {axes=[0]} : f32[1,4]
       %next = sub %w, %dw : f32[1,4]
       update %w = %next
@@ -106,11 +122,12 @@ TEST(SliceBatch, AddsUpTheSlicesTermsBeforeTheUpdate) {
 }
 
 TEST(SliceBatch, LeavesABatchThatTheCachesHold) {
-  ExpectUnchanged([](auto& f) { return SliceBatch(f, {512, 2}); }, kLearningLayer);
+  ExpectUnchanged([](auto& f) { return SliceBatch(f, {.cache_bytes = 512, .threads = 2}); },
+                  kLearningLayer);
 }
 
 TEST(SliceBatch, LeavesLayersThatAMeanOverTheSamplesCouples) {
-  ExpectUnchanged([](auto& f) { return SliceBatch(f, {256, 2}); },
+  ExpectUnchanged([](auto& f) { return SliceBatch(f, {.cache_bytes = 256, .threads = 2}); },
                   R"(func (%x: f32[32,1], var %w: f32[1,4]) {
       %y = dot %x, %w {lhs_contract=[1], rhs_contract=[0]} : f32[32,4]
       %sum = reduce_sum %y {axes=[0]} : f32[4]
@@ -121,13 +138,13 @@ TEST(SliceBatch, LeavesLayersThatAMeanOverTheSamplesCouples) {
 }
 
 TEST(LowerConvolutions, TurnsATransposedOneRound) {
-  ExpectRewrite([](auto& f) { return LowerConvolutions(f, {.lowers_float32 = true}); },
+  ExpectRewrite([](auto& f) { return LowerConvolutions(f, {.lowers_float32 = true}, {}); },
                 R"(func (%dy: f32[1,5,8], %k: f32[2,3,8]) {
       %dx = conv_input_grad %dy, %k {strides=[1], dilations=[1], low=[0], high=[0]} : f32[1,6,3]
       return %dx })",
                 R"(func (%dy: f32[1,5,8], %k: f32[2,3,8]) {
       %t = transpose %k {axes=[0,2,1]} : f32[2,8,3]
-      %s = slice %t {start=[0,0,0], limit=[2,8,3], strides=[1,1,1]} : f32[2,8,3]
+      %s = slice %t {start=[0,0,0], strides=[1,1,1]} : f32[2,8,3]
       %r = reverse %s {axes=[0]} : f32[2,8,3]
       %dx = conv %dy, %r {strides=[1], dilations=[1], low=[1], high=[1]} : f32[1,6,3]
       return %dx })");
@@ -141,11 +158,12 @@ constexpr std::string_view kWithoutChannels =
       return %y, %empty })";
 
 TEST(TileAcrossLayers, LeavesConvolutionsWithoutChannels) {
-  ExpectUnchanged([](auto& f) { return TileAcrossLayers(f, {256, 1}); }, kWithoutChannels);
+  ExpectUnchanged([](auto& f) { return TileAcrossLayers(f, {.cache_bytes = 256, .threads = 1}); },
+                  kWithoutChannels);
 }
 
 TEST(LowerConvolutions, LeavesThoseWithoutChannels) {
-  ExpectUnchanged([](auto& f) { return LowerConvolutions(f, {.lowers_float32 = true}); },
+  ExpectUnchanged([](auto& f) { return LowerConvolutions(f, {.lowers_float32 = true}, {}); },
                   kWithoutChannels);
 }
 

@@ -35,6 +35,9 @@ class Arrays(ModelCase):
         for x in (*forms, whole.tolist(), [whole], (whole,)):
             np.testing.assert_allclose(model.predict(x, batch_size=3), whole @ KERNEL + 1)
 
+    def test_of_uint64_keep_their_size(self):
+        np.testing.assert_allclose(self.line().predict(np.full((1, 3), 2**63, "u8")), 6 * 2.0**63)
+
     def test_that_are_dense_are_not_copied(self):
         x = np.zeros((2, 3), "float32")
 
@@ -215,7 +218,6 @@ class Training(ModelCase):
         for owner, name in (model, "trainable"), (model.optimizer, "lr"):
             self.assertRaises(AttributeError, setattr, owner, name, 0)
         self.assertRaises(TypeError, type, "Mine", (kerf.callbacks.EarlyStopping,), {})
-        self.assertRaisesRegex(kerf.Error, "overflows", model.predict, np.full((1, 3), 2**63, "u8"))
         self.assertRaises(kerf.Error, model.save, "a\0b.keras")
 
     def test_what_python_raises_comes_back_and_leaves_the_model_usable(self):

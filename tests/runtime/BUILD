@@ -59,6 +59,7 @@ kerf_test(
     srcs = [
         "machine_test.cc",
         "no_data_test.cc",
+        "ops_test.cc",
         "runtime_test.cc",
     ],
     deps = [

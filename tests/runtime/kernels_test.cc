@@ -8,7 +8,7 @@
 #include <random>
 
 #include "ir/builder.h"
-#include "ir/scan.h"
+#include "ir/control_flow.h"
 #include "ir/text.h"
 #include "tests/runtime/oracle.h"
 
@@ -54,7 +54,7 @@ Value Relu(Value x) { return ir::Apply(Op::kRelu, {x}); }
 Value Matmul(Value x, Value y) { return ir::Dot(x, y, {{x.rank() - 1}, {0}}); }
 
 Case Dense(int64_t rows, int64_t terms, int64_t columns) {
-  return {"Dense" + std::to_string(rows), "llvm tiles", [=](Operands& o) {
+  return {"Dense" + std::to_string(rows), "kernel=tiles", [=](Operands& o) {
             const Value y = Matmul(o.Input({rows, terms}), o.Weight({terms, columns}));
             return Values{Relu(y + o.Weight({columns})) + o.Input({rows, columns})};
           }};
@@ -81,7 +81,7 @@ Case Backward(const std::string& name, const Shape& image, const Shape& weights,
 }
 
 Case WinogradGradient(int64_t side, const Shape& image, int64_t outputs, const ir::Window& window) {
-  return {fmt::format("WinogradGradient{}", image.back()), fmt::format("winograd {0}x{0}", side),
+  return {fmt::format("WinogradGradient{}", image.back()), fmt::format("winograd(side={}", side),
           [=](Operands& o) {
             const Value x = o.Input(image), w = o.Input({3, 3, image.back(), outputs});
             const Value dw =
@@ -90,8 +90,9 @@ Case WinogradGradient(int64_t side, const Shape& image, int64_t outputs, const i
           }};
 }
 
+template <int64_t kRows>
 Values InvertedResidual(Operands& o) {
-  const Value x = o.Input({1, 48, 37, 6});
+  const Value x = o.Input({1, kRows, 37, 6});
   const Value wide = Relu(ir::Conv(x, o.Weight({1, 1, 6, 52}), {}) + o.Weight({52}));
   const Value mixed = Relu(ir::Conv(wide, o.Weight({3, 3, 1, 52, 1}), {{}, {}, {1, 1}, {1, 1}}));
   return {ir::Conv(mixed, o.Weight({1, 1, 52, 6}), {}) + x};
@@ -131,6 +132,31 @@ Values Pooling(Operands& o) {
   return {z, ir::Gradient(ir::Sum(z * z, {0, 1, 2, 3}), {x})[0]};
 }
 
+Case Fourier(int64_t length) {
+  return {fmt::format("Fourier{}", length), "kernel=tiles", [=](Operands& o) {
+            const auto [real, imaginary] = ir::Rfft(o.Input({3, length}));
+            return Values{real, imaginary,
+                          ir::Irfft({o.Input(real.shape()), o.Input(real.shape())}, length)};
+          }};
+}
+
+Values Routines(Operands& o) {
+  const Value x = o.Input({5, 9001});
+  return {ir::Sort(x).positions, ir::TopK(x, 7).values, ir::Cumulative(Op::kCumsum, x, 1, true),
+          ir::Cumulative(Op::kCumprod, x, 0)};
+}
+
+Case IntegerProduct(DType dtype) {
+  return {fmt::format("ProductOf_{}", DTypeName(dtype)), "kernel=tiles", [=](Operands& o) {
+            const auto whole = [&](const Shape& shape) {
+              return ir::Convert(o.Input(shape) * 64, dtype);
+            };
+            return Values{ir::Dot(whole({37, 300}), whole({300, 41}), {{1}, {0}}, DType::kInt32),
+                          ir::Dot(whole({300, 37}), whole({300, 41}), {{0}, {0}}),
+                          ir::Conv(whole({1, 9, 9, 11}), whole({3, 3, 11, 19}), {}, DType::kInt64)};
+          }};
+}
+
 std::vector<Case> Cases() {
   const ir::Window same = {{}, {}, {1, 1}, {1, 1}};
   const ir::Window halving = {{2, 2}, {}, {0, 0}, {1, 1}};
@@ -139,13 +165,13 @@ std::vector<Case> Cases() {
       Dense(5, 3001, 67),
       Dense(131, 129, 97),
       Dense(1009, 33, 3),
-      {"DenseBackward", "llvm tiles",
+      {"DenseBackward", "kernel=tiles",
        [](Operands& o) {
          const Value x = o.Input({83, 71});
          const Value kernel = o.Input({71, 101});
          return ir::Gradient(ir::Sum(ir::Tanh(Matmul(x, kernel) * 0.1), {0, 1}), {x, kernel});
        }},
-      {"LongSum", "long sums",
+      {"SplitK", "split_k",
        [](Operands& o) {
          const Value sum =
              ir::Dot(o.Input({7, 251, 53}), o.Input({7, 251, 3, 23}), {{0, 1}, {0, 1}});
@@ -177,13 +203,13 @@ std::vector<Case> Cases() {
          }
          return results;
        }},
-      Convolution("Stem", "llvm tiles", {1, 45, 39, 3}, {7, 7, 3, 35},
+      Convolution("Stem", "kernel=tiles", {1, 45, 39, 3}, {7, 7, 3, 35},
                   {{2, 2}, {}, {3, 3}, {3, 3}}),
-      Convolution("Dilated", "llvm tiles", {2, 13, 17, 19}, {3, 2, 19, 21},
+      Convolution("Dilated", "kernel=tiles", {2, 13, 17, 19}, {3, 2, 19, 21},
                   {{}, {2, 3}, {2, 1}, {2, 2}}),
-      Convolution("Grouped", "llvm tiles", {1, 15, 14, 27}, {3, 3, 9, 3, 17}, halving),
+      Convolution("Grouped", "kernel=tiles", {1, 15, 14, 27}, {3, 3, 9, 3, 17}, halving),
       Convolution("Pooled", "max_pool", {3, 27, 25, 2}, {3, 3, 2, 33}, {}, true),
-      Convolution("Volume", "llvm tiles", {1, 5, 7, 9, 11}, {2, 3, 3, 11, 13}, {{1, 2, 1}}),
+      Convolution("Volume", "kernel=tiles", {1, 5, 7, 9, 11}, {2, 3, 3, 11, 13}, {{1, 2, 1}}),
       Convolution("Depthwise", "channelwise", {2, 29, 31, 75}, {3, 3, 1, 75, 1}, halving),
       Convolution("WideDepthwise", "channelwise", {1, 17, 13, 41}, {7, 7, 1, 41, 1},
                   {{}, {}, {3, 3}, {3, 3}}),
@@ -198,12 +224,20 @@ std::vector<Case> Cases() {
       WinogradGradient(4, {3, 23, 18, 19}, 35, same),
       WinogradGradient(4, {2, 17, 21, 90}, 83, {}),
       WinogradGradient(2, {23, 6, 6, 50}, 53, same),
-      {"InvertedResidual", "scan", InvertedResidual},
-      {"Attention", "scan", Attention},
+      {"InvertedResidual", "parallel", InvertedResidual<48>},
+      {"RaggedInvertedResidual", "parallel", InvertedResidual<47>},
+      {"Attention", "parallel", Attention},
       Recurrence(3, 203, "scan"),
       Recurrence(18, 67, "tasks=2"),
+      Recurrence(19, 67, "tasks=2"),
       {"SlicesOfABatch", "tasks=2", TwoConvolutionsBackward},
       {"Pooling", "channelwise", Pooling},
+      {"Routines", "routine(tasks=2)", Routines},
+      Fourier(400),
+      Fourier(1031),  // A prime.
+      Fourier(2 * 37 * 37),
+      IntegerProduct(DType::kInt8),
+      IntegerProduct(DType::kUInt8),
   };
 }
 
@@ -239,11 +273,21 @@ TEST(ScatterAdd, KeepsTheDigitsOfManyTermsInOneRow) {
     ir::Function& function = *program.function;
     const Value terms = function.AddInput({DType::kFloat32, {kTerms, columns}});
     const Value rows = function.AddInput({DType::kInt32, {kTerms}});
-    function.AddResult(ir::ScatterAdd(terms, rows, 0, {3, columns}));
+    function.AddResult(ir::Scatter(Op::kScatterAdd, ir::Full(function, {.shape = {3, columns}}, 1),
+                                   terms, {rows}, {}));
     const Oracle oracle(program);
     for (const char* isa : {"avx512", "avx2", "sse4"})
       EXPECT_EQ(oracle.CheckCompiled({Backend::kLlvm, 2, isa, 1 << 20}), "") << columns;
   }
+}
+
+TEST(OneDnn, RunsWithinTheTasksOfAParallelLoop) {
+  Operands o;
+  for (const Value result : TwoConvolutionsBackward(o)) o.program.function->AddResult(result);
+  std::string plan;
+  EXPECT_EQ(Oracle(o.program).CheckCompiled({Backend::kAuto, 3, "", 64 << 10, {}, true}, &plan),
+            "");
+  EXPECT_THAT(plan, testing::ContainsRegex("tasks=3.*\n    %[^\n]*kernel=onednn"));
 }
 
 TEST(OneDnn, TakesARowAndAColumnThatLieAlikeInMemory) {

@@ -131,7 +131,7 @@ TEST(Winograd, KeepsANoDataPixelWithinItsWindows) {
   const Trial residual(x.shape(), {3, 3, kChannels, kChannels},
                        [&](Value in, Value w) { return ir::Conv(in, w, same) + ir::Tanh(in); });
   for (const Trial* trial : {&ragged, &pooled, &residual}) {
-    EXPECT_THAT(trial->Plan({}), testing::HasSubstr("winograd 4x4"));
+    EXPECT_THAT(trial->Plan({}), testing::HasSubstr("winograd(side=4"));
     trial->Expect(inputs, x, {.threads = 3});
   }
 }

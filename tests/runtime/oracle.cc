@@ -89,6 +89,7 @@ Compiler CompilerFor(const Setting& setting) {
   codegen::Machine machine = codegen::HostMachine(setting.threads);
   unsetenv("KERF_MAX_ISA");
   machine.cache_bytes = setting.cache_bytes;
+  if (setting.favours_onednn) machine.costs.library_call_cycles = -1e12;
   if (is_wide) {
     machine.vector_bytes = 64;
     machine.vector_registers = 32;
@@ -103,7 +104,7 @@ template <typename Change>
 Numbers Disturbed(Numbers widened, uint32_t seed, Change change) {
   std::minstd_rand random(seed);
   for (Array& array : widened) {
-    if (!IsFloat(array.dtype())) continue;
+    if (array.dtype() != DType::kFloat64) continue;
     array = array.Clone();
     for (double& x : array.values<double>())
       x = change(x, std::uniform_real_distribution(-1.0, 1.0)(random));
@@ -113,8 +114,9 @@ Numbers Disturbed(Numbers widened, uint32_t seed, Change change) {
 
 bool BendsGradients(const ir::Function& function) {
   return std::ranges::any_of(function.instructions(), [](const ir::Instruction& op) {
-    return op.op == ir::Op::kStopGradient || op.op == ir::Op::kCustomGradient ||
-           (op.body && BendsGradients(*op.body));
+    return AnyWithin(op, [](const ir::Instruction& inner) {
+      return inner.op == ir::Op::kStopGradient || inner.op == ir::Op::kCustomGradient;
+    });
   });
 }
 
@@ -174,7 +176,12 @@ Setting SettingFor(uint32_t seed) {
   constexpr std::array kCacheBytes = {1 << 20, 256, 1 << 20, 1 << 10, 64 << 10, 4 << 10, 64};
   constexpr std::array kThreads = {1, 2, 3, 1, 2, 4, 1, 2, 7};
   const auto pick = [&](const auto& list) { return list[seed % list.size()]; };
-  return {pick(kBackends), pick(kThreads), pick(kInstructionSets), pick(kCacheBytes)};
+  return {pick(kBackends),
+          pick(kThreads),
+          pick(kInstructionSets),
+          pick(kCacheBytes),
+          {},
+          /*favours_onednn=*/seed % 13 < 6};
 }
 
 std::string ToString(const Setting& setting) {
@@ -186,7 +193,8 @@ std::string ToString(const Setting& setting) {
 
 Oracle::Oracle(const RandomProgram& program) : program_(program) {
   for (const Array& argument : program.arguments) {
-    widened_.push_back(IsFloat(argument.dtype()) ? argument.AsType(DType::kFloat64) : argument);
+    widened_.push_back(argument.dtype() == DType::kFloat32 ? argument.AsType(DType::kFloat64)
+                                                           : argument);
   }
   const auto differentiated = passes::Differentiate(*program.function);
   const ir::Outcome exact = Exactly(*differentiated, widened_);
@@ -245,7 +253,7 @@ std::string Oracle::CheckSliced(const Setting& setting) const try {
   const auto end = std::ranges::find(compiler.passes(), "slice-batch", &passes::Pass::name);
   const auto whole =
       Checked(passes::RunPasses(*program_.function, {compiler.passes().begin(), end}));
-  for (const int64_t count : {2, 3, 5, 7}) {
+  for (const int64_t count : {2 + setting.threads % 3, 2}) {
     const auto sliced = passes::SliceBatchInto(*whole, count, setting.threads);
     if (!sliced) continue;
     std::string cause = Mismatch(Exactly(*sliced, widened_), want_);

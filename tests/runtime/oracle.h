@@ -17,6 +17,8 @@ struct Setting {
   std::string isa;
   int64_t cache_bytes;
   std::vector<std::string> disabled_passes;
+  // By its cost model oneDNN then wins wherever it can, within tasks too.
+  bool favours_onednn = false;
 };
 
 // Successive seeds go through every combination.

@@ -6,9 +6,9 @@
 #include <random>
 
 #include "ir/builder.h"
+#include "ir/control_flow.h"
 #include "ir/element.h"
 #include "ir/interpreter.h"
-#include "ir/scan.h"
 
 namespace kerf::runtime {
 namespace {
@@ -94,21 +94,23 @@ class Generator {
         variable || Chance(3) ? function_->AddVariable(type) : function_->AddInput(type);
     arguments_.push_back(Numbers(type));
     facts_.resize(function_->value_count());
-    facts_[value.id()].array = arguments_.back();
+    facts_[value.id()] = {.array = arguments_.back(), .smooth = !IsNarrowFloat(type.dtype)};
     return value;
   }
 
   Value Weight(const Shape& shape, DType dtype) { return Parameter({dtype, shape}, !Chance(4)); }
 
   static bool RoundsNothing(Op op) {
-    return !IsComposite(op) && (op < Op::kSqrt || op > Op::kCos) && op != Op::kPow &&
-           op != Op::kAtan2 && op != Op::kDiv && op != Op::kAvgPool && op != Op::kAvgPoolGrad &&
-           op != Op::kReduceProd && op != Op::kScan;
+    return !IsComposite(op) && !IsTranscendental(op) && op != Op::kAtan2 && op != Op::kDiv &&
+           op != Op::kAvgPool && op != Op::kAvgPoolGrad && op != Op::kReduceProd &&
+           op != Op::kCumprod && op != Op::kScatterMul && op != Op::kRfft && op != Op::kIrfft &&
+           !IsControlFlow(op);
   }
 
   static bool HasKink(Op op) {
     return op == Op::kAbs || op == Op::kRelu || op == Op::kRelu6 || op == Op::kMax ||
-           op == Op::kMin || op == Op::kReduceMax || op == Op::kReduceMin || op == Op::kMaxPool;
+           op == Op::kMin || op == Op::kReduceMax || op == Op::kReduceMin || op == Op::kMaxPool ||
+           op == Op::kScatterMax || op == Op::kScatterMin;
   }
 
   template <typename Predicate>
@@ -122,7 +124,8 @@ class Generator {
       const Instruction& instruction = function_->instructions()[evaluated_];
       std::vector<Array> operands;
       bool exact = true;
-      bool smooth = instruction.op != Op::kHostCall;
+      bool smooth = instruction.op != Op::kHostCall && instruction.op != Op::kBitcast &&
+                    !IsNarrowFloat(instruction.result().dtype());
       for (const Value operand : instruction.operands) {
         operands.push_back(facts_[operand.id()].array);
         exact &= facts_[operand.id()].exact;
@@ -155,8 +158,16 @@ class Generator {
     const Value x = Any();
     return About(x).exact ? x : Parameter(x.type());
   }
+  // An error in float32's last place could round a narrow float the other way.
+  static Value Wide(Value x) { return Convert(x, ComputedAs(x.dtype())); }
+  DType AnyType(bool (*is_wanted)(DType)) {
+    for (;;) {
+      const DType dtype = kDTypes[Between(0, kDTypes.size() - 1)].dtype;
+      if (is_wanted(dtype)) return dtype;
+    }
+  }
   Value Real(Value x) {
-    if (IsFloat(x.dtype())) return x;
+    if (IsFloat(x.dtype())) return Wide(x);
     const Value real = Convert(x, DType::kFloat32);
     return Apply(Op::kMin, {Apply(Op::kMax, {real, ScalarLike(real, -8)}), ScalarLike(real, 8)});
   }
@@ -192,6 +203,12 @@ class Generator {
     if (Chance(8)) return Check(x, Less(Tanh(x), ScalarLike(x, 2)), "{} is no number.");
     if (Chance(6)) return x / (Sigmoid(Partner(x, false)) + 0.5);
     if (Chance(3)) return Apply(OneOf({Op::kExp, Op::kExpm1, Op::kSin, Op::kCos}), {x * 0.25});
+    if (Chance(6)) return Apply(Op::kAcosh, {x * x + 1.5});
+    if (Chance(2)) {
+      return Apply(
+          OneOf({Op::kTan, Op::kSinh, Op::kCosh, Op::kAsin, Op::kAcos, Op::kAsinh, Op::kAtanh}),
+          {Tanh(x) * 0.75});
+    }
     return Apply(OneOf({Op::kNeg, Op::kAbs, Op::kTanh, Op::kSigmoid, Op::kErf, Op::kRelu, Op::kSilu,
                         Op::kGelu, Op::kGeluTanh, Op::kErfc}),
                  {x});
@@ -204,7 +221,7 @@ class Generator {
 
   Value Jump() {
     const Value x = Exact();
-    if (Chance(4)) return Convert(x, kDTypes[Between(0, kDTypes.size() - 1)]);
+    if (Chance(4)) return Convert(x, AnyType([](DType) { return true; }));
     if (Chance(2) || x.dtype() == DType::kBool) {
       const Value test =
           Binary(OneOf({Op::kEqual, Op::kNotEqual, Op::kLess, Op::kLessEqual}), x, true);
@@ -215,11 +232,34 @@ class Generator {
       if (Chance(4)) return Apply(Op::kRem, {x, ScalarLike(x, 0.75)});
       return Apply(OneOf({Op::kSign, Op::kFloor, Op::kCeil, Op::kRound}), {x});
     }
-    const Value n = Convert(x, OneOf({DType::kInt32, DType::kInt64, DType::kUInt8}));
+    const Value n = Convert(x, AnyType(IsInteger));
     if (Chance(4)) return Apply(OneOf({Op::kNeg, Op::kAbs, Op::kSign}), {n});
-    if (Chance(4) && n.dtype() != DType::kUInt8) return Binary(Op::kShiftRight, n, true);
+    if (Chance(3)) return Binary(OneOf({Op::kShiftLeft, Op::kShiftRight}), n, true);
     return Binary(OneOf({Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kRem, Op::kMin, Op::kXor}), n,
                   true);
+  }
+
+  // What float32 computes exactly, or rounds correctly, is then rounded the same way everywhere.
+  Value NarrowArithmetic() {
+    const Value x = Convert(Real(Exact()), AnyType(IsNarrowFloat));
+    if (!About(x).exact) return {};
+    if (Chance(8)) return RandomUniform(Parameter({DType::kInt64, {2}}), x.type());
+    if (x.rank() > 0 && x.shape().back() < 100 && Chance(2)) {
+      if (Chance(3))
+        return Chance(2) ? Sum(x, {x.rank() - 1}) : Cumulative(Op::kCumsum, x, x.rank() - 1);
+      return Dot(x, Weight({x.shape().back(), Size()}, x.dtype()), {{x.rank() - 1}, {0}},
+                 Chance(2) ? x.dtype() : DType::kFloat32);
+    }
+    if (Chance(4)) return x / 3;
+    return Binary(OneOf({Op::kAdd, Op::kSub, Op::kMul, Op::kMax}), x, true);
+  }
+
+  // Changes the last bit of the significand, or of the integer.
+  Value Bits() {
+    const Value x =
+        Parameter({AnyType([](DType dtype) { return dtype != DType::kBool; }), Any().shape()}) + 2;
+    const Value bits = Bitcast(x, *FindDType(DTypeInfo::kSigned, ByteSize(x.dtype())));
+    return Bitcast(Apply(Op::kXor, {bits, ScalarLike(bits, 1)}), x.dtype());
   }
 
   Value Rearrange() {
@@ -256,21 +296,108 @@ class Generator {
     const int64_t axis = Between(0, x.rank() - 1);
     Type other = x.type();
     other.shape[axis] = Between(0, 3);
-    if (Chance(2) || x.shape()[axis] == 0) {
-      return Concatenate({x, Parameter(other), Chance(2) ? x : Iota(*function_, other, {axis})},
-                         axis);
+    return Concatenate({x, Parameter(other), Chance(2) ? x : Iota(*function_, other, {axis})},
+                       axis);
+  }
+
+  Value Index(const Shape& shape) {
+    return Parameter({OneOf({DType::kInt32, DType::kInt64}), shape});
+  }
+
+  Value GatherOrScatter() {
+    const Value x = Wide(Any());
+    if (x.rank() == 0 || IsEmpty(x)) return {};
+    const int64_t axis = Between(0, x.rank() - 1);
+    const Indexing at = {axis, Between(0, axis) * Between(0, 1)};
+    const Shape picks(Between(0, x.rank() < 4 ? 2 : 1), Between(1, 5));
+    std::vector<Value> indices(Between(1, std::min<int64_t>(x.rank() - axis, 2)));
+    for (Value& index : indices)
+      index = Index(Join({x.shape().begin(), x.shape().begin() + at.batch}, picks));
+    const Value picked = Gather(x, indices, at);
+    if (Chance(3) || picked.type().size() > kMostElements) return picked;
+    const Op op = x.dtype() == DType::kBool
+                      ? OneOf({Op::kScatterSet, Op::kScatterMax})
+                      : OneOf({Op::kScatterSet, Op::kScatterAdd, Op::kScatterMul, Op::kScatterMax,
+                               Op::kScatterMin});
+    return Scatter(op, Chance(4) ? ZerosLike(x) : x, Chance(4) ? picked : Parameter(picked.type()),
+                   indices, at);
+  }
+
+  Value AtAnOffset() {
+    const Value x = Any();
+    const Dims axes = SomeAxes(x.rank());
+    Shape shape = x.shape();
+    std::vector<Value> starts;
+    for (const int64_t axis : axes) {
+      shape[axis] = Between(std::min<int64_t>(shape[axis], 1), shape[axis]);
+      starts.push_back(Index({}));
     }
-    const DType index = OneOf({DType::kInt32, DType::kInt64});
-    if (Chance(2) || x.dtype() == DType::kBool) {
-      return Gather(x, Parameter({index, Shape(Between(0, x.rank() < 4 ? 2 : 1), Between(1, 5))}),
-                    axis);
+    if (Chance(2)) return DynamicSlice(x, starts, axes, shape);
+    const Value part = Chance(2) ? Parameter({x.dtype(), shape}) : Slice(x, Dims(x.rank()), shape);
+    return UpdateSlice(x, part, starts, axes);
+  }
+
+  Value AlongAnAxis() {
+    const Value x = Exact();
+    if (x.rank() == 0) return {};
+    const int64_t last = x.shape().back(), axis = Between(0, x.rank() - 1);
+    if (Chance(3)) {
+      const Ranked ranked =
+          Chance(2) ? Sort(x, Chance(2)) : TopK(x, Between(0, std::min<int64_t>(last, 9)));
+      return Chance(3) ? ranked.positions : ranked.values;
     }
-    other.shape[axis] = Between(1, 6);
-    return ScatterAdd(x, Parameter({index, {x.shape()[axis]}}), axis, other.shape);
+    if (Chance(2) && last > 0 && last < 100) {
+      const auto [real, imaginary] = Rfft(Real(x) * 0.125);
+      if (Chance(2)) return Irfft({real, Tanh(real) + imaginary}, last);
+      return real + imaginary;
+    }
+    Op op = OneOf({Op::kCumsum, Op::kCumprod});
+    // A long product of floats near 1 adds up all their rounding errors.
+    if (!IsInteger(x.dtype()) && x.shape()[axis] > 1000) op = Op::kCumsum;
+    return Cumulative(op, IsInteger(x.dtype()) ? x : Tanh(Real(x)), axis, Chance(2));
+  }
+
+  // Which way they go depends on an integer, which neither rounding nor a nudge can change.
+  Value BranchOrLoop() {
+    using State = const std::vector<Value>&;
+    const Value x = Float(), count = Parameter({DType::kInt32, {}});
+    if (x.type().size() > 3000) return {};
+    const Value y = Partner(x, false);
+    const Value kernel =
+        x.rank() > 0 ? Weight({x.shape().back(), x.shape().back()}, x.dtype()) : Value();
+    const auto mix = [&](Value h) {
+      return Tanh((kernel ? Dot(h, kernel * 0.03125, {{x.rank() - 1}, {0}}) : h) + Tanh(y));
+    };
+    const auto branch = [&](Value n, Value h) {
+      return If(
+          Less(n, ScalarLike(n, 2)), [&] { return std::vector{mix(h), h}; },
+          [&] { return std::vector{h * 0.5, x}; });
+    };
+    if (Chance(2)) return branch(count, x)[Between(0, 1)];
+    if (x.rank() > 0 && !ir::IsEmpty(x) && Chance(3)) {  // Two caches, which are updated in place.
+      const auto append = [&](State state) {
+        const Value row = Tanh(SliceAxis(state[2], 0, 0, 1));
+        return std::vector{state[0] + 1, UpdateSlice(state[1], row, {state[0]}, {0}),
+                           UpdateSlice(state[2], row * 0.5, {state[0]}, {0})};
+      };
+      const std::vector<Value> caches = While(
+          {ScalarLike(count, 0), x, Chance(2) ? x : x + y},
+          [&](State state) { return Less(state[0], count); }, append, Between(1, 6));
+      return caches[1] - caches[2];
+    }
+    const bool branches = Chance(2);
+    const std::vector<Value> last = While(
+        {ScalarLike(count, 0), x, x}, [&](State state) { return Less(state[0], count); },
+        [&](State state) {
+          return std::vector{state[0] + 1, branches ? branch(state[0], state[1])[0] : mix(state[1]),
+                             state[1]};
+        },
+        Between(1, 6));
+    return last[Between(1, 2)];
   }
 
   Value Reduction() {
-    const Value x = Any();
+    const Value x = Wide(Any());
     const Dims axes = SomeAxes(x.rank());
     if (axes.empty() || (x.type().size() == 0 && Chance(2))) return {};
     if (Chance(6) && About(x).exact)
@@ -310,7 +437,7 @@ class Generator {
   }
 
   Value Product() {
-    Value x = Any();
+    Value x = Wide(Any());
     if (x.dtype() == DType::kBool || x.type().size() > kMostInSmallShape) return {};
     if (x.rank() > 0 && Chance(2)) {
       if (Chance(3)) x = x * Partner(x, false);
@@ -453,13 +580,18 @@ class Generator {
 
   Value Step() {
     if (Chance(20)) return Recurrence();
+    if (Chance(25)) return BranchOrLoop();
+    if (Chance(50)) return Bits();
+    if (Chance(20)) return NarrowArithmetic();
+    if (Chance(20)) return AtAnOffset();
+    if (Chance(14)) return AlongAnAxis();
     if (Chance(30)) return Escape();
     if (Chance(20)) return StackedWindows();
     if (Chance(300)) return BroadConvolution();
     using G = Generator;
     return (this->*OneOf({&G::Smooth, &G::Arithmetic, &G::Arithmetic, &G::Jump, &G::Rearrange,
-                          &G::Resize, &G::Assemble, &G::Reduction, &G::Composite, &G::Product,
-                          &G::Windowed}))();
+                          &G::Resize, &G::Assemble, &G::GatherOrScatter, &G::Reduction,
+                          &G::Composite, &G::Product, &G::Windowed}))();
   }
 
   void AddGradients() {
@@ -467,7 +599,8 @@ class Generator {
     if (!IsFloat(y.dtype()) || !About(y).smooth) return;
     std::vector<Value> xs;
     for (const ir::Parameter& parameter : function_->parameters()) {
-      if (IsFloat(parameter.value.dtype()) && !Chance(4)) xs.push_back(parameter.value);
+      const DType dtype = parameter.value.dtype();
+      if (IsFloat(dtype) && !IsNarrowFloat(dtype) && !Chance(4)) xs.push_back(parameter.value);
     }
     // Scaled so that the gradient of a broadcast, which sums over it, stays near 1.
     const Value loss =

@@ -6,6 +6,8 @@
 #include <set>
 
 #include "ir/buffer.h"
+#include "ir/index_map.h"
+#include "ir/interpreter.h"
 #include "ir/text.h"
 #include "passes/differentiate.h"
 #include "runtime/compiler.h"
@@ -68,10 +70,69 @@ TEST(RandomPrograms, PrintAndParseToAFixedPointAtEveryStage) {
   }
 }
 
+// Changes one element of an operand at a time. Only the results that the index map names may
+// change.
+void CheckIndexMap(const ir::Instruction& op, const std::vector<Array>& operands) {
+  const Array before = ir::Evaluate(op, operands)[0].AsType(DType::kFloat64);
+  const ir::IndexMap map = IndexMapOf(op);
+  const auto coordinate = [](int64_t position, const Shape& shape, int64_t axis) {
+    return position / ir::RowMajorStrides(shape)[axis] % shape[axis];
+  };
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Array& operand = operands[i];
+    if (operand.size() == 0) continue;
+    const int64_t changed = operand.size() * 2 / 3;
+    std::vector<Array> others = operands;
+    Array numbers = operand.AsType(DType::kFloat64).Clone();
+    numbers.data<double>()[changed] += 1;
+    others[i] = operand.Clone();
+    const size_t width = ByteSize(operand.dtype());
+    std::copy_n(numbers.AsType(operand.dtype()).bytes() + changed * width, width,
+                others[i].bytes() + changed * width);
+    const Array after = ir::Evaluate(op, others)[0].AsType(DType::kFloat64);
+    for (int64_t position = 0; position < after.size(); ++position) {
+      if (!(std::abs(after.At(position) - before.At(position)) > 0)) continue;
+      for (int64_t axis = 0; axis < after.rank(); ++axis) {
+        if (!map.axes[axis] || !(*map.axes[axis])[i]) continue;
+        const auto [along, stride, offset, span] = *(*map.axes[axis])[i];
+        const int64_t first =
+            coordinate(position, after.shape(), axis) * stride.most() + offset.most();
+        const int64_t read = coordinate(changed, operand.shape(), along);
+        ASSERT_TRUE(read >= first && read < first + span.most())
+            << Name(op.op) << ", operand " << i << ", axis " << axis;
+      }
+    }
+  }
+}
+
+TEST(RandomPrograms, DependOnNoMoreThanTheirIndexMapsSay) {
+  constexpr int64_t kMostElements = 2000;
+  int checked = 0;
+  for (uint32_t seed = 0; seed < kSeeds && !HasFailure(); ++seed) {
+    const RandomProgram program = GenerateProgram(seed);
+    if (program.arguments[0].size() > kMostElements) continue;
+    const auto function = passes::Differentiate(*program.function);
+    std::vector<Array> values(function->value_count());
+    for (size_t i = 0; i < program.arguments.size(); ++i)
+      values[function->parameters()[i].value.id()] = program.arguments[i];
+    for (const ir::Instruction& op : function->instructions()) {
+      if (op.result().type().size() > kMostElements) break;
+      std::vector<Array> operands;
+      for (const ir::Value x : op.operands) operands.push_back(values[x.id()]);
+      for (size_t i = 0; const Array& y : ir::Evaluate(op, operands))
+        values[op.results[i++].id()] = y;
+      if (MayFail(op) || !op.regions.empty()) continue;
+      CheckIndexMap(op, operands);
+      ++checked;
+    }
+  }
+  EXPECT_GT(checked, 1000);
+}
+
 TEST(RandomPrograms, UseEveryOpThatATraceCanHold) {
-  std::set<ir::Op> seen = {ir::Op::kReorder, ir::Op::kCopy, ir::Op::kFusion, ir::Op::kPrepare,
-                           ir::Op::kWinogradConv};
-  for (uint32_t seed = 0; seed < kSeeds && seen.size() < ir::kOpCount; ++seed) {
+  std::set<ir::Op> seen = {ir::Op::kReorder, ir::Op::kCopy,         ir::Op::kFusion,
+                           ir::Op::kPrepare, ir::Op::kWinogradConv, ir::Op::kParallel};
+  for (uint32_t seed = 0; seed < 10 * kSeeds && seen.size() < ir::AllOps().size(); ++seed) {
     const RandomProgram program = GenerateProgram(seed);
     const auto differentiated = passes::Differentiate(*program.function);
     for (const ir::Function* function : {program.function.get(), differentiated.get()}) {
@@ -79,31 +140,33 @@ TEST(RandomPrograms, UseEveryOpThatATraceCanHold) {
         seen.insert(instruction.op);
     }
   }
-  for (int op = 0; op < ir::kOpCount; ++op) {
-    EXPECT_TRUE(seen.contains(static_cast<ir::Op>(op))) << Name(static_cast<ir::Op>(op));
-  }
+  for (const ir::Op op : ir::AllOps()) EXPECT_TRUE(seen.contains(op)) << Name(op);
 }
 
 // Some are chosen only for large shapes, which a generator of small programs would never meet.
 TEST(RandomPrograms, ReachEveryKindOfGeneratedKernel) {
-  std::set<std::pair<ir::Op, std::string>> missing = {{ir::Op::kDot, "tiles"},
-                                                      {ir::Op::kDot, "long sums"},
-                                                      {ir::Op::kConv, "tiles"},
-                                                      {ir::Op::kConv, "channelwise"},
-                                                      {ir::Op::kConvInputGrad, "channelwise"},
-                                                      {ir::Op::kConvKernelGrad, "tiles"},
-                                                      {ir::Op::kConvKernelGrad, "long sums"},
-                                                      {ir::Op::kConvKernelGrad, "winograd 2x2"},
-                                                      {ir::Op::kConvKernelGrad, "winograd 4x4"},
-                                                      {ir::Op::kWinogradConv, "winograd 2x2"},
-                                                      {ir::Op::kWinogradConv, "winograd 4x4"}};
+  std::set<std::pair<ir::Op, std::string>> missing = {
+      {ir::Op::kDot, "tiles"},
+      {ir::Op::kDot, "split_k"},
+      {ir::Op::kConv, "tiles"},
+      {ir::Op::kConv, "channelwise"},
+      {ir::Op::kConvInputGrad, "channelwise"},
+      {ir::Op::kConvKernelGrad, "tiles"},
+      {ir::Op::kConvKernelGrad, "split_k"},
+      {ir::Op::kConvKernelGrad, "channelwise_split_k"},
+      {ir::Op::kConvKernelGrad, "winograd 2x2"},
+      {ir::Op::kConvKernelGrad, "winograd 4x4"},
+      {ir::Op::kWinogradConv, "winograd 2x2"},
+      {ir::Op::kWinogradConv, "winograd 4x4"}};
   const Compiler compiler({Backend::kLlvm});
   for (uint32_t seed = 0; seed < 5 * kSeeds && !missing.empty(); ++seed) {
     const auto plan = compiler.Plan(*GenerateForSeed(seed).function);
-    for (const ir::Instruction* step : ir::AllSteps(*plan)) {
+    for (const ir::Instruction* step : ir::AllLaunches(*plan)) {
       std::erase_if(missing, [&](const auto& kind) {
-        return step->attributes.kernel.starts_with("llvm " + kind.second) &&
-               std::ranges::count(step->body->instructions(), kind.first, &ir::Instruction::op) > 0;
+        return step->schedule.kernel &&
+               Describe(*step->schedule.kernel).starts_with("llvm " + kind.second) &&
+               std::ranges::count(step->body().instructions(), kind.first, &ir::Instruction::op) >
+                   0;
       });
     }
   }

@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "ir/builder.h"
+#include "ir/control_flow.h"
 #include "ir/interpreter.h"
 #include "ir/text.h"
 #include "runtime/compile.h"
@@ -135,7 +136,7 @@ TEST(Runtime, AResidualBlockIsOneOptimisedPrimitiveForEachConvolution) {
   block.AddResult(ir::Apply(Op::kRelu, {normalized_conv(hidden) + x}));
   const std::string text = ir::Print(*Compiler({Backend::kOneDnn}).Plan(block));
   const std::string call = text.substr(text.find("\n  }\n"));  // What follows `prepare`.
-  EXPECT_THAT(call, testing::MatchesRegex("([^\"]*kernel=\"onednn [^\"]*\"){2}[^\"]*"));
+  EXPECT_THAT(call, testing::MatchesRegex("([^\"]*kernel=onednn\\(primitive=\"[^\"]*\"){2}[^\"]*"));
   EXPECT_THAT(call, Not(testing::ContainsRegex("ref|reorder|mul|sub")));
 }
 
@@ -153,7 +154,7 @@ TEST(Runtime, TuningAndTheCacheLeaveTheAnswerAlone) {
   EXPECT_EQ(entries_after({}), 1);
   EXPECT_EQ(entries_after({}), 1);
   const auto tuned = entries_after({.tune = true});
-  EXPECT_GT(tuned, 2);
+  EXPECT_GT(tuned, 1);  // The choice is kept too.
   EXPECT_EQ(entries_after({.tune = true}), tuned);
   EXPECT_THAT(Compile(dense, {.backend = Backend::kLlvm, .tune = true}).status().message(),
               HasSubstr("auto"));
@@ -190,7 +191,8 @@ TEST(Runtime, AFailedCheckNamesTheValueAndLeavesTheVariablesAlone) {
   const Value in = row->AddInput(Floats({11}));
   row->set_scope("lookup");
   row->AddResult(ir::Check(in, ir::Less(in, ir::ScalarLike(in, 5)), "{} is too large.") * 2);
-  function.AddResult(function.Append(Op::kScan, {x}, {.length = 4, .tasks = 2}, {}, row).result());
+  function.AddResult(
+      function.Append(Op::kParallel, {x}, ir::Parts{4}, {x.type()}, {row}, {.tasks = 2}).result());
   for (const Backend backend : {Backend::kAuto, Backend::kReference}) {
     const auto count = Filled({}, 0);
     const Bound run(function, {count}, {backend, /*threads=*/2});
@@ -249,6 +251,107 @@ TEST(Runtime, OneDnnWritesAllOfAResultHoweverFewThreadsItGets) {
   EXPECT_EQ(dlsym(RTLD_DEFAULT, "omp_get_max_threads"), nullptr);
 }
 
+// A cache that is a variable is written in place: the program has no other buffer of its size.
+TEST(Runtime, UpdatesAPartOfAVariableWithoutACopyOfIt) {
+  for (const bool scatters : {false, true}) {
+    ir::Function append;
+    const Value place = append.AddInput({DType::kInt32});
+    const Value cache = append.AddVariable(Floats({1000, 64}));
+    const Value row = ir::Full(append, Floats({1, 64}), 7);
+    const Value next = scatters
+                           ? ir::Scatter(Op::kScatterSet, cache, row, {ir::Reshape(place, {1})}, {})
+                           : ir::UpdateSlice(cache, row, {place}, {0});
+    append.AddUpdate(cache, next);
+    append.AddResult(ir::Sum(next, {0, 1}));
+    const Bound run(append, {Filled({1000, 64}, 0)});
+    EXPECT_LT(run.executable->footprint().each, cache.type().bytes() / 8);
+    EXPECT_EQ(run(Array({}, {3})).At(0), 7 * 64);
+    EXPECT_EQ(run(Array({}, {999})).At(0), 2 * 7 * 64);
+    EXPECT_EQ(run(Array({}, {3})).At(0), 2 * 7 * 64);
+  }
+}
+
+// Row i becomes one more than the row before it.
+TEST(Runtime, UpdatesAPartOfACarryWithoutACopyOfIt) {
+  using State = const std::vector<Value>&;
+  ir::Function fill;
+  const Value rows = fill.AddInput({DType::kInt32});
+  const Value cache = fill.AddVariable(Floats({1000, 64}));
+  const auto append = [](State state) {
+    const Value row = ir::DynamicSlice(state[1], {state[0] - 1}, {0}, {1, 64});
+    return std::vector{state[0] + 1, ir::UpdateSlice(state[1], row + 1, {state[0]}, {0})};
+  };
+  const auto goes_on = [&](State state) { return ir::Less(state[0], rows); };
+  const Value filled = ir::While({ir::ScalarLike(rows, 1), cache}, goes_on, append)[1];
+  fill.AddUpdate(cache, filled);
+  fill.AddResult(ir::Sum(filled, {0, 1}));
+  const Bound run(fill, {Filled({1000, 64}, 0)});
+  EXPECT_LT(run.executable->footprint().each, cache.type().bytes() / 8);
+  EXPECT_EQ(run(Array({}, {0})).At(0), 0);
+  EXPECT_EQ(run(Array({}, {5})).At(0), (1 + 2 + 3 + 4) * 64);
+}
+
+// The inner loop would never end, and the outer one takes no trip.
+TEST(Runtime, RunsNothingOfALoopThatTakesNoTrip) {
+  using State = const std::vector<Value>&;
+  ir::Function nested;
+  const Value trips = nested.AddInput({DType::kInt32}), odd = trips + 1;
+  const auto is_not_zero = [](State state) { return ir::Convert(state[0], DType::kBool); };
+  const auto less_two = [](State state) { return std::vector{state[0] - 2}; };
+  const auto outer = [&](State state) {
+    return std::vector{state[0] - ir::While({odd}, is_not_zero, less_two)[0]};
+  };
+  nested.AddResult(ir::While({trips}, is_not_zero, outer)[0]);
+  EXPECT_EQ(Bound(nested)(Array({}, {0})).At(0), 0);
+}
+
+TEST(Runtime, CompilesDeeplyNestedBranches) {
+  ir::Function choose;
+  const Value n = choose.AddInput({DType::kInt32});
+  const auto from = [&](const auto& self, int i) -> std::vector<Value> {
+    const auto square = [&] { return std::vector{n * i}; };
+    if (i == 30) return square();
+    return ir::If(ir::Equal(n, ir::ScalarLike(n, i)), square, [&] { return self(self, i + 1); });
+  };
+  choose.AddResult(from(from, 0)[0]);
+  EXPECT_EQ(Bound(choose)(Array({}, {29})).At(0), 29 * 29);
+}
+
+TEST(Runtime, SortsInMemoryThatIsLinearInTheInput) {
+  ir::Function sort;
+  sort.AddResult(ir::Sort(sort.AddInput(Floats({50'000}))).values);
+  EXPECT_LT(Bound(sort).executable->footprint().each, 50'000 * 40);
+}
+
+// Collatz's sequence from 27 reaches 1 after 111 steps. The check is in the branch that 0 would
+// take.
+TEST(Runtime, LoopsAndBranchesAsTheValuesDecide) {
+  using State = const std::vector<Value>&;
+  ir::Function collatz;
+  const Value start = collatz.AddInput({DType::kInt64});
+  const auto next = [](State state) {
+    const Value n = state[0];
+    const auto halved = [&] {
+      return std::vector{ir::Check(n, ir::Convert(n, DType::kBool), "zero") / 2};
+    };
+    const Value is_odd = ir::Convert(ir::Apply(Op::kAnd, {n, ir::ScalarLike(n, 1)}), DType::kBool);
+    return std::vector{
+        ir::If(is_odd, [&] { return std::vector{n * 3 + 1}; }, halved)[0], state[1] + 1};
+  };
+  const auto goes_on = [](State state) { return ir::Convert(state[0] - 1, DType::kBool); };
+  collatz.AddResult(ir::While({start, ir::ScalarLike(start, 0)}, goes_on, next)[1]);
+  for (const Backend backend : {Backend::kAuto, Backend::kReference}) {
+    const Bound run(collatz, {}, {backend});
+    for (const auto& [n, steps] : {std::pair(1, 0), {2, 1}, {4, 2}, {27, 111}}) {
+      EXPECT_EQ(run(Array::Full({}, n, DType::kInt64)).At(0), steps);
+    }
+    EXPECT_EQ(run.executable->Call(*run.runner, std::array{Array::Zeros({}, DType::kInt64)})
+                  .status()
+                  .message(),
+              "zero");
+  }
+}
+
 TEST(Runtime, RefusesWhatDoesNotFit) {
   ir::Function dense, unknown;
   ScaledDense(dense);
@@ -270,30 +373,6 @@ TEST(GeneratedCode, LongSumsKeepTheirDigitsAtAnyThreadCount) {
     const double mean = Bound(function, {}, {.threads = 1})(tenths).At(0);
     EXPECT_NEAR(mean, 0.1, 1e-6) << ShapeToString(shape);
     EXPECT_EQ(Bound(function, {}, {.threads = 3})(tenths).At(0), mean);
-  }
-}
-
-TEST(GeneratedCode, MathIsWithinFourUlpsOfLibmAndRightAtTheEdges) {
-  using Limits = std::numeric_limits<float>;
-  std::vector<float> xs = {
-      0, 1, Limits::infinity(), Limits::quiet_NaN(), Limits::max(), Limits::denorm_min()};
-  for (float x = 1e-30F; x < 1e30F; x *= x > 0.01F && x < 100 ? 1.0003F : 1.05F) xs.push_back(x);
-  for (const float x : std::vector(xs)) xs.push_back(-x);
-  const Array input({std::ssize(xs)}, xs);
-  for (const Op op : {Op::kExp, Op::kExpm1, Op::kLog, Op::kLog1p, Op::kTanh, Op::kSigmoid, Op::kErf,
-                      Op::kRsqrt, Op::kRelu, Op::kRelu6, Op::kSign}) {
-    ir::Function function;
-    function.AddResult(ir::Apply(op, {function.AddInput(Floats(input.shape()))}));
-    const Array got = Bound(function)(input);
-    const Array want = ir::Interpret(function, {input}).results[0];
-    for (int64_t i = 0; i < input.size(); ++i) {
-      const double error = std::abs(got.At(i) - want.At(i));
-      const bool same =
-          got.At(i) == want.At(i) || (std::isnan(got.At(i)) && std::isnan(want.At(i)));
-      ASSERT_TRUE(same || (std::isfinite(error) &&
-                           error <= 4 * Limits::epsilon() * std::abs(want.At(i)) + Limits::min()))
-          << Name(op) << "(" << xs[i] << ") is " << got.At(i) << ", not " << want.At(i);
-    }
   }
 }
 

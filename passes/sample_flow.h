@@ -16,7 +16,7 @@ namespace kerf::passes {
 struct SampleFlow;
 
 // The axes along which an op's operands and results are cut.
-struct Division {
+struct Cut {
   Axes operands, results;
   std::shared_ptr<const SampleFlow> body{};  // Of a scan.
 
@@ -25,8 +25,8 @@ struct Division {
 };
 
 struct SampleFlow {
-  Axes axes;                                       // By value id: the axis that counts samples.
-  std::vector<std::optional<Division>> divisions;  // By position. None where samples meet.
+  Axes axes;                             // By value id: the axis that counts samples.
+  std::vector<std::optional<Cut>> cuts;  // By position. None where samples meet.
 
   bool ReadsSamples(const ir::Instruction& op) const {
     return std::ranges::any_of(op.operands, [&](ir::Value x) { return axes[x.id()].has_value(); });

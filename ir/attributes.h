@@ -1,0 +1,178 @@
+// What an op is told besides its operands: one struct for each family of ops. Sizes that the
+// result's type states, as a reshape's or a slice's, are no attributes.
+//
+// `Fields` calls visit(name, member) for each member that the text form shows as name=value.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/type.h"
+#include "kerf/ir/array.h"
+
+namespace kerf::ir {
+
+struct NoAttributes {
+  static void Fields(auto& /*self*/, auto /*visit*/) {}
+};
+
+struct Literal {
+  Array value;
+
+  static void Fields(auto& /*self*/, auto /*visit*/) {}
+};
+
+struct Along {
+  Dims axes;
+
+  static void Fields(auto& self, auto visit) { visit("axes", self.axes); }
+};
+
+struct Normalization {
+  Dims axes;
+  double epsilon = 0;
+
+  static void Fields(auto& self, auto visit) {
+    visit("axes", self.axes);
+    visit("epsilon", self.epsilon);
+  }
+};
+
+// Element i along an axis of the result is element start + i × stride of the operand.
+struct Strided {
+  Dims start, strides;
+
+  static void Fields(auto& self, auto visit) {
+    visit("start", self.start);
+    visit("strides", self.strides);
+  }
+};
+
+struct Padding {
+  Dims low, high;
+
+  static void Fields(auto& self, auto visit) {
+    visit("low", self.low);
+    visit("high", self.high);
+  }
+};
+
+// The result's axes are the batch axes, then the others of the left operand, then the right's.
+struct DotAxes {
+  Dims lhs_contract, rhs_contract;
+  Dims lhs_batch, rhs_batch;
+
+  static void Fields(auto& self, auto visit) {
+    visit("lhs_batch", self.lhs_batch);
+    visit("rhs_batch", self.rhs_batch);
+    visit("lhs_contract", self.lhs_contract);
+    visit("rhs_contract", self.rhs_contract);
+  }
+};
+
+// One number for each spatial axis, none negative. Pooling has a size and no dilations, and a
+// convolution takes the size from its kernel.
+struct Window {
+  Dims strides, dilations, low, high;
+  Dims size;
+
+  int64_t dilation(size_t axis) const { return dilations.empty() ? 1 : dilations[axis]; }
+  bool operator==(const Window&) const = default;
+
+  static void Fields(auto& self, auto visit) {
+    visit("window", self.size);
+    visit("strides", self.strides);
+    visit("dilations", self.dilations);
+    visit("low", self.low);
+    visit("high", self.high);
+  }
+};
+
+// The indices of a gather or a scatter are for the table's axes from `axis` on, one for each. Their
+// first `batch` axes run with the table's first.
+struct Indexing {
+  int64_t axis = 0, batch = 0;
+
+  static void Fields(auto& self, auto visit) {
+    visit("axis", self.axis);
+    visit("batch", self.batch);
+  }
+};
+
+struct Ordering {
+  bool descending = false;
+
+  static void Fields(auto& self, auto visit) { visit("descending", self.descending); }
+};
+
+// Of a running sum or product.
+struct Running {
+  int64_t axis = 0;
+  bool backwards = false;
+
+  static void Fields(auto& self, auto visit) {
+    visit("axis", self.axis);
+    visit("backwards", self.backwards);
+  }
+};
+
+// What a failed check says. {} stands for the element.
+struct Message {
+  std::string text;
+
+  static void Fields(auto& self, auto visit) { visit("message", self.text); }
+};
+
+// C++ that runs in the middle of a program. It may throw: the run then fails with the message.
+using HostFunction = std::function<std::vector<Array>(std::span<const Array>)>;
+
+struct Host {
+  std::string name;
+  std::shared_ptr<const HostFunction> function;  // It has no text form.
+
+  static void Fields(auto& self, auto visit) { visit("name", self.name); }
+};
+
+struct Recurrence {
+  int64_t carries = 0;
+  Dim length;
+  bool backwards = false;
+
+  static void Fields(auto& self, auto visit) {
+    visit("carries", self.carries);
+    visit("length", self.length);
+    visit("backwards", self.backwards);
+  }
+};
+
+struct Repetition {
+  int64_t carries = 0;
+  int64_t most_trips = 0;  // Zero for no bound.
+
+  static void Fields(auto& self, auto visit) {
+    visit("carries", self.carries);
+    visit("most_trips", self.most_trips);
+  }
+};
+
+struct Parts {
+  int64_t count = 0;
+
+  static void Fields(auto& self, auto visit) { visit("parts", self.count); }
+};
+
+using Attributes =
+    std::variant<NoAttributes, Literal, Along, Normalization, Strided, Padding, DotAxes, Window,
+                 Indexing, Ordering, Running, Message, Host, Recurrence, Repetition, Parts>;
+
+// For a variant of such structs, const or not.
+void ForEachField(auto& variant, auto visit) {
+  std::visit([&](auto& held) { held.Fields(held, visit); }, variant);
+}
+
+}  // namespace kerf::ir

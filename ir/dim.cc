@@ -1,0 +1,307 @@
+#include "ir/dim.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/strip.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <limits>
+
+#include "ir/limits.h"
+#include "kerf/ir/error.h"
+
+namespace kerf::ir {
+namespace {
+
+// A short text could otherwise multiply out to millions of terms.
+constexpr size_t kLongestText = 1024;
+
+[[noreturn]] void Overflow() { throw Error("a size is too large to compute with"); }
+
+int64_t CheckedSum(int64_t x, int64_t y) {
+  if (__builtin_add_overflow(x, y, &x)) Overflow();
+  return x;
+}
+
+int64_t CheckedProduct(int64_t x, int64_t y) {
+  if (__builtin_mul_overflow(x, y, &x)) Overflow();
+  return x;
+}
+
+bool IsInName(char c) { return absl::ascii_isalnum(c) || c == '_'; }
+
+int64_t FloorOf(int64_t x, int64_t divisor) { return x / divisor - (x % divisor < 0 ? 1 : 0); }
+
+}  // namespace
+
+struct Dim::Interval {
+  int64_t least, most;
+};
+
+// A symbol, or a quotient. Neither is ever negative unless its dividend is.
+struct Dim::Factor {
+  std::string text;
+  std::string symbol;
+  int64_t bound = 0;
+  Dim dividend;
+  int64_t divisor = 0;
+
+  bool operator==(const Factor& other) const { return text == other.text; }
+  bool operator<(const Factor& other) const { return text < other.text; }
+};
+
+struct Dim::Terms {
+  std::map<std::vector<Factor>, int64_t> coefficients;  // By sorted factors. None is zero.
+  bool is_unknown = false;
+};
+
+Dim Dim::Of(int64_t constant, Terms terms) {
+  std::erase_if(terms.coefficients, [](const auto& term) { return term.second == 0; });
+  Dim dim = constant;
+  if (terms.coefficients.empty()) return dim;
+  dim.terms_ = std::make_shared<const Terms>(std::move(terms));
+  if (ToString(dim).size() > kLongestText) throw Error("a size has too many terms");
+  return dim;
+}
+
+Dim Dim::Of(Factor factor) { return Of(0, {{{{std::move(factor)}, 1}}}); }
+
+const Dim::Terms& Dim::terms() const {
+  static const auto* const none = new Terms;
+  return terms_ != nullptr ? *terms_ : *none;
+}
+
+Dim Dim::Symbol(const std::string& name, int64_t bound) {
+  if (bound < 0 || bound > limits::kElements) Overflow();
+  if (name.empty() || !absl::ascii_isalpha(name[0]) || !std::ranges::all_of(name, IsInName))
+    throw Error(fmt::format("the size {:?} needs a name of letters, digits and underscores", name));
+  return Of({.text = fmt::format("{}..{}", name, bound), .symbol = name, .bound = bound});
+}
+
+Dim Dim::Unknown() {
+  Dim dim;
+  dim.terms_ = std::make_shared<const Terms>(Terms{.is_unknown = true});
+  return dim;
+}
+
+bool Dim::is_unknown() const { return terms().is_unknown; }
+
+std::optional<std::string> Dim::symbol() const {
+  if (terms().coefficients.empty()) return std::nullopt;
+  const Factor& first = terms().coefficients.begin()->first[0];
+  return first.divisor == 0 && *this == Of(first) ? std::optional(first.symbol) : std::nullopt;
+}
+
+Dim::Interval Dim::Range() const {
+  using Limits = std::numeric_limits<int64_t>;
+  if (is_unknown()) return {Limits::min(), Limits::max()};
+  Interval sum = {constant_, constant_};
+  for (const auto& [factors, coefficient] : terms().coefficients) {
+    Interval term = {coefficient, coefficient};
+    for (const Factor& factor : factors) {
+      Interval by = {0, factor.bound};
+      if (factor.divisor > 0) {
+        const auto [least, most] = factor.dividend.Range();
+        by = {FloorOf(least, factor.divisor), FloorOf(most, factor.divisor)};
+      }
+      const auto [least, most] =
+          std::minmax({CheckedProduct(term.least, by.least), CheckedProduct(term.least, by.most),
+                       CheckedProduct(term.most, by.least), CheckedProduct(term.most, by.most)});
+      term = {least, most};
+    }
+    sum = {CheckedSum(sum.least, term.least), CheckedSum(sum.most, term.most)};
+  }
+  return sum;
+}
+
+int64_t Dim::least() const { return Range().least; }
+int64_t Dim::most() const { return Range().most; }
+
+Dim Dim::Substitute(const Bindings& bindings) const {
+  if (is_unknown()) return *this;
+  const auto value_of = [&](const Factor& factor) -> Dim {
+    if (factor.divisor > 0)
+      return FloorDivide(factor.dividend.Substitute(bindings), factor.divisor);
+    const auto given = bindings.find(factor.symbol);
+    if (given == bindings.end())
+      throw Error(fmt::format("nothing gives the size {}", factor.symbol));
+    if (given->second < 0 || given->second > factor.bound) {
+      throw Error(fmt::format("the size {} is {}, and its bound is {}", factor.symbol,
+                              given->second, factor.bound));
+    }
+    return given->second;
+  };
+  Dim sum = constant_;
+  for (const auto& [factors, coefficient] : terms().coefficients) {
+    Dim term = coefficient;
+    for (const Factor& factor : factors) term = term * value_of(factor);
+    sum = sum + term;
+  }
+  return sum;
+}
+
+Dim operator+(const Dim& x, const Dim& y) {
+  const int64_t constant = CheckedSum(x.constant_, y.constant_);
+  if (!x.terms_ && !y.terms_) return constant;
+  if (x.is_unknown() || y.is_unknown()) return Dim::Unknown();
+  Dim::Terms sum = x.terms();
+  for (const auto& [factors, coefficient] : y.terms().coefficients) {
+    sum.coefficients[factors] = CheckedSum(sum.coefficients[factors], coefficient);
+  }
+  return Dim::Of(constant, std::move(sum));
+}
+
+Dim operator*(const Dim& x, const Dim& y) {
+  const int64_t constant = CheckedProduct(x.constant_, y.constant_);
+  if (!x.terms_ && !y.terms_) return constant;
+  if (x.is_unknown() || y.is_unknown()) return Dim::Unknown();
+  Dim::Terms product;
+  const auto add = [&](std::vector<Dim::Factor> factors, int64_t a, int64_t b) {
+    std::sort(factors.begin(), factors.end());
+    product.coefficients[factors] = CheckedSum(product.coefficients[factors], CheckedProduct(a, b));
+  };
+  for (const auto& [right, b] : y.terms().coefficients) add(right, x.constant_, b);
+  for (const auto& [left, a] : x.terms().coefficients) {
+    add(left, a, y.constant_);
+    for (const auto& [right, b] : y.terms().coefficients) {
+      std::vector<Dim::Factor> both = left;
+      both.insert(both.end(), right.begin(), right.end());
+      add(std::move(both), a, b);
+    }
+  }
+  return Dim::Of(constant, std::move(product));
+}
+
+// Multiples of the divisor come out of the quotient, so (2n + 3) / 2 is n + 1.
+Dim FloorDivide(const Dim& x, int64_t divisor) {
+  if (x.is_unknown()) return x;
+  Dim::Terms multiples = x.terms();
+  for (auto& [factors, coefficient] : multiples.coefficients) {
+    coefficient = FloorOf(coefficient, divisor);
+  }
+  Dim whole = Dim::Of(FloorOf(x.constant_, divisor), std::move(multiples));
+  const Dim rest = x - whole * divisor;
+  if (rest.constant()) return whole;
+  // (x / a + y) / b is (x + a·y) / (a·b), so two poolings give the size that one stride does.
+  for (const auto& [factors, coefficient] : rest.terms().coefficients) {
+    const Dim::Factor& inner = factors[0];
+    if (coefficient != 1 || factors.size() > 1 || inner.divisor == 0) continue;
+    return whole + FloorDivide(inner.dividend + (rest - Dim::Of(inner)) * inner.divisor,
+                               CheckedProduct(inner.divisor, divisor));
+  }
+  return whole + Dim::Of({.text = fmt::format("(({})/{})", ToString(rest), divisor),
+                          .dividend = rest,
+                          .divisor = divisor});
+}
+
+bool operator==(const Dim& x, const Dim& y) {
+  return x.constant_ == y.constant_ &&
+         (x.terms_ == y.terms_ ||
+          (x.is_unknown() == y.is_unknown() && x.terms().coefficients == y.terms().coefficients));
+}
+
+std::string ToString(const Dim& dim) {
+  if (dim.constant()) return std::to_string(dim.constant_);
+  if (dim.is_unknown()) return "?";
+  std::string text;
+  for (const auto& [factors, coefficient] : dim.terms().coefficients) {
+    text += coefficient == 1 ? "+" : fmt::format("{:+}*", coefficient);
+    for (const Dim::Factor& factor : factors) text += factor.text + '*';
+    text.pop_back();
+  }
+  if (dim.constant_ != 0) text += fmt::format("{:+}", dim.constant_);
+  return text.substr(text[0] == '+' ? 1 : 0);
+}
+
+namespace {
+
+// sum = product {(+|-) product}, and product = atom {* atom | / number}.
+class DimParser {
+ public:
+  explicit DimParser(std::string_view& text) : text_(text) {}
+
+  Dim Sum(int depth) {
+    if (depth > limits::kRegionNesting) throw Error("a size nests too deeply");
+    for (Dim sum = Product(depth);;) {
+      const bool subtracts = Accept("-");
+      if (!subtracts && !Accept("+")) return sum;
+      sum = sum + Product(depth) * (subtracts ? -1 : 1);
+    }
+  }
+
+ private:
+  bool Accept(std::string_view token) { return absl::ConsumePrefix(&text_, token); }
+
+  int64_t Number() {
+    int64_t number = 0;
+    const auto [end, error] = std::from_chars(text_.data(), text_.data() + text_.size(), number);
+    if (error != std::errc()) throw Error("expected a size, such as 28 or n..512");
+    text_.remove_prefix(end - text_.data());
+    return number;
+  }
+
+  Dim Product(int depth) {
+    for (Dim product = Atom(depth);;) {
+      if (Accept("*")) {
+        product = product * Atom(depth);
+      } else if (Accept("/")) {
+        const int64_t divisor = Number();
+        if (divisor <= 0) throw Error("a size is divided only by a positive number");
+        product = FloorDivide(product, divisor);
+      } else {
+        return product;
+      }
+    }
+  }
+
+  Dim Atom(int depth) {
+    if (Accept("?")) return Dim::Unknown();
+    if (Accept("(")) {
+      Dim inner = Sum(depth + 1);
+      if (!Accept(")")) throw Error("expected ')'");
+      return inner;
+    }
+    if (text_.empty() || !absl::ascii_isalpha(text_[0])) return Number();
+    const std::string name(text_.begin(), std::ranges::find_if_not(text_, IsInName));
+    text_.remove_prefix(name.size());
+    if (!Accept("..")) throw Error(fmt::format("a symbol needs a bound, as in {}..512", name));
+    return Dim::Symbol(name, Number());
+  }
+
+  std::string_view& text_;
+};
+
+}  // namespace
+
+Dim ParseDim(std::string_view& text) { return DimParser(text).Sum(0); }
+
+Sizes ToSizes(const Shape& shape) {
+  Sizes sizes;
+  sizes.reserve(shape.size());
+  for (const int64_t size : shape) sizes.push_back(size == kNone ? Dim::Unknown() : size);
+  return sizes;
+}
+
+Shape ToShape(const Sizes& sizes) {
+  Shape shape;
+  shape.reserve(sizes.size());
+  for (const Dim& size : sizes) shape.push_back(size.constant().value_or(kNone));
+  return shape;
+}
+
+Dim ProductOf(const Sizes& sizes) {
+  Dim product = 1;
+  for (const Dim& size : sizes) product = product * size;
+  return product;
+}
+
+std::string ToString(const Sizes& sizes) {
+  std::string text;
+  for (const Dim& size : sizes) {
+    text += (text.empty() ? "" : ", ") + (size.is_unknown() ? "None" : ToString(size));
+  }
+  return '(' + text + (sizes.size() == 1 ? ",)" : ")");
+}
+
+}  // namespace kerf::ir

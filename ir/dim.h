@@ -1,0 +1,87 @@
+// The size of an axis, or an offset along one: a constant, or an expression in bounded symbols.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kerf/ir/shape.h"
+
+namespace kerf::ir {
+
+// A number for each symbol, by name.
+using Bindings = std::map<std::string, int64_t>;
+
+// It is kept as a polynomial in symbols and in quotients by constants, so expressions that differ
+// only in the order of their sums and products are equal. Arithmetic throws Error on overflow.
+class Dim {
+ public:
+  Dim(int64_t constant = 0) : constant_(constant) {}  // NOLINT(google-explicit-constructor)
+  // Any number from 0 to `bound`.
+  static Dim Symbol(const std::string& name, int64_t bound);
+  // A size of which nothing is known, as while a layer is traced for its output shape. It spreads
+  // through arithmetic as NaN does.
+  static Dim Unknown();
+
+  std::optional<int64_t> constant() const {
+    return terms_ == nullptr ? std::optional(constant_) : std::nullopt;
+  }
+  bool is_unknown() const;
+  // The name, if it is one symbol and nothing more.
+  std::optional<std::string> symbol() const;
+
+  // Bounds on its value, which need not be tight.
+  int64_t least() const;
+  int64_t most() const;
+
+  // Throws Error if a symbol has no number, or one beyond its bound.
+  Dim Substitute(const Bindings& bindings) const;
+
+  friend Dim operator+(const Dim& x, const Dim& y);
+  friend Dim operator*(const Dim& x, const Dim& y);
+  friend Dim operator-(const Dim& x, const Dim& y) { return x + y * -1; }
+  friend Dim FloorDivide(const Dim& x, int64_t divisor);  // The divisor is positive.
+  friend bool operator==(const Dim& x, const Dim& y);
+
+  // "28", "?", or "2*n..512+1" for a symbol n that is at most 512.
+  friend std::string ToString(const Dim& dim);
+
+ private:
+  struct Factor;
+  struct Terms;
+  struct Interval;
+  static Dim Of(int64_t constant, Terms terms);
+  static Dim Of(Factor factor);
+  const Terms& terms() const;
+  Interval Range() const;
+
+  int64_t constant_;
+  std::shared_ptr<const Terms> terms_;  // Null for a constant.
+};
+
+// Reads what ToString writes, and takes it off the front of `text`. Throws Error if it cannot.
+Dim ParseDim(std::string_view& text);
+
+// Whether x <= y can hold. A shape rule refuses only what never can, and is asked again once the
+// symbols have numbers.
+inline bool MayBeAtMost(const Dim& x, const Dim& y) { return (x - y).least() <= 0; }
+inline bool MayBeEqual(const Dim& x, const Dim& y) {
+  return x == y || (MayBeAtMost(x, y) && MayBeAtMost(y, x));
+}
+
+using Sizes = std::vector<Dim>;
+
+// Between the two forms of a shape. What is not a constant is kNone in a Shape.
+Sizes ToSizes(const Shape& shape);
+Shape ToShape(const Sizes& sizes);
+
+Dim ProductOf(const Sizes& sizes);
+
+// As ShapeToString does.
+std::string ToString(const Sizes& sizes);
+
+}  // namespace kerf::ir

@@ -1,0 +1,61 @@
+// The machine that a program is planned and generated for.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+
+#include "ir/cost_model.h"
+#include "kerf/ir/dtype.h"
+
+namespace kerf::ir {
+
+struct Machine {
+  std::string triple, cpu, features;  // As LLVM spells them.
+  int vector_bytes = 64;
+  int vector_registers = 32;
+  bool has_masks = false;   // Whether loading or storing some lanes costs no more than all.
+  int64_t cache_bytes = 0;  // Of the largest cache that a core has to itself.
+  int threads = 1;
+  CostModel costs;
+
+  int64_t Lanes(DType dtype) const { return vector_bytes / static_cast<int64_t>(ByteSize(dtype)); }
+
+  int64_t CacheShare(double share) const {
+    return static_cast<int64_t>(static_cast<double>(cache_bytes) * share);
+  }
+  // Whether one core's cache holds so much beside the next, and whether all their caches do not.
+  bool Fits(int64_t bytes) const { return bytes <= CacheShare(costs.working_set_share); }
+  bool Spills(int64_t bytes) const { return bytes > CacheShare(costs.working_set_share) * threads; }
+  // Whether it is too much to be expected in any cache.
+  bool ComesFromMemory(int64_t bytes) const { return bytes > costs.caches_of_data * cache_bytes; }
+
+  // Whether threads that share out so many parts finish together.
+  bool IsEven(int64_t parts) const {
+    return parts % threads == 0 || parts >= costs.parts_per_thread * threads;
+  }
+
+  // How many threads so many cycles of work are worth.
+  int64_t TasksFor(double cycles) const {
+    const double worthwhile = cycles / costs.least_cycles_per_task;
+    return static_cast<int64_t>(std::clamp<double>(worthwhile, 1, threads));
+  }
+
+  // How long a kernel takes whose arithmetic would take one core so many cycles.
+  double KernelCycles(double arithmetic, int64_t bytes, int64_t tasks) const {
+    const double cached =
+        Spills(bytes) ? costs.shared_cache_bytes_per_cycle : costs.own_cache_bytes_per_cycle;
+    const double rate = ComesFromMemory(bytes) ? costs.memory_bytes_per_cycle : cached;
+    return std::max(arithmetic, static_cast<double>(bytes) / rate) / static_cast<double>(tasks) +
+           (tasks > 1 ? costs.barrier_cycles : 0);
+  }
+
+  // As a kernel sees it that runs within a task.
+  Machine Serial() const {
+    Machine serial = *this;
+    serial.threads = 1;
+    return serial;
+  }
+};
+
+}  // namespace kerf::ir
