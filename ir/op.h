@@ -34,6 +34,7 @@ enum class Op : uint8_t {
   kCosh,
   kAsin,
   kAcos,
+  kAtan,
   kAsinh,
   kAcosh,
   kAtanh,

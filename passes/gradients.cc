@@ -60,6 +60,7 @@ Value Pointwise(const Instruction& op, Value dy, size_t operand) {
     case Op::kCosh:     return dy * Apply(Op::kSinh, {x});
     case Op::kAsin:     return dy * Rsqrt((1 - x) * (x + 1));
     case Op::kAcos:     return -(dy * Rsqrt((1 - x) * (x + 1)));
+    case Op::kAtan:     return dy / (x * x + 1);
     case Op::kAsinh:    return dy / Apply(Op::kCosh, {y});
     case Op::kAcosh:    return dy * Rsqrt(x - 1) * Rsqrt(x + 1);
     case Op::kAtanh:    return dy / ((1 - x) * (x + 1));

@@ -42,8 +42,6 @@ Tensor Arctan2(const Tensor& y, const Tensor& x) {
   return Wrap(ir::Apply(ir::Op::kAtan2, {ValueOf(y), ValueOf(x)}));
 }
 
-Tensor Arctan(const Tensor& x) { return Arctan2(x, Ones({}, x.dtype())); }
-
 Tensor Sinc(const Tensor& x) {
   const Tensor angle = pi * Where(Equal(x, 0), 1, x);
   return Where(Equal(x, 0), 1, Sin(angle) / angle);
@@ -83,7 +81,7 @@ constexpr OperationRow kRows[] = {
   {"numpy", "Cosh",          1, Primitive<ir::Op::kCosh>},
   {"numpy", "Arcsin",        1, Primitive<ir::Op::kAsin>},
   {"numpy", "Arccos",        1, Primitive<ir::Op::kAcos>},
-  {"numpy", "Arctan",        1, OfFloat<Arctan>},
+  {"numpy", "Arctan",        1, Primitive<ir::Op::kAtan>},
   {"numpy", "Arcsinh",       1, Primitive<ir::Op::kAsinh>},
   {"numpy", "Arccosh",       1, Primitive<ir::Op::kAcosh>},
   {"numpy", "Arctanh",       1, Primitive<ir::Op::kAtanh>},

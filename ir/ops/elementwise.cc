@@ -58,6 +58,7 @@ constexpr auto kRows = std::to_array<Row>({
   {Op::kCosh,    "cosh",    1, kFloats,  kSlow,  [](F x, F) { return std::cosh(x); }},
   {Op::kAsin,    "asin",    1, kFloats,  kLibm,  [](F x, F) { return std::asin(x); }},
   {Op::kAcos,    "acos",    1, kFloats,  kLibm,  [](F x, F) { return std::acos(x); }},
+  {Op::kAtan,    "atan",    1, kFloats,  kLibm,  [](F x, F) { return std::atan(x); }},
   {Op::kAsinh,   "asinh",   1, kFloats,  kSlow,  [](F x, F) { return std::asinh(x); }},
   {Op::kAcosh,   "acosh",   1, kFloats,  kSlow,  [](F x, F) { return std::acosh(x); }},
   {Op::kAtanh,   "atanh",   1, kFloats,  kSlow,  [](F x, F) { return std::atanh(x); }},

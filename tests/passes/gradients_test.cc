@@ -180,7 +180,7 @@ std::vector<Case> Cases() {
                       Op::kCopy, Op::kErfc,  Op::kSinh,  Op::kCosh,    Op::kAsinh}) {
     add(op, {{8}}, [op](In x) { return Apply(op, x); });
   }
-  for (const Op op : {Op::kTan, Op::kAsin, Op::kAcos, Op::kAtanh}) {
+  for (const Op op : {Op::kTan, Op::kAsin, Op::kAcos, Op::kAtan, Op::kAtanh}) {
     add(op, {{8}}, [op](In x) { return Apply(op, {x[0] * 0.4}); });
   }
   for (const Op op :

@@ -205,9 +205,9 @@ class Generator {
     if (Chance(3)) return Apply(OneOf({Op::kExp, Op::kExpm1, Op::kSin, Op::kCos}), {x * 0.25});
     if (Chance(6)) return Apply(Op::kAcosh, {x * x + 1.5});
     if (Chance(2)) {
-      return Apply(
-          OneOf({Op::kTan, Op::kSinh, Op::kCosh, Op::kAsin, Op::kAcos, Op::kAsinh, Op::kAtanh}),
-          {Tanh(x) * 0.75});
+      return Apply(OneOf({Op::kTan, Op::kSinh, Op::kCosh, Op::kAsin, Op::kAcos, Op::kAtan,
+                          Op::kAsinh, Op::kAtanh}),
+                   {Tanh(x) * 0.75});
     }
     return Apply(OneOf({Op::kNeg, Op::kAbs, Op::kTanh, Op::kSigmoid, Op::kErf, Op::kRelu, Op::kSilu,
                         Op::kGelu, Op::kGeluTanh, Op::kErfc}),
