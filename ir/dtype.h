@@ -16,6 +16,7 @@ namespace kerf {
 enum class DType : std::uint8_t {
   kBool,
   kUInt8,
+  kUInt16,
   kUInt32,
   kUInt64,
   kInt8,
@@ -50,6 +51,7 @@ struct DTypeRow : DTypeInfo {};
 inline constexpr std::tuple kDTypeTable = {
   DTypeRow<bool>         {{DType::kBool,     DTypeInfo::kBool,      8,  1, "bool",     "bool", "uint8_t",   5}},
   DTypeRow<std::uint8_t> {{DType::kUInt8,    DTypeInfo::kUnsigned,  8,  8, "uint8",    "u8",   "uint8_t",   4}},
+  DTypeRow<std::uint16_t>{{DType::kUInt16,   DTypeInfo::kUnsigned, 16, 16, "uint16",   "u16",  "uint16_t", 12}},
   DTypeRow<std::uint32_t>{{DType::kUInt32,   DTypeInfo::kUnsigned, 32, 32, "uint32",   "u32",  "uint32_t",  8}},
   DTypeRow<std::uint64_t>{{DType::kUInt64,   DTypeInfo::kUnsigned, 64, 64, "uint64",   "u64",  "uint64_t",  9}},
   DTypeRow<std::int8_t>  {{DType::kInt8,     DTypeInfo::kSigned,    8,  7, "int8",     "i8",   "int8_t",    6}},

@@ -33,7 +33,8 @@ enum {
   KERF_UINT32 = 8,
   KERF_UINT64 = 9,
   KERF_FLOAT16 = 10,
-  KERF_BFLOAT16 = 11
+  KERF_BFLOAT16 = 11,
+  KERF_UINT16 = 12
 };
 
 /* A dense, row-major array. Where the batch is free, this describes a batch of one. */

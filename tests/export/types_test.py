@@ -9,6 +9,7 @@ TYPES = {
     "bool": "uint8_t",
     "int8": "int8_t",
     "int16": "int16_t",
+    "uint16": "uint16_t",
     "uint32": "uint32_t",
     "uint64": "uint64_t",
     "float16": "uint16_t",
