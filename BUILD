@@ -14,11 +14,11 @@ kerf_library(
     public_hdrs = ["kerf.h"],
     visibility = ["//visibility:public"],
     deps = [
+        "//base:cancellation",
         "//formats:array_file",
         "//formats:csv",
         "//formats:image",
         "//inspect",
-        "//ir:cancellation",
         "//layers",
         "//training",
     ],

@@ -15,6 +15,7 @@ kerf_binary(
     for name in [
         "serving",
         "timed_calls",
+        "transforms",
     ]
 ]
 

@@ -14,6 +14,8 @@ kerf_library(
         "library.h",
         "open_model.cc",
         "open_model.h",
+        "open_program.cc",
+        "open_program.h",
         "outputs.cc",
         "outputs.h",
         "run.cc",

@@ -7,11 +7,11 @@
 
 #include "cli/commands.h"
 #include "cli/library.h"
-#include "cli/open_model.h"
+#include "cli/open_program.h"
 #include "cli/samples.h"
 #include "formats/file.h"
 #include "runtime/compile.h"
-#include "training/trainer.h"
+#include "tensor/program_source.h"
 
 namespace kerf::cli {
 namespace {
@@ -85,26 +85,29 @@ Config Measure(const Step& step, const std::vector<Array>& batch, const TensorSp
           {"rss_mib", Mebibytes("VmRSS:")}};
 }
 
-Config BenchModel(const Flags& flags) {
+Config BenchProgram(const Flags& flags) {
   Stopwatch stopwatch;
-  Ref<Model> model = OpenModel(flags, {.needs_loss = flags.train});
+  std::optional<Program> program = OpenProgram(flags, {.needs_loss = flags.train});
   const double load_ms = stopwatch.Lap();
 
-  const Samples samples = OneBatch(flags, *model);
+  const Samples samples = OneBatch(flags, *program);
   const Arrays batch = {samples.x, samples.y, samples.sample_weight};
-  const auto mode = flags.train ? training::Mode::kTrain : training::Mode::kPredict;
+  const tensor::ProgramSource& source = program->source();
+  source.RequireCompilable();
   stopwatch.Lap();
-  graph::TracedFunction traced = training::Trainer::Of(*model).Trace(mode, graph::SpecsOf(batch));
+  tensor::TracedFunction traced =
+      flags.train ? source.TraceTraining(tensor::SpecsOf(batch), /*gives_logs=*/false)
+                  : source.TracePrediction(tensor::SpecsOf(samples.x));
   const std::shared_ptr<const ir::Function> function = traced.function;
-  graph::Program program(std::move(traced), flags.runtime);
+  tensor::Compiled compiled(std::move(traced), flags.runtime);
   const double compile_ms = stopwatch.Lap();
 
   if (!flags.train) {  // As with a Predictor.
-    program.Detach();
-    model = {};
+    compiled.Detach();
+    program.reset();
   }
-  const auto step = [&](const auto& inputs, const auto& outputs) { program.Run(inputs, outputs); };
-  Config report = Measure(step, batch.Flatten(), program.outputs(), flags, stopwatch);
+  const auto step = [&](const auto& inputs, const auto& outputs) { compiled.Run(inputs, outputs); };
+  Config report = Measure(step, batch.Flatten(), compiled.outputs(), flags, stopwatch);
   report.Set("load_ms", load_ms);
   report.Set("compile_ms", compile_ms);
   report.Set("flops", runtime::NominalFlops(*function));
@@ -137,7 +140,7 @@ Config BenchLibrary(const Flags& flags) {
 }  // namespace
 
 void Bench(const Flags& flags) {
-  const Config report = NamesLibrary(flags.model) ? BenchLibrary(flags) : BenchModel(flags);
+  const Config report = NamesLibrary(flags.model) ? BenchLibrary(flags) : BenchProgram(flags);
   if (flags.json) return fmt::println("{}", report.ToJson());
   for (const auto& [key, value] : report.members()) {
     fmt::println("{}: {:.6g}", key, value.As<double>());

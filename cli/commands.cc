@@ -4,10 +4,11 @@
 
 #include "cli/data_files.h"
 #include "cli/open_model.h"
+#include "cli/open_program.h"
 #include "cli/outputs.h"
 #include "cli/samples.h"
 #include "formats/file.h"
-#include "formats/keras_file.h"
+#include "formats/keras/keras_file.h"
 
 namespace kerf::cli {
 
@@ -27,8 +28,8 @@ void Compile(const Flags& flags) {
         "A library holds generated kernels alone, so its --backend can only be auto or llvm.");
   }
   CheckOutputs(flags);
-  const Ref<Model> model = OpenModel(flags, {.needs_weights = true, .needs_loss = flags.train});
-  ExportOptions options = {.inputs = FlaggedShapes(flags, *model),
+  const Program program = OpenProgram(flags, {.needs_weights = true, .needs_loss = flags.train});
+  ExportOptions options = {.inputs = FlaggedShapes(flags, program),
                            .prefix = flags.prefix,
                            .target = flags.target,
                            .cpus = flags.cpus,
@@ -36,7 +37,7 @@ void Compile(const Flags& flags) {
                            .train = flags.train,
                            .batch_size = flags.batch_size};
   if (flags.runtime.threads > 0) options.threads = flags.runtime.threads;
-  model->Export(flags.output, options);
+  Export(program, flags.output, options);
 }
 
 void Convert(const Flags& flags) {

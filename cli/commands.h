@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "kerf/base/error.h"
 #include "kerf/formats/csv.h"
-#include "kerf/ir/error.h"
 #include "kerf/runtime/options.h"
 
 namespace kerf::cli {

@@ -8,21 +8,20 @@
 
 #include "cli/open_model.h"
 #include "cli/samples.h"
+#include "data/samples.h"
 #include "formats/file.h"
 #include "formats/image_decoders.h"
+#include "kerf/data/image_folder.h"
 #include "kerf/formats/array_file.h"
 #include "kerf/formats/image.h"
-#include "kerf/graph/ops.h"
+#include "kerf/tensor/ops.h"
 #include "kerf/training/columns.h"
-#include "kerf/training/image_folder.h"
-#include "training/samples.h"
 
 namespace kerf::cli {
 namespace {
 
 using namespace std::string_view_literals;
 using training::Output;
-using training::SampleSize;
 
 enum class Format : uint8_t { kNpz, kNpy, kIdx, kCsv, kImage, kFolder };
 

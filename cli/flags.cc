@@ -1,5 +1,6 @@
 #include "cli/flags.h"
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 
@@ -38,7 +39,7 @@ class Command {
       : command_(*app.add_subcommand(name, description)), flags_(flags) {
     command_.callback([action, &flags] { action(flags); });
     if (!takes_model) return;
-    Required("MODEL", flags.model, "A .keras or .h5 file, or a JSON config");
+    Required("MODEL", flags.model, "A .keras or .h5 file, a JSON config, or IR with its constants");
     Option("--weights", flags.weights, "A file to take the weights from");
     Option("--plugin", flags.plugins, "A library that registers C++ layers; may be repeated");
     Option("--inputs", flags.cut_inputs, "Start at the outputs of these layers: a,b=None,20");
@@ -140,30 +141,19 @@ class Command {
     return Flag("--quiet", flags_.quiet, "Report no progress");
   }
 
-  Command& ChoosesKernels() {
-    static const std::map<std::string, Backend> backends = {{"auto", Backend::kAuto},
-                                                            {"onednn", Backend::kOneDnn},
-                                                            {"llvm", Backend::kLlvm},
-                                                            {"reference", Backend::kReference}};
-    const auto choose = [&runtime = flags_.runtime](const std::string& name) {
-      runtime.backend = backends.at(name);
-    };
-    command_.add_option_function<std::string>("--backend", choose, "Where kernels come from")
-        ->check(CLI::IsMember(backends));
-    return Flag("!--no-winograd", flags_.runtime.winograd, "Convolve directly");
+  // The flags of the runtime's options that have these keywords.
+  Command& Runtime(std::initializer_list<std::string_view> keywords) {
+    flags_.runtime.ForEach(
+        [&](auto& field, std::string_view keyword, const char* flag, const char* help) {
+          if (std::ranges::count(keywords, keyword) > 0) Add(flag, field, help);
+        });
+    return *this;
   }
+  Command& ChoosesKernels() { return Runtime({"backend", "winograd"}); }
   Command& Compiles() {
-    ChoosesKernels().Flag("--tune", flags_.runtime.tune, "Choose kernels by timing them");
-    Flag("!--no-cache", flags_.runtime.cache, "Keep no compiled code on disk");
-    Option("--dump-dir", flags_.runtime.dump_dir, "Write each program there after each pass");
-    List("--disable", flags_.runtime.disabled_passes, "Passes to turn off: a,b");
-    return Option("--threads", flags_.runtime.threads, "By default, every available core",
-                  CLI::Range(1, kMostThreads));
+    return ChoosesKernels().Runtime({"threads", "tune", "cache", "dump_dir", "disabled_passes"});
   }
-  Command& ChecksFinite() {
-    return Flag("--check-finite", flags_.runtime.check_finite,
-                "Name the first layer that makes a NaN or an infinity");
-  }
+  Command& ChecksFinite() { return Runtime({"check_finite"}); }
   Command& Batches() {
     return Option("--batch-size", flags_.batch_size, "Samples in a batch (32)", Positive());
   }
@@ -191,6 +181,23 @@ class Command {
   }
 
  private:
+  void Add(const std::string& flag, bool& field, const char* help) {
+    Flag((flag.starts_with("--no-") ? '!' + flag : flag).c_str(), field, help);
+  }
+  void Add(const char* flag, int& threads, const char* help) {
+    Option(flag, threads, help, CLI::Range(1, kMostThreads));
+  }
+  void Add(const char* flag, std::string& field, const char* help) { Option(flag, field, help); }
+  void Add(const char* flag, std::vector<std::string>& field, const char* help) {
+    List(flag, field, help);
+  }
+  void Add(const char* flag, Backend& field, const char* help) {
+    const std::map<std::string, Backend> backends(std::begin(kBackendNames),
+                                                  std::end(kBackendNames));
+    const auto choose = [&field, backends](const std::string& name) { field = backends.at(name); };
+    command_.add_option_function<std::string>(flag, choose, help)->check(CLI::IsMember(backends));
+  }
+
   CLI::App& command_;
   Flags& flags_;
 };
@@ -203,9 +210,7 @@ void Declare(CLI::App& app, Flags& flags) {
       .Required("--input", flags.data,
                 "An .npz, .npy, IDX or CSV file, an image, or a folder of images")
       .Required("--output", flags.output, "An .npz, .npy or .csv file, or - to print CSV")
-      .Flag("--check", flags.runtime.check,
-            "Name the first layer that departs from the interpreter")
-      .ChecksFinite()
+      .Runtime({"check", "check_finite"})
       .ReadsTables()
       .Batches()
       .Compiles();

@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/open_model.h"
+#include "cli/open_program.h"
 #include "cli/outputs.h"
 #include "cli/samples.h"
 #include "formats/file.h"
@@ -22,8 +23,8 @@ void PrintIr(const Flags& flags) {
   if (!flags.diff.empty()) options.form = Options::kDiff;
   if (!flags.emit.empty()) options.form = flags.emit == "asm" ? Options::kAssembly : Options::kLlvm;
   if (flags.remarks) options.form = Options::kRemarks;
-  const Ref<Model> model = OpenModel(flags, {.needs_loss = flags.train});
-  fmt::print("{}", inspect::ProgramText(*model, OneBatch(flags, *model), options));
+  const Program program = OpenProgram(flags, {.needs_loss = flags.train});
+  fmt::print("{}", inspect::ProgramText(program, OneBatch(flags, program), options));
 }
 
 void PrintPasses() {
@@ -45,16 +46,16 @@ void Plot(const Flags& flags) {
 
 void View(const Flags& flags) {
   CheckOutputs(flags);
-  const Ref<Model> model = OpenModel(flags, {.needs_loss = flags.train});
-  inspect::View(*model, OneBatch(flags, *model), flags.output, {flags.train, flags.seconds});
+  const Program program = OpenProgram(flags, {.needs_loss = flags.train});
+  inspect::View(program, OneBatch(flags, program), flags.output, {flags.train, flags.seconds});
 }
 
 void PrintProfile(const Flags& flags) {
   CheckOutputs(flags);
   if (!flags.trace.empty()) formats::CheckReplaceable(flags.trace);
-  const Ref<Model> model = OpenModel(flags, {.needs_loss = flags.train});
+  const Program program = OpenProgram(flags, {.needs_loss = flags.train});
   const inspect::Profile profile =
-      inspect::MeasureProfile(*model, OneBatch(flags, *model), {flags.train, flags.seconds});
+      inspect::MeasureProfile(program, OneBatch(flags, program), {flags.train, flags.seconds});
   if (!flags.trace.empty()) formats::ReplaceFile(flags.trace, profile.ToTrace());
   fmt::print("{}", flags.json ? profile.ToJson() : profile.ToTable());
 }

@@ -6,12 +6,41 @@
 #include <filesystem>
 
 #include "formats/file.h"
-#include "graph/host_call.h"
-#include "kerf/graph/ops.h"
+#include "kerf/tensor/ops.h"
 #include "runtime/cores.h"
+#include "tensor/host_call.h"
 
 namespace kerf::cli {
 namespace {
+
+// In a trace.
+Tensors CallLibrary(const std::shared_ptr<Library>& library, const Tensors& x) {
+  const std::vector<Tensor> inputs = x.Flatten();
+  const kerf_signature& signature = library->signature(false);
+  const int64_t batch = signature.batch > 0 ? signature.batch : inputs[0].shape(0);
+  const std::vector<TensorSpec> specs = SpecsOf(signature, /*outputs=*/true, batch);
+  const auto call = [library, specs, batch](std::span<const Array> operands) {
+    std::vector<const void*> given;
+    for (const Array& operand : operands) given.push_back(operand.bytes());
+    std::vector<Array> results;
+    std::vector<void*> places;
+    for (const auto& [shape, dtype] : specs)
+      places.push_back(results.emplace_back(Array::Uninitialized(shape, dtype)).bytes());
+    library->Run(/*train=*/false, batch, given, places);
+    return results;
+  };
+  const std::vector<TensorSpec> wanted = SpecsOf(signature, /*outputs=*/false, batch);
+  std::vector<Tensor> cast;
+  for (const auto& [shape, dtype] : wanted) {
+    const Tensor& input = inputs[cast.size()];
+    if (input.shape() != shape) {
+      throw Error(fmt::format("The library takes the shape {}, but got {}.", ShapeToString(shape),
+                              ShapeToString(input.shape())));
+    }
+    cast.push_back(Cast(input, dtype));
+  }
+  return tensor::HostCall("library", call, cast, specs);
+}
 
 class LibraryCall : public Layer {
  public:
@@ -20,33 +49,7 @@ class LibraryCall : public Layer {
   }
 
  private:
-  Tensors Call(const Tensors& x) override {
-    const std::vector<Tensor> inputs = x.Flatten();
-    const kerf_signature& signature = library_->signature(false);
-    const int64_t batch = signature.batch > 0 ? signature.batch : inputs[0].shape(0);
-    const std::vector<TensorSpec> specs = SpecsOf(signature, /*outputs=*/true, batch);
-    const auto call = [library = library_, specs, batch](std::span<const Array> operands) {
-      std::vector<const void*> given;
-      for (const Array& operand : operands) given.push_back(operand.bytes());
-      std::vector<Array> results;
-      std::vector<void*> places;
-      for (const auto& [shape, dtype] : specs)
-        places.push_back(results.emplace_back(Array::Uninitialized(shape, dtype)).bytes());
-      library->Run(/*train=*/false, batch, given, places);
-      return results;
-    };
-    const std::vector<TensorSpec> wanted = SpecsOf(signature, /*outputs=*/false, batch);
-    std::vector<Tensor> cast;
-    for (const auto& [shape, dtype] : wanted) {
-      const Tensor& input = inputs[cast.size()];
-      if (input.shape() != shape) {
-        throw Error(fmt::format("The library takes the shape {}, but got {}.", ShapeToString(shape),
-                                ShapeToString(input.shape())));
-      }
-      cast.push_back(Cast(input, dtype));
-    }
-    return graph::HostCall("library", call, cast, specs);
-  }
+  Tensors Call(const Tensors& x) override { return CallLibrary(library_, x); }
 
   std::shared_ptr<Library> library_;
 };
@@ -154,6 +157,14 @@ std::vector<TensorSpec> SpecsOf(const kerf_signature& signature, bool outputs, i
     if (signature.batch == 0) specs.back().shape[0] = batch;
   }
   return specs;
+}
+
+Program AsProgram(const std::shared_ptr<Library>& library) {
+  const kerf_signature& signature = library->signature(false);
+  std::vector<Program::Input> inputs;
+  for (const auto& [shape, dtype] : SpecsOf(signature, /*outputs=*/false, kNone))
+    inputs.push_back({signature.inputs[inputs.size()].name, shape, dtype});
+  return {[library](const Tensors& x) { return CallLibrary(library, x); }, inputs};
 }
 
 Ref<Model> AsModel(const std::shared_ptr<Library>& library) {

@@ -47,6 +47,9 @@ class Library {
 // With that batch size, if it is free.
 std::vector<TensorSpec> SpecsOf(const kerf_signature& signature, bool outputs, int64_t batch);
 
+// For a library whose arrays have no batch axis.
+Program AsProgram(const std::shared_ptr<Library>& library);
+
 // A model of one layer, which calls the library. It serves to read data and to predict.
 Ref<Model> AsModel(const std::shared_ptr<Library>& library);
 

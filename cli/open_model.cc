@@ -5,8 +5,9 @@
 #include <fmt/format.h>
 
 #include "cli/library.h"
-#include "graph/program.h"
+#include "cli/open_program.h"
 #include "kerf/graph/registry.h"
+#include "tensor/compiled.h"
 
 namespace kerf::cli {
 namespace {
@@ -62,11 +63,15 @@ void CompileAsFlagged(Model& model, const Flags& flags) {
 
 Ref<Model> OpenModel(const Flags& flags, const Purpose& purpose) {
   if (NamesLibrary(flags.model)) {
-    if (purpose.only_predicts) return AsModel(std::make_shared<Library>(flags));
     throw Error(
         fmt::format("\"{}\" is a compiled library, which only `kerf run` and `kerf bench` take. "
                     "Name the model that it was made from.",
                     flags.model));
+  }
+  if (NamesIr(flags.model)) {
+    throw Error(fmt::format(
+        "\"{}\" is IR, which has no layers and no loss. Name the model that it was printed from.",
+        flags.model));
   }
   for (const std::string& plugin : flags.plugins) LoadPlugin(plugin);
   LoadOptions options = {.weights = flags.weights,
@@ -86,7 +91,7 @@ Ref<Model> OpenModel(const Flags& flags, const Purpose& purpose) {
 }
 
 std::vector<training::Output> OutputsOf(const Model& model) {
-  return training::DescribeOutputs(model, graph::SpecsOf(model.output()), model.compile_options());
+  return training::DescribeOutputs(model, tensor::SpecsOf(model.output()), model.compile_options());
 }
 
 }  // namespace kerf::cli

@@ -15,7 +15,6 @@ struct Purpose {
   bool needs_weights = false;
   bool needs_loss = false;
   bool keeps_compilation = needs_loss;
-  bool only_predicts = false;  // Which a compiled library can do too.
 };
 
 // The model is a graph, so its inputs and outputs are known.

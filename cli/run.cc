@@ -4,17 +4,19 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
-#include <filesystem>
 
 #include "cli/commands.h"
 #include "cli/data_files.h"
-#include "cli/open_model.h"
+#include "cli/library.h"
+#include "cli/open_program.h"
 #include "cli/outputs.h"
+#include "cli/samples.h"
 #include "formats/csv_records.h"
 #include "formats/file.h"
 #include "kerf/formats/array_file.h"
 #include "kerf/inspect/layers.h"
-#include "kerf/inspect/program.h"
+#include "kerf/tensor/predictor.h"
+#include "tensor/compiled.h"
 
 namespace kerf::cli {
 namespace {
@@ -105,36 +107,22 @@ std::string AsCsv(const std::vector<Array>& outputs, const Inputs& inputs, const
   return text;
 }
 
-// It begins with "func", after any comments.
-bool IsIr(const std::string& path) {
-  const Array bytes = formats::ReadFile(path);
-  std::string_view text = formats::AsText(bytes);
-  while (text.starts_with('#') || text.starts_with('\n'))
-    text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
-  return text.starts_with("func");
-}
-
 void SaveNumbered(const std::string& path, const std::vector<Array>& outputs) {
   NamedArrays named;
   for (const Array& y : outputs) named.emplace(fmt::format("y{}", named.size()), y);
   SaveNpz(path, named);
 }
 
-void RunIr(const Flags& flags) {
-  if (!flags.output.ends_with(".npz") || !flags.weights.empty() || !flags.cut_inputs.empty() ||
-      !flags.cut_outputs.empty()) {
-    throw Error(fmt::format(
-        "\"{}\" is IR, which runs whole, on its own weights, from one .npz file to another.",
-        flags.model));
+// One call on whole arrays, for a program that has no samples.
+void RunOnce(const Flags& flags, const Program& program) {
+  if (!flags.output.ends_with(".npz")) {
+    throw Error(fmt::format("\"{}\" is no model, and runs whole, from one .npz file to another.",
+                            flags.model));
   }
-  const NamedArrays given = LoadNpz(flags.data);
-  std::vector<Array> inputs;
-  while (given.contains(fmt::format("x{}", inputs.size())))
-    inputs.push_back(given.at(fmt::format("x{}", inputs.size())));
-  const std::string text(formats::AsText(formats::ReadFile(flags.model)));
+  const Arrays inputs = ReadArguments(flags.data, program);
   std::vector<Array> outputs;
   try {
-    outputs = inspect::RunProgram(text, inputs, flags.runtime);
+    outputs = Predictor(program, tensor::SpecsOf(inputs))(inputs).Flatten();
   } catch (const Error& cause) {
     throw Error(fmt::format("Cannot run \"{}\". {}", flags.model, cause.what()));
   }
@@ -162,10 +150,14 @@ void Run(const Flags& flags) {
   CheckOutputs(flags);
   if (path != "-") formats::CheckReplaceable(path);
   CheckDataFlags(flags);
+  if (NamesIr(flags.model)) return RunOnce(flags, OpenProgram(flags, {}));
   if (flags.cut_outputs == std::vector<std::string>{"all"}) return RunAllLayers(flags);
-  if (std::filesystem::is_regular_file(flags.model) && IsIr(flags.model)) return RunIr(flags);
-  const Ref<Model> model = OpenModel(
-      flags, {.needs_weights = true, .keeps_compilation = is_table, .only_predicts = true});
+  const auto library = NamesLibrary(flags.model) ? std::make_shared<Library>(flags) : nullptr;
+  if (library && !library->names().Get("has_batches", true))
+    return RunOnce(flags, AsProgram(library));
+  const Ref<Model> model =
+      library ? AsModel(library)
+              : OpenModel(flags, {.needs_weights = true, .keeps_compilation = is_table});
   if (is_one_array && model->outputs().size() != 1) {
     throw Error(
         fmt::format("\"{}\" can hold one array, but the model has {} outputs. Write an .npz file.",

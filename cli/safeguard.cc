@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "training/progress.h"
+#include "training/callbacks/progress.h"
 
 namespace kerf::cli {
 namespace {

@@ -8,10 +8,10 @@
 #include <set>
 
 #include "cli/open_model.h"
+#include "data/samples.h"
 #include "formats/file.h"
 #include "formats/numpy.h"
-#include "training/samples.h"
-#include "training/trainer.h"
+#include "training/model_program.h"
 
 namespace kerf::cli {
 namespace {
@@ -19,12 +19,12 @@ namespace {
 // What one array may be called. The first is its letter and number.
 using Names = std::vector<std::string>;
 
-std::vector<Names> InputNames(const Model& model) {
+std::vector<Names> InputNames(const Program& program) {
   std::vector<Names> names;
-  for (const std::string& name : model.input_names()) {
+  for (const std::string& name : program.input_names()) {
     names.push_back({fmt::format("x{}", names.size()), name});
   }
-  if (const Tensors input = model.input(); input.is_map() && input.size() == names.size()) {
+  if (const TensorSpecs& input = program.inputs(); input.is_map() && input.size() == names.size()) {
     for (size_t i = 0; i < names.size(); ++i)
       names[i].insert(names[i].begin() + 1, input.keys()[i]);
   }
@@ -62,14 +62,19 @@ class DataFile {
     return chosen;
   }
 
-  // `sample` is the shape that the array must have after its first axis, as far as it is known.
-  Array Take(const std::string& chosen, const Names& names, std::string_view role,
-             const std::optional<Shape>& sample = {}) {
+  const Array& Whole(const std::string& chosen, const Names& names, std::string_view role) const {
     if (unusable_.contains(chosen)) {
       throw Error(fmt::format("The array \"{}\" in \"{}\" is unreadable. {}", chosen, path_,
                               unusable_.at(chosen)));
     }
     if (chosen.empty() || !arrays_.contains(chosen)) ThrowAbsent(names, role);
+    return arrays_.at(chosen);
+  }
+
+  // `sample` is the shape that the array must have after its first axis, as far as it is known.
+  Array Take(const std::string& chosen, const Names& names, std::string_view role,
+             const std::optional<Shape>& sample = {}) {
+    Whole(chosen, names, role);
     const auto* found = &*arrays_.find(chosen);
     const auto& [name, array] = *found;
     const Shape& shape = array.shape();
@@ -114,6 +119,13 @@ class DataFile {
   std::map<std::string, std::string> unusable_;  // Why each of the others is not of numbers.
   const NamedArrays::value_type* first_ = nullptr;
 };
+
+DataFile OpenNpz(const std::string& path) {
+  std::map<std::string, std::string> unusable;
+  NamedArrays arrays = formats::ParseFile(
+      path, [&](const Array& bytes) { return formats::DecodeNpz(bytes, &unusable); });
+  return {std::move(arrays), path, std::move(unusable)};
+}
 
 void ReadTargets(DataFile& file, const Model& model, bool by_name, Samples& samples) {
   const std::vector<training::Output> outputs = OutputsOf(model);
@@ -167,12 +179,18 @@ Shape ParseShape(std::string_view text) {
   return shape;
 }
 
-std::vector<TensorSpec> FlaggedInputs(const Flags& flags, const Model& model) {
-  const std::vector<Names> names = InputNames(model);
-  std::vector<TensorSpec> specs = FlaggedShapes(flags, model);
+std::vector<TensorSpec> FlaggedInputs(const Flags& flags, const Program& program) {
+  const std::vector<Names> names = InputNames(program);
+  std::vector<TensorSpec> specs = FlaggedShapes(flags, program);
+  const auto has_batch = [&](const TensorSpec& x) {
+    return !x.shape.empty() && (x.shape[0] == kNone || program.source().takes_batches);
+  };
+  if (flags.batch && std::ranges::none_of(specs, has_batch))
+    throw Error(
+        fmt::format("No input of \"{}\" has a free first axis for --batch to set.", flags.model));
   for (size_t i = 0; i < specs.size(); ++i) {
     Shape& shape = specs[i].shape;
-    if (!shape.empty()) shape[0] = flags.batch.value_or(shape[0] == kNone ? 1 : shape[0]);
+    if (has_batch(specs[i])) shape[0] = flags.batch.value_or(shape[0] == kNone ? 1 : shape[0]);
     if (ElementCount(shape) == kNone) {
       throw Error(
           fmt::format("The input \"{}\" has free axes in {}. Give their sizes with --shape {}=....",
@@ -200,17 +218,24 @@ Samples PickSamples(NamedArrays arrays, const std::string& path, const Model& mo
 }
 
 Samples ReadNpz(const std::string& path, const Model& model, bool with_targets) {
-  std::map<std::string, std::string> unusable;
-  NamedArrays arrays = formats::ParseFile(
-      path, [&](const Array& bytes) { return formats::DecodeNpz(bytes, &unusable); });
-  return Pick(DataFile(std::move(arrays), path, std::move(unusable)), model, with_targets,
-              /*by_name=*/true);
+  return Pick(OpenNpz(path), model, with_targets, /*by_name=*/true);
 }
 
-std::vector<TensorSpec> FlaggedShapes(const Flags& flags, const Model& model) {
-  const std::vector<Names> names = InputNames(model);
-  std::vector<TensorSpec> specs;
-  for (const Tensor& input : model.inputs()) specs.push_back({input.shape(), input.dtype()});
+std::vector<Array> ReadArguments(const std::string& path, const Program& program) {
+  const DataFile file = OpenNpz(path);
+  const std::vector<Names> wanted = InputNames(program);
+  std::vector<Array> arguments;
+  for (const std::string& name : file.Resolve(wanted, /*by_name=*/true)) {
+    const size_t i = arguments.size();
+    arguments.push_back(
+        file.Whole(name, wanted[i], "the program's input").AsType(program.inputs()[i].dtype));
+  }
+  return arguments;
+}
+
+std::vector<TensorSpec> FlaggedShapes(const Flags& flags, const Program& program) {
+  const std::vector<Names> names = InputNames(program);
+  std::vector<TensorSpec> specs = program.inputs().Flatten();
   for (const std::string& flag : flags.shapes) {
     const size_t equals = flag.rfind('=');
     const std::string name = flag.substr(0, equals);
@@ -229,29 +254,32 @@ std::vector<TensorSpec> FlaggedShapes(const Flags& flags, const Model& model) {
   return specs;
 }
 
-TensorSpecs FlaggedBatch(const Flags& flags, Model& model) {
-  const TensorSpecs x = model.input().Unflatten(FlaggedInputs(flags, model));
-  return {x, flags.train ? training::Trainer::Of(model).TargetsFor(x) : TensorSpecs(),
-          TensorSpecs()};
-}
-
 Arrays RandomArrays(const TensorSpecs& specs) {
   std::mt19937 random;
   return specs.Map([&](const TensorSpec& spec) { return RandomArray(spec, random); });
 }
 
-Samples OneBatch(const Flags& flags, Model& model) {
+Samples OneBatch(const Flags& flags, const Program& program) {
   if (flags.data.empty()) {
-    const Arrays made = RandomArrays(FlaggedBatch(flags, model));
+    const TensorSpecs x = program.inputs().Unflatten(FlaggedInputs(flags, program));
+    const Arrays made =
+        RandomArrays({x, flags.train ? program.source().TargetsFor(x) : TensorSpecs()});
     return {made.at(0), made.at(1)};
   }
-  const Samples samples = ReadNpz(flags.data, model, flags.train);
-  const int64_t count = training::CountSamples(samples);
-  if (flags.batch.value_or(count) > count) {
+  const auto* layered = dynamic_cast<const training::ModelSource*>(&program.source());
+  if (layered == nullptr) {
+    if (flags.batch)
+      throw Error("IR takes the arrays of --input whole, and so no --batch beside it.");
+    return {ReadArguments(flags.data, program)};
+  }
+  Samples samples = ReadNpz(flags.data, layered->model(), flags.train);
+  if (!flags.batch) return samples;
+  const int64_t count = CountSamples(samples);
+  if (*flags.batch > count) {
     throw Error(fmt::format("--batch is {}, but \"{}\" has only {} samples.", *flags.batch,
                             flags.data, count));
   }
-  return training::SliceSamples(samples, 0, flags.batch.value_or(count));
+  return SliceSamples(samples, 0, *flags.batch);
 }
 
 }  // namespace kerf::cli

@@ -16,15 +16,16 @@ Samples ReadNpz(const std::string& path, const Model& model, bool with_targets);
 Samples PickSamples(NamedArrays arrays, const std::string& path, const Model& model,
                     bool with_targets);
 
-// The flattened inputs, with the shapes that --shape gives.
-std::vector<TensorSpec> FlaggedShapes(const Flags& flags, const Model& model);
+// One array for each of the program's inputs, whole, by its name or as x0, x1....
+std::vector<Array> ReadArguments(const std::string& path, const Program& program);
 
-// A batch as --batch, --shape and --train describe it: a list of x, y and no sample weights.
-TensorSpecs FlaggedBatch(const Flags& flags, Model& model);
+// The flattened inputs, with the shapes that --shape gives.
+std::vector<TensorSpec> FlaggedShapes(const Flags& flags, const Program& program);
 
 Arrays RandomArrays(const TensorSpecs& specs);
 
-// The first --batch samples of --input, or else such a batch of random numbers.
-Samples OneBatch(const Flags& flags, Model& model);
+// The first --batch samples of --input, or else random numbers as --batch, --shape and --train
+// describe them. A program that is no model takes the arrays of --input whole.
+Samples OneBatch(const Flags& flags, const Program& program);
 
 }  // namespace kerf::cli

@@ -12,12 +12,12 @@
 #include "cli/open_model.h"
 #include "cli/outputs.h"
 #include "cli/safeguard.h"
+#include "data/samples.h"
 #include "formats/file.h"
-#include "kerf/graph/random.h"
-#include "kerf/training/distribution.h"
-#include "training/backup.h"
-#include "training/ranks.h"
-#include "training/samples.h"
+#include "kerf/tensor/random.h"
+#include "kerf/training/distributed/distribution.h"
+#include "tensor/ranks.h"
+#include "training/callbacks/backup.h"
 
 namespace kerf::cli {
 namespace {
@@ -34,7 +34,7 @@ void CheckFlags(const Flags& flags) {
   if (flags.validation_split > 0 && !flags.validation_data.empty())
     throw Error("Give --validation-split or --validation-data, not both.");
   CheckOutputs(flags, ModelOutput::kUpdate);
-  if (!training::IsChief()) return;
+  if (!tensor::IsChief()) return;
   formats::CheckReplaceable(flags.output);
   if (!flags.history.empty()) formats::CheckReplaceable(flags.history);
 }
@@ -172,7 +172,7 @@ std::string Salvage(const Safeguard& safeguard, const Remains& remains) {
   for (const fs::path& folder : {fs::path(), fs::temp_directory_path(none)}) {
     try {
       const std::string path = remains.ModelPath(folder);
-      return training::IsChief() && safeguard.SaveWhatWasLearnt(path) ? WhereIsTheModel(path) : "";
+      return tensor::IsChief() && safeguard.SaveWhatWasLearnt(path) ? WhereIsTheModel(path) : "";
     } catch (const Error&) {
       continue;
     }
@@ -221,8 +221,7 @@ void Train(const Flags& flags) {
           .on_interrupt = [&] { safeguard->SaveWhatWasLearnt(interrupted_path); }});
   options.callbacks.emplace_back(backup);
   if (flags.adapt) {
-    model->Adapt(flags.validation_split > 0 ? training::HoldOut(data, flags.validation_split).first
-                                            : data);
+    model->Adapt(flags.validation_split > 0 ? HoldOut(data, flags.validation_split).first : data);
   }
 
   const Interruption interruption(*model);
@@ -235,11 +234,11 @@ void Train(const Flags& flags) {
     const std::string message =
         fmt::format("{}{} To go on, run the same command{}.", cause.what(),
                     WhereIsTheModel(interrupted_path), remains.FlagToResume());
-    throw Stopped(training::IsChief() ? message : "", Interruption::exit_status());
+    throw Stopped(tensor::IsChief() ? message : "", Interruption::exit_status());
   } catch (const Error& cause) {
     throw Error(cause.what() + Salvage(*safeguard, remains));
   }
-  if (!flags.history.empty() && training::IsChief()) {
+  if (!flags.history.empty() && tensor::IsChief()) {
     const Config json = Config::Object(history.begin(), history.end());
     formats::ReplaceFile(flags.history, json.ToJson() + '\n');
   }

@@ -6,7 +6,7 @@
 
 #include <exception>
 
-#include "kerf/ir/cancellation.h"
+#include "kerf/base/cancellation.h"
 
 namespace kerf::codegen {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "codegen/narrow_floats.h"
 #include "codegen/transcendental.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::codegen {
 namespace {

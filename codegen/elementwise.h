@@ -5,7 +5,7 @@
 
 #include "codegen/control_flow.h"
 #include "ir/op.h"
-#include "kerf/ir/dtype.h"
+#include "kerf/base/dtype.h"
 
 namespace kerf::codegen {
 

@@ -13,7 +13,7 @@
 #include "codegen/winograd_gradient.h"
 #include "ir/rewriter.h"
 #include "ir/text.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::codegen {
 namespace {

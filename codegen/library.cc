@@ -10,7 +10,7 @@
 #include "codegen/entries.h"
 #include "codegen/object.h"
 #include "codegen/weights_section.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::codegen {
 namespace {

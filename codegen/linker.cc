@@ -12,9 +12,9 @@
 #include <mutex>
 #include <vector>
 
+#include "base/held_signals.h"
 #include "codegen/object.h"
-#include "ir/held_signals.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 LLD_HAS_DRIVER(elf)
 

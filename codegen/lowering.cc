@@ -5,7 +5,7 @@
 
 #include "codegen/elements.h"
 #include "ir/reduction.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::codegen {
 namespace {

@@ -11,7 +11,7 @@
 #include <string_view>
 
 #include "codegen/object.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::codegen {
 namespace {

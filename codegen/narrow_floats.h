@@ -3,7 +3,7 @@
 #pragma once
 
 #include "codegen/control_flow.h"
-#include "kerf/ir/dtype.h"
+#include "kerf/base/dtype.h"
 
 namespace kerf::codegen {
 

@@ -16,7 +16,7 @@
 #include <mutex>
 
 #include "codegen/cancellation_gate.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::codegen {
 namespace {

@@ -17,7 +17,7 @@
 #include "ir/buffer.h"
 #include "ir/control_flow.h"
 #include "ir/text.h"
-#include "kerf/ir/cancellation.h"
+#include "kerf/base/cancellation.h"
 
 namespace kerf::codegen {
 namespace {

@@ -9,7 +9,7 @@
 #include "codegen/control_flow.h"
 #include "codegen/routines/routines.h"
 #include "ir/buffer.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::routines {
 extern const std::string_view kBitcode;

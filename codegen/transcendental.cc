@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::codegen {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "ir/buffer.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::codegen {
 namespace {

@@ -3,29 +3,14 @@ load("//tools:rules.bzl", "kerf_library")
 package(default_visibility = [
     "//:__pkg__",
     "//cli:__pkg__",
+    "//data:__pkg__",
+    "//export:__pkg__",
     "//graph:__pkg__",
     "//inspect:__pkg__",
     "//layers:__pkg__",
     "//tests:__subpackages__",
     "//training:__pkg__",
 ])
-
-kerf_library(
-    name = "config",
-    srcs = [
-        "config.cc",
-        "json.cc",
-        "yaml.cc",
-    ],
-    implementation_deps = ["//ir:limits"],
-    public_hdrs = ["config.h"],
-    deps = [
-        "//ir:array",
-        "//third_party:fmt",
-        "//third_party:json",
-        "//third_party:yaml",
-    ],
-)
 
 kerf_library(
     name = "file",
@@ -41,9 +26,9 @@ kerf_library(
         "file_image.h",
         "mapped_file.h",
     ],
-    implementation_deps = ["//ir:held_signals"],
+    implementation_deps = ["//base:held_signals"],
     deps = [
-        "//ir:array",
+        "//base:array",
         "//third_party:fmt",
     ],
 )
@@ -68,12 +53,12 @@ kerf_library(
     hdrs = ["zip_archive.h"],
     implementation_deps = [
         ":checksum",
-        "//ir:limits",
+        "//base:limits",
     ],
     visibility = ["//tests:__subpackages__"],
     deps = [
         ":file",
-        "//ir:array",
+        "//base:array",
         "//third_party:fmt",
         "//third_party:zip",
     ],
@@ -85,7 +70,7 @@ kerf_library(
     hdrs = ["stored_array.h"],
     visibility = ["//visibility:private"],
     deps = [
-        "//ir:array",
+        "//base:array",
         "//third_party:fmt",
     ],
 )
@@ -93,29 +78,29 @@ kerf_library(
 kerf_library(
     name = "stored_weights",
     srcs = [
-        "hdf5_driver.cc",
-        "hdf5_driver.h",
-        "hdf5_image.cc",
-        "pickled_arrays.cc",
-        "stored_weights.cc",
+        "keras/hdf5_driver.cc",
+        "keras/hdf5_driver.h",
+        "keras/hdf5_image.cc",
+        "keras/pickled_arrays.cc",
+        "keras/stored_weights.cc",
     ],
     hdrs = [
-        "hdf5_image.h",
-        "pickled_arrays.h",
-        "stored_weights.h",
-        "weight_map.h",
+        "keras/hdf5_image.h",
+        "keras/pickled_arrays.h",
+        "keras/stored_weights.h",
+        "keras/weight_map.h",
     ],
-    implementation_deps = ["//ir:limits"],
+    implementation_deps = ["//base:limits"],
     visibility = [
         "//inspect:__pkg__",
         "//tests:__subpackages__",
     ],
     deps = [
-        ":config",
         ":file",
         ":stored_array",
         ":zip_archive",
-        "//ir:array",
+        "//base:array",
+        "//base:config",
         "//third_party:fmt",
         "//third_party:hdf5",
     ],
@@ -123,15 +108,15 @@ kerf_library(
 
 kerf_library(
     name = "upgrade",
-    srcs = glob(["upgrade/*.cc"]),
-    hdrs = glob(["upgrade/*.h"]),
-    implementation_deps = ["//ir:limits"],
+    srcs = glob(["keras/upgrade/*.cc"]),
+    hdrs = glob(["keras/upgrade/*.h"]),
+    implementation_deps = ["//base:limits"],
     deps = [
-        ":config",
         ":file",
         ":snake_case",
         ":stored_weights",
-        "//ir:array",
+        "//base:array",
+        "//base:config",
         "//third_party:absl",
         "//third_party:fmt",
     ],
@@ -140,22 +125,22 @@ kerf_library(
 kerf_library(
     name = "keras_file",
     srcs = [
-        "cut.cc",
-        "foreign_files.cc",
-        "foreign_files.h",
-        "keras_file.cc",
+        "keras/cut.cc",
+        "keras/foreign_files.cc",
+        "keras/foreign_files.h",
+        "keras/keras_file.cc",
     ],
     hdrs = [
-        "cut.h",
-        "keras_file.h",
+        "keras/cut.h",
+        "keras/keras_file.h",
     ],
     deps = [
-        ":config",
         ":file",
         ":stored_weights",
         ":upgrade",
         ":zip_archive",
-        "//ir:array",
+        "//base:array",
+        "//base:config",
         "//third_party:absl",
         "//third_party:fmt",
     ],
@@ -168,13 +153,13 @@ kerf_library(
         "numpy.cc",
     ],
     hdrs = ["numpy.h"],
-    implementation_deps = ["//ir:limits"],
+    implementation_deps = ["//base:limits"],
     public_hdrs = ["array_file.h"],
     deps = [
         ":file",
         ":stored_array",
         ":zip_archive",
-        "//ir:array",
+        "//base:array",
         "//third_party:fmt",
         "//third_party:zlib",
     ],
@@ -196,7 +181,7 @@ kerf_library(
     public_hdrs = ["csv.h"],
     deps = [
         ":file",
-        "//ir:array",
+        "//base:array",
         "//third_party:absl",
         "//third_party:fmt",
     ],
@@ -209,11 +194,11 @@ kerf_library(
         "image_decoders.cc",
     ],
     hdrs = ["image_decoders.h"],
-    implementation_deps = ["//ir:limits"],
+    implementation_deps = ["//base:limits"],
     public_hdrs = ["image.h"],
     deps = [
         ":file",
-        "//ir:array",
+        "//base:array",
         "//third_party:absl",
         "//third_party:fmt",
         "//third_party:gif",
@@ -228,7 +213,7 @@ kerf_library(
     hdrs = ["event_file.h"],
     deps = [
         ":file",
-        "//ir:array",
+        "//base:array",
         "//third_party:fmt",
     ],
 )

@@ -4,8 +4,8 @@
 #include <map>
 #include <string>
 
-#include "kerf/ir/api.h"
-#include "kerf/ir/array.h"
+#include "kerf/base/api.h"
+#include "kerf/base/array.h"
 
 namespace kerf {
 

@@ -7,11 +7,11 @@
 #include <cmath>
 #include <limits>
 
+#include "base/element.h"
 #include "formats/csv_header.h"
 #include "formats/csv_numbers.h"
 #include "formats/csv_records.h"
 #include "formats/file.h"
-#include "ir/element.h"
 
 namespace kerf {
 namespace {
@@ -356,8 +356,8 @@ template <typename T>
 bool Holds(double value) {
   using Limits = std::numeric_limits<T>;
   if constexpr (IsFloat(DTypeOf<T>())) {
-    const T rounded = ir::ConvertElement<T>(value);
-    return std::isfinite(ir::ConvertElement<double>(rounded)) || !std::isfinite(value);
+    const T rounded = ConvertElement<T>(value);
+    return std::isfinite(ConvertElement<double>(rounded)) || !std::isfinite(value);
   } else if constexpr (std::is_same_v<T, bool>) {
     return true;
   } else {
@@ -391,7 +391,7 @@ Array TakeFeatures(const Table& table, int64_t first, int64_t count) {
             Place(table.lines[row], table.feature_names[column], fmt::to_string(values[position])),
             DTypeName(part.dtype())));
       }
-      *next++ = ir::ConvertElement<T>(values[position]);
+      *next++ = ConvertElement<T>(values[position]);
     }
   }
   return part;
@@ -404,8 +404,8 @@ Array Table::Features(int64_t first, int64_t count, DType dtype) const {
     throw Error(fmt::format("A table of {} features has no {} from number {} on.",
                             feature_names.size(), count, first));
   }
-  return ir::WithElementType(dtype,
-                             [&]<typename T>(T) { return TakeFeatures<T>(*this, first, count); });
+  return WithElementType(dtype,
+                         [&]<typename T>(T) { return TakeFeatures<T>(*this, first, count); });
 }
 
 Table LoadCsv(const std::string& path, const CsvOptions& options) {

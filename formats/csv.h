@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "kerf/ir/api.h"
-#include "kerf/ir/array.h"
+#include "kerf/base/api.h"
+#include "kerf/base/array.h"
 
 namespace kerf {
 

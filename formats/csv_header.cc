@@ -6,7 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "formats/csv_numbers.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::formats {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <map>
 
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::formats {
 namespace {

@@ -11,7 +11,7 @@
 #include <system_error>
 #include <utility>
 
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::formats {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "kerf/ir/shape.h"
+#include "kerf/base/shape.h"
 
 namespace kerf::formats {
 

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "kerf/ir/array.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/array.h"
+#include "kerf/base/error.h"
 
 namespace kerf::formats {
 

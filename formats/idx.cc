@@ -4,10 +4,10 @@
 
 #include <climits>
 
+#include "base/limits.h"
 #include "formats/file.h"
 #include "formats/mapped_file.h"
 #include "formats/stored_array.h"
-#include "ir/limits.h"
 #include "kerf/formats/array_file.h"
 
 namespace kerf {

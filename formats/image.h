@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "kerf/ir/api.h"
-#include "kerf/ir/array.h"
+#include "kerf/base/api.h"
+#include "kerf/base/array.h"
 
 namespace kerf {
 

@@ -14,7 +14,7 @@
 #include <jerror.h>
 // clang-format on
 
-#include "ir/limits.h"
+#include "base/limits.h"
 
 namespace kerf::formats {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "kerf/ir/array.h"
+#include "kerf/base/array.h"
 
 namespace kerf::formats {
 

@@ -11,7 +11,7 @@
 #include <string>
 
 #include "formats/descriptor.h"
-#include "kerf/ir/array.h"
+#include "kerf/base/array.h"
 
 namespace kerf::formats {
 

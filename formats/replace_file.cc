@@ -9,9 +9,9 @@
 #include <random>
 #include <ranges>
 
+#include "base/held_signals.h"
 #include "formats/descriptor.h"
 #include "formats/file.h"
-#include "ir/held_signals.h"
 
 namespace kerf::formats {
 namespace {

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <optional>
 
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::formats {
 namespace {

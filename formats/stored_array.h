@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstddef>
 
-#include "kerf/ir/array.h"
+#include "kerf/base/array.h"
 
 namespace kerf::formats {
 

@@ -6,9 +6,9 @@
 #include <deque>
 #include <tuple>
 
+#include "base/limits.h"
 #include "formats/checksum.h"
 #include "formats/file.h"
-#include "ir/limits.h"
 
 namespace kerf::formats {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "formats/file_image.h"
-#include "kerf/ir/array.h"
+#include "kerf/base/array.h"
 
 struct zip;
 struct zip_source;

@@ -4,8 +4,8 @@
 #include <functional>
 #include <vector>
 
+#include "kerf/base/api.h"
 #include "kerf/graph/layer.h"
-#include "kerf/ir/api.h"
 
 namespace kerf {
 

@@ -38,7 +38,7 @@ class GraphWriter {
   explicit GraphWriter(const Topology& topology) : topology_(topology) {}
 
   Config Reference(const Tensor& tensor, int first_index = 0) const {
-    const Symbolic& symbolic = *As<Symbolic>(tensor);
+    const Symbolic& symbolic = *Symbolic::Of(tensor);
     if (symbolic.role != Symbolic::kOutput) {
       throw LayerError(*ProducerOf(tensor),
                        "has a mask that the graph uses as a tensor, which a file cannot express. "
@@ -57,7 +57,7 @@ class GraphWriter {
   Config Operands(const Tensors& tensors) const {
     return NestToConfig(tensors, [&](const Tensor& tensor) -> Config {
       if (!tensor) return nullptr;
-      if (As<Constant>(tensor) != nullptr) return ConstantToConfig(tensor);
+      if (tensor::As<tensor::Constant>(tensor) != nullptr) return ConstantToConfig(tensor);
       return {{"class_name", kTensorClass},
               {"config",
                {{"shape", ShapeToConfig(tensor.shape())},
@@ -307,7 +307,7 @@ bool IsGraphKey(std::string_view key) {
 }
 
 std::shared_ptr<const Topology> ReadGraph(const Config& config) {
-  const TracePause pause;
+  const tensor::TracePause pause;
   GraphReader reader(config.At("layers"));
   std::vector<Effect> attached;
   for (size_t i = 0; i < config["attached"].size(); ++i) {

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "graph/topology.h"
-#include "kerf/formats/config.h"
+#include "kerf/base/config.h"
 
 namespace kerf::graph {
 

@@ -8,7 +8,7 @@
 #include <ranges>
 #include <utility>
 
-#include "graph/tensor_impl.h"
+#include "tensor/tensor_impl.h"
 
 namespace kerf::graph {
 namespace {
@@ -123,13 +123,14 @@ Config IndicesToConfig(const std::vector<Index>& indices) {
 
 Config ConstantToLists(const Tensor& constant) {
   int64_t position = 0;
-  return NestedLists(IsWeak(constant) ? As<Constant>(constant)->value : constant.ToArray(), 0,
-                     position);
+  return NestedLists(
+      tensor::IsWeak(constant) ? tensor::As<tensor::Constant>(constant)->value : constant.ToArray(),
+      0, position);
 }
 
 Config ConstantToConfig(const Tensor& constant) {
   Config value = ConstantToLists(constant);
-  if (IsWeak(constant)) return value;
+  if (tensor::IsWeak(constant)) return value;
   return Tagged("__numpy__", {{"value", std::move(value)}, {"dtype", DTypeName(constant.dtype())}});
 }
 
@@ -152,8 +153,8 @@ Tensor ConstantFromConfig(const Config& config) {
     return elements.As(fits ? DType::kInt32 : DType::kInt64);
   }
   // As a lone number does, a list of them takes the type of the tensors that it meets.
-  return MakeTensor(
-      {{elements.shape, DType::kFloat32}, Constant{elements.As(DType::kFloat64), true}});
+  return tensor::MakeTensor(
+      {{elements.shape, DType::kFloat32}, tensor::Constant{elements.As(DType::kFloat64), true}});
 }
 
 DType DTypeFromName(std::string_view name) {

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "kerf/formats/config.h"
-#include "kerf/graph/tensor.h"
+#include "kerf/base/config.h"
+#include "kerf/tensor/tensor.h"
 
 namespace kerf::graph {
 

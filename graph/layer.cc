@@ -93,7 +93,9 @@ std::vector<Variable> OwnVariables(const Module& module) {
     if (member.variable) own.push_back(member.variable);
   }
   const auto group = [](const Variable& variable) {
-    return StateOf(variable).is_random_state ? 2 : (StateOf(variable).options.trainable ? 0 : 1);
+    return tensor::StateOf(variable).is_random_state
+               ? 2
+               : (tensor::StateOf(variable).options.trainable ? 0 : 1);
   };
   std::ranges::stable_sort(own, {}, group);
   return own;
@@ -101,10 +103,10 @@ std::vector<Variable> OwnVariables(const Module& module) {
 
 std::vector<Variable> Gather(const Module& root, std::vector<Variable> (*own)(const Module&)) {
   std::vector<Variable> found;
-  std::unordered_set<const VariableState*> seen;
+  std::unordered_set<const tensor::VariableState*> seen;
   ForEachModule(root, [&](const Module& module) {
     for (const Variable& variable : own(module)) {
-      if (seen.insert(&StateOf(variable)).second) found.push_back(variable);
+      if (seen.insert(&tensor::StateOf(variable)).second) found.push_back(variable);
     }
   });
   return found;
@@ -176,7 +178,8 @@ std::vector<Member> OwnMembers(const Module& module) {
 
 std::vector<Variable> OwnWeights(const Module& module) {
   std::vector<Variable> own = OwnVariables(module);
-  std::erase_if(own, [](const Variable& variable) { return StateOf(variable).is_random_state; });
+  std::erase_if(own,
+                [](const Variable& variable) { return tensor::StateOf(variable).is_random_state; });
   return own;
 }
 
@@ -217,7 +220,7 @@ void TrainableState::Restore() const {
   const auto restore = [](Layer& layer, bool trainable) {
     if (std::exchange(LayerState::Of(layer).options.trainable, trainable) == trainable) return;
     for (const Variable& weight : OwnWeights(layer)) {
-      weight.set_trainable(trainable && StateOf(weight).options.trainable);
+      weight.set_trainable(trainable && tensor::StateOf(weight).options.trainable);
     }
   };
   restore(*root_, root_trainable_);
@@ -226,6 +229,9 @@ void TrainableState::Restore() const {
 }
 
 void TrainableState::With(const std::function<void()>& function) const {
+  // Models may share layers. The steps that run under this are C++ alone, and only being traced.
+  static std::recursive_mutex mutex;
+  const std::lock_guard lock(mutex);
   if (root_ == nullptr) return function();
   const TrainableState present(*root_);
   Restore();
@@ -284,7 +290,7 @@ void Layer::set_trainable(bool trainable) {
       layer->state_->options.trainable = trainable;
     }
     for (const Variable& weight : graph::OwnWeights(module)) {
-      if (graph::StateOf(weight).options.trainable) weight.set_trainable(trainable);
+      if (tensor::StateOf(weight).options.trainable) weight.set_trainable(trainable);
     }
   });
 }
@@ -295,7 +301,7 @@ Variable Layer::AddWeight(const std::string& name, Shape shape, Initializer init
 
 Variable Layer::AddWeight(const std::string& name, Shape shape, Initializer initializer,
                           WeightOptions options) {
-  if (graph::Tracing() && built()) {
+  if (tensor::Tracing() && built()) {
     throw LayerError(*this,
                      "adds a weight in Call, which runs again for each new shape. Add it in "
                      "Build.");
@@ -303,7 +309,7 @@ Variable Layer::AddWeight(const std::string& name, Shape shape, Initializer init
   const auto make = [&] {
     return Variable(
         name, std::move(shape),
-        {std::move(initializer), std::move(options.regularizer), std::move(options.constraint),
+        {initializer.function(), options.regularizer.function(), options.constraint.function(),
          options.dtype.value_or(dtype()), options.trainable});
   };
   const Variable weight = state_->building ? make() : WithNameScope(make);
@@ -320,7 +326,7 @@ Variable Layer::AddWeight(const std::string& name, Shape shape, Initializer init
 }
 
 void Layer::SeedRandomState(std::optional<int64_t> seed) {
-  state_->random_state = Track("seed_generator_state", graph::NewRandomState(seed));
+  state_->random_state = Track("seed_generator_state", tensor::NewRandomState(seed));
 }
 
 std::vector<Variable> Layer::weights() const { return graph::Gather(*this, graph::OwnWeights); }

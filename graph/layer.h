@@ -9,13 +9,14 @@
 #include <string>
 #include <vector>
 
-#include "kerf/formats/config.h"
+#include "kerf/base/api.h"
+#include "kerf/base/config.h"
 #include "kerf/graph/module.h"
+#include "kerf/graph/named_function.h"
 #include "kerf/graph/node.h"
 #include "kerf/graph/option_list.h"
-#include "kerf/graph/variable.h"
-#include "kerf/ir/api.h"
 #include "kerf/runtime/options.h"
+#include "kerf/tensor/variable.h"
 
 // The options that every layer has. They end each layer's own struct of options, and are a macro
 // because designated initializers cannot name the members of a base class.

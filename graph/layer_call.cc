@@ -6,7 +6,7 @@
 
 #include "graph/layer_state.h"
 #include "graph/topology.h"
-#include "kerf/graph/ops.h"
+#include "kerf/tensor/ops.h"
 
 namespace kerf {
 namespace graph {
@@ -23,32 +23,32 @@ std::string ShapesToString(const Tensors& tensors) {
 // Makes a layer's call the innermost one of a trace, until its own end.
 class FrameScope {
  public:
-  FrameScope(Trace& trace, Layer& layer, const CallOptions& options) : trace_(trace) {
-    if (trace.frames.empty()) {
+  FrameScope(CallStack& calls, Layer& layer, const CallOptions& options) : calls_(calls) {
+    if (calls.frames.empty()) {
       // As in Keras, an outermost call forgets what the layer's earlier calls added.
-      std::erase_if(trace.effects, [&](const Effect& effect) {
-        return std::ranges::count(effect.callers, &layer) > 0;
-      });
-      trace.tracked.clear();
+      CallStack::ForgetEffectsOf(layer);
+      calls.tracked.clear();
     }
-    const bool inherited = !trace.frames.empty() && trace.frames.back().training;
+    const bool inherited = !calls.frames.empty() && calls.frames.back().training;
     const bool given_mask =
         std::ranges::any_of(options.mask.Flatten(), [](const Tensor& mask) { return bool{mask}; });
-    trace.frames.push_back({&layer, options.training.value_or(inherited), given_mask});
+    calls.frames.push_back({&layer, options.training.value_or(inherited), given_mask});
   }
   FrameScope(const FrameScope&) = delete;
   FrameScope& operator=(const FrameScope&) = delete;
-  ~FrameScope() { trace_.frames.pop_back(); }
+  ~FrameScope() { calls_.frames.pop_back(); }
 
  private:
-  Trace& trace_;
+  CallStack& calls_;
 };
 
 // `x` itself where it can be: its mask and its logits go with the object, and not with the value.
-Tensor InTrace(const Tensor& x, DType dtype) {
-  const ir::Value value = ValueOf(x, dtype);
-  const Traced* traced = As<Traced>(x);
-  return traced != nullptr && traced->value == value ? x : Trace::Current()->Wrap(value, x.mask());
+Tensor AsTraced(const Tensor& x, DType dtype) {
+  const ir::Value value = tensor::ValueOf(x, dtype);
+  const tensor::Traced* traced = tensor::As<tensor::Traced>(x);
+  return traced != nullptr && traced->value == value
+             ? x
+             : tensor::Trace::Current()->Wrap(value, x.mask());
 }
 
 std::string Mismatch(const InputSpec& spec, const Tensor& input) {
@@ -112,9 +112,9 @@ Invocation Invocation::Map(const std::function<Tensor(const Tensor&)>& transform
   return mapped;
 }
 
-Invocation Invocation::WithPlaceholders(Trace& trace) const {
+Invocation Invocation::WithPlaceholders(tensor::Trace& trace) const {
   return Map([&](const Tensor& tensor) {
-    if (As<Symbolic>(tensor) == nullptr) return tensor;
+    if (Symbolic::Of(tensor) == nullptr) return tensor;
     const Tensor input = trace.AddInput(tensor.impl().spec);
     const Tensor mask = tensor.mask();
     return mask ? input.WithMask(trace.AddInput(mask.impl().spec)) : input;
@@ -123,7 +123,7 @@ Invocation Invocation::WithPlaceholders(Trace& trace) const {
 
 Tensors LayerState::CallSymbolic(const Invocation& call) {
   call.Map([&](const Tensor& tensor) {
-    if (As<std::shared_ptr<VariableState>>(tensor) != nullptr) {
+    if (tensor::IsVariable(tensor)) {
       throw LayerError(layer_,
                        "was given a Variable beside symbolic tensors, which no model could train. "
                        "Make the variable a weight of a layer, and use it in that layer's Call.");
@@ -132,7 +132,7 @@ Tensors LayerState::CallSymbolic(const Invocation& call) {
   });
   Nest<Node::Output> outputs;
   {
-    Trace trace;
+    tensor::Trace trace;
     outputs = CallTraced(call.WithPlaceholders(trace)).Map([](const Tensor& output) {
       const Tensor mask = output.mask();
       return Node::Output{output.impl().spec, mask ? std::optional(mask.shape()) : std::nullopt};
@@ -150,9 +150,10 @@ Tensors LayerState::CallSymbolic(const Invocation& call) {
 }
 
 Tensors LayerState::CallTraced(const Invocation& call) {
-  Trace& trace = *Trace::Current();
+  const std::lock_guard lock(tracing);
+  CallStack& calls = CallStack::Current();
   const NameScope scope(layer_.name());
-  const FrameScope frame(trace, layer_, call.options);
+  const FrameScope frame(calls, layer_, call.options);
   Tensors outputs;
   const auto failure = [&] { return "cannot be called on " + ShapesToString(call.inputs); };
   BlameOn(layer_, failure, [&] {
@@ -161,7 +162,7 @@ Tensors LayerState::CallTraced(const Invocation& call) {
     CheckInputs(prepared.inputs);
     if (!built) Build(prepared);
     outputs = layer_.Call(prepared.inputs, prepared.options.arguments).Map([&](const Tensor& y) {
-      return InTrace(y, y.dtype());
+      return AsTraced(y, y.dtype());
     });
     if (options.activity_regularizer) {
       outputs.ForEach([&](const Tensor& y) {
@@ -171,36 +172,38 @@ Tensors LayerState::CallTraced(const Invocation& call) {
     }
     AttachMasks(outputs, prepared.inputs);
   });
-  CheckTracked(trace);
+  CheckTracked(calls);
   if (first_output_shapes.empty()) {
     first_output_shapes = outputs.Map([](const Tensor& y) { return y.shape(); });
   }
   // Not before the first Call, which builds the layers inside.
   if (!options.weights.empty()) {
-    const TracePause pause;
+    const tensor::TracePause pause;
     layer_.SetWeights(std::exchange(options.weights, {}));
   }
   return outputs;
 }
 
 Arrays LayerState::CallOnArrays(const Arrays& inputs, const CallOptions& call_options) {
-  const TracePause pause;
+  const tensor::TracePause pause;
   std::vector<Array> others;
   const Invocation keywords = Invocation{{}, call_options}.Map([&](const Tensor& tensor) {
-    if (!IsWeak(tensor)) others.push_back(tensor.ToArray());
+    if (!tensor::IsWeak(tensor)) others.push_back(tensor.ToArray());
     return tensor;
   });
   const auto function = [&](const Tensors& traced) {
     size_t next = 0;
-    Invocation call = keywords.Map(
-        [&](const Tensor& tensor) { return IsWeak(tensor) ? tensor : traced.at(1)[next++]; });
+    Invocation call = keywords.Map([&](const Tensor& tensor) {
+      return tensor::IsWeak(tensor) ? tensor : traced.at(1)[next++];
+    });
     call.inputs = traced.at(0);
     const Tensors outputs = CallTraced(call);
     return Tensors{outputs, InputDependentLosses()};
   };
   const Arrays given = {inputs, others};
   const Arrays results =
-      programs.Get(function, SpecsOf(given), runtime_options, Variant(layer_, call_options))
+      programs
+          .Get(function, tensor::SpecsOf(given), runtime_options, Variant(layer_, call_options))
           ->Call(given);
   const std::lock_guard lock(mutex_);
   latest_losses_ = results.at(1).Flatten();
@@ -232,15 +235,15 @@ void LayerState::CheckInputs(const Tensors& inputs) const {
 }
 
 // Weights that no model knows of would silently be left out of training and of files.
-void LayerState::CheckTracked(Trace& trace) const {
-  if (trace.frames.size() < 2) return;
-  const Layer& caller = *trace.frames.end()[-2].layer;
-  if (Topology::Of(caller) != nullptr || trace.tracked.contains(&layer_)) return;
+void LayerState::CheckTracked(CallStack& calls) const {
+  if (calls.frames.size() < 2) return;
+  const Layer& caller = *calls.frames.end()[-2].layer;
+  if (Topology::Of(caller) != nullptr || calls.tracked.contains(&layer_)) return;
   if (layer_.weights().empty()) return;
-  for (const Ref<Module>& module : trace.frames[0].layer->submodules()) {
-    trace.tracked.insert(module.get());
+  for (const Ref<Module>& module : calls.frames[0].layer->submodules()) {
+    calls.tracked.insert(module.get());
   }
-  if (!trace.tracked.contains(&layer_)) {
+  if (!calls.tracked.contains(&layer_)) {
     throw LayerError(caller, fmt::format("calls \"{}\", which has weights but is not one of its "
                                          "members. Keep it in a field, and pass that to Track.",
                                          layer_.name()));
@@ -250,9 +253,9 @@ void LayerState::CheckTracked(Trace& trace) const {
 Invocation LayerState::Prepare(const Invocation& call) const {
   const DType dtype = layer_.dtype();
   Invocation prepared = call.Map([&](const Tensor& x) {
-    if (IsWeak(x)) return x;
+    if (tensor::IsWeak(x)) return x;
     const bool cast = autocast && IsFloat(x.dtype()) && IsFloat(dtype);
-    return InTrace(x, cast ? dtype : x.dtype());
+    return AsTraced(x, cast ? dtype : x.dtype());
   });
   const std::vector<Tensor> masks = prepared.options.mask.Flatten();
   if (masks.size() > prepared.inputs.Flatten().size()) {
@@ -264,7 +267,7 @@ Invocation LayerState::Prepare(const Invocation& call) const {
     if (!mask) return x;
     const Tensor flags = mask.dtype() == DType::kBool ? mask : mask > 0.5;
     if (Topology::Of(layer_) == nullptr) return x.WithMask(flags);
-    SetMask(x, flags);  // Keras's models put it on the caller's tensor.
+    tensor::SetMask(x, flags);  // Keras's models put it on the caller's tensor.
     return x;
   });
   return prepared;
@@ -272,7 +275,7 @@ Invocation LayerState::Prepare(const Invocation& call) const {
 
 void LayerState::Build(const Invocation& call) {
   {
-    const TracePause pause;
+    const tensor::TracePause pause;
     OptionList checks;
     Describe(checks);
     building = true;
@@ -282,7 +285,7 @@ void LayerState::Build(const Invocation& call) {
     if (!options.trainable) layer_.set_trainable(false);
   }
   built = true;
-  build_specs = SpecsOf(call.inputs);
+  build_specs = tensor::SpecsOf(call.inputs);
   CheckInputs(call.inputs);
 }
 
@@ -291,7 +294,7 @@ void LayerState::AttachMasks(const Tensors& outputs, const Tensors& inputs) {
   size_t next = 0;
   outputs.ForEach([&](const Tensor& y) {
     const Tensor mask = next < masks.size() ? masks[next++] : Tensor();
-    if (mask && !y.mask()) SetMask(y, mask);
+    if (mask && !y.mask()) tensor::SetMask(y, mask);
   });
 }
 
@@ -302,17 +305,17 @@ Tensors Layer::Apply(const Tensors& inputs, const CallOptions& options) {
   bool symbolic = false;
   call.Map([&](const Tensor& tensor) {
     if (!tensor) throw graph::LayerError(*this, "was given a Tensor that has no value.");
-    symbolic |= graph::As<graph::Symbolic>(tensor) != nullptr;
+    symbolic |= graph::Symbolic::Of(tensor) != nullptr;
     return tensor;
   });
-  if (graph::Tracing()) return state_->CallTraced(call);
+  if (tensor::Tracing()) return state_->CallTraced(call);
   if (symbolic) return state_->CallSymbolic(call);
   return Apply(inputs.Map([](const Tensor& x) { return x.ToArray(); }), options)
       .Map([](const Array& y) { return Tensor(y); });
 }
 
 Arrays Layer::Apply(const Arrays& inputs, const CallOptions& options) {
-  if (graph::Tracing()) {
+  if (tensor::Tracing()) {
     throw graph::LayerError(*this,
                             "was called on arrays inside Call or Jit, where it would run only "
                             "once. Wrap them in Tensor.");
@@ -345,7 +348,7 @@ Array Layer::operator()(const Arrays& inputs, const CallOptions& options) {
 void Layer::BuildFor(const Shape& input_shape) { BuildFor(TensorSpec{input_shape, dtype()}); }
 
 void Layer::BuildFor(const TensorSpecs& inputs) {
-  graph::Trace trace;
+  tensor::Trace trace;
   state_->CallTraced({inputs.Map([&](const TensorSpec& spec) { return trace.AddInput(spec); })});
 }
 

@@ -8,7 +8,8 @@
 
 #include "graph/layer_state.h"
 #include "graph/topology.h"
-#include "kerf/graph/ops.h"
+#include "kerf/tensor/ops.h"
+#include "tensor/lazy.h"
 
 namespace kerf {
 namespace graph {
@@ -31,7 +32,7 @@ std::vector<bool> ValuesThatDependOnInputs(const ir::Function& function) {
 std::vector<Effect> EffectsFor(std::vector<Effect> effects, const Tensors& inputs) {
   std::vector<Tensor> values;
   for (const Effect& effect : effects) {
-    if (As<Symbolic>(effect.value) == nullptr) {
+    if (Symbolic::Of(effect.value) == nullptr) {
       throw Error("Only symbolic tensors can be followed back to their inputs.");
     }
     values.push_back(effect.value);
@@ -39,7 +40,7 @@ std::vector<Effect> EffectsFor(std::vector<Effect> effects, const Tensors& input
   const std::vector<Tensor> starts = inputs.Flatten();
   std::unordered_map<const Node*, bool> reached;
   const auto is_reached = [&](const Tensor& tensor) {
-    return reached[As<Symbolic>(tensor)->node.get()] ||
+    return reached[Symbolic::Of(tensor)->node.get()] ||
            std::ranges::any_of(starts, [&](const Tensor& start) { return start.Is(tensor); });
   };
   for (const auto& node : Ancestors(values, {})) {
@@ -70,34 +71,33 @@ std::vector<Update> UpdatesAmong(const std::vector<Effect>& effects) {
 
 Tensor Total(const Tensor& loss) { return loss.rank() == 0 ? loss : Sum(loss); }
 
-bool InsideCall() { return Tracing() && !Trace::Current()->frames.empty(); }
-
 }  // namespace
 
 std::vector<Effect> LayerState::EffectsOf(const Node& node) {
   if (node.sources().empty()) return {};
-  Trace trace;
+  tensor::Trace trace;
   Invocation call = Invocation{node.input_tensors(), node.call_options()}.WithPlaceholders(trace);
   call.options.training = call.options.training.value_or(true);
   Of(*node.outbound_layer()).CallTraced(call);
+  std::vector<Effect> effects = CallStack::Effects();
   std::vector<ir::Value> values;
-  values.reserve(trace.effects.size());
-  for (const Effect& effect : trace.effects) values.push_back(trace.ValueOf(effect.value));
+  values.reserve(effects.size());
+  for (const Effect& effect : effects) values.push_back(trace.ValueOf(effect.value));
   const std::vector<bool> depends = ValuesThatDependOnInputs(trace.function());
-  for (int index = 0; Effect& effect : trace.effects) {
+  for (int index = 0; Effect& effect : effects) {
     effect.depends_on_inputs = depends[values[index].id()];
-    effect.value = MakeTensor(
-        {effect.value.impl().spec, Symbolic{node.shared_from_this(), Symbolic::kEffect, index++}});
+    effect.value = Symbolic::Make(effect.value.impl().spec, node.shared_from_this(),
+                                  Symbolic::kEffect, index++);
   }
-  return trace.effects;
+  return effects;
 }
 
 std::vector<Effect> LayerState::Effects() const {
   std::vector<Effect> effects;
-  if (const Trace* trace = Trace::Current()) {
-    std::ranges::copy_if(trace->effects, std::back_inserter(effects), [&](const Effect& effect) {
-      return std::ranges::count(effect.callers, &layer_) > 0;
-    });
+  if (tensor::Tracing()) {
+    std::ranges::copy_if(
+        CallStack::Effects(), std::back_inserter(effects),
+        [&](const Effect& effect) { return std::ranges::count(effect.callers, &layer_) > 0; });
     return effects;
   }
   const Topology* topology = Topology::Of(layer_);
@@ -124,21 +124,22 @@ std::vector<Tensor> LayerState::InputIndependentLosses() const {
     for (const auto& function : functions) losses.push_back(Total(function()));
     return losses;
   };
-  return Tracing() || functions.empty() ? compute() : RunAtOnce(compute).Flatten();
+  return tensor::InTrace(compute).Flatten();
 }
 
 std::vector<Tensor> LayerState::InputDependentLosses() const {
-  if (const std::lock_guard lock(mutex_); latest_losses_ && !Tracing()) {
+  if (const std::lock_guard lock(mutex_); latest_losses_ && !tensor::Tracing()) {
     return {latest_losses_->begin(), latest_losses_->end()};
   }
   return LossesAmong(Effects());
 }
 
 void LayerState::AddEffect(Effect effect, std::string_view method) {
-  if (InsideCall()) {
-    if (As<Traced>(effect.value) == nullptr) effect.value = Wrap(ValueOf(effect.value));
-    Trace::Current()->AddEffect(std::move(effect));
-  } else if (Topology::Of(layer_) != nullptr && As<Symbolic>(effect.value) != nullptr) {
+  if (CallStack::IsInsideCall()) {
+    if (tensor::As<tensor::Traced>(effect.value) == nullptr)
+      effect.value = tensor::Wrap(tensor::ValueOf(effect.value));
+    CallStack::Current().Add(std::move(effect));
+  } else if (Topology::Of(layer_) != nullptr && Symbolic::Of(effect.value) != nullptr) {
     Topology::Attach(static_cast<Network&>(layer_), std::move(effect));
   } else {
     throw LayerError(
@@ -156,7 +157,7 @@ void LayerState::AddEffect(Effect effect, std::string_view method) {
 using graph::Effect;
 
 bool Layer::training() {
-  return graph::InsideCall() && graph::Trace::Current()->frames.back().training;
+  return graph::CallStack::IsInsideCall() && graph::CallStack::Current().frames.back().training;
 }
 
 void Layer::AddLoss(const Tensor& loss) {
@@ -164,7 +165,7 @@ void Layer::AddLoss(const Tensor& loss) {
 }
 
 void Layer::AddLoss(std::function<Tensor()> loss) {
-  if (graph::InsideCall()) {
+  if (graph::CallStack::IsInsideCall()) {
     AddLoss(loss());  // Call runs again for each new shape, and would add it again.
   } else {
     state_->loss_functions.push_back(std::move(loss));
@@ -178,7 +179,7 @@ void Layer::AddMetric(const Tensor& value, const std::string& name,
 }
 
 void Layer::AddUpdate(const Variable& variable, const Tensor& value) {
-  if (!graph::InsideCall()) {
+  if (!graph::CallStack::IsInsideCall()) {
     throw graph::LayerError(*this, "can add an update only inside Call. Elsewhere, use Assign.");
   }
   variable.Assign(value);

@@ -8,9 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "graph/program.h"
-#include "graph/trace.h"
+#include "graph/call_stack.h"
+#include "graph/symbolic.h"
 #include "kerf/graph/layer.h"
+#include "tensor/compiled.h"
 
 namespace kerf::graph {
 
@@ -42,7 +43,7 @@ struct Invocation {
   // The same call with other tensors. It visits the inputs, then the mask, then the arguments.
   Invocation Map(const std::function<Tensor(const Tensor&)>& transform) const;
   // The same call with a new input of `trace` in place of each symbolic tensor.
-  Invocation WithPlaceholders(Trace& trace) const;
+  Invocation WithPlaceholders(tensor::Trace& trace) const;
 };
 
 class LayerState {
@@ -89,12 +90,14 @@ class LayerState {
   Variable random_state;
   std::vector<std::weak_ptr<const Node>> inbound_nodes, outbound_nodes;
   RuntimeOptions runtime_options;
-  ProgramCache programs;
+  tensor::CompiledCache programs;
+  // Held while it is traced, since that builds it. A thread takes those of outer layers first.
+  std::recursive_mutex tracing;
 
  private:
   void CheckArguments(const Arguments& arguments) const;
   void CheckInputs(const Tensors& inputs) const;
-  void CheckTracked(Trace& trace) const;
+  void CheckTracked(CallStack& calls) const;
   Invocation Prepare(const Invocation& call) const;
   void Build(const Invocation& call);
   void AttachMasks(const Tensors& outputs, const Tensors& inputs);

@@ -13,7 +13,7 @@
 #include <unordered_set>
 
 #include "graph/naming.h"
-#include "graph/trace.h"
+#include "tensor/tensor_impl.h"
 
 namespace kerf {
 namespace {
@@ -29,17 +29,6 @@ Names& ProcessNames() {
   return names;
 }
 
-thread_local std::string current_scope;
-
-void SetScope(std::string scope) {
-  current_scope = std::move(scope);
-  if (graph::Trace* trace = graph::Trace::Current()) trace->function().set_scope(current_scope);
-}
-
-std::string JoinScope(const std::string& parent, const std::string& name) {
-  return parent.empty() ? name : parent + "/" + name;
-}
-
 // The deleter of a pointer to a module that no Ref owns, which notes the module's end.
 struct Borrowed {
   void operator()(Module* /*module*/) const {}
@@ -48,7 +37,7 @@ struct Borrowed {
 
 const void* Identity(const Member& member) {
   if (member.module) return member.module.get();
-  return &graph::StateOf(member.variable);
+  return &tensor::StateOf(member.variable);
 }
 
 }  // namespace
@@ -109,23 +98,12 @@ Module* Ownership::Check(const std::shared_ptr<Module>& module) {
   return module.get();
 }
 
-NameScope::NameScope(const std::string& name) : NameScope(current_scope, name) {}
-
-NameScope::NameScope(const std::string& parent, const std::string& name)
-    : previous_(current_scope) {
-  SetScope(JoinScope(parent, name));
-}
-
-NameScope::~NameScope() { SetScope(std::move(previous_)); }
-
-const std::string& NameScope::current() { return current_scope; }
-
 void ResetDefaultNames() {
   const std::lock_guard lock(ProcessNames().mutex);
   ProcessNames().next_numbers.clear();
 }
 
-Module::Module(std::string name) : name_(std::move(name)), parent_scope_(current_scope) {}
+Module::Module(std::string name) : name_(std::move(name)), parent_scope_(NameScope::current()) {}
 
 Module::~Module() {
   if (auto* borrowed = std::get_deleter<Borrowed>(borrowed_)) {
@@ -154,7 +132,7 @@ std::string Module::class_name() const {
   return name.substr(name.rfind(':') + 1);
 }
 
-std::string Module::name_scope() const { return JoinScope(parent_scope_, name()); }
+std::string Module::name_scope() const { return NameScope::Join(parent_scope_, name()); }
 
 std::vector<Member> Module::Flatten(const FlattenOptions& options) const {
   std::vector<Member> found;

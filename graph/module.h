@@ -8,28 +8,12 @@
 #include <utility>
 #include <vector>
 
+#include "kerf/base/api.h"
 #include "kerf/graph/ref.h"
-#include "kerf/graph/variable.h"
-#include "kerf/ir/api.h"
+#include "kerf/tensor/name_scope.h"
+#include "kerf/tensor/variable.h"
 
 namespace kerf {
-
-// Until its end, this thread's new variables and traced ops are named "<outer scope>/<name>/...".
-class KERF_API NameScope {
- public:
-  explicit NameScope(const std::string& name);
-  NameScope(const NameScope&) = delete;
-  NameScope& operator=(const NameScope&) = delete;
-  ~NameScope();
-
-  static const std::string& current();
-
- private:
-  friend class Module;
-  NameScope(const std::string& parent, const std::string& name);
-
-  std::string previous_;
-};
 
 // Starts default names from "dense" again, as Keras's clear_session does.
 KERF_API void ResetDefaultNames();

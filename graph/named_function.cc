@@ -6,11 +6,11 @@
 #include <map>
 #include <mutex>
 
-#include "formats/upgrade/serialized.h"
+#include "formats/keras/upgrade/serialized.h"
 #include "graph/keras_values.h"
 #include "graph/naming.h"
-#include "kerf/graph/nn.h"
 #include "kerf/graph/registry.h"
+#include "kerf/tensor/nn.h"
 
 namespace kerf {
 namespace {

@@ -8,10 +8,10 @@
 #include <utility>
 #include <vector>
 
-#include "kerf/formats/config.h"
+#include "kerf/base/api.h"
+#include "kerf/base/config.h"
 #include "kerf/graph/option_list.h"
-#include "kerf/graph/tensor.h"
-#include "kerf/ir/api.h"
+#include "kerf/tensor/tensor.h"
 
 namespace kerf {
 
@@ -51,6 +51,8 @@ class KERF_API NamedFunction {
   auto operator()(const Operands&... operands) const {
     return function_(operands...);
   }
+
+  const Function& function() const { return function_; }
 
   bool has_name() const { return !config_.is_null(); }
   // Throws Error for a function that has no name.

@@ -12,8 +12,8 @@
 #include "graph/round_trip.h"
 #include "graph/topology.h"
 #include "graph/weight_paths.h"
-#include "kerf/graph/ops.h"
 #include "kerf/graph/registry.h"
+#include "kerf/tensor/ops.h"
 
 namespace kerf {
 namespace {
@@ -138,7 +138,7 @@ Network::Network(LayerOptions options) : Layer(std::move(options)) {}
 Network::~Network() = default;
 
 void Network::Connect(const Tensors& inputs, const Tensors& outputs) {
-  const graph::TracePause pause;
+  const tensor::TracePause pause;
   const bool first = !is_graph();
   // A Sequential that grows keeps its added losses.
   const bool grows = !first && std::ranges::equal(inputs.Flatten(), this->inputs(), &Tensor::Is);
@@ -152,7 +152,7 @@ void Network::Adopt(std::shared_ptr<const graph::Topology> topology) {
   LayerState& state = LayerState::Of(*this);
   state.built = true;
   state.autocast = false;
-  state.build_specs = graph::SpecsOf(topology_->inputs());
+  state.build_specs = tensor::SpecsOf(topology_->inputs());
   state.programs.Clear();
   AddMember("layers", [this](Member at, std::vector<Member>& found) {
     at.path.emplace_back();

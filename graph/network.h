@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "kerf/base/api.h"
 #include "kerf/graph/layer.h"
-#include "kerf/ir/api.h"
 
 namespace kerf {
 

@@ -68,16 +68,15 @@ Node::~Node() {
 Tensors Node::output_tensors() const {
   int index = 0;
   return outputs_.Map([&](const Output& output) {
-    return graph::MakeTensor(
-        {output.spec,
-         graph::Symbolic{shared_from_this(), graph::Symbolic::kOutput, index++, output.mask}});
+    return graph::Symbolic::Make(output.spec, shared_from_this(), graph::Symbolic::kOutput, index++,
+                                 output.mask);
   });
 }
 
 std::vector<Tensor> Node::sources() const {
   std::vector<Tensor> found;
   const auto add = [&](const Tensor& tensor) {
-    if (graph::As<graph::Symbolic>(tensor) != nullptr) found.push_back(tensor);
+    if (graph::Symbolic::Of(tensor) != nullptr) found.push_back(tensor);
   };
   inputs_.ForEach(add);
   options_.mask.ForEach(add);
@@ -88,7 +87,7 @@ std::vector<Tensor> Node::sources() const {
 std::vector<Ref<Layer>> Node::inbound_layers() const {
   std::vector<Ref<Layer>> layers;
   for (const Tensor& source : sources()) {
-    layers.push_back(graph::As<graph::Symbolic>(source)->node->layer_);
+    layers.push_back(graph::Symbolic::Of(source)->node->layer_);
   }
   return layers;
 }
@@ -96,7 +95,7 @@ std::vector<Ref<Layer>> Node::inbound_layers() const {
 std::vector<int> Node::node_indices() const {
   std::vector<int> indices;
   for (const Tensor& source : sources()) {
-    const auto& producer = graph::As<graph::Symbolic>(source)->node;
+    const auto& producer = graph::Symbolic::Of(source)->node;
     const Nodes calls = producer->layer_->inbound_nodes();
     indices.push_back(static_cast<int>(std::ranges::find(calls, producer) - calls.begin()));
   }
@@ -106,7 +105,7 @@ std::vector<int> Node::node_indices() const {
 std::vector<int> Node::tensor_indices() const {
   std::vector<int> indices;
   for (const Tensor& source : sources()) {
-    indices.push_back(graph::As<graph::Symbolic>(source)->index);
+    indices.push_back(graph::Symbolic::Of(source)->index);
   }
   return indices;
 }

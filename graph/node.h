@@ -11,10 +11,10 @@
 #include <utility>
 #include <vector>
 
-#include "kerf/formats/config.h"
+#include "kerf/base/api.h"
+#include "kerf/base/config.h"
 #include "kerf/graph/ref.h"
-#include "kerf/graph/tensor.h"
-#include "kerf/ir/api.h"
+#include "kerf/tensor/tensor.h"
 
 namespace kerf {
 

@@ -6,10 +6,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/limits.h"
 #include "graph/operations/row.h"
-#include "graph/program.h"
-#include "graph/tensor_impl.h"
-#include "ir/limits.h"
 
 namespace kerf::graph {
 
@@ -59,35 +57,24 @@ void Given::RequireConstant(std::string_view key) const {
 namespace {
 
 const OperationRow* FindRow(std::string_view class_name) {
-  for (const std::span rows : {ArithmeticRows(), FunctionRows(), MovementRows(), NeuralRows()}) {
+  for (const std::span rows :
+       {ArithmeticRows(), FunctionRows(), LinalgRows(), MovementRows(), NeuralRows()}) {
     const auto row = std::ranges::find(rows, class_name, &OperationRow::class_name);
     if (row != rows.end()) return &*row;
   }
   return nullptr;
 }
 
-Tensors CallRow(const OperationRow& row, const Tensors& operands, const Config& parameters,
-                const Arguments& arguments) {
-  Given given(operands, parameters, arguments);
-  Tensors results = row.call(given);
-  given.options().RefuseOthers();
-  return results;
-}
-
 }  // namespace
 
-Tensors RecordAll(std::string_view class_name, const Tensors& operands, Config parameters,
-                  const Arguments& arguments) {
-  if (std::ranges::any_of(operands.Flatten(), As<Symbolic>)) {
-    return Make<Operation>(class_name, std::move(parameters))
-        ->Apply(operands, {.arguments = arguments});
+Tensors Operation::Record(std::string_view class_name, const Tensors& operands, Config settings) {
+  Arguments arguments;
+  for (const std::string_view name :
+       absl::StrSplit(FindRow(class_name)->arguments, ' ', absl::SkipEmpty())) {
+    if (settings.Has(name)) arguments.values.Set(name, settings.Take(name));
   }
-  return RunAtOnce([&] { return CallRow(*FindRow(class_name), operands, parameters, arguments); });
-}
-
-Tensor Record(std::string_view class_name, const Tensors& operands, Config parameters,
-              const Arguments& arguments) {
-  return RecordAll(class_name, operands, std::move(parameters), arguments).leaf();
+  return Make<Operation>(class_name, std::move(settings))
+      ->Apply(operands, {.arguments = arguments});
 }
 
 bool Operation::Exists(std::string_view class_name) { return FindRow(class_name) != nullptr; }
@@ -122,10 +109,12 @@ void Operation::TakeParameters(Arguments& arguments) {
 }
 
 Tensors Operation::Call(const Tensors& inputs, const Arguments& arguments) {
+  Given given(inputs, parameters_, arguments);
+  const Tensors results = row_.call(given);
+  given.options().RefuseOthers();
   // No op passes on a mask, not even one that has nothing to do.
-  return CallRow(row_, inputs, parameters_, arguments).Map([](const Tensor& result) {
-    return result.mask() ? result.WithMask({}) : result;
-  });
+  return results.Map(
+      [](const Tensor& result) { return result.mask() ? result.WithMask({}) : result; });
 }
 
 }  // namespace kerf::graph

@@ -10,25 +10,15 @@
 
 namespace kerf::graph {
 
-// What an op does when there is no trace. On symbolic operands it records a node, and on concrete
-// ones it runs. Either way it is then traced through its row in the table of operations/.
-Tensors RecordAll(std::string_view class_name, const Tensors& operands, Config parameters = {},
-                  const Arguments& arguments = {});
-Tensor Record(std::string_view class_name, const Tensors& operands, Config parameters = {},
-              const Arguments& arguments = {});
-
-// In a trace: what is left of a division that truncates. It has the sign of x, unlike Mod's.
-Tensor Fmod(const Tensor& x, const Tensor& y);
-// The sum of OneHot(indices, classes) × weights over axis 1, or over the only axis. Its time goes
-// with the indices plus the classes, and not with their product.
-Tensor CountIndices(const Tensor& indices, int64_t classes, const Tensor& weights);
-
 struct OperationRow;
 
 // Its inputs are the list of Keras's positional arguments, with numbers as constant tensors.
 class Operation final : public Layer {
  public:
   static bool Exists(std::string_view class_name);
+  // Calls a new one on symbolic operands. Each setting goes where Keras has it: to the constructor,
+  // or to the call.
+  static Tensors Record(std::string_view class_name, const Tensors& operands, Config settings);
 
   Operation(std::string_view class_name, Config parameters);
 

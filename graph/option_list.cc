@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
 #include "graph/keras_values.h"
-#include "ir/limits.h"
 #include "kerf/graph/registry.h"
 
 namespace kerf {

@@ -8,10 +8,10 @@
 #include <type_traits>
 #include <vector>
 
-#include "kerf/formats/config.h"
+#include "kerf/base/api.h"
+#include "kerf/base/config.h"
 #include "kerf/graph/ref.h"
-#include "kerf/graph/tensor.h"
-#include "kerf/ir/api.h"
+#include "kerf/tensor/tensor.h"
 
 namespace kerf {
 

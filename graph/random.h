@@ -1,23 +1,4 @@
-// Random tensors, and the seed that makes a whole run repeatable.
+// The name under which the manual gives this header.
 #pragma once
 
-#include <cstdint>
-
-#include "kerf/graph/tensor.h"
-#include "kerf/ir/api.h"
-
-namespace kerf {
-
-// Seeds every initializer, layer and draw from now on that has no seed of its own.
-KERF_API void SetRandomSeed(std::uint64_t seed);
-// A fresh seed from that sequence, for shuffling and the like.
-KERF_API std::uint64_t NextRandomSeed();
-
-// These give other numbers on each run of a program. Inside Call they advance a state that belongs
-// to the layer and is one of its variables; elsewhere, one that the process shares.
-KERF_API Tensor RandomUniform(const Shape& shape, double minval = 0, double maxval = 1,
-                              DType dtype = DType::kFloat32);
-KERF_API Tensor RandomNormal(const Shape& shape, double mean = 0, double stddev = 1,
-                             DType dtype = DType::kFloat32);
-
-}  // namespace kerf
+#include "kerf/tensor/random.h"  // IWYU pragma: export

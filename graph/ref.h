@@ -6,8 +6,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "kerf/graph/tensor.h"
-#include "kerf/ir/api.h"
+#include "kerf/base/api.h"
+#include "kerf/tensor/tensor.h"
 
 namespace kerf {
 

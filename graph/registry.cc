@@ -8,12 +8,12 @@
 #include <mutex>
 #include <utility>
 
-#include "formats/upgrade/serialized.h"
+#include "base/limits.h"
+#include "formats/keras/upgrade/serialized.h"
 #include "graph/graph_config.h"
 #include "graph/layer_state.h"
 #include "graph/naming.h"
 #include "graph/operation.h"
-#include "ir/limits.h"
 
 namespace kerf {
 namespace {

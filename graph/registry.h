@@ -7,9 +7,9 @@
 #include <typeinfo>
 #include <vector>
 
-#include "kerf/formats/config.h"
+#include "kerf/base/api.h"
+#include "kerf/base/config.h"
 #include "kerf/graph/layer.h"
-#include "kerf/ir/api.h"
 
 namespace kerf {
 

@@ -17,7 +17,7 @@ namespace {
 // told: it has not been called, it fails in this mode, or it runs C++ code on arrays.
 std::optional<std::string> FormulaOf(Layer& layer, const Layer& original, bool training) {
   if (!original.built()) return std::nullopt;
-  Trace trace;
+  tensor::Trace trace;
   Invocation call;
   if (const Nodes nodes = original.inbound_nodes(); !nodes.empty()) {
     call = Invocation{nodes[0]->input_tensors(), nodes[0]->call_options()}.WithPlaceholders(trace);
@@ -28,7 +28,7 @@ std::optional<std::string> FormulaOf(Layer& layer, const Layer& original, bool t
   call.options.training = training;
   try {
     std::vector<Tensor> results = LayerState::Of(layer).CallTraced(call).Flatten();
-    for (const Effect& effect : trace.effects) results.push_back(effect.value);
+    for (const Effect& effect : CallStack::Effects()) results.push_back(effect.value);
     for (const Tensor& loss : LayerState::Of(layer).InputIndependentLosses())
       results.push_back(loss);
     std::string text = ir::Print(*trace.Finish(results), {.names = false});
@@ -100,7 +100,7 @@ void Check(Layer& layer, std::unordered_set<const Layer*>& seen) {
 }  // namespace
 
 Config SerializeFaithfully(const Layer& root) {
-  const TracePause pause;
+  const tensor::TracePause pause;
   Config serialized = SerializeLayer(root);
   std::unordered_set<const Layer*> seen;
   Check(const_cast<Layer&>(root), seen);  // Tracing a built layer does not change it.

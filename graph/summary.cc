@@ -63,7 +63,7 @@ std::string Connections(const Layer& layer, const Topology* topology) {
   std::string text;
   for (const auto& node : topology != nullptr ? topology->CallsOf(layer) : Nodes()) {
     for (const Tensor& source : node->sources()) {
-      const graph::Symbolic& symbolic = *graph::As<graph::Symbolic>(source);
+      const graph::Symbolic& symbolic = *graph::Symbolic::Of(source);
       text +=
           fmt::format("{}{}[{}][{}]", text.empty() ? "" : ", ", graph::ProducerOf(source)->name(),
                       topology->CallIndexOf(*symbolic.node), symbolic.index);

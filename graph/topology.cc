@@ -19,12 +19,12 @@ namespace {
 using Key = std::tuple<const Node*, Symbolic::Role, int>;
 
 Key KeyOf(const Tensor& tensor) {
-  const Symbolic& symbolic = *As<Symbolic>(tensor);
+  const Symbolic& symbolic = *Symbolic::Of(tensor);
   return {symbolic.node.get(), symbolic.role, symbolic.index};
 }
 
 const std::shared_ptr<const Node>& NodeOf(const Tensor& tensor) {
-  return As<Symbolic>(tensor)->node;
+  return Symbolic::Of(tensor)->node;
 }
 
 bool IsInput(const Node& node) { return node.input_tensors().empty() && node.sources().empty(); }
@@ -42,7 +42,7 @@ class Substitution {
   bool Has(const Tensor& tensor) const { return entries_.contains(KeyOf(tensor)); }
 
   Tensor operator()(const Tensor& tensor) const {
-    const Symbolic* symbolic = As<Symbolic>(tensor);
+    const Symbolic* symbolic = Symbolic::Of(tensor);
     if (symbolic == nullptr) return tensor;
     if (Has(tensor)) return entries_.at(KeyOf(tensor)).tensor;
     const Entry& owner = entries_.at({symbolic->node.get(), Symbolic::kOutput, symbolic->index});
@@ -88,7 +88,8 @@ class Substitution {
   Tensors WithDeclaredMasks(const Node& node) const {
     bool differs = false;
     const Tensors inputs = node.input_tensors().Map([&](const Tensor& input) {
-      if (!Tracing() || As<Symbolic>(input) == nullptr || !Has(input)) return (*this)(input);
+      if (!tensor::Tracing() || Symbolic::Of(input) == nullptr || !Has(input))
+        return (*this)(input);
       const Entry& entry = entries_.at(KeyOf(input));
       const Tensor carried = entry.tensor.mask();
       if (!entry.declared_mask || (carried && carried.Is(entry.declared_mask))) {
@@ -189,7 +190,7 @@ Tensors Topology::Replay(const std::vector<Tensor>& inputs) const {
   }
   for (Effect effect : attached_) {
     effect.value = substitution(effect.value);
-    Trace::Current()->AddEffect(std::move(effect));
+    CallStack::Current().Add(std::move(effect));
   }
   return outputs_.Map(substitution);
 }
@@ -203,7 +204,7 @@ std::vector<Tensor> Topology::Targets() const {
 void Topology::CheckEnds() const {
   for (const auto& [role, tensors] : {std::pair("inputs", &inputs_), {"outputs", &outputs_}}) {
     const std::vector<Tensor> flat = tensors->Flatten();
-    if (flat.empty() || !std::ranges::all_of(flat, As<Symbolic>)) {
+    if (flat.empty() || !std::ranges::all_of(flat, Symbolic::Of)) {
       throw Error(fmt::format(
           "A model's {} must be symbolic tensors, which come from Input and from the layers that "
           "are called on it, and not arrays or tensors from a trace.",
@@ -311,7 +312,7 @@ void Topology::CheckLayers() const {
   std::vector<Tensor> used = Targets();
   for (const auto& node : nodes_) std::ranges::copy(node->sources(), std::back_inserter(used));
   for (const Tensor& tensor : used) {
-    if (As<Symbolic>(tensor)->role == Symbolic::kEffect) {
+    if (Symbolic::Of(tensor)->role == Symbolic::kEffect) {
       throw LayerError(*ProducerOf(tensor),
                        "added a loss, metric or update that is now used as a tensor of the graph. "
                        "It reaches training as it is; to compute with it, return it from Call.");

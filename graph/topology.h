@@ -5,7 +5,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "graph/trace.h"
+#include "graph/call_stack.h"
+#include "graph/symbolic.h"
 #include "kerf/graph/network.h"
 
 namespace kerf::graph {

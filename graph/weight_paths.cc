@@ -203,13 +203,13 @@ void MatchByName(std::vector<Group>& groups, const formats::WeightMap& weights) 
 }  // namespace
 
 formats::WeightMap ExportWeights(const Layer& root) {
-  const TracePause pause;
+  const tensor::TracePause pause;
   const std::vector<Group> groups = GroupsOf(root, {});
   formats::WeightMap weights;
   weights.layer_names = NamesOf(groups);
   for (const auto& [module, path] : groups) {
     for (size_t position = 0; const Variable& weight : StoredWeightsOf(*module)) {
-      weights[DatasetPath(path, position++)] = StateOf(weight).storage()->contents();
+      weights[DatasetPath(path, position++)] = tensor::StateOf(weight).storage()->contents();
     }
   }
   return weights;
@@ -246,7 +246,7 @@ void ImportWeights(const Layer& root, const formats::WeightMap& weights,
                             misfits, misfit_count > kMostToList ? " And so on." : ""));
   }
   for (const auto& [weight, value] : assignments) {
-    StateOf(weight).Adopt(value.AsType(weight.dtype()));
+    tensor::StateOf(weight).Adopt(value.AsType(weight.dtype()));
   }
 }
 

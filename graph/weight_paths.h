@@ -1,7 +1,7 @@
 // A layer's weights under the paths that Keras gives them in a file, such as "layers/dense/vars/0".
 #pragma once
 
-#include "formats/keras_file.h"
+#include "formats/keras/keras_file.h"
 #include "kerf/graph/network.h"
 
 namespace kerf::graph {

@@ -1,7 +1,7 @@
 // How a layer that pools over the samples reaches those that other processes hold.
 #pragma once
 
-#include "kerf/graph/tensor.h"
+#include "kerf/tensor/tensor.h"
 
 namespace kerf::graph {
 

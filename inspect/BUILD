@@ -41,9 +41,8 @@ kerf_library(
         "//tests:__subpackages__",
     ],
     deps = [
-        "//formats:config",
+        "//base:config",
         "//formats:file",
-        "//graph",
         "//third_party:fmt",
         "//training",
     ],

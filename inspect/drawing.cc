@@ -12,8 +12,9 @@
 #include <map>
 #include <memory>
 #include <ranges>
+#include <set>
 
-#include "graph/tensor_impl.h"
+#include "graph/symbolic.h"
 
 namespace kerf::inspect {
 namespace {
@@ -52,12 +53,12 @@ class Drawer {
   Ends Draw(const Network& network, const std::string& scope) {
     std::map<const Node*, std::vector<size_t>> makers;  // Of each of a node's outputs.
     const auto maker = [&](const Tensor& x) {
-      const auto* made = graph::As<graph::Symbolic>(x);
+      const auto* made = graph::Symbolic::Of(x);
       return makers.at(made->node.get())
           .at(made->role == graph::Symbolic::kOutput ? made->index : 0);
     };
     for (const Tensor& input : network.inputs()) {
-      const Node& node = *graph::As<graph::Symbolic>(input)->node;
+      const Node& node = *graph::Symbolic::Of(input)->node;
       if (makers.contains(&node)) continue;
       makers[&node].assign(node.output_tensors().Flatten().size(), Add(node, scope));
     }
@@ -112,15 +113,36 @@ struct Closer {
   void operator()(FILE* file) const { std::fclose(file); }
 };
 
+constexpr char kOpening[] =
+    "digraph model {\n"
+    "graph [bgcolor=transparent fontname=Helvetica fontsize=11 labeljust=l ranksep=0.25 "
+    "style=rounded]\n"
+    "node [shape=box style=\"rounded,filled\" fillcolor=white fontname=Helvetica fontsize=11]\n"
+    "edge [arrowsize=0.6]\n";
+
 }  // namespace
 
-Drawing::Drawing(const Network& network, bool expand_nested) {
-  dot =
-      "digraph model {\n"
-      "graph [bgcolor=transparent fontname=Helvetica fontsize=11 labeljust=l ranksep=0.25 "
-      "style=rounded]\n"
-      "node [shape=box style=\"rounded,filled\" fillcolor=white fontname=Helvetica fontsize=11]\n"
-      "edge [arrowsize=0.6]\n";
+Drawing::Drawing(const ir::Function& function, const std::string& name) : dot(kOpening) {
+  // Backwards, so that a scope comes before those that it is within.
+  std::map<std::string, size_t, std::greater<>> nodes;
+  for (const ir::Instruction& op : function.instructions()) nodes[op.scope];
+  for (auto& [scope, id] : nodes) {
+    id = scopes.size();
+    scopes.push_back(scope);
+    dot += fmt::format("n{0} [id=n{0} label=\"{1}\"]\n", id, Escaped(scope.empty() ? name : scope));
+  }
+  std::set<std::pair<size_t, size_t>> edges;
+  for (const ir::Instruction& op : function.instructions()) {
+    for (const ir::Value x : op.operands) {
+      if (x.producer() != nullptr && x.producer()->scope != op.scope)
+        edges.emplace(nodes[x.producer()->scope], nodes[op.scope]);
+    }
+  }
+  for (const auto& [from, to] : edges) dot += fmt::format("n{} -> n{}\n", from, to);
+  dot += "}\n";
+}
+
+Drawing::Drawing(const Network& network, bool expand_nested) : dot(kOpening) {
   Drawer drawer(*this, expand_nested);
   drawer.Draw(network, network.name());
   dot += drawer.edges + "}\n";

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/function.h"
 #include "kerf/graph/network.h"
 
 namespace kerf::inspect {
@@ -11,6 +12,8 @@ namespace kerf::inspect {
 struct Drawing {
   // Nested networks that it expands are clusters.
   Drawing(const Network& network, bool expand_nested);
+  // For a program that has no layers: its name scopes, and what flows between them.
+  Drawing(const ir::Function& function, const std::string& name);
 
   // Throws Error if Graphviz is missing or fails.
   std::string ToSvg() const;

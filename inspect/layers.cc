@@ -5,7 +5,7 @@
 #include <map>
 
 #include "formats/file.h"
-#include "graph/tensor_impl.h"
+#include "graph/symbolic.h"
 #include "inspect/drawing.h"
 
 namespace kerf::inspect {
@@ -24,8 +24,7 @@ Ref<Model> Activations(const Network& network) {
   for (const Nodes& depth : network.nodes_by_depth()) {
     for (const auto& node : depth) nodes[node->id()] = node.get();
   }
-  for (const Tensor& input : network.inputs())
-    nodes.erase(graph::As<graph::Symbolic>(input)->node->id());
+  for (const Tensor& input : network.inputs()) nodes.erase(graph::Symbolic::Of(input)->node->id());
   Tensors outputs;
   std::map<std::string, int> calls;
   for (const auto& [id, node] : nodes) {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "kerf/ir/api.h"
+#include "kerf/base/api.h"
 #include "kerf/training/model.h"
 
 namespace kerf::inspect {
@@ -23,7 +23,7 @@ struct ViewOptions {
 
 // Writes one HTML page that works offline: the layers, the IR after each pass, the kernels by time,
 // and the arena. It needs Graphviz's `dot` on the PATH.
-KERF_API void View(const Model& model, const Samples& batch, const std::string& path,
+KERF_API void View(const Program& program, const Samples& batch, const std::string& path,
                    const ViewOptions& options = {});
 
 // A model on the same layers whose outputs are every layer's, by name. A layer's later outputs are

@@ -11,7 +11,7 @@
 #include "ir/buffer.h"
 #include "ir/cost.h"
 #include "ir/text.h"
-#include "kerf/formats/config.h"
+#include "kerf/base/config.h"
 
 namespace kerf::inspect {
 namespace {
@@ -116,14 +116,15 @@ Config Describe(const Profile::Kernel& kernel, double total) {
 
 }  // namespace
 
-Profile MeasureProfile(const Model& model, const Samples& batch, const ProfileOptions& options) {
-  const Subject subject(model, batch, options.train);
+Profile MeasureProfile(const Program& program, const Samples& batch,
+                       const ProfileOptions& options) {
+  const Subject subject(program, batch, options.train);
   Stopwatches stopwatches;
-  ProbedProgram program(subject, [&](int64_t launch, bool is_after, void* const* /*arguments*/) {
+  ProbedProgram probed(subject, [&](int64_t launch, bool is_after, void* const* /*arguments*/) {
     stopwatches.Probe(launch, is_after);
   });
   Profile profile;
-  ListKernels(program.planned(), 0, 1, profile);
+  ListKernels(probed.planned(), 0, 1, profile);
 
   constexpr size_t kMostCalls = 10'000;
   std::vector<std::vector<Clock::duration>> calls;
@@ -132,7 +133,7 @@ Profile MeasureProfile(const Model& model, const Samples& batch, const ProfileOp
     const auto end = Clock::now() + std::chrono::duration<double>(seconds);
     while (calls.empty() || (Clock::now() < end && calls.size() < kMostCalls)) {
       stopwatches.Reset(profile.kernels.size());
-      program.Run();
+      probed.Run();
       calls.push_back(stopwatches.totals());
     }
   };

@@ -5,8 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "kerf/ir/api.h"
-#include "kerf/training/model.h"
+#include "kerf/base/api.h"
+#include "kerf/data/data.h"
+#include "kerf/tensor/program.h"
 
 namespace kerf::inspect {
 
@@ -43,8 +44,8 @@ struct KERF_API Profile {
   std::string ToTrace() const;
 };
 
-// The model is left as it is.
-KERF_API Profile MeasureProfile(const Model& model, const Samples& batch,
+// The program's variables are left as they are.
+KERF_API Profile MeasureProfile(const Program& program, const Samples& batch,
                                 const ProfileOptions& options = {});
 
 }  // namespace kerf::inspect

@@ -8,7 +8,6 @@
 #include "inspect/diff.h"
 #include "inspect/subject.h"
 #include "ir/remarks.h"
-#include "ir/specialize.h"
 #include "ir/text.h"
 #include "runtime/compile.h"
 #include "runtime/compiler.h"
@@ -47,8 +46,8 @@ size_t CountOf(const TextOptions& options, const std::vector<passes::Pass>& all)
 
 }  // namespace
 
-std::string ProgramText(const Model& model, const Samples& batch, const TextOptions& options) {
-  const Subject subject(model, batch, options.train);
+std::string ProgramText(const Program& program, const Samples& batch, const TextOptions& options) {
+  const Subject subject(program, batch, options.train);
   const ir::Function& traced = *subject.traced.function;
   if (!options.only.empty() && std::ranges::none_of(traced.instructions(), [&](const auto& op) {
         return IsWithin(op, options.only);
@@ -116,37 +115,6 @@ std::string RunPasses(const std::string& text, const std::vector<std::string>& p
   for (const std::string& name : passes)
     chosen.push_back(compiler.passes()[PositionOf(name, compiler.passes())]);
   return ir::Print(*Checked(passes::RunPasses(*function, chosen)), print);
-}
-
-std::vector<Array> RunProgram(const std::string& text, const std::vector<Array>& inputs,
-                              const RuntimeOptions& options) {
-  std::vector<Array> values;
-  std::vector<Shape> shapes;
-  for (const Array& input : inputs) shapes.push_back(input.shape());
-  const std::unique_ptr<ir::Function> function =
-      ir::Specialize(*Checked(ir::Parse(text, &values)), shapes);
-  const runtime::Signature signature = runtime::SignatureOf(*function);
-  if (values.size() != signature.variables.size()) {
-    throw Error(
-        "Its variables have no values. Print it with its constants, as `kerf ir --constants` "
-        "does.");
-  }
-  // Kernels were chosen for one machine, and offsets in a file are not to be trusted with memory.
-  const auto is_planned = [](const ir::Instruction& op) {
-    return op.op == ir::Op::kFusion || op.op == ir::Op::kPrepare || op.op == ir::Op::kReorder ||
-           op.schedule.tasks > 0 || op.schedule.scratch != 0 || !op.schedule.offsets.empty();
-  };
-  const bool has_kernels =
-      std::ranges::any_of(function->instructions(),
-                          [&](const ir::Instruction& op) { return AnyWithin(op, is_planned); });
-  const auto executable = Checked(
-      runtime::Compile(*function, has_kernels ? RuntimeOptions{Backend::kReference} : options));
-  std::vector<std::shared_ptr<runtime::Storage>> variables;
-  for (const Array& value : values) variables.push_back(std::make_shared<runtime::Storage>(value));
-  std::vector<Array> cast = inputs;
-  for (size_t i = 0; i < std::min(cast.size(), signature.inputs.size()); ++i)
-    cast[i] = cast[i].AsType(signature.inputs[i].dtype);
-  return Checked(executable->Call(*Checked(executable->Bind(variables)), cast));
 }
 
 }  // namespace kerf::inspect

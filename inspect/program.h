@@ -1,12 +1,13 @@
-// A model's program as text: its IR, its machine code, and the compiler's reasons.
+// A program as text: its IR, its machine code, and the compiler's reasons.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
-#include "kerf/ir/api.h"
-#include "kerf/training/model.h"
+#include "kerf/base/api.h"
+#include "kerf/data/data.h"
+#include "kerf/tensor/program.h"
 
 // The texts are for people. They, and the names of passes, may change between releases.
 namespace kerf::inspect {
@@ -30,8 +31,8 @@ struct TextOptions {
   bool constants = false;
 };
 
-// For a batch of this one's shapes, with the model's runtime options.
-KERF_API std::string ProgramText(const Model& model, const Samples& batch,
+// For a batch of this one's shapes, with the program's runtime options.
+KERF_API std::string ProgramText(const Program& program, const Samples& batch,
                                  const TextOptions& options = {});
 
 struct PassInfo {
@@ -43,9 +44,5 @@ KERF_API std::vector<PassInfo> ListPasses();
 // Reads IR, and prints it after the named passes. An Error gives the line and column of a mistake.
 KERF_API std::string RunPasses(const std::string& text, const std::vector<std::string>& passes,
                                const RuntimeOptions& options = {});
-
-// Runs IR that was printed with its constants. What is planned for a machine is interpreted.
-KERF_API std::vector<Array> RunProgram(const std::string& text, const std::vector<Array>& inputs,
-                                       const RuntimeOptions& options = {});
 
 }  // namespace kerf::inspect

@@ -3,17 +3,22 @@
 #include <utility>
 
 #include "runtime/compiler.h"
-#include "training/trainer.h"
+#include "tensor/program_source.h"
 
 namespace kerf::inspect {
 
-Subject::Subject(const Model& model, const Samples& batch, bool train)
-    : options(model.runtime_options()) {
-  const Arrays all =
-      train ? Arrays{batch.x, batch.y, batch.sample_weight} : Arrays{batch.x, {}, {}};
-  const auto mode = train ? training::Mode::kTrain : training::Mode::kPredict;
-  traced = training::Trainer::Of(model).Trace(mode, graph::SpecsOf(all));
+Subject::Subject(const Program& program, const Samples& batch, bool train)
+    : options(program.source().options) {
+  const tensor::ProgramSource& source = program.source();
+  source.RequireCompilable();
+  const Arrays all = train ? Arrays{batch.x, batch.y, batch.sample_weight} : batch.x;
+  traced = train ? source.TraceTraining(tensor::SpecsOf(all), /*gives_logs=*/false)
+                 : source.TracePrediction(tensor::SpecsOf(all));
   inputs = all.Flatten();
+  for (size_t i = 0; const TensorSpec& spec : traced.inputs.Flatten()) {
+    inputs[i] = inputs[i].AsType(spec.dtype);
+    ++i;
+  }
 }
 
 ProbedProgram::ProbedProgram(const Subject& subject, runtime::Probe probe) {

@@ -1,22 +1,23 @@
-// A model's step on one batch, as every view of the compiler's work begins.
+// A program's step on one batch, as every view of the compiler's work begins.
 #pragma once
 
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "graph/program.h"
 #include "ir/function.h"
-#include "kerf/training/model.h"
+#include "kerf/data/data.h"
+#include "kerf/tensor/program.h"
 #include "runtime/native.h"
+#include "tensor/compiled.h"
 
 namespace kerf::inspect {
 
 struct Subject {
   // A training step needs the batch's targets.
-  Subject(const Model& model, const Samples& batch, bool train);
+  Subject(const Program& program, const Samples& batch, bool train);
 
-  graph::TracedFunction traced;
+  tensor::TracedFunction traced;
   RuntimeOptions options;
   std::vector<Array> inputs;  // Flattened.
 };

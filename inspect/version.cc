@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <gnu/libc-version.h>
 
-#include "formats/hdf5_image.h"
+#include "formats/keras/hdf5_image.h"
 #include "runtime/compiler.h"
 
 namespace kerf {

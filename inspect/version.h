@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "kerf/ir/api.h"
+#include "kerf/base/api.h"
 
 // Of these headers. The packages take their version from here.
 #define KERF_VERSION "0.1.0"

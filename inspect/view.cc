@@ -12,6 +12,7 @@
 #include "kerf/inspect/layers.h"
 #include "kerf/inspect/profile.h"
 #include "runtime/compiler.h"
+#include "training/model_program.h"
 
 namespace kerf::inspect {
 
@@ -72,20 +73,23 @@ std::string InertJson(const Config& data) {
 
 }  // namespace
 
-void View(const Model& model, const Samples& batch, const std::string& path,
+void View(const Program& program, const Samples& batch, const std::string& path,
           const ViewOptions& options) {
   formats::CheckReplaceable(path);
-  const Drawing drawing(model, /*expand_nested=*/true);
+  const Subject subject(program, batch, options.train);
+  const std::string& name = program.source().name;
+  const auto* layered = dynamic_cast<const training::ModelSource*>(&program.source());
+  const Drawing drawing = layered != nullptr ? Drawing(layered->model(), /*expand_nested=*/true)
+                                             : Drawing(*subject.traced.function, name);
   const std::string svg = drawing.ToSvg();
-  const Profile profile = MeasureProfile(model, batch, {options.train, options.seconds});
+  const Profile profile = MeasureProfile(program, batch, {options.train, options.seconds});
 
-  const Subject subject(model, batch, options.train);
   const runtime::Compiler compiler(subject.options);
   Config::List stages, reasons, layers, kernel_scopes;
   ir::Remarks remarks;
-  const auto observe = [&](std::string_view name, const ir::Function& function,
+  const auto observe = [&](std::string_view pass, const ir::Function& function,
                            double milliseconds) {
-    stages.push_back({{"name", std::string(name)},
+    stages.push_back({{"name", std::string(pass)},
                       {"ms", milliseconds},
                       {"text", ir::Print(function, {.largest_constant = kLargestShownConstant})}});
     for (const auto& [scope, text] : remarks.Take())
@@ -98,7 +102,7 @@ void View(const Model& model, const Samples& batch, const std::string& path,
   std::ranges::transform(ir::AllLaunches(*planned), std::back_inserter(kernel_scopes),
                          [](auto* launch) { return ScopesOf(*launch); });
 
-  const Config data = {{"name", model.name()},
+  const Config data = {{"name", name},
                        {"svg", svg.substr(svg.find("<svg"))},
                        {"layers", layers},
                        {"stages", stages},

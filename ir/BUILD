@@ -1,44 +1,5 @@
 load("//tools:rules.bzl", "kerf_library")
 
-package(default_visibility = ["//:__subpackages__"])
-
-kerf_library(
-    name = "limits",
-    hdrs = ["limits.h"],
-)
-
-kerf_library(
-    name = "held_signals",
-    hdrs = ["held_signals.h"],
-)
-
-kerf_library(
-    name = "cancellation",
-    srcs = ["cancellation.cc"],
-    public_hdrs = ["cancellation.h"],
-    deps = [":array"],
-)
-
-kerf_library(
-    name = "array",
-    srcs = [
-        "array.cc",
-        "dtype.cc",
-        "shape.cc",
-    ],
-    hdrs = ["element.h"],
-    implementation_deps = [":limits"],
-    public_hdrs = [
-        "api.h",
-        "array.h",
-        "dtype.h",
-        "error.h",
-        "float16.h",
-        "shape.h",
-    ],
-    deps = ["//third_party:fmt"],
-)
-
 kerf_library(
     name = "ir",
     srcs = [
@@ -83,9 +44,16 @@ kerf_library(
         "verifier.h",
         "winograd.h",
     ],
-    implementation_deps = [":limits"],
+    implementation_deps = ["//base:limits"],
+    visibility = [
+        "//codegen:__pkg__",
+        "//passes:__pkg__",
+        "//runtime:__subpackages__",
+        "//tensor:__pkg__",
+        "//tests:__subpackages__",
+    ],
     deps = [
-        ":array",
+        "//base:array",
         "//third_party:absl",
         "//third_party:fmt",
     ],

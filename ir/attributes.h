@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "ir/type.h"
-#include "kerf/ir/array.h"
+#include "kerf/base/array.h"
 
 namespace kerf::ir {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/element.h"
-#include "kerf/ir/error.h"
+#include "base/element.h"
+#include "kerf/base/error.h"
 
 namespace kerf::ir {
 namespace {

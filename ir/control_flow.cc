@@ -4,7 +4,7 @@
 
 #include "ir/builder.h"
 #include "ir/rewriter.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::ir {
 namespace {
@@ -54,12 +54,11 @@ std::shared_ptr<const Function> LoopBody(const Outlined& traced, std::vector<Val
   return RegionOf(traced, given, inputs);
 }
 
-}  // namespace
-
 // The step is traced in the function itself, on stand-ins, and then outlined. That is what lets it
 // use any value in sight. What it left behind is dead code.
-ScanValues Scan(const ScanValues& initial, const std::function<ScanValues(const ScanValues&)>& step,
-                bool backwards) {
+ScanValues AlongSequences(Op op, const ScanValues& initial,
+                          const std::function<ScanValues(const ScanValues&)>& step,
+                          bool backwards) {
   if (initial.sequences.empty() ||
       std::ranges::any_of(initial.sequences, [](Value x) { return x.rank() == 0; })) {
     throw Error("scan: needs a sequence to run along, and no scalar is one");
@@ -97,10 +96,22 @@ ScanValues Scan(const ScanValues& initial, const std::function<ScanValues(const 
 
   function.set_scope(scope);
   const Recurrence attributes = {std::ssize(initial.carries), ToSizes({length})[0], backwards};
-  const std::vector<Value> results =
-      function.Append(Op::kScan, operands, attributes, {}, {body}).results;
+  const std::vector<Value> results = function.Append(op, operands, attributes, {}, {body}).results;
   const auto sequences = results.begin() + attributes.carries;
   return {{results.begin(), sequences}, {sequences, results.end()}};
+}
+
+}  // namespace
+
+ScanValues Scan(const ScanValues& initial, const std::function<ScanValues(const ScanValues&)>& step,
+                bool backwards) {
+  return AlongSequences(Op::kScan, initial, step, backwards);
+}
+
+std::vector<Value> Map(const std::vector<Value>& sequences,
+                       const std::function<std::vector<Value>(const std::vector<Value>&)>& each) {
+  const auto step = [&](const ScanValues& given) { return ScanValues{{}, each(given.sequences)}; };
+  return AlongSequences(Op::kMap, {{}, sequences}, step, /*backwards=*/false).sequences;
 }
 
 std::vector<Value> If(Value condition, const Branch& if_true, const Branch& if_false) {
@@ -143,7 +154,7 @@ std::vector<Value> While(const std::vector<Value>& initial,
 
 int64_t TripCount(const Instruction& op, size_t region) {
   if (op.op == Op::kWhile) return std::max<int64_t>(op.as<Repetition>().most_trips, 1);
-  if (op.op == Op::kScan) return LengthOf(op);
+  if (op.op == Op::kScan || op.op == Op::kMap) return LengthOf(op);
   if (op.op != Op::kParallel || region > 0) return 1;
   return op.as<Parts>().count - (std::ssize(op.regions) - 1);
 }

@@ -22,6 +22,10 @@ struct ScanValues {
 ScanValues Scan(const ScanValues& initial, const std::function<ScanValues(const ScanValues&)>& step,
                 bool backwards = false);
 
+// A scan without carries. It is compiled as its body's ops on all the elements at once.
+std::vector<Value> Map(const std::vector<Value>& sequences,
+                       const std::function<std::vector<Value>(const std::vector<Value>&)>& each);
+
 // Each callback below is likewise called to trace a region, and may use any value in sight.
 using Branch = std::function<std::vector<Value>()>;
 using Iteration = std::function<std::vector<Value>(const std::vector<Value>& state)>;
@@ -52,7 +56,7 @@ inline bool IsSequence(const Instruction& loop, size_t operand) {
   return !IsCarry(loop, operand) && !loop.body().parameters()[operand].is_variable;
 }
 
-// Of a scan whose sizes are constants.
+// Of a scan or a map whose sizes are constants.
 inline int64_t LengthOf(const Instruction& scan) {
   return scan.as<Recurrence>().length.constant().value_or(kNone);
 }

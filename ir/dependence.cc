@@ -87,7 +87,15 @@ std::vector<Value> GradientAlong(const std::vector<const Instruction*>& path, Va
   for (const Value x : xs) again[x.id()] = Alias(x);
   std::map<int, const Instruction*> by_position;
   AddWithInnerPaths(path, by_position);
+  const Uses uses(function);
+  const auto goes_round = [&](Value made) {
+    return made != y && std::ranges::all_of(uses.of(made), [](auto* user) {
+             return user->op == Op::kCustomGradient;
+           });
+  };
   for (const auto& [position, op] : by_position) {
+    // The host may give another answer the second time.
+    if (op->op == Op::kHostCall && std::ranges::all_of(op->results, goes_round)) continue;
     const std::vector<Value> results = Clone(*op, function, mapped(op->operands));
     for (size_t i = 0; i < results.size(); ++i) again[op->results[i].id()] = results[i];
   }

@@ -8,8 +8,8 @@
 #include <charconv>
 #include <limits>
 
-#include "ir/limits.h"
-#include "kerf/ir/error.h"
+#include "base/limits.h"
+#include "kerf/base/error.h"
 
 namespace kerf::ir {
 namespace {

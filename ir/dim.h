@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kerf/ir/shape.h"
+#include "kerf/base/shape.h"
 
 namespace kerf::ir {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "ir/ops/definition.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::ir {
 namespace {

@@ -1,7 +1,7 @@
 #include "ir/interpreter.h"
 
+#include "base/element.h"
 #include "ir/builder.h"
-#include "ir/element.h"
 #include "ir/ops/definition.h"
 #include "ir/rewriter.h"
 

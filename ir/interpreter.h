@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ir/function.h"
-#include "kerf/ir/array.h"
+#include "kerf/base/array.h"
 
 namespace kerf::ir {
 

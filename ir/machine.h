@@ -6,7 +6,7 @@
 #include <string>
 
 #include "ir/cost_model.h"
-#include "kerf/ir/dtype.h"
+#include "kerf/base/dtype.h"
 
 namespace kerf::ir {
 

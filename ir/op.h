@@ -133,6 +133,7 @@ enum class Op : uint8_t {
 
   // ops/control_flow.cc
   kScan,
+  kMap,
   kParallel,
   kWhile,
   kIf,

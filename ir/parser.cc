@@ -6,12 +6,12 @@
 #include <charconv>
 #include <unordered_map>
 
-#include "ir/element.h"
-#include "ir/limits.h"
+#include "base/element.h"
+#include "base/limits.h"
 #include "ir/ops/definition.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::ir {
 namespace {

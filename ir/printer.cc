@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "ir/element.h"
+#include "base/element.h"
 #include "ir/text.h"
 
 namespace kerf::ir {

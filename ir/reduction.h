@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/op.h"
-#include "kerf/ir/array.h"
+#include "kerf/base/array.h"
 
 namespace kerf::ir {
 

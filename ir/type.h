@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "ir/dim.h"
-#include "kerf/ir/dtype.h"
-#include "kerf/ir/shape.h"
+#include "kerf/base/dtype.h"
+#include "kerf/base/shape.h"
 
 namespace kerf::ir {
 

@@ -33,8 +33,8 @@ kerf_library(
         "random_crop.h",
     ],
     implementation_deps = [
+        "//base:limits",
         "//formats:upgrade",
-        "//ir:limits",
     ],
     public_hdrs = [
         "activation.h",

@@ -3,8 +3,8 @@
 
 #include <optional>
 
+#include "kerf/base/api.h"
 #include "kerf/graph/layer.h"
-#include "kerf/ir/api.h"
 
 namespace kerf::layers {
 

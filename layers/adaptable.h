@@ -1,7 +1,7 @@
 // Layers that learn from samples by counting, and not by gradients.
 #pragma once
 
-#include "kerf/ir/array.h"
+#include "kerf/base/array.h"
 
 namespace kerf::layers {
 

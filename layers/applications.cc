@@ -1,6 +1,6 @@
 // The layers that keras.applications defines for itself, and that its models' files therefore hold.
-#include "kerf/graph/random.h"
 #include "kerf/layers/initializers.h"
+#include "kerf/tensor/random.h"
 #include "layers/builtin.h"
 
 namespace kerf::layers {

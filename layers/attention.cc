@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/tensor_impl.h"
 #include "kerf/layers/core.h"
 #include "kerf/layers/dropout.h"
 #include "layers/builtin.h"
+#include "tensor/tensor_impl.h"
 
 namespace kerf::layers {
 namespace {
@@ -173,7 +173,7 @@ class MultiHeadAttentionLayer : public Builtin<MultiHeadAttentionOptions> {
     const Tensor query_mask = query.mask();
     // Keras takes the masks off the caller's own tensors, and weights are trained accordingly.
     for (const Tensor& given : {query, value, key}) {
-      if (!is_grouped()) graph::SetMask(given, {});
+      if (!is_grouped()) tensor::SetMask(given, {});
     }
     const Tensor scaled = query_(query) * (1 / std::sqrt(static_cast<double>(key_dim_)));
     Tensor scores = Einsum(letters.query + "," + letters.key + "->" + letters.scores,

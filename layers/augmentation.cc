@@ -6,11 +6,11 @@
 #include <cmath>
 #include <numbers>
 
-#include "graph/checks.h"
-#include "graph/resample.h"
-#include "kerf/graph/random.h"
+#include "kerf/tensor/random.h"
 #include "layers/image_layer.h"
 #include "layers/random_crop.h"
+#include "tensor/checks.h"
+#include "tensor/resample.h"
 
 namespace kerf::layers {
 namespace {
@@ -114,8 +114,8 @@ class CropLayer : public Augmentation<AugmentationOptions> {
   Tensor Call(const Tensor& x) override {
     if (training() && Covers(x, size_)) return Augmentation::Call(x);
     if (!training() && passes_on_) return Cast(x, dtype());
-    return graph::Resize(Cast(x, dtype()), size_,
-                         {.crop_to_aspect_ratio = true, .data_format = options_.data_format});
+    return tensor::Resize(Cast(x, dtype()), size_,
+                          {.crop_to_aspect_ratio = true, .data_format = options_.data_format});
   }
 
   Tensor Augment(const Tensor& x) override {
@@ -123,7 +123,7 @@ class CropLayer : public Augmentation<AugmentationOptions> {
     for (int64_t axis = 1; axis <= 2; ++axis) {
       const int64_t slack = x.shape(axis) - size_[axis - 1];
       const Tensor start = Cast(RandomUniform({}) * (slack + 1), DType::kInt32);
-      y = graph::TakeClamped(y, Minimum(start, slack) + Arange(size_[axis - 1]), axis);
+      y = tensor::TakeClamped(y, Minimum(start, slack) + Arange(size_[axis - 1]), axis);
     }
     return y;
   }
@@ -180,7 +180,7 @@ class WarpLayer : public Augmentation<WarpOptions> {
     const Tensor image = Reshape(Arange(x.shape(0)), {x.shape(0), 1, 1, 1});
     const Tensor flat = (image * x.shape(1) + Cast(inner_row, DType::kInt32)) * x.shape(2) +
                         Cast(inner_column, DType::kInt32);
-    Tensor found = graph::TakeClamped(Reshape(x, {-1, x.shape(3)}), Squeeze(flat, -1), 0);
+    Tensor found = tensor::TakeClamped(Reshape(x, {-1, x.shape(3)}), Squeeze(flat, -1), 0);
     if (options_.fill_mode != "constant") return found;
     return Where(LogicalAnd(Equal(row, inner_row), Equal(column, inner_column)), found,
                  options_.fill_value);

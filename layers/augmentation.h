@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "kerf/base/api.h"
 #include "kerf/graph/layer.h"
-#include "kerf/ir/api.h"
 
 namespace kerf::layers {
 

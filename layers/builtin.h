@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "kerf/graph/layer.h"
-#include "kerf/graph/nn.h"
-#include "kerf/graph/ops.h"
+#include "kerf/tensor/nn.h"
+#include "kerf/tensor/ops.h"
 
 namespace kerf::layers {
 

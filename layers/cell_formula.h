@@ -5,8 +5,8 @@
 #include <string_view>
 #include <utility>
 
-#include "kerf/graph/nn.h"
 #include "kerf/layers/cells.h"
+#include "kerf/tensor/nn.h"
 
 namespace kerf::layers {
 

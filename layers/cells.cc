@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "ir/limits.h"
+#include "base/limits.h"
 #include "kerf/graph/registry.h"
 #include "kerf/layers/dropout.h"
 #include "layers/builtin.h"

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "kerf/base/api.h"
 #include "kerf/graph/layer.h"
-#include "kerf/ir/api.h"
 
 // The options that all cells share. A dropout mask is drawn once for each sequence.
 #define KERF_CELL_OPTIONS                                                                          \

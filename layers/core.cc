@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <map>
 
-#include "graph/checks.h"
 #include "graph/keras_values.h"
-#include "kerf/graph/random.h"
 #include "kerf/layers/regularizers.h"
+#include "kerf/tensor/random.h"
 #include "layers/builtin.h"
 #include "layers/quantization.h"
+#include "tensor/checks.h"
 
 namespace kerf::layers {
 namespace {
@@ -251,15 +251,15 @@ class TableLayer : public Builtin<Options> {
 
   Tensor Call(const Tensor& ids) override {
     this->RefuseToTrainLora();
-    const Tensor known = graph::Checked(
-        ids, graph::IsWithin(ids, -input_dim_, input_dim_),
+    const Tensor known = tensor::Checked(
+        ids, tensor::IsWithin(ids, -input_dim_, input_dim_),
         fmt::format(
             "There is no row for the id {{}}, since input_dim is {}. Map unknown ids to one "
             "from 0 to {}, or raise input_dim.",
             input_dim_, input_dim_ - 1));
     const Tensor index = Cast(known, input_dim_ <= INT32_MAX ? DType::kInt32 : DType::kInt64);
     const Tensor place = Where(index < 0, index + input_dim_, index);
-    const auto rows_of = [&](const Tensor& table) { return graph::TakeClamped(table, place, 0); };
+    const auto rows_of = [&](const Tensor& table) { return tensor::TakeClamped(table, place, 0); };
     Tensor rows = rows_of(table_);
     if (scale_) rows = Cast(rows, this->dtype()) / ExpandDims(rows_of(scale_), -1);
     if (dropout_ > 0 && this->training()) {

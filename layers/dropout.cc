@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "kerf/graph/random.h"
+#include "kerf/tensor/random.h"
 #include "layers/builtin.h"
 
 namespace kerf::layers {

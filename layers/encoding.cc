@@ -9,13 +9,13 @@
 #include <numeric>
 #include <utility>
 
-#include "graph/checks.h"
+#include "base/limits.h"
 #include "graph/layer_state.h"
 #include "graph/operation.h"
-#include "ir/limits.h"
 #include "kerf/graph/dynamic.h"
 #include "layers/adaptable.h"
 #include "layers/builtin.h"
+#include "tensor/checks.h"
 
 namespace kerf::layers {
 namespace {
@@ -41,8 +41,8 @@ Tensor Encode(const Tensor& categories, std::string_view mode, int64_t depth, DT
   if (mode == "one_hot") {
     return OneHot(x.rank() > 1 && x.shape(-1) == 1 ? Squeeze(x, -1) : x, depth, dtype);
   }
-  if (weights) return graph::CountIndices(x, depth, Cast(weights, dtype));
-  const Tensor counts = graph::CountIndices(x, depth, Ones({}, DType::kInt32));
+  if (weights) return tensor::CountIndices(x, depth, Cast(weights, dtype));
+  const Tensor counts = tensor::CountIndices(x, depth, Ones({}, DType::kInt32));
   return Cast(mode == "multi_hot" ? counts > 0 : counts, dtype);
 }
 
@@ -52,7 +52,7 @@ Tensor CountUpTo(const Tensor& sorted, const Tensor& x) {
   Tensor count = ZerosLike(x, DType::kInt32);
   for (auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(size)); step > 0; step /= 2) {
     const Tensor further = Minimum(count + step, size);
-    count = Where(graph::TakeClamped(sorted, further - 1, 0) > x, count, further);
+    count = Where(tensor::TakeClamped(sorted, further - 1, 0) > x, count, further);
   }
   return count;
 }
@@ -338,19 +338,19 @@ class IntegerLookupLayer : public Builtin<IntegerLookupOptions>, public Adaptabl
     if (!sorted_tokens_) return StandIn(unadapted_, *this)(tokens);
     if (options_.invert) {
       const Tensor known = LogicalAnd(tokens >= 0, tokens < options_.vocabulary.size());
-      return Where(known, graph::TakeClamped(Row(options_.vocabulary), tokens, 0),
+      return Where(known, tensor::TakeClamped(Row(options_.vocabulary), tokens, 0),
                    options_.oov_token);
     }
     const Tensor place = Maximum(CountUpTo(sorted_tokens_, tokens) - 1, 0);
-    const Tensor is_known = Equal(graph::TakeClamped(sorted_tokens_, place, 0), tokens);
+    const Tensor is_known = Equal(tensor::TakeClamped(sorted_tokens_, place, 0), tokens);
     const Tensor is_mask = options_.mask_token ? Equal(tokens, *options_.mask_token) : false;
     const Tensor unknown =
         options_.num_oov_indices > 0
             ? first_unknown() + Mod(tokens, options_.num_oov_indices)
-            : graph::Checked(tokens, LogicalOr(is_known, is_mask),
-                             "The token {} is not in the vocabulary, and num_oov_indices is 0.");
+            : tensor::Checked(tokens, LogicalOr(is_known, is_mask),
+                              "The token {} is not in the vocabulary, and num_oov_indices is 0.");
     return Where(is_mask, first_unknown() == 1 ? 0 : depth(),
-                 Where(is_known, graph::TakeClamped(their_indices_, place, 0), unknown));
+                 Where(is_known, tensor::TakeClamped(their_indices_, place, 0), unknown));
   }
 
   Tensor Call(const Tensor& x) override {

@@ -1,7 +1,7 @@
 #include "kerf/layers/images.h"
 
-#include "graph/resample.h"
 #include "layers/image_layer.h"
+#include "tensor/resample.h"
 
 namespace kerf::layers {
 namespace {
@@ -22,14 +22,14 @@ class ResizingLayer : public ImageLayer<ResizingOptions> {
     options("fill_value", options_.fill_value).Only("fill_mode", "constant");
     options.Require(!options_.crop_to_aspect_ratio || !options_.pad_to_aspect_ratio,
                     "It can crop or pad to the aspect ratio, but not both");
-    graph::CheckInterpolation(options_.interpolation);
+    tensor::CheckInterpolation(options_.interpolation);
   }
 
   Tensor Call(const Tensor& x) override {
     const Tensor resized =
-        graph::Resize(Cast(x, dtype()), size_,
-                      {options_.interpolation, options_.antialias, options_.crop_to_aspect_ratio,
-                       options_.pad_to_aspect_ratio, options_.fill_value, options_.data_format});
+        tensor::Resize(Cast(x, dtype()), size_,
+                       {options_.interpolation, options_.antialias, options_.crop_to_aspect_ratio,
+                        options_.pad_to_aspect_ratio, options_.fill_value, options_.data_format});
     return IsFloat(x.dtype()) ? resized : Cast(Round(resized), x.dtype());
   }
 
@@ -51,11 +51,11 @@ class CenterCropLayer : public ImageLayer<SpatialOptions> {
   Tensor Call(const Tensor& images) override {
     const Tensor x = Cast(images, dtype());
     if (!Covers(x, size_)) {
-      return graph::Resize(x, size_,
-                           {.crop_to_aspect_ratio = true, .data_format = options_.data_format});
+      return tensor::Resize(x, size_,
+                            {.crop_to_aspect_ratio = true, .data_format = options_.data_format});
     }
-    return graph::CropCentrally(graph::CropCentrally(x, size_[0], row_axis()), size_[1],
-                                row_axis() + 1);
+    return tensor::CropCentrally(tensor::CropCentrally(x, size_[0], row_axis()), size_[1],
+                                 row_axis() + 1);
   }
 
   Ints size_;

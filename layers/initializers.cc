@@ -9,7 +9,7 @@
 
 #include "graph/keras_values.h"
 #include "graph/naming.h"
-#include "kerf/graph/ops.h"
+#include "kerf/tensor/ops.h"
 #include "layers/builtin.h"
 
 namespace kerf::initializers {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "kerf/base/api.h"
 #include "kerf/graph/named_function.h"
-#include "kerf/ir/api.h"
 
 namespace kerf::initializers {
 

@@ -1,7 +1,7 @@
 #include "kerf/layers/pooling.h"
 
-#include "graph/checks.h"
 #include "layers/builtin.h"
+#include "tensor/checks.h"
 
 namespace kerf::layers {
 namespace {
@@ -96,7 +96,7 @@ class AdaptivePoolingLayer : public Builtin<SpatialOptions> {
     const Tensor begin = FloorDivide(number * length, count);
     const Tensor end = FloorDivide((number + 1) * length + count - 1, count);
     const Tensor positions = begin + Arange((length + count - 1) / count + 1);
-    const Tensor windows = graph::TakeClamped(x, Minimum(positions, end - 1), axis);
+    const Tensor windows = tensor::TakeClamped(x, Minimum(positions, end - 1), axis);
     if (takes_maximum()) return Max(windows, axis + 1);
     const Tensor shares = Cast(positions < end, dtype()) / (end - begin);
     return Sum(windows * Along(shares, windows, {axis, axis + 1}), axis + 1);

@@ -3,8 +3,8 @@
 
 #include <string>
 
+#include "kerf/base/api.h"
 #include "kerf/graph/layer.h"
-#include "kerf/ir/api.h"
 #include "kerf/layers/reshaping.h"
 
 namespace kerf::layers {

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "formats/upgrade/serialized.h"
+#include "formats/keras/upgrade/serialized.h"
 #include "graph/keras_values.h"
-#include "kerf/graph/ops.h"
+#include "kerf/tensor/ops.h"
 
 namespace kerf::layers {
 namespace {

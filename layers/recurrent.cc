@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "graph/call_stack.h"
 #include "graph/naming.h"
-#include "graph/trace.h"
 #include "kerf/graph/registry.h"
-#include "kerf/graph/scan.h"
+#include "kerf/tensor/control_flow.h"
 #include "layers/builtin.h"
 #include "layers/cell_formula.h"
 
@@ -23,7 +23,8 @@ States InitialStateAmong(const Arguments& arguments) {
 
 // Keras 3 hands a layer the mask of its input only if the call has no other tensor.
 Tensor MaskToApply(const Tensor& x, const States& given) {
-  return given.empty() || graph::Trace::Current()->frames.back().given_mask ? x.mask() : Tensor();
+  return given.empty() || graph::CallStack::Current().frames.back().given_mask ? x.mask()
+                                                                               : Tensor();
 }
 
 // `x` where `mask`, which has x's leading axes, is true.

@@ -3,8 +3,8 @@
 
 #include <string>
 
+#include "kerf/base/api.h"
 #include "kerf/graph/named_function.h"
-#include "kerf/ir/api.h"
 
 namespace kerf {
 namespace regularizers {

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "graph/resample.h"
-#include "ir/limits.h"
+#include "base/limits.h"
 #include "layers/builtin.h"
+#include "tensor/resample.h"
 
 namespace kerf::layers {
 namespace {
@@ -170,7 +170,7 @@ class UpSamplingLayer : public Builtin<UpSamplingOptions> {
                     "As in Keras, it has no data_format");
     options.Require(rank == 2 || options_.interpolation == "nearest",
                     "As in Keras, it has no interpolation");
-    graph::CheckInterpolation(options_.interpolation);
+    tensor::CheckInterpolation(options_.interpolation);
   }
 
   Tensor Call(const Tensor& x) override {
@@ -178,7 +178,7 @@ class UpSamplingLayer : public Builtin<UpSamplingOptions> {
     Tensor repeated = x;
     for (size_t i = 0; i < axes.size(); ++i) repeated = Repeat(repeated, size_[i], axes[i]);
     if (options_.interpolation == "nearest") return repeated;
-    return graph::Resize(
+    return tensor::Resize(
         x, SizesAlong(repeated.shape(), axes),
         {.interpolation = options_.interpolation, .data_format = options_.data_format});
   }

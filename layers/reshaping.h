@@ -6,8 +6,8 @@
 #include <string>
 #include <utility>
 
+#include "kerf/base/api.h"
 #include "kerf/graph/layer.h"
-#include "kerf/ir/api.h"
 
 namespace kerf::layers {
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "ir/limits.h"
+#include "base/limits.h"
 #include "kerf/graph/registry.h"
-#include "kerf/graph/scan.h"
 #include "kerf/layers/initializers.h"
+#include "kerf/tensor/control_flow.h"
 #include "layers/builtin.h"
 
 namespace kerf::layers {

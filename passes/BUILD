@@ -5,11 +5,12 @@ kerf_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     implementation_deps = [
-        "//ir:cancellation",
-        "//ir:limits",
+        "//base:cancellation",
+        "//base:limits",
     ],
     visibility = [
         "//runtime:__pkg__",
+        "//tensor:__pkg__",
         "//tests:__subpackages__",
     ],
     deps = [

@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
+#include "base/limits.h"
 #include "ir/builder.h"
 #include "ir/cost.h"
-#include "ir/limits.h"
 #include "ir/remarks.h"
 #include "ir/rewriter.h"
 #include "ir/winograd.h"

@@ -10,10 +10,11 @@
 #include "ir/control_flow.h"
 #include "ir/dependence.h"
 #include "ir/rewriter.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 #include "passes/dead_code.h"
 #include "passes/gradients.h"
 #include "passes/legalize.h"
+#include "passes/vectorize.h"
 
 namespace kerf::passes {
 namespace {
@@ -248,8 +249,16 @@ Values Backpropagate(const Values& ys, const Values& dys, const Values& xs) {
   return read(xs);
 }
 
+// Gradients in the body are each element's own, so they come first. The second expansion gives the
+// vectorized scans their records, for the gradients that are taken through the map.
+Values ExpandMap(const Instruction& map, const Values& operands, Function& target) {
+  const std::unique_ptr<Function> body = RemoveDeadCode(*ExpandGradients(map.body()));
+  return ir::Inline(*ExpandGradients(*Vectorize(*body, LengthOf(map))), target, operands);
+}
+
 std::unique_ptr<Function> ExpandGradients(const Function& function) {
   return ir::Rewrite(function, [](const Instruction& old, const Values& in, Function& target) {
+    if (old.op == Op::kMap) return ExpandMap(old, in, target);
     if (old.op == Op::kScan) return AppendRecording(old, *ExpandGradients(old.body()), in, target);
     if (IsControlFlow(old.op))
       return Clone(old, target, in, {.regions = MapRegions(old, ExpandGradients)});

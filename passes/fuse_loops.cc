@@ -8,7 +8,7 @@
 
 #include "ir/remarks.h"
 #include "ir/rewriter.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 #include "passes/kernels.h"
 
 namespace kerf::passes {

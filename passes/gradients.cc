@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <numbers>
 
+#include "base/limits.h"
 #include "ir/builder.h"
-#include "ir/limits.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::passes {
 namespace {
@@ -130,17 +130,36 @@ Value ConcatenateGradient(const Instruction& concatenate, Value dy, size_t opera
   return SliceAxis(dy, axis, start, start + concatenate.operands[operand].shape()[axis]);
 }
 
+// Element i is x's at i + distance, or `fill` where that is outside the axis.
+Value Advanced(Value x, int64_t axis, int64_t distance, double fill) {
+  Dims low(x.rank()), high(x.rank());
+  (distance > 0 ? high : low)[axis] = std::abs(distance);
+  return SliceAxis(Pad(x, low, high, ScalarLike(x, fill)), axis, high[axis],
+                   high[axis] + x.shape()[axis]);
+}
+
+// For each element, the product of the others along `axis`. It neither divides nor tests for zero,
+// so its own gradient is right there too.
+Value ProductOfOthers(Value x, int64_t axis) {
+  const int64_t size = x.shape()[axis], half = CeilDivide(size, 2);
+  if (size <= 1) return Full(x.function(), x.type(), 1);
+  const Value first = SliceAxis(x, axis, 0, half),
+              second = SliceAxis(Advanced(x, axis, half, 1), axis, 0, half);
+  const Value rest = ProductOfOthers(first * second, axis);
+  return SliceAxis(Concatenate({rest * second, rest * first}, axis), axis, 0, size);
+}
+
 Value ReductionGradient(const Instruction& reduce, Value dy) {
   const Value x = reduce.operands[0];
   const Dims& axes = reduce.axes();
   const auto spread = [&](Value reduced) { return Unreduce(reduced, x.shape(), axes); };
   if (reduce.op == Op::kReduceSum) return spread(dy);
   if (reduce.op == Op::kReduceProd) {
-    // The product of the others, with no division by zero.
-    const Value nonzero = OneIfZero(x);
-    const Value zeros = Convert(IsZero(x), x.dtype());
-    return Where(Equal(spread(Sum(zeros, axes)), zeros),
-                 spread(dy * Reduce(Op::kReduceProd, nonzero, axes)) / nonzero);
+    const Dims kept = AxesBesides(x.rank(), axes), order = Join(kept, axes);
+    const Value rows =
+        Reshape(Transpose(x, order), Join(dy.shape(), {ElementCount(Pick(x.shape(), axes))}));
+    const Value others = Reshape(ProductOfOthers(rows, dy.rank()), Pick(x.shape(), order));
+    return spread(dy) * Transpose(others, InversePermutation(order));
   }
   const Value ties = Convert(Equal(x, spread(reduce.result())), x.dtype());
   return ties * spread(dy / Sum(ties, axes));
@@ -197,16 +216,16 @@ Value UpdateSliceGradient(const Instruction& update, Value dy, bool for_whole) {
 
 Value CumulativeGradient(const Instruction& op, Value dy) {
   const auto [axis, backwards] = op.as<Running>();
-  const auto sum_of_later = [&](Value terms) {
-    return Cumulative(Op::kCumsum, terms, axis, !backwards);
-  };
-  if (op.op == Op::kCumsum) return sum_of_later(dy);
-  // A zero has a gradient through the products in which it is the only one.
-  const Value x = op.operands[0];
-  const Value zeros = Cumulative(Op::kCumsum, Convert(IsZero(x), DType::kInt32), axis, backwards);
-  const Value others = Cumulative(Op::kCumprod, OneIfZero(x), axis, backwards);
-  const Value at_zero = sum_of_later(Where(Equal(zeros, ScalarLike(zeros, 1)), dy * others));
-  return Select(IsZero(x), at_zero, sum_of_later(dy * op.result()) / OneIfZero(x));
+  if (op.op == Op::kCumsum) return Cumulative(Op::kCumsum, dy, axis, !backwards);
+  // It is the product before an element times s[i] = dy[i] + x[i + 1] s[i + 1], which is solved
+  // over distances that double. Nothing is divided by x, which may be zero.
+  const int64_t later = backwards ? -1 : 1;
+  Value sums = dy, factors = Advanced(op.operands[0], axis, later, 0);
+  for (int64_t distance = 1; distance < dy.shape()[axis]; distance *= 2) {
+    sums = sums + factors * Advanced(sums, axis, later * distance, 0);
+    factors = factors * Advanced(factors, axis, later * distance, 0);
+  }
+  return Advanced(op.result(), axis, -later, 1) * sums;
 }
 
 // Each transform is the other's transpose, but for a weight on each bin.

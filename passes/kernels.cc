@@ -17,7 +17,7 @@
 #include "ir/builder.h"
 #include "ir/remarks.h"
 #include "ir/rewriter.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 #include "passes/dead_code.h"
 #include "passes/invariance.h"
 #include "passes/parts.h"

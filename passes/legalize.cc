@@ -1,7 +1,7 @@
 #include "passes/legalize.h"
 
+#include "base/element.h"
 #include "ir/builder.h"
-#include "ir/element.h"
 #include "ir/rewriter.h"
 
 namespace kerf::passes {

@@ -8,7 +8,7 @@
 
 #include "ir/rewriter.h"
 #include "ir/verifier.h"
-#include "kerf/ir/cancellation.h"
+#include "kerf/base/cancellation.h"
 #include "passes/differentiate.h"
 #include "passes/expand.h"
 #include "passes/fold_weights.h"

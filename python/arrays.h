@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "kerf/graph/tensor.h"
+#include "kerf/tensor/tensor.h"
 #include "python/gil.h"
 
 namespace kerf::python {

@@ -6,9 +6,9 @@
 
 #include <map>
 
+#include "kerf/base/cancellation.h"
 #include "kerf/graph/option_list.h"
-#include "kerf/ir/cancellation.h"
-#include "kerf/training/callbacks.h"
+#include "kerf/training/callbacks/callbacks.h"
 
 namespace kerf::python {
 namespace {

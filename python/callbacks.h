@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "kerf/training/callback.h"
-#include "kerf/training/data.h"
+#include "kerf/data/data.h"
+#include "kerf/training/callbacks/callback.h"
 #include "python/arrays.h"
 
 namespace kerf::python {

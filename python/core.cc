@@ -48,20 +48,27 @@ auto InTurn(Result (*function)(Handle&, Arguments...)) {
 constexpr auto kReading = [](auto function) { return InTurn<Turn::kReads>(+function); };
 constexpr auto kWriting = [](auto function) { return InTurn<Turn::kWrites>(+function); };
 
-RuntimeOptions RuntimeOptionsFrom(const Config& config) {
-  const std::map<std::string, Backend> backends = {{"auto", Backend::kAuto},
-                                                   {"onednn", Backend::kOneDnn},
-                                                   {"llvm", Backend::kLlvm},
-                                                   {"reference", Backend::kReference}};
-  const auto backend = backends.find(config.Get<std::string>("backend"));
-  if (backend == backends.end()) {
-    throw Error("The backend is auto, onednn, llvm or reference, and not " +
-                config["backend"].ToJson() + ".");
+Backend BackendNamed(const std::string& name) {
+  for (const auto& [known, backend] : kBackendNames) {
+    if (name == known) return backend;
   }
-  RuntimeOptions o = {backend->second};
-  OptionList(&config, nullptr)("threads", o.threads)("tune", o.tune)("winograd", o.winograd)(
-      "cache", o.cache)("check_finite", o.check_finite);
-  return o;
+  throw Error("The backend is auto, onednn, llvm or reference, and not \"" + name + "\".");
+}
+
+RuntimeOptions RuntimeOptionsFrom(const Config& config) {
+  RuntimeOptions options;
+  OptionList list(&config, nullptr);
+  options.ForEach([&]<typename T>(T& field, const char* keyword, auto... /*for_the_command_line*/) {
+    if constexpr (std::is_same_v<T, Backend>) {
+      std::string name = kBackendNames[0].first;
+      list(keyword, name);
+      field = BackendNamed(name);
+    } else {
+      list(keyword, field);
+    }
+  });
+  list.RefuseOthers();
+  return options;
 }
 
 Handle Load(const std::string& path, const std::string& json) {
@@ -71,7 +78,7 @@ Handle Load(const std::string& path, const std::string& json) {
       "outputs", o.outputs)("allow_fresh_weights", o.allow_fresh_weights);
   for (const auto& [name, shape] : config.At("input_shapes").members())
     o.input_shapes[name] = shape.As<Shape>();
-  const RuntimeOptions runtime = RuntimeOptionsFrom(config);
+  const RuntimeOptions runtime = RuntimeOptionsFrom(config.At("runtime"));
   return Handle().Read([&] {
     for (const std::string& plugin : config.Get<Names>("plugins")) LoadPlugin(plugin);
     Handle loaded = {LoadModel(path, o)};

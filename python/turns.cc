@@ -4,7 +4,7 @@
 
 #include <chrono>
 
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::python {
 namespace {

@@ -4,12 +4,11 @@ package(default_visibility = [
     "//:__pkg__",
     "//bench:__pkg__",
     "//cli:__pkg__",
-    "//graph:__pkg__",
+    "//export:__pkg__",
     "//inspect:__pkg__",
-    "//layers:__pkg__",
     "//runtime:__subpackages__",
+    "//tensor:__pkg__",
     "//tests:__subpackages__",
-    "//training:__pkg__",
 ])
 
 kerf_library(

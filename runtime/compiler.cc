@@ -171,7 +171,8 @@ void CheckStaticShapes(const ir::Function& function) {
   for (const ir::Parameter& parameter : function.parameters()) check(parameter.value);
   for (const ir::Instruction& instruction : function.instructions()) {
     std::ranges::for_each(instruction.results, check);
-    if (instruction.op == ir::Op::kScan && LengthOf(instruction) == kNone)
+    if (std::holds_alternative<ir::Recurrence>(instruction.attributes) &&
+        LengthOf(instruction) == kNone)
       throw Error("A program is compiled for known sizes, but a scan of this one has no length.");
     for (const auto& region : instruction.regions) CheckStaticShapes(*region);
   }

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <utility>
 
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::runtime {
 namespace {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "ir/function.h"
-#include "kerf/ir/array.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/array.h"
+#include "kerf/base/error.h"
 #include "runtime/storage.h"
 
 namespace kerf::runtime {

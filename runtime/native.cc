@@ -14,7 +14,7 @@
 #include <utility>
 
 #include "ir/buffer.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 #include "runtime/subnormals.h"
 #include "runtime/thread_pool.h"
 

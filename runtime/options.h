@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace kerf {
@@ -12,6 +13,13 @@ enum class Backend : std::uint8_t {
   kOneDnn,     // oneDNN for convolution, matmul and pooling; generated code for the rest.
   kLlvm,       // Generated code for everything.
   kReference,  // A slow, plain interpreter to check the others against.
+};
+
+inline constexpr std::pair<const char*, Backend> kBackendNames[] = {
+    {"auto", Backend::kAuto},
+    {"onednn", Backend::kOneDnn},
+    {"llvm", Backend::kLlvm},
+    {"reference", Backend::kReference},
 };
 
 struct RuntimeOptions {
@@ -32,6 +40,23 @@ struct RuntimeOptions {
   std::vector<std::string> disabled_passes{};
 
   bool operator==(const RuntimeOptions&) const = default;
+
+  // Calls visit(field, keyword, flag, help) for each option. Python and the command line have no
+  // list but this one. A flag that begins with "--no-" clears its field.
+  template <typename Visitor>
+  void ForEach(const Visitor& visit) {
+    // clang-format off
+    visit(backend,         "backend",         "--backend",      "Where kernels come from");
+    visit(threads,         "threads",         "--threads",      "By default, every available core");
+    visit(tune,            "tune",            "--tune",         "Choose kernels by timing them");
+    visit(winograd,        "winograd",        "--no-winograd",  "Convolve directly");
+    visit(cache,           "cache",           "--no-cache",     "Keep no compiled code on disk");
+    visit(check,           "check",           "--check",        "Name the first layer that departs from the interpreter");
+    visit(check_finite,    "check_finite",    "--check-finite", "Name the first layer that makes a NaN or an infinity");
+    visit(dump_dir,        "dump_dir",        "--dump-dir",     "Write each program there after each pass");
+    visit(disabled_passes, "disabled_passes", "--disable",      "Passes to turn off: a,b");
+    // clang-format on
+  }
 };
 
 }  // namespace kerf

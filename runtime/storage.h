@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "kerf/ir/array.h"
+#include "kerf/base/array.h"
 
 namespace kerf::runtime {
 

@@ -5,7 +5,7 @@
 
 #include "ir/rewriter.h"
 #include "ir/text.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::runtime {
 namespace {

@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <optional>
 
+#include "kerf/base/api.h"
+#include "kerf/data/data.h"
 #include "kerf/graph/layer.h"
-#include "kerf/ir/api.h"
-#include "kerf/training/data.h"
 
 namespace kerf {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "runtime/export/library.h"
+#include "export/library.h"
 
 namespace kerf::training {
 namespace {
@@ -13,9 +13,9 @@ constexpr size_t kWholeShapes = 8;
 constexpr size_t kMostVerdicts = 4096;
 
 bool IsSeparable(const TensorSpecs& batch, const BatchSizes::Tracer& trace) try {
-  runtime::CheckSamplesAreIndependent([&](int64_t rows) {
-    const graph::TracedFunction traced = trace(WithRows(batch, rows));
-    return runtime::ExportedStep{traced.function, traced.variables, rows};
+  aot::CheckSamplesAreIndependent([&](int64_t rows) {
+    const tensor::TracedFunction traced = trace(WithRows(batch, rows));
+    return aot::ExportedStep{traced.function, traced.variables, rows};
   });
   return true;
 } catch (const Error&) {

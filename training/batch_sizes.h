@@ -7,7 +7,7 @@
 #include <mutex>
 #include <vector>
 
-#include "graph/program.h"
+#include "tensor/compiled.h"
 
 namespace kerf::training {
 
@@ -15,7 +15,7 @@ namespace kerf::training {
 // are powers of two, if its samples cannot affect one another. Threads may share it.
 class BatchSizes {
  public:
-  using Tracer = std::function<graph::TracedFunction(const TensorSpecs&)>;
+  using Tracer = std::function<tensor::TracedFunction(const TensorSpecs&)>;
 
   bool RunsInPieces(const TensorSpecs& batch, int64_t rows, const Tracer& trace);
   void Clear();

@@ -4,7 +4,7 @@
 
 #include <cctype>
 
-#include "formats/upgrade/serialized.h"
+#include "formats/keras/upgrade/serialized.h"
 
 namespace kerf::training {
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "kerf/formats/config.h"
+#include "kerf/base/config.h"
 
 namespace kerf::training {
 

@@ -6,15 +6,14 @@
 #include <map>
 #include <numeric>
 
+#include "data/samples.h"
 #include "formats/csv_header.h"
-#include "training/samples.h"
 
 namespace kerf {
 namespace {
 
 using formats::Listed;
 using formats::Quoted;
-using training::SampleSize;
 using Names = std::vector<std::string>;
 using Places = std::vector<size_t>;
 

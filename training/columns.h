@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "kerf/base/api.h"
 #include "kerf/formats/csv.h"
-#include "kerf/ir/api.h"
 #include "kerf/training/model.h"
 
 namespace kerf {

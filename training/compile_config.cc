@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
-#include "formats/upgrade/serialized.h"
+#include "formats/keras/upgrade/serialized.h"
 #include "graph/layer_state.h"
-#include "graph/program.h"
 #include "graph/round_trip.h"
 #include "runtime/storage.h"
+#include "tensor/compiled.h"
 #include "training/catalog.h"
 #include "training/trainer.h"
 
@@ -252,7 +252,7 @@ void WriteOptimizerState(const Model& model, formats::WeightMap& weights) {
   }
   std::vector<Array> state;
   for (const Variable& variable : model.optimizer()->variables())
-    state.push_back(graph::StorageOf(variable)->contents());
+    state.push_back(tensor::StorageOf(variable)->contents());
   const auto write = [&](std::string_view group) {
     for (size_t i = 0; i < state.size(); ++i) weights[fmt::format("{}{}", group, i)] = state[i];
   };

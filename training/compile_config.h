@@ -1,7 +1,7 @@
 // A model's compile options and optimizer state, to and from the form that they have in a file.
 #pragma once
 
-#include "formats/keras_file.h"
+#include "formats/keras/keras_file.h"
 #include "kerf/training/model.h"
 
 namespace kerf::training {

@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "kerf/training/losses.h"
-#include "kerf/training/metrics.h"
-#include "kerf/training/optimizer.h"
+#include "kerf/training/losses/losses.h"
+#include "kerf/training/metrics/metrics.h"
+#include "kerf/training/optimizers/optimizer.h"
 
 namespace kerf {
 

@@ -1,7 +1,7 @@
 // A model's DataNames to and from its file.
 #pragma once
 
-#include "formats/keras_file.h"
+#include "formats/keras/keras_file.h"
 #include "kerf/training/model.h"
 
 namespace kerf::training {

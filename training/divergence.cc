@@ -5,8 +5,8 @@
 #include <cmath>
 #include <filesystem>
 
-#include "graph/program.h"
 #include "runtime/storage.h"
+#include "tensor/compiled.h"
 
 namespace kerf::training {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 template <typename Predicate>
 int64_t CountElements(const Variable& variable, Predicate predicate) {
   if (!IsFloat(variable.dtype())) return 0;
-  const Array& contents = graph::StorageOf(variable)->contents();
+  const Array& contents = tensor::StorageOf(variable)->contents();
   return contents.dtype() == DType::kFloat64
              ? std::ranges::count_if(contents.values<double>(), predicate)
              : std::ranges::count_if(contents.AsType(DType::kFloat32).values<float>(), predicate);

@@ -6,10 +6,10 @@
 #include <numeric>
 #include <random>
 
+#include "data/prefetcher.h"
+#include "data/samples.h"
 #include "formats/mapped_file.h"
-#include "graph/program.h"
-#include "training/prefetcher.h"
-#include "training/samples.h"
+#include "tensor/compiled.h"
 
 namespace kerf::training {
 namespace {
@@ -147,7 +147,7 @@ class LoadingFeed : public Feed {
       }
     }
     const Arrays arrays = AsList(samples);
-    FedBatch batch = {graph::SpecsOf(arrays), {}, shard, std::move(samples)};
+    FedBatch batch = {tensor::SpecsOf(arrays), {}, shard, std::move(samples)};
     arrays.ForEach([&](const Array& array) { batch.data.push_back(array.bytes()); });
     return batch;
   }

@@ -7,8 +7,8 @@
 #include <optional>
 #include <vector>
 
-#include "kerf/training/data.h"
-#include "training/shard.h"
+#include "kerf/data/data.h"
+#include "training/distributed/shard.h"
 
 namespace kerf::training {
 

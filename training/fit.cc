@@ -1,12 +1,12 @@
 // The loop of Fit: epochs of steps, with validation, callbacks, backups and progress round them.
 #include <fmt/format.h>
 
-#include "kerf/graph/random.h"
-#include "training/backup.h"
+#include "data/samples.h"
+#include "kerf/tensor/random.h"
+#include "tensor/ranks.h"
+#include "training/callbacks/backup.h"
+#include "training/callbacks/progress.h"
 #include "training/pass.h"
-#include "training/progress.h"
-#include "training/ranks.h"
-#include "training/samples.h"
 
 namespace kerf {
 namespace training {
@@ -71,7 +71,7 @@ class Run {
       : trainer_(trainer),
         options_(options),
         backup_(FindBackup(options.callbacks)),
-        data_identity_(backup_ != nullptr || Ranks::Current() != nullptr
+        data_identity_(backup_ != nullptr || tensor::Ranks::Current() != nullptr
                            ? IdentifyData(data, options)
                            : Identity()),
         parts_(Divide(data, options)),
@@ -95,7 +95,7 @@ class Run {
   }
 
  private:
-  bool prints() const { return options_.verbose && IsChief(); }
+  bool prints() const { return options_.verbose && tensor::IsChief(); }
 
   void Begin() {
     if (!trainer_.warning.empty()) Say("Warning: " + std::exchange(trainer_.warning, ""));
@@ -106,13 +106,13 @@ class Run {
               .epoch = options_.initial_epoch,
               .position = {options_.shuffle ? NextRandomSeed() : 0, options_.initial_epoch},
               .callbacks = callbacks_.all()};
-    if (backup_ != nullptr || Ranks::Current() != nullptr) Describe();
+    if (backup_ != nullptr || tensor::Ranks::Current() != nullptr) Describe();
 
     callbacks_.Call(&Callback::OnTrainBegin);
     if (backup_ != nullptr && backup_->Restore(state_) && prints()) {
       Say(fmt::format("Resuming after {} epochs and {} steps.", state_.epoch, state_.step));
     }
-    if (Ranks* ranks = Ranks::Current()) {
+    if (tensor::Ranks* ranks = tensor::Ranks::Current()) {
       const int64_t validation_steps = validation_ ? validation_->feed().steps().value_or(1) : 0;
       Synchronize(state_.variables, fmt::format("{} for {} epochs, {} to validate on", state_.plan,
                                                 options_.epochs, validation_steps));
@@ -208,7 +208,7 @@ class Run {
 
   Halt AgreedHalt() const {
     const Halt own = trainer_.halt;
-    Ranks* const ranks = Ranks::Current();
+    tensor::Ranks* const ranks = tensor::Ranks::Current();
     return ranks == nullptr ? own : static_cast<Halt>(ranks->Max(static_cast<int>(own)));
   }
 
@@ -240,7 +240,7 @@ History Model::Fit(const Data& data, const FitOptions& options) {
   training::AsOneOfTheRanks([&] {
     trainer_->objective();
     training::CheckOptions(options);
-    const Data weighted = training::WithSampleWeights(data, options.sample_weight);
+    const Data weighted = WithSampleWeights(data, options.sample_weight);
     history = training::Run(*trainer_, weighted, options).Fit();
   });
   return history;

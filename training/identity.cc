@@ -6,10 +6,10 @@
 #include <map>
 #include <set>
 
+#include "data/samples.h"
 #include "formats/checksum.h"
+#include "kerf/data/image_folder.h"
 #include "kerf/graph/registry.h"
-#include "kerf/training/image_folder.h"
-#include "training/samples.h"
 
 namespace kerf::training {
 namespace {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kerf/formats/config.h"
+#include "kerf/base/config.h"
 #include "kerf/training/model.h"
 
 namespace kerf::training {

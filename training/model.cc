@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "data/samples.h"
+#include "tensor/ranks.h"
 #include "training/pass.h"
-#include "training/ranks.h"
-#include "training/samples.h"
 
 namespace kerf {
 namespace {
@@ -36,7 +36,7 @@ const Arrays* EmptyInputs(const Data& data) {
 
 // A trace for one sample gives the shapes, and runs nothing.
 Arrays PredictNothing(training::Trainer& trainer, const Arrays& x) {
-  const TensorSpecs sample = training::WithRows(graph::SpecsOf(x), 1);
+  const TensorSpecs sample = training::WithRows(tensor::SpecsOf(x), 1);
   return trainer.Trace(Mode::kPredict, {sample, {}, {}}).outputs.Map([](TensorSpec spec) {
     if (spec.shape.empty()) spec.shape.emplace_back();
     spec.shape[0] = 0;
@@ -45,7 +45,7 @@ Arrays PredictNothing(training::Trainer& trainer, const Arrays& x) {
 }
 
 void SynchronizeFor(training::Pass& pass) {
-  if (training::Ranks::Current() == nullptr) return;
+  if (tensor::Ranks::Current() == nullptr) return;
   training::Synchronize(pass.State(), fmt::format("{} batches", pass.feed().steps().value_or(0)));
 }
 
@@ -53,9 +53,9 @@ Logs StepOnce(training::Trainer& trainer, Mode mode, const Samples& samples,
               const ClassWeights& class_weight) {
   training::Objective& objective = trainer.objective();
   training::AsOneOfTheRanks([&] {
-    if (training::Ranks::Current() != nullptr) CheckRanksHave(samples);
+    if (tensor::Ranks::Current() != nullptr) CheckRanksHave(samples);
     training::Pass pass(trainer, mode, samples,
-                        {training::CountSamples(samples), /*shuffle=*/false, class_weight});
+                        {CountSamples(samples), /*shuffle=*/false, class_weight});
     SynchronizeFor(pass);
     objective.Reset();
     pass.Step();
@@ -91,8 +91,8 @@ Logs Model::Evaluate(const Arrays& x, const Arrays& y, const EvaluateOptions& op
 Logs Model::Evaluate(const Data& data, const EvaluateOptions& options) {
   Logs logs;
   training::AsOneOfTheRanks([&] {
-    const Data weighted = training::WithSampleWeights(data, options.sample_weight);
-    if (training::Ranks::Current() != nullptr) CheckRanksHave(weighted);
+    const Data weighted = WithSampleWeights(data, options.sample_weight);
+    if (tensor::Ranks::Current() != nullptr) CheckRanksHave(weighted);
     training::Pass pass(*trainer_, Mode::kTest, weighted, {options.batch_size});
     SynchronizeFor(pass);
     logs = pass.Test(options.steps, {options.callbacks, *this, {.steps = pass.feed().steps()}});

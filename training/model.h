@@ -8,12 +8,13 @@
 #include <string>
 #include <vector>
 
+#include "kerf/base/api.h"
+#include "kerf/data/data.h"
+#include "kerf/export/export.h"
 #include "kerf/graph/network.h"
-#include "kerf/ir/api.h"
 #include "kerf/training/adapt.h"
-#include "kerf/training/callback.h"
+#include "kerf/training/callbacks/callback.h"
 #include "kerf/training/compile_options.h"
-#include "kerf/training/data.h"
 
 namespace kerf {
 
@@ -90,22 +91,6 @@ struct DataNames {
   std::vector<std::string> input_keys{};
 };
 
-struct ExportOptions {
-  // By default the model's own. Every size must be known but the batch's, which kNone leaves free.
-  TensorSpecs inputs{};
-  // Of the C symbols. By default the file's name, without "lib".
-  std::string prefix{};
-  std::string target{};  // "x86_64" or "aarch64". By default this machine's.
-  // To choose among at run time: "x86-64-v2", "x86-64-v3", "x86-64-v4", "neon" or "native". By
-  // default all of the target's. Each packs the weights in its own way.
-  std::vector<std::string> cpus{};
-  int threads = 4;  // The most that the library can keep busy.
-  bool external_weights = false;
-  // Adds a training step, for batches of this size unless the inputs fix one.
-  bool train = false;
-  std::int64_t batch_size = 32;
-};
-
 class KERF_API Model : public Network {
  public:
   Model(const Tensors& inputs, const Tensors& outputs, LayerOptions options = {});
@@ -168,9 +153,12 @@ class KERF_API Model : public Network {
   void SaveWeights(const std::string& path) const override;
   void LoadWeights(const std::string& path, const LoadWeightsOptions& options = {}) override;
 
-  // Writes a library that needs nothing but libc: "libname.so", "libname.a" or "name.o". Beside it
-  // go its C header "name.h", and with external_weights "name.weights".
-  void Export(const std::string& path, const ExportOptions& options = {}) const;
+  // Its steps, for a Predictor and the views of inspect. The program shares the model, or borrows
+  // one that Make did not make.
+  operator Program() const;
+  void Export(const std::string& path, const ExportOptions& options = {}) const {
+    kerf::Export(*this, path, options);
+  }
   // Takes over the weights and the optimizer's variables from a file that holds the state of a
   // library that was exported from this model to train.
   void LoadTrainedState(const std::string& path);

@@ -4,20 +4,20 @@
 #include <mutex>
 #include <set>
 
-#include "formats/cut.h"
-#include "formats/keras_file.h"
-#include "formats/upgrade/extensions.h"
-#include "formats/upgrade/revisions.h"
+#include "formats/keras/cut.h"
+#include "formats/keras/keras_file.h"
+#include "formats/keras/upgrade/extensions.h"
+#include "formats/keras/upgrade/revisions.h"
 #include "graph/keras_values.h"
 #include "graph/round_trip.h"
 #include "graph/weight_paths.h"
 #include "kerf/graph/registry.h"
 #include "kerf/training/model.h"
 #include "layers/random_crop.h"
+#include "tensor/ranks.h"
 #include "training/compile_config.h"
 #include "training/data_names.h"
 #include "training/divergence.h"
-#include "training/ranks.h"
 
 namespace kerf {
 namespace {
@@ -59,7 +59,7 @@ void Model::Save(const std::string& path) const {
     throw Error(fmt::format(
         "Cannot write \"{}\". Keras opens a model only if its name ends in \".keras\".", path));
   }
-  if (!training::IsChief()) return;
+  if (!tensor::IsChief()) return;
   training::RefuseToReplaceWithDiverged(*this, path);
   formats::KerasFile file = {.config = graph::SerializeFaithfully(*this),
                              .weights = graph::ExportWeights(*this)};

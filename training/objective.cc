@@ -7,7 +7,7 @@
 #include <ranges>
 #include <set>
 
-#include "kerf/graph/ops.h"
+#include "kerf/tensor/ops.h"
 
 namespace kerf::training {
 namespace {
@@ -83,7 +83,7 @@ Tensor Objective::Measure(const Network& model, const Tensors& predictions, cons
   const std::vector<Tensor> added_losses = model.losses();
   const std::vector<AddedMetric> added_metrics = model.added_metrics();
 
-  outputs_ = DescribeOutputs(model, graph::SpecsOf(predictions), options_);
+  outputs_ = DescribeOutputs(model, tensor::SpecsOf(predictions), options_);
   const std::vector<Comparison> comparisons = Pair(predictions, targets, sample_weights);
   Keys keys;
   metric_keys_.clear();
@@ -109,7 +109,7 @@ std::vector<Objective::Comparison> Objective::Pair(const Tensors& predictions,
   const auto arrange = [&](const Tensors& given, std::string_view what) {
     const std::vector<Tensor> flat = given.Flatten();
     std::vector<Tensor> arranged;
-    for (const auto& place : Locate(graph::SpecsOf(given), outputs_, what)) {
+    for (const auto& place : Locate(tensor::SpecsOf(given), outputs_, what)) {
       arranged.push_back(place ? flat[*place] : Tensor());
     }
     return arranged;
@@ -207,7 +207,7 @@ bool Objective::IsSparse() const {
 void Objective::CheckTargets(const Arrays& targets) const {
   if (std::ranges::none_of(outputs_, [](const Output& o) { return o.classes.has_value(); })) return;
   const std::vector<Array> arrays = targets.Flatten();
-  const auto places = Locate(graph::SpecsOf(targets), outputs_, "targets");
+  const auto places = Locate(tensor::SpecsOf(targets), outputs_, "targets");
   for (size_t i = 0; i < outputs_.size(); ++i) {
     if (places[i] && outputs_[i].classes) {
       CheckLabels(arrays[*places[i]], *outputs_[i].classes, outputs_[i].name);
@@ -242,7 +242,7 @@ Logs Objective::Read() {
   // A few scalar ops are quicker to interpret than to compile, even for every batch.
   const RuntimeOptions kInterpreted = {.backend = Backend::kReference};
   if (!reader_)
-    reader_ = std::make_shared<graph::Program>(graph::TraceFunction(results, {}), kInterpreted);
+    reader_ = std::make_shared<tensor::Compiled>(tensor::TraceFunction(results, {}), kInterpreted);
   const Arrays values = reader_->Call({});
   Logs logs;
   for (const std::string& key : values.keys()) {

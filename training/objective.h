@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "graph/program.h"
 #include "kerf/training/model.h"
+#include "tensor/compiled.h"
 #include "training/outputs.h"
 
 namespace kerf::training {
@@ -66,7 +66,7 @@ class Objective {
   std::vector<Output> outputs_;
   std::map<std::string, Ref<Metric>> reported_;
   std::vector<std::string> metric_keys_, loss_keys_;  // As they were compiled.
-  std::shared_ptr<const graph::Program> reader_;      // Null when `reported_` may have changed.
+  std::shared_ptr<const tensor::Compiled> reader_;    // Null when `reported_` may have changed.
 };
 
 }  // namespace kerf::training

@@ -5,8 +5,8 @@
 #include <bit>
 #include <set>
 
-#include "training/ranks.h"
-#include "training/samples.h"
+#include "data/samples.h"
+#include "tensor/ranks.h"
 
 namespace kerf::training {
 namespace {
@@ -101,7 +101,7 @@ Pass::Pass(Trainer& trainer, Mode mode, const Data& data, const PassOptions& opt
   if (samples != nullptr) trainer.objective().CheckTargets(samples->y);
 }
 
-const graph::Program& Pass::ProgramFor(const FedBatch& batch) {
+const tensor::Compiled& Pass::ProgramFor(const FedBatch& batch) {
   const auto fits = [&](const Variant& variant) {
     return variant.program && variant.shard == batch.shard &&
            variant.program->inputs() == batch.specs;
@@ -129,7 +129,7 @@ void Pass::CheckLoaded(const FedBatch& batch) const {
 
 void Pass::Step() {
   const FedBatch& batch = *feed_->Peek();
-  const graph::Program& program = ProgramFor(batch);
+  const tensor::Compiled& program = ProgramFor(batch);
   CheckLoaded(batch);
   program.Run(batch.data, {});
   feed_->Advance();
@@ -172,7 +172,7 @@ Arrays Pass::Predict(std::optional<int64_t> steps, const CallbackList& callbacks
   std::vector<Joined> results;
   std::vector<void*> places;
   const auto predict = [&](const FedBatch& batch) {
-    const graph::Program& program = ProgramFor(batch);
+    const tensor::Compiled& program = ProgramFor(batch);
     if (results.empty()) {
       structure = program.outputs();
       structure.ForEach([&](const TensorSpec& /*spec*/) { results.emplace_back(); });
@@ -216,7 +216,7 @@ std::vector<Variable> Pass::State() const {
 }
 
 void CheckRanksAgree(const Identity& identity) {
-  Ranks* ranks = Ranks::Current();
+  tensor::Ranks* ranks = tensor::Ranks::Current();
   if (ranks == nullptr) return;
   std::vector<int64_t> words = identity.Pack();
   int64_t count = std::ssize(words);
@@ -234,7 +234,7 @@ void CheckRanksAgree(const Identity& identity) {
 }
 
 void Synchronize(const std::vector<Variable>& state, const std::string& plan) {
-  Ranks* ranks = Ranks::Current();
+  tensor::Ranks* ranks = tensor::Ranks::Current();
   if (ranks == nullptr) return;
   int64_t bytes = 0;
   for (const Variable& variable : state) {
@@ -265,7 +265,7 @@ void AsOneOfTheRanks(const std::function<void()>& work) {
   } catch (const Interrupted&) {
     throw;  // All ranks have agreed on it.
   } catch (...) {
-    if (Ranks* ranks = Ranks::Current()) ranks->Abandon();
+    if (tensor::Ranks* ranks = tensor::Ranks::Current()) ranks->Abandon();
     throw;
   }
 }

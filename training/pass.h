@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "training/callback_list.h"
+#include "training/callbacks/callback_list.h"
 #include "training/feed.h"
 #include "training/identity.h"
 #include "training/trainer.h"
@@ -44,10 +44,10 @@ class Pass {
  private:
   struct Variant {
     Shard shard;
-    std::shared_ptr<const graph::Program> program;
+    std::shared_ptr<const tensor::Compiled> program;
   };
 
-  const graph::Program& ProgramFor(const FedBatch& batch);
+  const tensor::Compiled& ProgramFor(const FedBatch& batch);
   void CheckLoaded(const FedBatch& batch) const;
   void Rewind(std::optional<int64_t> steps);
   bool Continues(int64_t step, std::optional<int64_t> steps);

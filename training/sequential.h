@@ -5,7 +5,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "kerf/ir/api.h"
+#include "kerf/base/api.h"
 #include "kerf/training/model.h"
 
 namespace kerf {

@@ -45,8 +45,8 @@ Objective& Trainer::objective() {
   return *objective_;
 }
 
-std::shared_ptr<const graph::Program> Trainer::ProgramFor(Mode mode, const TensorSpecs& batch,
-                                                          const Shard& shard) {
+std::shared_ptr<const tensor::Compiled> Trainer::ProgramFor(Mode mode, const TensorSpecs& batch,
+                                                            const Shard& shard) {
   const std::string variant = fmt::format("{} {} {}", static_cast<int>(mode),
                                           shard.is_shared ? shard.batch_size : 0, shard.is_idle);
   return programs_.Get(shard.is_shared ? ShardedStepFor(mode, batch, shard) : StepFor(mode), batch,
@@ -63,18 +63,18 @@ void Trainer::ForgetPrograms() {
   batch_sizes_.Clear();
 }
 
-graph::TracedFunction Trainer::Trace(Mode mode, const TensorSpecs& batch) {
-  return graph::TraceFunction(StepFor(mode), batch);
+tensor::TracedFunction Trainer::Trace(Mode mode, const TensorSpecs& batch) {
+  return tensor::TraceFunction(StepFor(mode), batch);
 }
 
-graph::TracedFunction Trainer::TraceTrainOnBatch(const TensorSpecs& batch) {
+tensor::TracedFunction Trainer::TraceTrainOnBatch(const TensorSpecs& batch) {
   Outline(Mode::kTrain, batch);  // Metrics make their totals when they first see a batch.
   const auto step = [&](const Tensors& tensors) {
     for (const Variable& total : objective().totals()) total.Assign(0);
     StepFor(Mode::kTrain)(tensors);
     return objective().Results();
   };
-  return graph::TraceFunction(step, batch);
+  return tensor::TraceFunction(step, batch);
 }
 
 TensorSpecs Trainer::TargetsFor(const TensorSpecs& x) {
@@ -89,11 +89,11 @@ TensorSpecs Trainer::TargetsFor(const TensorSpecs& x) {
   return targets;
 }
 
-graph::Outline Trainer::Outline(Mode mode, const TensorSpecs& batch) {
-  return graph::TraceOutline(StepFor(mode), batch);
+tensor::Outline Trainer::Outline(Mode mode, const TensorSpecs& batch) {
+  return tensor::TraceOutline(StepFor(mode), batch);
 }
 
-graph::TensorFunction Trainer::StepFor(Mode mode) {
+TensorFunction Trainer::StepFor(Mode mode) {
   return [this, mode](const Tensors& tensors) {
     if (mode == Mode::kPredict) return model_.PredictStep(tensors.at(0));
     objective();
@@ -106,8 +106,7 @@ graph::TensorFunction Trainer::StepFor(Mode mode) {
 
 // The ranks exchange what the step has added to the metrics, so every rank can read them at any
 // time and alone.
-graph::TensorFunction Trainer::ShardedStepFor(Mode mode, const TensorSpecs& batch,
-                                              const Shard& shard) {
+TensorFunction Trainer::ShardedStepFor(Mode mode, const TensorSpecs& batch, const Shard& shard) {
   return [=, this](const Tensors& tensors) {
     // This also makes the totals, which some metrics do only when they see a batch.
     const std::vector<Variable> assigned = Outline(mode, batch).assigned;

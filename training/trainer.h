@@ -8,13 +8,13 @@
 #include <string>
 #include <string_view>
 
-#include "graph/outline.h"
-#include "graph/program.h"
 #include "graph/trainable_state.h"
 #include "kerf/training/model.h"
+#include "tensor/compiled.h"
+#include "tensor/outline.h"
 #include "training/batch_sizes.h"
+#include "training/distributed/shard.h"
 #include "training/objective.h"
-#include "training/shard.h"
 
 namespace kerf::training {
 
@@ -37,14 +37,14 @@ class Trainer {
 
   // A step takes a list of three: x, y and the sample weights. Predicting gives the model's
   // outputs; the other two give nothing, and change variables.
-  std::shared_ptr<const graph::Program> ProgramFor(Mode mode, const TensorSpecs& batch,
-                                                   const Shard& shard = {});
-  graph::TracedFunction Trace(Mode mode, const TensorSpecs& batch);
+  std::shared_ptr<const tensor::Compiled> ProgramFor(Mode mode, const TensorSpecs& batch,
+                                                     const Shard& shard = {});
+  tensor::TracedFunction Trace(Mode mode, const TensorSpecs& batch);
   // A training step whose outputs are the logs of its own batch, by key.
-  graph::TracedFunction TraceTrainOnBatch(const TensorSpecs& batch);
+  tensor::TracedFunction TraceTrainOnBatch(const TensorSpecs& batch);
   // The targets that the losses take for these inputs, flattened.
   TensorSpecs TargetsFor(const TensorSpecs& x);
-  graph::Outline Outline(Mode mode, const TensorSpecs& batch);
+  tensor::Outline Outline(Mode mode, const TensorSpecs& batch);
 
   // Whether to predict on this batch by programs for smaller ones.
   bool PredictsInPieces(const TensorSpecs& batch, int64_t rows);
@@ -59,13 +59,13 @@ class Trainer {
   std::atomic<Halt> halt = Halt::kNo;
 
  private:
-  graph::TensorFunction StepFor(Mode mode);
-  graph::TensorFunction ShardedStepFor(Mode mode, const TensorSpecs& batch, const Shard& shard);
+  TensorFunction StepFor(Mode mode);
+  TensorFunction ShardedStepFor(Mode mode, const TensorSpecs& batch, const Shard& shard);
 
   Model& model_;
   std::optional<Objective> objective_;
   graph::TrainableState trainable_;
-  graph::ProgramCache programs_;
+  tensor::CompiledCache programs_;
   BatchSizes batch_sizes_;
 };
 

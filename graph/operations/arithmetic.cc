@@ -5,10 +5,9 @@
 #include <cmath>
 
 #include "graph/keras_values.h"
-#include "graph/operation.h"
 #include "graph/operations/row.h"
-#include "graph/trace.h"
-#include "ir/builder.h"
+#include "tensor/checks.h"
+#include "tensor/promotion.h"
 
 namespace kerf::graph {
 namespace {
@@ -37,7 +36,7 @@ Tensors CallClip(Given& x) {
 }
 
 Tensors CallNanToNum(Given& x) {
-  const DTypeInfo& type = InfoOf(FloatResultType({x[0]}));
+  const DTypeInfo& type = InfoOf(tensor::FloatResultType({x[0]}));
   const double most =
       std::ldexp(1 - std::ldexp(1, -type.digits), 1 << (type.bits - type.digits - 1));
   Tensor y = Where(IsNan(x[0]), x.number("nan", 0), x[0]);
@@ -87,7 +86,7 @@ Tensors CallAverage(Given& x) {
   if (!weights) return Mean(x[0], axes);
   if (weights.rank() == 1 && axes.size() == 1) {
     Shape along(x[0].rank(), 1);
-    along[ResolveAxis(axes[0], x[0].rank())] = weights.shape(0);
+    along[tensor::ResolveAxis(axes[0], x[0].rank())] = weights.shape(0);
     weights = Reshape(weights, along);
   }
   return Sum(Float(x[0]) * weights, axes) / Sum(Float(weights), axes);
@@ -98,7 +97,7 @@ Tensors CallNorm(Given& x) {
   const bool keepdims = x.flag("keepdims");
   const auto order = x.Get<Config>("ord");
   if (order.is_null() || order == "fro") return Sqrt(Sum(Square(Float(x[0])), axes, keepdims));
-  x.options().Require(order.is_number() && ResolveAxes(axes, x[0].rank()).size() == 1,
+  x.options().Require(order.is_number() && tensor::ResolveAxes(axes, x[0].rank()).size() == 1,
                       "Of the norms of a matrix, Kerf has only \"fro\"");
   const auto power = order.As<double>();
   const Tensor sizes = Abs(Float(x[0]));
@@ -107,28 +106,21 @@ Tensors CallNorm(Given& x) {
   return Power(Sum(Power(sizes, power), axes, keepdims), 1 / power);
 }
 
-// Sorting, along the last axis.
+// Sorting.
 
-Tensor Argsort(const Tensor& x) { return Wrap(ir::Sort(ValueOf(x)).positions); }
-Tensor Sort(const Tensor& x) { return Wrap(ir::Sort(ValueOf(x)).values); }
-
-template <Tensor (*kOp)(const Tensor&)>
+template <Tensor (*kOp)(const Tensor&, int64_t)>
 Tensors Sorting(Given& x) {
-  const int64_t axis = x.axis().value_or(0);
-  return MoveAxis(kOp(MoveAxis(x.flat_unless_axis(), axis, -1)), -1, axis);
+  return kOp(x.flat_unless_axis(), x.axis().value_or(0));
 }
 
 Tensors CallTopK(Given& x) {
   x.options().Ignore("sorted").Ignore("is_stable");
-  const int64_t k = x.integer("k");
-  x.options().Require(k >= 0 && (k <= x[0].shape(-1) || x[0].shape(-1) == kNone),
-                      "k cannot exceed the size of the last axis");
-  const auto [values, positions] = ir::TopK(ValueOf(x[0]), k);
-  return {Wrap(values), Wrap(positions)};
+  const auto [values, positions] = TopK(x[0], x.integer("k"));
+  return {values, positions};
 }
 
 Tensors CallMedian(Given& x) {
-  Ints axes = ResolveAxes(x.ints("axis"), x[0].rank());
+  Ints axes = tensor::ResolveAxes(x.ints("axis"), x[0].rank());
   std::ranges::sort(axes);
   Tensor rows = x[0];
   for (int64_t moved = 0; const int64_t axis : axes) rows = MoveAxis(rows, axis - moved++, -1);
@@ -154,8 +146,8 @@ Tensor Contract(const Tensor& x, const Tensor& y, const Ints& x_axes, const Ints
   for (int axis = 0; axis < y.rank(); ++axis) right += static_cast<char>('A' + axis);
   std::string result = left + right;
   for (size_t i = 0; i < x_axes.size(); ++i) {
-    const char shared = left[ResolveAxis(x_axes[i], x.rank())];
-    std::erase(result, std::exchange(right[ResolveAxis(y_axes[i], y.rank())], shared));
+    const char shared = left[tensor::ResolveAxis(x_axes[i], x.rank())];
+    std::erase(result, std::exchange(right[tensor::ResolveAxis(y_axes[i], y.rank())], shared));
     std::erase(result, shared);
   }
   return Einsum(fmt::format("{},{}->{}", left, right, result), {x, y});
@@ -243,7 +235,7 @@ constexpr OperationRow kRows[] = {
   {"numpy", "LogicalOr",     2, Binary<LogicalOr>},
   {"numpy", "LogicalXor",    2, Binary<LogicalXor>},
   {"numpy", "Where",         3, KERF_CALL(Where(x[0], x[1], x[2]))},
-  {"numpy", "Fmod",          2, Binary<Fmod>},
+  {"numpy", "Fmod",          2, Binary<tensor::Fmod>},
   {"numpy", "Fmax",          2, KERF_CALL(Where(LogicalOr(x[0] >= x[1], IsNan(x[1])), x[0], x[1]))},
   {"numpy", "Fmin",          2, KERF_CALL(Where(LogicalOr(x[0] <= x[1], IsNan(x[1])), x[0], x[1]))},
   {"numpy", "Heaviside",     2, Binary<Heaviside>},
@@ -274,7 +266,7 @@ constexpr OperationRow kRows[] = {
   {"linalg", "Norm",          1, CallNorm},
 
   {"numpy", "Sort",          1, Sorting<Sort>},
-  {"numpy", "Argsort",       1, Sorting<Argsort>},
+  {"numpy", "Argsort",       1, Sorting<ArgSort>},
   {"math",  "TopK",          1, CallTopK},
   {"numpy", "Median",        1, CallMedian},
 

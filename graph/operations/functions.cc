@@ -2,8 +2,9 @@
 #include <numbers>
 
 #include "graph/operations/row.h"
-#include "graph/trace.h"
 #include "ir/builder.h"
+#include "tensor/promotion.h"
+#include "tensor/trace.h"
 
 namespace kerf::graph {
 namespace {
@@ -14,7 +15,7 @@ using std::numbers::pi;
 
 template <ir::Op kOp>
 Tensors Primitive(Given& x) {
-  return Wrap(ir::Apply(kOp, {ValueOf(Float(x[0]))}));
+  return tensor::Wrap(ir::Apply(kOp, {tensor::ValueOf(Float(x[0]))}));
 }
 
 // Makes a row of a formula in floats of one type.
@@ -25,21 +26,21 @@ Tensors OfFloat(Given& x) {
 
 template <Tensor (*kFormula)(const Tensor&, const Tensor&)>
 Tensors OfFloats(Given& x) {
-  const DType dtype = FloatResultType({x[0], x[1]});
+  const DType dtype = tensor::FloatResultType({x[0], x[1]});
   return kFormula(Cast(x[0], dtype), Cast(x[1], dtype));
 }
 
 // The same, for a formula that needs spare digits to be exact where a user expects it: log2(8).
 template <Tensor (*kFormula)(const Tensor&)>
 Tensors InFloat64(Given& x) {
-  return Cast(kFormula(Cast(x[0], DType::kFloat64)), FloatResultType({x[0]}));
+  return Cast(kFormula(Cast(x[0], DType::kFloat64)), tensor::FloatResultType({x[0]}));
 }
 
 // Unlike Sign, it is 1 at zero, so that an odd function of |x| keeps its slope there.
 Tensor Side(const Tensor& x) { return Where(x < 0, -OnesLike(x), 1); }
 
 Tensor Arctan2(const Tensor& y, const Tensor& x) {
-  return Wrap(ir::Apply(ir::Op::kAtan2, {ValueOf(y), ValueOf(x)}));
+  return tensor::Wrap(ir::Apply(ir::Op::kAtan2, {tensor::ValueOf(y), tensor::ValueOf(x)}));
 }
 
 Tensor Sinc(const Tensor& x) {

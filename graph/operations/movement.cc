@@ -1,16 +1,16 @@
 // Ops that move, repeat or drop elements without changing them.
 #include <algorithm>
 
+#include "base/limits.h"
 #include "graph/keras_values.h"
 #include "graph/operations/row.h"
-#include "graph/trace.h"
-#include "ir/limits.h"
+#include "tensor/promotion.h"
 
 namespace kerf::graph {
 namespace {
 
 Tensor Along(const Tensor& x, int64_t axis, const Range& range) {
-  std::vector<Index> indices(ResolveAxis(axis, x.rank()) + 1, kAll);
+  std::vector<Index> indices(tensor::ResolveAxis(axis, x.rank()) + 1, kAll);
   indices.back() = range;
   return GetItem(x, indices);
 }
@@ -27,8 +27,8 @@ Tensors CallExpandDims(Given& x) {
 }
 
 Tensors CallMoveaxis(Given& x) {
-  const Ints sources = ResolveAxes(x.ints("source"), x[0].rank());
-  const Ints destinations = ResolveAxes(x.ints("destination"), x[0].rank());
+  const Ints sources = tensor::ResolveAxes(x.ints("source"), x[0].rank());
+  const Ints destinations = tensor::ResolveAxes(x.ints("destination"), x[0].rank());
   x.options().Require(sources.size() == destinations.size(), "Each source needs one destination");
   Ints order = Shape(x[0].rank(), kNone);
   for (size_t i = 0; i < sources.size(); ++i) order[destinations[i]] = sources[i];
@@ -211,8 +211,8 @@ Tensor Diagonals(const Tensor& x) {
 
 Tensor Diagonal(Given& x) {
   const int64_t offset = x.integer("offset");
-  const int64_t rows = ResolveAxis(x.integer("axis1"), x[0].rank());
-  const int64_t columns = ResolveAxis(x.integer("axis2", 1), x[0].rank());
+  const int64_t rows = tensor::ResolveAxis(x.integer("axis1"), x[0].rank());
+  const int64_t columns = tensor::ResolveAxis(x.integer("axis2", 1), x[0].rank());
   Tensor y = MoveAxis(MoveAxis(x[0], rows, -1), columns - (columns > rows ? 1 : 0), -1);
   y = Along(y, offset < 0 ? -2 : -1, {std::abs(offset)});
   const int64_t size = std::min(y.shape(-1), y.shape(-2));

@@ -1,11 +1,11 @@
 // Activations, normalisation, attention, convolution and ops on images.
 #include <cmath>
 
-#include "graph/operation.h"
 #include "graph/operations/row.h"
-#include "graph/resample.h"
-#include "graph/trace.h"
 #include "kerf/graph/named_function.h"
+#include "tensor/checks.h"
+#include "tensor/promotion.h"
+#include "tensor/resample.h"
 
 namespace kerf::graph {
 namespace {
@@ -40,7 +40,8 @@ Tensor Hot(Given& x) {
 Tensors CallMultiHot(Given& x) {
   if (x.integer("axis", -1) != -1 || x[0].rank() == 0) return Max(Hot(x), x[0].rank() > 1 ? 1 : 0);
   x.options().Only("sparse", false);
-  const Tensor counts = CountIndices(x[0], x.integer("num_classes"), Ones({}, DType::kInt32));
+  const Tensor counts =
+      tensor::CountIndices(x[0], x.integer("num_classes"), Ones({}, DType::kInt32));
   return Cast(counts > 0, x.dtype().value_or(DType::kFloat32));
 }
 
@@ -65,7 +66,7 @@ Tensors CallMoments(Given& x) {
 Tensor Spread(const Tensor& parameter, const Tensor& x, const Ints& axes) {
   if (!parameter || parameter.rank() == 0 || parameter.rank() == x.rank()) return parameter;
   Shape shape(x.rank(), 1);
-  for (const int64_t axis : ResolveAxes(axes, x.rank())) shape[axis] = x.shape(axis);
+  for (const int64_t axis : tensor::ResolveAxes(axes, x.rank())) shape[axis] = x.shape(axis);
   return Reshape(parameter, shape);
 }
 
@@ -136,7 +137,7 @@ Tensors CallExtractPatches(Given& x) {
   if (window.strides.empty()) window.strides = size;
   const int64_t channels = x[0].shape(ChannelAxis(x));
   const int64_t count = size[0] * size[1] * channels;
-  const Tensor identity = OneHot(Arange(count), count, FloatResultType({x[0]}));
+  const Tensor identity = OneHot(Arange(count), count, tensor::FloatResultType({x[0]}));
   return Conv(x[0], Reshape(identity, {size[0], size[1], channels, count}), window);
 }
 
@@ -145,12 +146,12 @@ Tensors CallResize(Given& x) {
   const Ints size = x.ints("size");
   x.options().Require(size.size() == 2 && size[0] > 0 && size[1] > 0 && x[0].rank() >= 3,
                       "It takes images, and a positive height and width");
-  const ResizeOptions options = {
+  const tensor::ResizeOptions options = {
       x.text("interpolation", "bilinear"), x.flag("antialias"),
       x.flag("crop_to_aspect_ratio"),      x.flag("pad_to_aspect_ratio"),
       x.number("fill_value", 0),           x.text("data_format", "channels_last")};
-  CheckInterpolation(options.interpolation);
-  const Tensor resized = Resize(x[0], size, options);
+  tensor::CheckInterpolation(options.interpolation);
+  const Tensor resized = tensor::Resize(x[0], size, options);
   return IsFloat(x[0].dtype()) ? resized : Cast(Round(resized), x[0].dtype());
 }
 

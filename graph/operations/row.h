@@ -9,10 +9,10 @@
 #include <string_view>
 #include <vector>
 
-#include "kerf/graph/nn.h"
 #include "kerf/graph/node.h"
-#include "kerf/graph/ops.h"
 #include "kerf/graph/option_list.h"
+#include "kerf/tensor/nn.h"
+#include "kerf/tensor/ops.h"
 
 namespace kerf::graph {
 
@@ -88,6 +88,7 @@ Tensors Binary(Given& x) {
 
 std::span<const OperationRow> ArithmeticRows();
 std::span<const OperationRow> FunctionRows();
+std::span<const OperationRow> LinalgRows();
 std::span<const OperationRow> MovementRows();
 std::span<const OperationRow> NeuralRows();
 

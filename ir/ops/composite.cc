@@ -3,8 +3,8 @@
 #include <array>
 #include <numbers>
 
+#include "base/element.h"
 #include "ir/builder.h"
-#include "ir/element.h"
 #include "ir/ops/definition.h"
 
 namespace kerf::ir {

@@ -1,5 +1,5 @@
-// Ops that run regions: the recurrence `scan`, the loops `parallel` and `while`, and the branch
-// `if`.
+// Ops that run regions: the recurrence `scan`, the loops `map`, `parallel` and `while`, and the
+// branch `if`.
 #include "ir/control_flow.h"
 
 #include <algorithm>
@@ -81,6 +81,12 @@ Arrays EvaluateScan(const Instruction& scan, const Arrays& operands) {
     }
   }
   return results;
+}
+
+Types InferMap(const Instruction& map, const Types& declared) {
+  const auto& at = map.as<Recurrence>();
+  Require(at.carries == 0 && !at.backwards, "has no carries and no direction");
+  return InferScan(map, declared);
 }
 
 // The parts, one after another in row-major order, must make up the whole.
@@ -197,6 +203,15 @@ Definitions ControlFlowOps() {
        .attributes = Recurrence(),
        .regions = {1},
        .infer = InferScan,
+       .evaluate = EvaluateScan,
+       .multiplications = CountTrips},
+      {.op = Op::kMap,
+       .name = "map",
+       .operands = {0, Count::kAny},
+       .traits = kControlFlow,
+       .attributes = Recurrence(),
+       .regions = {1},
+       .infer = InferMap,
        .evaluate = EvaluateScan,
        .multiplications = CountTrips},
       {.op = Op::kParallel,

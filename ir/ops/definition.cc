@@ -4,8 +4,8 @@
 #include <array>
 #include <string>
 
-#include "ir/element.h"
-#include "ir/limits.h"
+#include "base/element.h"
+#include "base/limits.h"
 
 namespace kerf::ir {
 namespace {

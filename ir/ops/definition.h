@@ -10,7 +10,7 @@
 
 #include "ir/function.h"
 #include "ir/index_map.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::ir {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <array>
 
-#include "ir/limits.h"
+#include "base/limits.h"
 #include "ir/ops/definition.h"
 
 namespace kerf::ir {

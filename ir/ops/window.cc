@@ -4,7 +4,7 @@
 #include <array>
 #include <limits>
 
-#include "ir/limits.h"
+#include "base/limits.h"
 #include "ir/ops/definition.h"
 
 namespace kerf::ir {

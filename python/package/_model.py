@@ -18,7 +18,6 @@ from ._states import give_states
 from ._tables import named_inputs
 from .callbacks import Callback
 
-Backend = Literal["auto", "onednn", "llvm", "reference"]
 Verbosity = int | Literal["auto"]
 _BATCH_SIZE = 32
 
@@ -433,17 +432,13 @@ def load(
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     input_shapes: Mapping[str, Shape] | None = None,
-    backend: Backend = "auto",
-    threads: int = 0,
-    tune: bool = False,
-    winograd: bool = True,
-    cache: bool = True,
-    check_finite: bool = False,
+    **runtime: Any,
 ) -> Model:
     """Opens a .keras or .h5 file of any version of Keras, or a JSON config.
 
     `plugins` are libraries that register C++ layers. `inputs` and `outputs` cut the model at the
-    layers that they name. `threads` is by default every core.
+    layers that they name. The other keywords are the fields of C++'s `RuntimeOptions`, such as
+    `threads`, `backend` and `check_finite`.
     """
     options = as_json(
         weights=weights,
@@ -453,11 +448,6 @@ def load(
         inputs=inputs,
         outputs=outputs,
         input_shapes={name: sizes(shape) for name, shape in (input_shapes or {}).items()},
-        backend=backend,
-        threads=threads,
-        tune=tune,
-        winograd=winograd,
-        cache=cache,
-        check_finite=check_finite,
+        runtime=runtime,
     )
     return Model(_core.load(os.fspath(filepath), options))

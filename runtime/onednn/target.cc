@@ -12,7 +12,7 @@
 
 #include "ir/cost.h"
 #include "ir/rewriter.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 #include "runtime/onednn/epilogue.h"
 #include "runtime/onednn/primitive.h"
 #include "runtime/onednn/threads.h"

@@ -66,6 +66,7 @@ kerf_library(
         "embedded.h",
         "layout.h",
     ],
+    visibility = ["//export:__pkg__"],
     deps = [
         ":api",
         "//codegen:abi",

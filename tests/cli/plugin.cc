@@ -1,6 +1,6 @@
 // For `kerf --plugin`: whatever layer is named "sum" becomes a weighted maximum.
-#include "kerf/graph/ops.h"
 #include "kerf/graph/registry.h"
+#include "kerf/tensor/ops.h"
 
 namespace {
 

@@ -32,8 +32,8 @@ CONTEXTS = {
     "docs/models.md": [
         IMAGES + "@",
         "Tensor q = Input({4, 8}), k = q, x = q; @",
-        "Array xs = Array::Zeros({2, 3}), ys = Array::Zeros({2, 1}); @",
     ],
+    "docs/tensors.md": ["Array xs = Array::Zeros({2, 3}), ys = Array::Zeros({2, 1}); @", *"@@@"],
     "docs/layers.md": ["Tensor source = Input({5, 2}), target = source, ids = Input({5}); @"],
     "docs/custom-layers.md": [
         "Tensor x = Input({2}); @",

@@ -6,7 +6,7 @@ kerf_library(
     hdrs = ["matchers.h"],
     visibility = ["//tests:__subpackages__"],
     deps = [
-        "//ir:array",
+        "//base:array",
         "//third_party:gtest",
     ],
 )
@@ -14,7 +14,6 @@ kerf_library(
 kerf_test(
     name = "formats_test",
     srcs = [
-        "config_test.cc",
         "data_files_test.cc",
         "files_test.cc",
         "replace_file_test.cc",
@@ -24,8 +23,8 @@ kerf_test(
     tags = ["no-sandbox"],  # The sandbox has only one user, and owners are to be tested.
     deps = [
         ":matchers",
+        "//base:config",
         "//formats:array_file",
-        "//formats:config",
         "//formats:csv",
         "//formats:event_file",
         "//formats:file",

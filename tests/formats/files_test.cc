@@ -3,7 +3,7 @@
 #include <random>
 
 #include "formats/file.h"
-#include "formats/keras_file.h"
+#include "formats/keras/keras_file.h"
 #include "formats/zip_archive.h"
 #include "kerf/formats/array_file.h"
 #include "tests/formats/matchers.h"

@@ -1,9 +1,9 @@
 // What only versions of Keras that no longer install wrote. Conformance cases have the rest.
 #include <numeric>
 
-#include "formats/upgrade/compilation.h"
-#include "formats/upgrade/layer_options.h"
-#include "formats/upgrade/model.h"
+#include "formats/keras/upgrade/compilation.h"
+#include "formats/keras/upgrade/layer_options.h"
+#include "formats/keras/upgrade/model.h"
 #include "tests/formats/matchers.h"
 
 namespace kerf::formats {

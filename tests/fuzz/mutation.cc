@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "formats/file.h"
-#include "formats/hdf5_image.h"
+#include "formats/keras/hdf5_image.h"
 #include "formats/zip_archive.h"
-#include "kerf/formats/config.h"
+#include "kerf/base/config.h"
 
 namespace kerf::fuzz {
 namespace {

@@ -11,8 +11,8 @@
 #include <string>
 
 #include "formats/file.h"
-#include "formats/hdf5_image.h"
-#include "formats/pickled_arrays.h"
+#include "formats/keras/hdf5_image.h"
+#include "formats/keras/pickled_arrays.h"
 #include "ir/control_flow.h"
 #include "ir/interpreter.h"
 #include "ir/text.h"

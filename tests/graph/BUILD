@@ -8,19 +8,19 @@ kerf_library(
     visibility = ["//tests:__subpackages__"],
     deps = [
         "//graph",
-        "//third_party:gtest",
+        "//tests/tensor:expectations",
     ],
 )
 
 kerf_test(
     name = "graph_test",
     srcs = [
-        "gradient_test.cc",
         "layer_test.cc",
         "network_test.cc",
         "range_test.cc",
         "saving_test.cc",
         "tensor_test.cc",
+        "transforms_test.cc",
         "types_test.cc",
     ],
     deps = [

@@ -1,28 +1,13 @@
-// Checks on arrays and on errors, and the names of things in a form that is easy to compare.
+// The names of things in a form that is easy to compare, and the checks on tensors.
 #pragma once
 
-#include <gtest/gtest.h>
-
-#include <functional>
 #include <string>
 #include <vector>
 
 #include "kerf/graph/layer.h"
+#include "tests/tensor/expectations.h"  // IWYU pragma: export
 
 namespace kerf::test {
-
-Array Floats(Shape shape, const std::vector<float>& values);
-Array Integers(Shape shape, const std::vector<int32_t>& values);
-// Numbers between -1 and 1 with no pattern that a mistake could hide behind.
-Array Noise(Shape shape);
-
-// Within 1e-5, relative to values above 1.
-testing::AssertionResult Near(const Tensor& got, const Array& want);
-testing::AssertionResult Near(const Tensor& got, const std::vector<double>& flat);
-
-// Whether `action` throws an Error whose message has `text` in it.
-testing::AssertionResult Refuses(const std::function<void()>& action, const std::string& text);
-#define EXPECT_REFUSED(statement, text) EXPECT_TRUE(::kerf::test::Refuses([&] { statement; }, text))
 
 // Separated by spaces.
 std::string Names(const std::vector<Ref<Layer>>& layers);

@@ -3,15 +3,15 @@
 #include <map>
 #include <stdexcept>
 
-#include "graph/program.h"
 #include "graph/trainable_state.h"
 #include "ir/text.h"
 #include "kerf/graph/dynamic.h"
-#include "kerf/graph/gradient.h"
-#include "kerf/graph/jit.h"
 #include "kerf/graph/network.h"
-#include "kerf/graph/ops.h"
 #include "kerf/layers/layers.h"
+#include "kerf/tensor/gradient.h"
+#include "kerf/tensor/jit.h"
+#include "kerf/tensor/ops.h"
+#include "tensor/compiled.h"
 #include "tests/graph/expectations.h"
 
 namespace kerf::test {
@@ -80,7 +80,7 @@ TEST(Module, NameScopesNestAndNameVariablesAndOps) {
   const auto function = [&](const Tensors& x) {
     return inner->WithNameScope([&] { return L::Activation("tanh", {.name = "squash"})(x); });
   };
-  const std::string text = ir::Print(*graph::TraceFunction(function, TensorSpec{{2}}).function);
+  const std::string text = ir::Print(*tensor::TraceFunction(function, TensorSpec{{2}}).function);
   EXPECT_NE(text.find("outer/inner/squash"), std::string::npos) << text;
 }
 

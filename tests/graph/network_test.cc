@@ -3,12 +3,12 @@
 
 #include <memory>
 
-#include "formats/keras_file.h"
+#include "formats/keras/keras_file.h"
 #include "graph/weight_paths.h"
-#include "kerf/graph/jit.h"
-#include "kerf/graph/ops.h"
 #include "kerf/graph/registry.h"
 #include "kerf/layers/layers.h"
+#include "kerf/tensor/jit.h"
+#include "kerf/tensor/ops.h"
 #include "tests/graph/expectations.h"
 
 namespace kerf::test {

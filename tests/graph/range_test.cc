@@ -5,9 +5,9 @@
 #include <numbers>
 
 #include "graph/operation.h"
-#include "kerf/graph/jit.h"
 #include "kerf/graph/network.h"
-#include "kerf/graph/ops.h"
+#include "kerf/tensor/jit.h"
+#include "kerf/tensor/ops.h"
 #include "tests/graph/expectations.h"
 
 namespace kerf::test {
@@ -26,7 +26,7 @@ Array Compute(const char* name, const std::vector<Array>& operands, const Config
     shape.insert(shape.begin(), 1);
     batch.push_back(operand.Reshape(shape));
   }
-  return Network(inputs, graph::Record(name, inputs, parameters))
+  return Network(inputs, graph::Operation::Record(name, inputs, parameters))
       .Clone()
       ->Apply(Arrays(batch))
       .Flatten()[0];

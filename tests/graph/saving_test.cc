@@ -1,11 +1,11 @@
 // Configs, the registry and weight files.
 #include <limits>
 
-#include "formats/keras_file.h"
+#include "formats/keras/keras_file.h"
 #include "kerf/graph/network.h"
-#include "kerf/graph/ops.h"
 #include "kerf/graph/registry.h"
 #include "kerf/layers/layers.h"
+#include "kerf/tensor/ops.h"
 #include "tests/graph/expectations.h"
 
 namespace kerf::test {

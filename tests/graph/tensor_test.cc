@@ -2,14 +2,14 @@
 #include <cmath>
 #include <thread>
 
-#include "graph/logits.h"
-#include "graph/program.h"
-#include "kerf/graph/gradient.h"
-#include "kerf/graph/jit.h"
 #include "kerf/graph/network.h"
-#include "kerf/graph/nn.h"
-#include "kerf/graph/ops.h"
-#include "kerf/graph/random.h"
+#include "kerf/tensor/gradient.h"
+#include "kerf/tensor/jit.h"
+#include "kerf/tensor/nn.h"
+#include "kerf/tensor/ops.h"
+#include "kerf/tensor/random.h"
+#include "tensor/compiled.h"
+#include "tensor/logits.h"
 #include "tests/graph/expectations.h"
 
 namespace kerf::test {
@@ -286,9 +286,9 @@ TEST(Random, DrawsAnewOnEachRunAndRepeatsWithTheSeed) {
 
 TEST(Program, KnowsTheLogitsBehindProbabilities) {
   const Arrays logits = Jit([](X x) {
-    EXPECT_FALSE(graph::LogitsOf(Reshape(Softmax(x), x.shape())));
-    EXPECT_FALSE(graph::LogitsOf(Sigmoid(x) * 2));
-    return Tensors{graph::LogitsOf(Softmax(x)), graph::LogitsOf(Sigmoid(x))};
+    EXPECT_FALSE(tensor::LogitsOf(Reshape(Softmax(x), x.shape())));
+    EXPECT_FALSE(tensor::LogitsOf(Sigmoid(x) * 2));
+    return Tensors{tensor::LogitsOf(Softmax(x)), tensor::LogitsOf(Sigmoid(x))};
   })(Sample());
   EXPECT_TRUE(Near(logits[0], Sample()));
   EXPECT_TRUE(Near(logits[1], Sample()));

@@ -3,12 +3,12 @@
 #include <limits>
 
 #include "graph/operation.h"
-#include "kerf/graph/gradient.h"
-#include "kerf/graph/jit.h"
 #include "kerf/graph/network.h"
-#include "kerf/graph/nn.h"
-#include "kerf/graph/ops.h"
 #include "kerf/layers/core.h"
+#include "kerf/tensor/gradient.h"
+#include "kerf/tensor/jit.h"
+#include "kerf/tensor/nn.h"
+#include "kerf/tensor/ops.h"
 #include "tests/graph/expectations.h"
 
 namespace kerf::test {
@@ -48,7 +48,7 @@ TEST(NarrowTypes, DoNotOverflowInsideAReduction) {
   EXPECT_TRUE(Near(Mean(Of(kFloat16, {60000, 60000})), {60000}));
   EXPECT_TRUE(Near(Var(Of(kFloat16, {-300, 300, 0, 0})), {44992}));  // 45,000, rounded.
   const Tensor infinite = Of(kFloat16, {std::numeric_limits<double>::infinity()});
-  EXPECT_TRUE(Near(graph::Record("NanToNum", {infinite}), {65504}));
+  EXPECT_TRUE(Near(graph::Operation::Record("NanToNum", {infinite}, {}).leaf(), {65504}));
 }
 
 TEST(NarrowTypes, HaveGradientsWhereTheirFormulasWouldOverflow) {

@@ -8,7 +8,7 @@
 #include "ir/interpreter.h"
 #include "ir/specialize.h"
 #include "ir/text.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 
 namespace kerf::ir {
 namespace {

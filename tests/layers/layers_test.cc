@@ -10,9 +10,9 @@
 #include <sstream>
 
 #include "kerf/graph/network.h"
-#include "kerf/graph/ops.h"
-#include "kerf/graph/random.h"
 #include "kerf/graph/registry.h"
+#include "kerf/tensor/ops.h"
+#include "kerf/tensor/random.h"
 #include "tests/graph/expectations.h"
 
 namespace kerf::test {
@@ -338,7 +338,7 @@ TEST(Initializers, FollowTheirOwnSeedOrElseTheProcesss) {
 
 TEST(Initializers, MakeOrthogonalAndIdentityMatrices) {
   const Variable wide("wide", {2, 5}, {.initializer = initializers::Orthogonal(2)});
-  const Variable tall("tall", {5, 2}, {.initializer = "orthogonal"});
+  const Variable tall("tall", {5, 2}, {.initializer = Initializer("orthogonal")});
   const Variable eye("eye", {2, 2}, {.initializer = initializers::Identity(4)});
   EXPECT_TRUE(Near(eye, {4, 0, 0, 4}));
   EXPECT_TRUE(Near(Matmul(wide, Transpose(wide)), eye.value()));

@@ -4,9 +4,9 @@
 #include <set>
 
 #include "kerf/graph/network.h"
-#include "kerf/graph/ops.h"
 #include "kerf/graph/registry.h"
 #include "kerf/layers/layers.h"
+#include "kerf/tensor/ops.h"
 #include "layers/adaptable.h"
 #include "tests/graph/expectations.h"
 

@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <memory>
 
-#include "graph/program.h"
 #include "ir/text.h"
-#include "kerf/graph/gradient.h"
-#include "kerf/graph/jit.h"
 #include "kerf/graph/network.h"
-#include "kerf/graph/ops.h"
 #include "kerf/graph/registry.h"
-#include "kerf/graph/scan.h"
 #include "kerf/layers/layers.h"
+#include "kerf/tensor/control_flow.h"
+#include "kerf/tensor/gradient.h"
+#include "kerf/tensor/jit.h"
+#include "kerf/tensor/ops.h"
+#include "tensor/compiled.h"
 #include "tests/graph/expectations.h"
 
 namespace kerf::test {
@@ -160,8 +160,8 @@ TEST(RNN, TrainsAsItInfersWhenItDropsNextToNothing) {
 TEST(RNN, IsOneLoopAfterOneProductWhateverTheLength) {
   const Ref<Layer> lstm = L::LSTM(7);
   const auto program = [&](int64_t length) {
-    const auto traced =
-        graph::TraceFunction([&](const Tensors& x) { return lstm(x); }, TensorSpec{{2, length, 3}});
+    const auto traced = tensor::TraceFunction([&](const Tensors& x) { return lstm(x); },
+                                              TensorSpec{{2, length, 3}});
     return ir::Print(*traced.function);
   };
   const std::string text = program(5000);

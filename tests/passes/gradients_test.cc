@@ -9,7 +9,7 @@
 #include "ir/builder.h"
 #include "ir/control_flow.h"
 #include "ir/interpreter.h"
-#include "kerf/ir/error.h"
+#include "kerf/base/error.h"
 #include "passes/differentiate.h"
 
 namespace kerf::passes {
@@ -168,6 +168,13 @@ std::vector<Case> Cases() {
       {"scan", {{4, 2}, {2}, {2}}, [](In x) { return Recurrent(x, false); }},
       {"scan_backwards", {{4, 2}, {2}, {2}}, [](In x) { return Recurrent(x, true); }},
       {"scan_twice", {{3, 2}, {2}, {2}}, [](In x) { return Slope(Recurrent(x, false), x[2]); }},
+      {"map",
+       {{4, 2}, {2}},
+       [](In x) {
+         return Map({x[0]}, [&](In row) {
+           return std::vector{Recurrent({BroadcastTo(row[0], {3, 2}), x[1], x[1]}, false)};
+         })[0];
+       }},
       {"unused_operand", {{2}, {3}}, [](In x) { return x[0]; }},
   };
 

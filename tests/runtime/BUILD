@@ -49,6 +49,7 @@ kerf_test(
     name = "differential_test",
     srcs = [
         "kernels_test.cc",
+        "random_map_test.cc",
         "random_program_test.cc",
     ],
     deps = [":random_programs"],

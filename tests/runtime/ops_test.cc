@@ -5,8 +5,8 @@
 #include <limits>
 #include <numeric>
 
+#include "base/element.h"
 #include "ir/builder.h"
-#include "ir/element.h"
 #include "ir/interpreter.h"
 #include "runtime/compile.h"
 

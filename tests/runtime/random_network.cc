@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <random>
 
-#include "graph/program.h"
 #include "ir/rewriter.h"
 #include "kerf/kerf.h"
 #include "runtime/storage.h"
+#include "tensor/compiled.h"
 #include "tests/runtime/random_program.h"
 
 namespace kerf::runtime {
@@ -182,7 +182,7 @@ class NetworkGenerator {
       optimizer->Minimize(loss, weights);
       return y;
     };
-    const graph::TracedFunction traced = graph::TraceFunction(step, spec);
+    const tensor::TracedFunction traced = tensor::TraceFunction(step, spec);
     RandomProgram program = {ir::Copy(*traced.function)};
     auto variable = traced.variables.begin();
     for (const ir::Parameter& parameter : program.function->parameters()) {

@@ -5,9 +5,9 @@
 #include <initializer_list>
 #include <random>
 
+#include "base/element.h"
 #include "ir/builder.h"
 #include "ir/control_flow.h"
-#include "ir/element.h"
 #include "ir/interpreter.h"
 
 namespace kerf::runtime {

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "formats/file.h"
-#include "formats/keras_file.h"
+#include "formats/keras/keras_file.h"
 #include "formats/zip_archive.h"
 #include "kerf/kerf.h"
 #include "tests/formats/matchers.h"

@@ -1,12 +1,12 @@
 // Losses and metrics. The expected numbers are Keras 3.15's, unless a formula stands there.
 #include <cmath>
 
-#include "kerf/graph/gradient.h"
-#include "kerf/graph/jit.h"
-#include "kerf/graph/nn.h"
-#include "kerf/graph/ops.h"
-#include "kerf/training/losses.h"
-#include "kerf/training/metrics.h"
+#include "kerf/tensor/gradient.h"
+#include "kerf/tensor/jit.h"
+#include "kerf/tensor/nn.h"
+#include "kerf/tensor/ops.h"
+#include "kerf/training/losses/losses.h"
+#include "kerf/training/metrics/metrics.h"
 #include "tests/formats/matchers.h"
 
 namespace kerf {

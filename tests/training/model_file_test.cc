@@ -1,5 +1,5 @@
 // Opening files that hold layers which Kerf lacks: errors, replacements and cuts.
-#include "formats/keras_file.h"
+#include "formats/keras/keras_file.h"
 #include "kerf/kerf.h"
 #include "tests/formats/matchers.h"
 

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "formats/keras_file.h"
+#include "formats/keras/keras_file.h"
 #include "kerf/kerf.h"
 #include "tests/formats/matchers.h"
 #include "tests/training/lines.h"

@@ -1,8 +1,8 @@
 // The expected numbers are Keras 3.15's.
-#include "kerf/training/optimizers.h"
+#include "kerf/training/optimizers/optimizers.h"
 
-#include "kerf/graph/jit.h"
-#include "kerf/graph/ops.h"
+#include "kerf/tensor/jit.h"
+#include "kerf/tensor/ops.h"
 #include "tests/formats/matchers.h"
 
 namespace kerf {

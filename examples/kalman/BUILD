@@ -1,0 +1,7 @@
+load("//tools:rules.bzl", "kerf_binary")
+
+kerf_binary(
+    name = "kalman",
+    srcs = ["kalman.cc"],
+    deps = ["//:shared"],
+)

@@ -1,0 +1,3 @@
+load("//tools:rules.bzl", "kerf_example")
+
+kerf_example(name = "physics_informed")

@@ -1,0 +1,33 @@
+load("//tools:rules.bzl", "kerf_library")
+
+kerf_library(
+    name = "export",
+    srcs = [
+        "batches.cc",
+        "export.cc",
+        "header.cc",
+        "header.h",
+        "library.cc",
+        "prepare.cc",
+        "prepare.h",
+        "state.cc",
+        "weights.cc",
+        "weights.h",
+    ],
+    hdrs = [
+        "library.h",
+        "state.h",
+    ],
+    implementation_deps = [
+        "//base:config",
+        "//formats:file",
+        "//runtime:compiler",
+        "//runtime/standalone:embedded",
+    ],
+    public_hdrs = ["export.h"],
+    visibility = [
+        "//tests:__subpackages__",
+        "//training:__pkg__",
+    ],
+    deps = ["//tensor"],
+)

@@ -1,0 +1,213 @@
+// Traces the steps that a library holds, and writes its files.
+#include "kerf/export/export.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "export/library.h"
+#include "formats/descriptor.h"
+#include "formats/file.h"
+#include "kerf/base/config.h"
+#include "tensor/program_source.h"
+
+namespace kerf {
+namespace {
+
+namespace fs = std::filesystem;
+using tensor::ProgramSource;
+
+// The larger step of a free batch.
+constexpr int64_t kSeveralSamples = 16;
+
+aot::LibraryPlan::Kind KindOf(const fs::path& path) {
+  if (path.extension() == ".so") return aot::LibraryPlan::kShared;
+  if (path.extension() == ".a") return aot::LibraryPlan::kArchive;
+  if (path.extension() == ".o") return aot::LibraryPlan::kObject;
+  throw Error(fmt::format("\"{}\" must end in \".so\", \".a\" or \".o\", which says what to write.",
+                          path.string()));
+}
+
+// libfashion.so has fashion.h beside it.
+std::string StemOf(const fs::path& path) {
+  const std::string stem = path.stem();
+  return path.extension() != ".o" && stem.starts_with("lib") && stem != "lib" ? stem.substr(3)
+                                                                              : stem;
+}
+
+std::string ChoosePrefix(const std::string& given, std::string stem) {
+  const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
+  const auto is_foreign = [&](char c) { return !is_letter(c) && c != '_' && (c < '0' || c > '9'); };
+  if (given.empty()) {
+    std::ranges::replace_if(stem, is_foreign, '_');
+    return is_letter(stem[0]) && stem != "kerf" ? stem : "model_" + stem;
+  }
+  if (!is_letter(given[0]) || std::ranges::any_of(given, is_foreign) || given == "kerf") {
+    throw Error(fmt::format(
+        "The prefix \"{}\" must be a C identifier that begins with a letter, and not \"kerf\".",
+        given));
+  }
+  return given;
+}
+
+// The program's inputs, with kNone left only for a free batch.
+class Inputs {
+ public:
+  Inputs(const ProgramSource& source, const TensorSpecs& given) : names_(source.input_names) {
+    if (given.empty() && source.inputs.empty() && source.takes_batches) {
+      throw Error(fmt::format("{} has no Input, so Export needs the inputs' shapes in its options.",
+                              source.title));
+    }
+    const TensorSpecs& structure = source.inputs.empty() ? given : source.inputs;
+    const std::vector<TensorSpec> declared = structure.Flatten();
+    const std::vector<TensorSpec> flat = given.empty() ? declared : given.Flatten();
+    if (flat.size() != declared.size()) {
+      throw Error(fmt::format("{} has {} inputs, but got {} shapes.", source.title, declared.size(),
+                              flat.size()));
+    }
+    specs_ = structure.Unflatten(flat);
+    const auto has_free_batch = [](const TensorSpec& x) {
+      return !x.shape.empty() && x.shape[0] == kNone;
+    };
+    has_batches_ =
+        source.takes_batches || (!flat.empty() && std::ranges::all_of(flat, has_free_batch));
+    for (size_t i = 0; i < flat.size(); ++i) {
+      if (names_.size() == i) names_.push_back(fmt::format("x{}", i));
+      CheckShape(i, flat[i].shape);
+      if (!source.takes_batches) continue;
+      for (const int64_t size : {declared[i].shape.at(0), flat[i].shape[0]}) {
+        if (size != kNone) batch_ = size;
+      }
+    }
+    if (!has_batches_) batch_ = 1;
+  }
+
+  const std::vector<std::string>& names() const { return names_; }
+  // Otherwise each call takes the arrays whole.
+  bool has_batches() const { return has_batches_; }
+  std::optional<int64_t> fixed_batch() const { return batch_; }
+
+  TensorSpecs For(int64_t batch) const {
+    return specs_.Map([&](TensorSpec spec) {
+      if (has_batches_ && spec.shape[0] == kNone) spec.shape[0] = batch;
+      return spec;
+    });
+  }
+
+ private:
+  void CheckShape(size_t input, const Shape& shape) const {
+    const ptrdiff_t batch_axes = has_batches_ ? 1 : 0;
+    if (std::ssize(shape) >= batch_axes &&
+        std::count(shape.begin() + batch_axes, shape.end(), kNone) == 0)
+      return;
+    throw Error(
+        fmt::format("The input \"{}\" has the shape {}, but in a library only the batch can be "
+                    "free, which is the "
+                    "first axis of every input. Give the other sizes, as with --shape x{}=None,...",
+                    names_[input], ShapeToString(shape), input));
+  }
+
+  TensorSpecs specs_;
+  std::vector<std::string> names_;
+  bool has_batches_;
+  std::optional<int64_t> batch_;
+};
+
+aot::ExportedCall Prediction(const ProgramSource& source, const Inputs& inputs) {
+  TensorSpecs outputs;
+  const auto trace = [&](int64_t batch) {
+    const tensor::TracedFunction traced = source.TracePrediction(inputs.For(batch));
+    outputs = traced.outputs;
+    return aot::ExportedStep{traced.function, traced.variables, batch};
+  };
+  aot::ExportedCall call = {
+      {trace(inputs.fixed_batch().value_or(1))}, !inputs.fixed_batch(), inputs.names()};
+  call.output_names = source.OutputNames(outputs);
+  if (call.has_free_batch) {
+    aot::CheckSamplesAreIndependent(trace);
+    if (aot::GainsFromBatching(call.steps[0])) call.steps.push_back(trace(kSeveralSamples));
+  }
+  return call;
+}
+
+aot::ExportedCall Training(const ProgramSource& source, const Inputs& inputs, int64_t batch_size) {
+  if (batch_size < 1)
+    throw Error(fmt::format("batch_size must be positive, but is {}.", batch_size));
+  const int64_t batch = inputs.fixed_batch().value_or(batch_size);
+  const TensorSpecs targets = source.TargetsFor(inputs.For(batch));
+  const tensor::TracedFunction traced =
+      source.TraceTraining({inputs.For(batch), targets, {}}, /*gives_logs=*/true);
+  aot::ExportedCall call = {
+      {{traced.function, traced.variables, batch}}, false, inputs.names(), traced.outputs.keys()};
+  for (const std::string& name : source.OutputNames(targets))
+    call.input_names.push_back(name + "_target");
+  return call;
+}
+
+// The caller names only the library, and may not expect the files beside it.
+void CheckIsOwn(const std::string& path, bool (*is_own)(std::string_view)) {
+  if (!fs::is_regular_file(path)) return;
+  const Array content = formats::ReadFile(path);
+  if (content.size() == 0 || is_own(formats::AsText(content))) return;
+  throw Error(fmt::format(
+      "The library needs \"{}\" beside it, but a file of that name is there which Kerf did not "
+      "write. Move it, or give the library another name.",
+      path));
+}
+
+std::string NamesAsJson(const ProgramSource& source, const Inputs& inputs) {
+  Config names = {{"features", source.columns}};
+  if (source.inputs.size() == source.inputs.Flatten().size())
+    names.Set("keys", source.inputs.keys());
+  if (!inputs.has_batches()) names.Set("has_batches", false);
+  return names.ToJson();
+}
+
+}  // namespace
+
+void Export(const Program& program, const std::string& path, const ExportOptions& options) {
+  const ProgramSource& source = program.source();
+  source.RequireCompilable();
+  const std::string beside = fs::path(path).replace_filename(StemOf(path));
+  aot::LibraryPlan plan = {.kind = KindOf(path),
+                           .file_name = fs::path(path).filename(),
+                           .model_name = source.name,
+                           .prefix = ChoosePrefix(options.prefix, StemOf(path)),
+                           .architecture = options.target,
+                           .cpus = options.cpus,
+                           .threads = options.threads,
+                           .winograd = source.options.winograd,
+                           .weights_apart = options.external_weights};
+  std::vector<std::string> paths = {path, beside + ".h"};
+  if (options.external_weights) paths.push_back(beside + ".weights");
+  std::ranges::for_each(paths, formats::CheckReplaceable);
+  CheckIsOwn(paths[1], aot::IsExportedHeader);
+  if (options.external_weights) CheckIsOwn(paths[2], aot::IsExportedWeights);
+
+  const Inputs inputs(source, options.inputs);
+  plan.predict = Prediction(source, inputs);
+  if (options.train) plan.train = Training(source, inputs, options.batch_size);
+  plan.numbered = tensor::StoragesOf(source.Variables(options.train));
+  plan.identity = source.Fingerprint(options.train);
+  plan.columns = source.columns;
+  plan.names_json = NamesAsJson(source, inputs);
+  plan.weights_path = options.external_weights ? paths[2] : path;
+  const formats::Descriptor scratch = formats::OpenScratchFile(plan.weights_path);
+  plan.weights_file = scratch.get();
+  const aot::LibraryFiles files = aot::BuildLibrary(plan);
+  const auto weights = [&](const formats::Sink& sink) {
+    formats::SendFile(scratch, plan.weights_path, sink);
+  };
+  const auto library = [&](const formats::Sink& sink) {
+    sink(files.code_before);
+    if (!options.external_weights) weights(sink);
+    sink(files.code_after);
+  };
+  std::vector<formats::NewFile> written = {{path, library},
+                                           {paths[1], formats::ContentOf(files.header)}};
+  if (options.external_weights) written.push_back({paths[2], weights});
+  formats::ReplaceFiles(written);
+}
+
+}  // namespace kerf

@@ -1,0 +1,35 @@
+// A program as a library that needs nothing but libc, with a C header.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "kerf/base/api.h"
+#include "kerf/tensor/program.h"
+
+namespace kerf {
+
+struct ExportOptions {
+  // By default the program's own. Every size must be known but the batch's, which kNone leaves
+  // free.
+  TensorSpecs inputs{};
+  // Of the C symbols. By default the file's name, without "lib".
+  std::string prefix{};
+  std::string target{};  // "x86_64" or "aarch64". By default this machine's.
+  // To choose among at run time: "x86-64-v2", "x86-64-v3", "x86-64-v4", "neon" or "native". By
+  // default all of the target's. Each packs the weights in its own way.
+  std::vector<std::string> cpus{};
+  int threads = 4;  // The most that the library can keep busy.
+  bool external_weights = false;
+  // Adds a training step, for batches of this size unless the inputs fix one.
+  bool train = false;
+  std::int64_t batch_size = 32;
+};
+
+// Writes "libname.so", "libname.a" or "name.o". Beside it go its C header "name.h", and with
+// external_weights "name.weights". The variables that a step assigns are the library's state.
+KERF_API void Export(const Program& program, const std::string& path,
+                     const ExportOptions& options = {});
+
+}  // namespace kerf

@@ -1,0 +1,36 @@
+// The C header of an exported library.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "export/library.h"
+#include "ir/type.h"
+
+namespace kerf::aot {
+
+// What a library shows its callers, in its header and in its kerf_info.
+struct Interface {
+  struct Port {
+    std::string name;
+    ir::Type type;
+  };
+  struct Call {
+    explicit Call(const ExportedCall& call);
+
+    int64_t batch;  // Zero if it is free.
+    std::vector<Port> inputs, outputs;
+  };
+
+  Call predict;
+  std::optional<Call> train;
+  int64_t workspace_bytes = 0, state_bytes = 0, self_test_bytes = 0;
+  std::vector<std::string> cpus;
+};
+
+// Names stay text, whatever they hold.
+std::string WriteHeader(const LibraryPlan& plan, const Interface& interface);
+
+}  // namespace kerf::aot

@@ -1,0 +1,52 @@
+// What a front end implements to give a Program.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kerf/tensor/program.h"
+#include "tensor/compiled.h"
+
+namespace kerf::tensor {
+
+class ProgramSource {
+ public:
+  virtual ~ProgramSource() = default;
+
+  // The result's inputs have these shapes, and may have other types, to which a caller casts.
+  virtual TracedFunction TracePrediction(const TensorSpecs& x) const = 0;
+  // The batch is a list of the inputs, the targets and the sample weights. With `gives_logs` the
+  // outputs are this batch's loss and metrics, by key. By default these two throw Error.
+  virtual TracedFunction TraceTraining(const TensorSpecs& batch, bool gives_logs) const;
+  virtual TensorSpecs TargetsFor(const TensorSpecs& x) const;
+
+  // The variables that a library's state can be read back into, in an order that lasts, and what
+  // tells that state from another program's.
+  virtual std::vector<Variable> Variables(bool /*for_training*/) const { return {}; }
+  virtual std::vector<int64_t> Fingerprint(bool /*for_training*/) const { return {}; }
+
+  // For a step that has that many.
+  virtual std::vector<std::string> OutputNames(const TensorSpecs& outputs) const;
+
+  // Throws Error if the program was planned for a machine already, and can only be interpreted.
+  void RequireCompilable() const;
+
+  std::string name, title;  // As in "vae" and "Model \"vae\"".
+  TensorSpecs inputs;
+  std::vector<std::string> input_names, output_names;
+  std::vector<std::string> columns;  // Of a table that the inputs take, end to end.
+  bool takes_batches = false;        // Whether axis 0 of every input is over samples, free or not.
+  bool is_planned = false;
+  RuntimeOptions options;
+
+ protected:
+  // The shapes of `x`, with the types of the inputs.
+  std::vector<TensorSpec> WithOwnTypes(const TensorSpecs& x) const;
+
+ private:
+  [[noreturn]] void RefuseTraining() const;
+};
+
+}  // namespace kerf::tensor

@@ -1,0 +1,121 @@
+#include "kerf/tensor/random.h"
+
+#include <mutex>
+#include <numbers>
+#include <random>
+
+#include "ir/builder.h"
+#include "kerf/tensor/ops.h"
+#include "tensor/checks.h"
+#include "tensor/lazy.h"
+#include "tensor/trace.h"
+
+namespace kerf {
+namespace {
+
+struct Seeds {
+  std::mutex mutex;
+  std::mt19937_64 engine{std::random_device()()};
+};
+
+Seeds& ProcessSeeds() {
+  static Seeds seeds;
+  return seeds;
+}
+
+Array InitialState(uint64_t seed) { return Array({2}, {static_cast<int64_t>(seed), int64_t{0}}); }
+
+// Its first seed is not from the sequence, so that when it is made changes no other number.
+const Variable& ProcessRandomState() {
+  static const Variable state = tensor::NewRandomState(std::random_device()());
+  return state;
+}
+
+Tensor DrawUnit(const Shape& shape, DType dtype) {
+  const tensor::Trace& trace = *tensor::Trace::Current();
+  Variable state = trace.observer ? trace.observer->RandomState() : Variable();
+  if (!state) state = ProcessRandomState();
+  Tensor key = state;
+  if (trace.element) {
+    // Far apart, since people seed their layers with neighbouring numbers.
+    constexpr int64_t kSeedStride = 0x1e37'79b9'7f4a'7c15;
+    key += tensor::Wrap(trace.element) * Array({2}, {kSeedStride, int64_t{0}});
+  }
+  Tensor unit = tensor::Wrap(ir::RandomUniform(tensor::ValueOf(key), {dtype, shape}));
+  state.AssignAdd(Array({2}, {int64_t{0}, int64_t{1}}));
+  return unit;
+}
+
+// Strictly between 0 and 1, with 48 bits where one draw has 24.
+Tensor DrawFine(const Shape& shape) {
+  const Tensor coarse = DrawUnit(shape, DType::kFloat64);
+  return coarse + (DrawUnit(shape, DType::kFloat64) + 0x1p-25) * 0x1p-24;
+}
+
+}  // namespace
+
+Variable tensor::NewRandomState(std::optional<int64_t> seed) {
+  Variable state("seed_generator_state", InitialState(seed ? *seed : NextRandomSeed()),
+                 {.trainable = false});
+  StateOf(state).is_random_state = true;
+  return state;
+}
+
+void SetRandomSeed(uint64_t seed) {
+  {
+    const std::lock_guard lock(ProcessSeeds().mutex);
+    ProcessSeeds().engine.seed(seed);
+  }
+  tensor::StateOf(ProcessRandomState()).Store(InitialState(NextRandomSeed()));
+}
+
+uint64_t NextRandomSeed() {
+  const std::lock_guard lock(ProcessSeeds().mutex);
+  return ProcessSeeds().engine();
+}
+
+Tensor RandomUniform(const Shape& shape, double minval, double maxval, DType dtype) {
+  const auto formula = [&] {
+    const Tensor unit = DrawUnit(shape, dtype);
+    return minval == 0 && maxval == 1 ? unit : unit * (maxval - minval) + minval;
+  };
+  return tensor::InTrace(formula).leaf();
+}
+
+// Box and Muller's transform.
+Tensor RandomNormal(const Shape& shape, double mean, double stddev, DType dtype) {
+  const auto formula = [&] {
+    const Tensor radius = Sqrt(-2 * Log(1 - RandomUniform(shape, 0, 1, dtype)));
+    const Tensor angle = RandomUniform(shape, 0, 2 * std::numbers::pi, dtype);
+    return radius * Cos(angle) * stddev + mean;
+  };
+  return tensor::InTrace(formula).leaf();
+}
+
+// A class is the number of cumulative weights that a uniform draw is past.
+Tensor RandomCategorical(const Tensor& logits, int64_t count) {
+  if (count < 0 || logits.rank() == 0 || logits.shape(-1) == 0)
+    throw Error("RandomCategorical needs logits with a last axis of classes, and a count from 0.");
+  const auto formula = [&] {
+    const Tensor weights = Exp(Cast(logits, DType::kFloat64) - Max(logits, -1, kKeepDims));
+    const Tensor sums = ExpandDims(Cumsum(StopGradient(weights), -1), -2);
+    Shape shape = logits.shape();
+    shape.back() = count;
+    const Tensor draws = ExpandDims(DrawFine(shape), -1);
+    const Tensor total = Max(sums, -1, kKeepDims);
+    const Tensor checked = tensor::Checked(
+        total, total > 0,
+        "A row of logits has a NaN, plus infinity, or no finite value, so it has no softmax.");
+    return Sum(sums <= draws * checked, -1);
+  };
+  return tensor::InTrace(formula).leaf();
+}
+
+Tensor RandomShuffle(const Tensor& x, int64_t axis) {
+  const auto formula = [&] {
+    return tensor::TakeClamped(x, ArgSort(DrawFine({x.shape(axis)})), axis);
+  };
+  return tensor::InTrace(formula).leaf();
+}
+
+}  // namespace kerf

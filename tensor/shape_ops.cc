@@ -1,0 +1,368 @@
+// The ops of ops.h that move elements without changing them.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/limits.h"
+#include "ir/builder.h"
+#include "kerf/tensor/ops.h"
+#include "tensor/checks.h"
+#include "tensor/lazy.h"
+#include "tensor/promotion.h"
+#include "tensor/recorded.h"
+#include "tensor/trace.h"
+
+namespace kerf {
+namespace {
+
+using ir::Dims;
+using tensor::Recorded;
+using tensor::ResolveAxes;
+using tensor::ResolveAxis;
+using tensor::Tracing;
+using tensor::ValueOf;
+using tensor::Wrap;
+
+int64_t Times(int64_t size, int64_t factor) { return size == kNone ? kNone : size * factor; }
+
+// Fills in the size to infer, if it can be known. While sizes are unknown, one that was copied
+// from x's shape also reads as -1; it is told by its standing where x has an unknown size.
+Shape InferShape(const Shape& from, Shape to) {
+  Shape source = from;
+  Dims open;
+  for (size_t axis = 0; axis < to.size(); ++axis) {
+    if (to[axis] < 0) open.push_back(static_cast<int64_t>(axis));
+    to[axis] = std::max(to[axis], kNone);
+  }
+  Shape target = to;
+  while (open.size() > 1 && open[0] < std::ssize(from) && from[open[0]] == kNone) {
+    source[open[0]] = target[open[0]] = 1;
+    open.erase(open.begin());
+  }
+  const int64_t count = ElementCount(source);
+  if (count == kNone) return to;
+  if (open.size() == 1) {
+    target[open[0]] = 1;
+    const int64_t others = ElementCount(target);
+    to[open[0]] = target[open[0]] = others == 0 ? kNone : count / others;
+  }
+  if (ElementCount(target) == count) return to;
+  return {};
+}
+
+// x[range] on one axis, as a slice that may then be reversed.
+struct AxisSlice {
+  int64_t start, limit, stride;
+  bool reversed = false;
+};
+
+AxisSlice SliceOf(const Range& range, int64_t size) {
+  if (range.step == 0) throw Error("A Range cannot have a step of zero.");
+  const int64_t stride = std::abs(limits::CheckedSize("A Range's step", range.step));
+  if (size == kNone) {
+    const int64_t start = range.start.value_or(0);
+    const bool known = range.step > 0 && start >= 0 && range.stop >= start;
+    return {known ? start : 0, known ? *range.stop : kNone, stride};
+  }
+  const int64_t lowest = range.step > 0 ? 0 : -1;
+  const auto clamp = [&](std::optional<int64_t> bound, int64_t fallback) {
+    return bound ? std::clamp(*bound < 0 ? *bound + size : *bound, lowest, size + lowest)
+                 : fallback;
+  };
+  if (range.step > 0) {
+    const int64_t start = clamp(range.start, 0);
+    return {start, std::max(start, clamp(range.stop, size)), stride};
+  }
+  const int64_t first = clamp(range.start, size - 1);
+  const int64_t count = (first - clamp(range.stop, -1) + stride - 1) / stride;
+  if (count <= 0) return {0, 0, 1};
+  return {first - (count - 1) * stride, first + 1, stride, true};
+}
+
+AxisSlice SliceOf(int64_t position, int64_t size) {
+  if (size == kNone) return {0, 1, 1};
+  if (position < -size || position >= size) {
+    throw Error(fmt::format("The index {} is outside an axis of size {}.", position, size));
+  }
+  const int64_t start = position < 0 ? position + size : position;
+  return {start, start + 1, 1};
+}
+
+// The same indices, with a full range for each axis that the ellipsis or the end leaves out.
+std::vector<Index> SpellOut(std::vector<Index> indices, const Shape& shape) {
+  const auto is_ellipsis = [](const Index& index) {
+    return std::holds_alternative<Ellipsis>(index);
+  };
+  const int64_t consumed = std::ranges::count_if(indices, [](const Index& index) {
+    return std::holds_alternative<int64_t>(index) || std::holds_alternative<Range>(index);
+  });
+  if (consumed > std::ssize(shape) || std::ranges::count_if(indices, is_ellipsis) > 1) {
+    throw Error(fmt::format("There are too many indices for the shape {}.", ShapeToString(shape)));
+  }
+  auto rest = std::ranges::find_if(indices, is_ellipsis);
+  if (rest != indices.end()) rest = indices.erase(rest);
+  indices.insert(rest, std::ssize(shape) - consumed, kAll);
+  return indices;
+}
+
+ir::Value WrappedIndices(const Tensor& indices, int64_t size) {
+  if (IsFloat(indices.dtype())) throw Error("Indices must be integers. Cast them to int32.");
+  const Tensor inside = tensor::Checked(
+      indices, tensor::IsWithin(indices, -size, size),
+      fmt::format("The index {{}} is outside an axis of size {}. Keep indices from {} to {}.", size,
+                  -size, size - 1));
+  const Tensor wide = tensor::AsIndices(inside);
+  return ValueOf(Where(wide < 0, wide + size, wide));
+}
+
+}  // namespace
+
+Tensor Reshape(const Tensor& x, const Shape& shape) {
+  const Shape inferred = InferShape(x.shape(), shape);
+  if (inferred.size() != shape.size() || (!Tracing() && std::ranges::count(inferred, kNone) > 1)) {
+    throw Error(fmt::format("A tensor of shape {} cannot be reshaped to {}.",
+                            ShapeToString(x.shape()), ShapeToString(shape)));
+  }
+  return Recorded({"Reshape", {x}, {{"newshape", inferred}}},
+                  [&] { return Wrap(ir::Reshape(ValueOf(x), inferred)); });
+}
+
+Tensor ExpandDims(const Tensor& x, int64_t axis) {
+  return Recorded({"ExpandDims", {x}, {{"axis", axis}}}, [&] {
+    Shape shape = x.shape();
+    shape.insert(shape.begin() + ResolveAxis(axis, x.rank() + 1), 1);
+    return Wrap(ir::Reshape(ValueOf(x), shape));
+  });
+}
+
+Tensor Squeeze(const Tensor& x, const Ints& axes) {
+  return Recorded({"Squeeze", {x}, {{"axis", axes}}}, [&] {
+    Dims dropped = ResolveAxes(axes, x.rank());
+    if (axes.empty()) std::erase_if(dropped, [&](int64_t axis) { return x.shape(axis) != 1; });
+    for (const int64_t axis : dropped) {
+      if (x.shape(axis) != 1 && x.shape(axis) != kNone) {
+        throw Error(
+            fmt::format("The axis {} of the shape {} cannot be squeezed: its size is not 1.", axis,
+                        ShapeToString(x.shape())));
+      }
+    }
+    return Wrap(ir::Reshape(ValueOf(x), ir::Pick(x.shape(), ir::AxesBesides(x.rank(), dropped))));
+  });
+}
+
+Tensor Transpose(const Tensor& x, const Ints& axes) {
+  using Setting = tensor::OpCall::Setting;
+  return Recorded({"Transpose", {x}, {{"axes", axes.empty() ? Setting() : Setting(Shape(axes))}}},
+                  [&] {
+                    Dims permutation = ResolveAxes(axes, x.rank());
+                    if (axes.empty()) std::ranges::reverse(permutation);
+                    return Wrap(ir::Transpose(ValueOf(x), permutation));
+                  });
+}
+
+Tensor MoveAxis(const Tensor& x, int64_t source, int64_t destination) {
+  const int64_t moved = ResolveAxis(source, x.rank());
+  Dims permutation = ir::AxesBesides(x.rank(), {moved});
+  permutation.insert(permutation.begin() + ResolveAxis(destination, x.rank()), moved);
+  return Transpose(x, permutation);
+}
+
+Tensor SwapAxes(const Tensor& x, int64_t first, int64_t second) {
+  Dims permutation = ir::AxesBesides(x.rank());
+  std::swap(permutation[ResolveAxis(first, x.rank())], permutation[ResolveAxis(second, x.rank())]);
+  return Transpose(x, permutation);
+}
+
+Tensor BroadcastTo(const Tensor& x, const Shape& shape) {
+  return Recorded({"BroadcastTo", {x}, {{"shape", shape}}},
+                  [&] { return Wrap(ir::BroadcastTo(ValueOf(x), shape)); });
+}
+
+Tensor Flip(const Tensor& x, const Ints& axes) {
+  return Recorded({"Flip", {x}, {{"axis", axes}}},
+                  [&] { return Wrap(ir::Reverse(ValueOf(x), ResolveAxes(axes, x.rank()))); });
+}
+
+Tensor Repeat(const Tensor& x, int64_t times, int64_t axis) {
+  if (times < 0) throw Error(fmt::format("Nothing can be repeated {} times.", times));
+  return Recorded({"Repeat", {x}, {{"repeats", times}, {"axis", axis}}}, [&] {
+    const int64_t along = ResolveAxis(axis, x.rank());
+    Shape spread = x.shape();
+    spread.insert(spread.begin() + along + 1, times);
+    Shape merged = x.shape();
+    merged[along] = Times(merged[along], times);
+    return Wrap(ir::Reshape(ir::Unreduce(ValueOf(x), spread, {along + 1}), merged));
+  });
+}
+
+Tensor Tile(const Tensor& x, const Ints& times) {
+  return Recorded({"Tile", {x}, {{"repeats", Shape(times)}}}, [&] {
+    const size_t rank = std::max<size_t>(x.rank(), times.size());
+    const Shape sizes = ir::Join(Dims(rank - x.rank(), 1), x.shape());
+    const Dims counts = ir::Join(Dims(rank - times.size(), 1), times);
+    Shape spread;
+    Shape merged;
+    Dims copies;
+    for (size_t axis = 0; axis < rank; ++axis) {
+      copies.push_back(std::ssize(spread));
+      spread.insert(spread.end(), {counts[axis], sizes[axis]});
+      merged.push_back(counts[axis] < 0 ? kNone : Times(sizes[axis], counts[axis]));
+    }
+    return Wrap(ir::Reshape(ir::Unreduce(ir::Reshape(ValueOf(x), sizes), spread, copies), merged));
+  });
+}
+
+Tensor Concatenate(const std::vector<Tensor>& parts, int64_t axis) {
+  if (parts.empty()) throw Error("There are no tensors to join.");
+  return Recorded({"Concatenate", std::vector<Tensors>{parts}, {{"axis", axis}}}, [&] {
+    const DType dtype = tensor::ResultType(parts);
+    std::vector<ir::Value> values;
+    values.reserve(parts.size());
+    for (const Tensor& part : parts) values.push_back(ValueOf(part, dtype));
+    return Wrap(ir::Concatenate(std::move(values), ResolveAxis(axis, parts[0].rank())));
+  });
+}
+
+Tensor Stack(const std::vector<Tensor>& parts, int64_t axis) {
+  return Recorded({"Stack", std::vector<Tensors>{parts}, {{"axis", axis}}}, [&] {
+    std::vector<Tensor> expanded;
+    expanded.reserve(parts.size());
+    for (const Tensor& part : parts) expanded.push_back(ExpandDims(part, axis));
+    return Concatenate(expanded, axis);
+  });
+}
+
+std::vector<Tensor> Split(const Tensor& x, int64_t sections, int64_t axis) {
+  const int64_t size = x.shape(axis);
+  if (sections < 1 || (size != kNone && size % sections != 0)) {
+    throw Error(fmt::format("The axis {} of the shape {} does not split into {} equal parts.", axis,
+                            ShapeToString(x.shape()), sections));
+  }
+  limits::CheckCount("parts", sections);
+  const auto formula = [&] {
+    if (size == kNone) return std::vector<Tensor>(sections, x);
+    Ints positions;
+    for (int64_t i = 1; i < sections; ++i) positions.push_back(i * size / sections);
+    return SplitAt(x, positions, axis);
+  };
+  return tensor::RecordedAll({"Split", {x}, {{"indices_or_sections", sections}, {"axis", axis}}},
+                             formula)
+      .Flatten();
+}
+
+std::vector<Tensor> SplitAt(const Tensor& x, const Ints& positions, int64_t axis) {
+  const auto formula = [&] {
+    std::vector<Index> indices(ResolveAxis(axis, x.rank()) + 1, kAll);
+    std::vector<Tensor> parts;
+    for (size_t i = 0; i <= positions.size(); ++i) {
+      indices.back() = Range{i == 0 ? 0 : positions[i - 1],
+                             i < positions.size() ? std::optional(positions[i]) : std::nullopt};
+      parts.push_back(GetItem(x, indices));
+    }
+    return parts;
+  };
+  return tensor::RecordedAll(
+             {"Split", {x}, {{"indices_or_sections", Shape(positions)}, {"axis", axis}}}, formula)
+      .Flatten();
+}
+
+Tensor Pad(const Tensor& x, const PadWidths& widths, double value) {
+  Dims low;
+  Dims high;
+  for (const auto& [before, after] : widths) {
+    low.push_back(before);
+    high.push_back(after);
+  }
+  return Recorded({"Pad", {x}, {{"pad_width", widths}, {"constant_values", value}}}, [&] {
+    const ir::Value operand = ValueOf(x);
+    return Wrap(ir::Pad(operand, low, high, ir::ScalarLike(operand, value)));
+  });
+}
+
+Tensor GetItem(const Tensor& x, const std::vector<Index>& indices) {
+  return Recorded({"GetItem", {x}, {{"key", indices}}}, [&] {
+    Dims start, limit, strides, reversed;
+    Dims kept;  // For each axis of the result, the axis of x or else kNone.
+    for (const Index& index : SpellOut(indices, x.shape())) {
+      const int64_t axis = std::ssize(start);
+      if (std::holds_alternative<NewAxis>(index)) {
+        kept.push_back(kNone);
+        continue;
+      }
+      const auto* range = std::get_if<Range>(&index);
+      const AxisSlice slice = range != nullptr ? SliceOf(*range, x.shape(axis))
+                                               : SliceOf(std::get<int64_t>(index), x.shape(axis));
+      start.push_back(slice.start);
+      limit.push_back(slice.limit);
+      strides.push_back(slice.stride);
+      if (slice.reversed) reversed.push_back(axis);
+      if (range != nullptr) kept.push_back(axis);
+    }
+    ir::Value value = ir::Slice(ValueOf(x), start, limit, strides);
+    if (!reversed.empty()) value = ir::Reverse(value, reversed);
+    Shape shape;
+    for (const int64_t axis : kept) shape.push_back(axis == kNone ? 1 : value.shape()[axis]);
+    return Wrap(ir::Reshape(value, shape));
+  });
+}
+
+Tensor Take(const Tensor& x, const Tensor& indices, int64_t axis) {
+  return Recorded({"Take", {x, indices}, {{"axis", axis}}}, [&] {
+    const ir::Value positions = WrappedIndices(indices, x.shape(axis));
+    return Wrap(ir::Gather(ValueOf(x), positions, ResolveAxis(axis, x.rank())));
+  });
+}
+
+Tensor TakeAlongAxis(const Tensor& x, const Tensor& indices, int64_t axis) {
+  return Recorded({"TakeAlongAxis", {x, indices}, {{"axis", axis}}}, [&] {
+    if (indices.rank() != x.rank()) {
+      throw Error(fmt::format("TakeAlongAxis needs indices of the rank of {}, but got shape {}.",
+                              ShapeToString(x.shape()), ShapeToString(indices.shape())));
+    }
+    // Any other axis is a batch axis of both, or else belongs to the one whose size is not 1 there.
+    const int64_t along = ResolveAxis(axis, x.rank());
+    Dims batch, of_table, of_indices;
+    for (const int64_t other : ir::AxesBesides(x.rank(), {along})) {
+      const int64_t size = x.shape(other), count = indices.shape(other);
+      if (size != count && std::min(size, count) != kNone && size != 1 && count != 1) {
+        throw Error(fmt::format("TakeAlongAxis cannot broadcast indices of shape {} against {}.",
+                                ShapeToString(indices.shape()), ShapeToString(x.shape())));
+      }
+      ((size == 1) == (count == 1) ? batch : (count == 1 ? of_table : of_indices)).push_back(other);
+    }
+    const auto arranged = [&](ir::Value value, const Dims& own, const Dims& of_size_one) {
+      const Dims kept = ir::Join(ir::Join(batch, {along}), own);
+      return ir::Reshape(ir::Transpose(value, ir::Join(kept, of_size_one)),
+                         ir::Pick(value.shape(), kept));
+    };
+    const ir::Value positions = WrappedIndices(indices, x.shape(along));
+    const ir::Value taken = ir::Gather(arranged(ValueOf(x), of_table, of_indices),
+                                       {arranged(positions, of_indices, of_table)},
+                                       {.axis = std::ssize(batch), .batch = std::ssize(batch)});
+    const Dims order = ir::Join(ir::Join(batch, {along}), ir::Join(of_indices, of_table));
+    return Wrap(ir::Transpose(taken, ir::InversePermutation(order)));
+  });
+}
+
+Tensor OneHot(const Tensor& indices, int64_t classes, DType dtype) {
+  return Recorded({"OneHot", {indices}, {{"num_classes", classes}, {"dtype", dtype}}},
+                  [&] { return Cast(Equal(ExpandDims(indices, -1), Arange(classes)), dtype); });
+}
+
+Tensor tensor::CountIndices(const Tensor& indices, int64_t classes, const Tensor& weights) {
+  const auto formula = [&] {
+    const int64_t counted = indices.rank() > 1 ? 1 : 0, last = indices.rank() - 1;
+    const Tensor amounts = Where(IsWithin(indices, 0, classes), weights, ZerosLike(weights));
+    const ir::Value positions = ValueOf(MoveAxis(AsIndices(indices), counted, -1));
+    Shape shape = positions.shape();
+    shape.back() = classes;
+    Tensor zeros = Zeros(shape, weights.dtype());
+    if (classes == 0) return zeros;
+    return Wrap(ir::Scatter(ir::Op::kScatterAdd, ValueOf(zeros),
+                            ValueOf(MoveAxis(amounts, counted, -1)), {positions},
+                            {.axis = last, .batch = last}));
+  };
+  return InTrace(formula).leaf();
+}
+
+}  // namespace kerf

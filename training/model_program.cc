@@ -1,0 +1,101 @@
+#include "training/model_program.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "export/state.h"
+#include "formats/file.h"
+#include "training/identity.h"
+#include "training/trainer.h"
+
+namespace kerf {
+namespace training {
+namespace {
+
+// The weights that a state holds come back from it, so there they may differ.
+Identity IdentityOf(const Model& model, bool with_optimizer, const aot::StoredState& state = {}) {
+  Identity identity;
+  identity.AddArchitecture(model);
+  if (with_optimizer) identity.AddOptimizer(*model.optimizer());
+  for (size_t i = 0; const Variable& weight : model.weights()) {
+    if (state.values.empty() || !state.values[i])
+      identity.AddArrays(fmt::format("weight {}", i), tensor::StorageOf(weight)->contents());
+    ++i;
+  }
+  return identity;
+}
+
+}  // namespace
+
+ModelSource::ModelSource(Model& model) : model_(model) {
+  name = model.name();
+  title = fmt::format("Model \"{}\"", name);
+  if (model.is_graph()) {
+    inputs = tensor::SpecsOf(model.input());
+    input_names = model.input_names();
+    output_names = model.output_names();
+  }
+  columns = model.names.features;
+  takes_batches = true;
+  options = model.runtime_options();
+}
+
+tensor::TracedFunction ModelSource::TracePrediction(const TensorSpecs& x) const {
+  x.ForEach([&](const TensorSpec& spec) {
+    if (ElementCount(spec.shape) != kNone) return;
+    throw Error(fmt::format("{} cannot be compiled for the shape {}. Give all its sizes.", title,
+                            ShapeToString(spec.shape)));
+  });
+  tensor::TracedFunction traced = Trainer::Of(*model_).Trace(Mode::kPredict, {x, {}, {}});
+  traced.inputs = x;
+  return traced;
+}
+
+tensor::TracedFunction ModelSource::TraceTraining(const TensorSpecs& batch, bool gives_logs) const {
+  Trainer& trainer = Trainer::Of(*model_);
+  return gives_logs ? trainer.TraceTrainOnBatch(batch) : trainer.Trace(Mode::kTrain, batch);
+}
+
+TensorSpecs ModelSource::TargetsFor(const TensorSpecs& x) const {
+  return Trainer::Of(*model_).TargetsFor(x);
+}
+
+std::vector<Variable> ModelSource::Variables(bool for_training) const {
+  std::vector<Variable> all = model_->weights();
+  if (for_training) std::ranges::copy(model_->optimizer()->variables(), std::back_inserter(all));
+  return all;
+}
+
+std::vector<int64_t> ModelSource::Fingerprint(bool for_training) const {
+  return IdentityOf(*model_, for_training).Pack();
+}
+
+}  // namespace training
+
+Model::operator Program() const {
+  return Program(std::make_shared<training::ModelSource>(const_cast<Model&>(*this)));
+}
+
+void Model::LoadTrainedState(const std::string& path) {
+  if (const Ref<Optimizer> own = optimizer(); own && !own->built()) own->Build(trainable_weights());
+  formats::ParseFile(path, [&](const Array& bytes) {
+    const bool with_optimizer = !!optimizer();
+    const aot::Variables variables =
+        tensor::StoragesOf(training::ModelSource(*this).Variables(with_optimizer));
+    const aot::StoredState state = aot::ReadState(formats::AsText(bytes), variables);
+    if (const auto trait =
+            training::IdentityOf(*this, with_optimizer, state).FindDifference(state.identity)) {
+      throw Error(fmt::format(
+          "It is the state of another model, which differs in its {}. Use the model, and the "
+          "optimizer, that the library was made from.",
+          *trait));
+    }
+    for (size_t i = 0; i < variables.size(); ++i) {
+      if (const std::optional<std::string_view>& value = state.values[i])
+        std::ranges::copy(*value, reinterpret_cast<char*>(variables[i]->Write()));
+    }
+  });
+}
+
+}  // namespace kerf
