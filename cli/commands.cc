@@ -28,15 +28,10 @@ void Compile(const Flags& flags) {
         "A library holds generated kernels alone, so its --backend can only be auto or llvm.");
   }
   CheckOutputs(flags);
-  const Program program = OpenProgram(flags, {.needs_weights = true, .needs_loss = flags.train});
-  ExportOptions options = {.inputs = FlaggedShapes(flags, program),
-                           .prefix = flags.prefix,
-                           .target = flags.target,
-                           .cpus = flags.cpus,
-                           .external_weights = flags.external_weights,
-                           .train = flags.train,
-                           .batch_size = flags.batch_size};
-  if (flags.runtime.threads > 0) options.threads = flags.runtime.threads;
+  const Program program =
+      OpenProgram(flags, {.needs_weights = true, .needs_loss = flags.library.train});
+  ExportOptions options = flags.library;
+  options.inputs = FlaggedShapes(flags, program);
   Export(program, flags.output, options);
 }
 

@@ -9,6 +9,7 @@
 #include "kerf/base/error.h"
 #include "kerf/formats/csv.h"
 #include "kerf/runtime/options.h"
+#include "kerf/training/model.h"
 
 namespace kerf::cli {
 
@@ -37,15 +38,10 @@ struct Flags {
   std::vector<std::string> metrics;
 
   // train
-  int64_t epochs = 1;
-  bool no_shuffle = false;
+  FitOptions fit;
   std::optional<uint64_t> seed;
-  double validation_split = 0;
   std::string validation_data;
   std::vector<std::string> validation_labels;
-  int64_t validation_freq = 1;
-  int64_t initial_epoch = 0;
-  std::optional<int64_t> steps_per_epoch;
   std::vector<std::string> class_weights;
   bool adapt = false;
   bool distribute = false;
@@ -57,12 +53,9 @@ struct Flags {
   std::string backup_dir;
   std::optional<int64_t> backup_every;
   std::string history, csv_log, tensorboard;
-  bool quiet = false;
 
   // compile
-  std::string prefix, target;
-  std::vector<std::string> cpus;
-  bool external_weights = false;
+  ExportOptions library;
 
   // convert
   std::string state;
@@ -78,7 +71,7 @@ struct Flags {
   std::vector<std::string> shapes;
   bool train = false;
   std::string after, before, diff, emit, only;
-  bool remarks = false, constants = false;
+  bool remarks = false, constants = false, free_sizes = false;
   double seconds = 2;
   std::string trace;
 };

@@ -116,13 +116,11 @@ class Command {
     return ReadsTables();
   }
   Command& Validates() {
-    Option("--validation-split", flags_.validation_split,
-           "The last fraction of the data, to hold out", CLI::Range(0.0, 1.0));
+    Fit({"validation_split"}, CLI::Range(0.0, 1.0));
     Option("--validation-data", flags_.validation_data, "Other data to evaluate on");
     Option("--validation-labels", flags_.validation_labels, "Its targets, for .npy or IDX")
         .Needs("--validation-data");
-    return Option("--validation-freq", flags_.validation_freq, "Validate every N epochs (1)",
-                  Positive());
+    return Fit({"validation_freq"}, Positive());
   }
   Command& KeepsRecords() {
     Option("--monitor", flags_.monitor, "What says which epoch is best (val_loss, or loss)");
@@ -138,20 +136,35 @@ class Command {
     Option("--history", flags_.history, "A JSON file for each epoch's loss and metrics");
     Option("--csv-log", flags_.csv_log, "The same as CSV, written as training goes");
     Option("--tensorboard", flags_.tensorboard, "A folder for TensorBoard's logs");
-    return Flag("--quiet", flags_.quiet, "Report no progress");
+    return Fit({"verbose"});
   }
 
-  // The flags of the runtime's options that have these keywords.
-  Command& Runtime(std::initializer_list<std::string_view> keywords) {
-    flags_.runtime.ForEach(
-        [&](auto& field, std::string_view keyword, const char* flag, const char* help) {
-          if (std::ranges::count(keywords, keyword) > 0) Add(flag, field, help);
-        });
+  // The flags of the options that have these keywords.
+  using Keywords = std::initializer_list<std::string_view>;
+  template <typename Options>
+  Command& Among(Options& options, Keywords keywords, const CLI::Validator& check) {
+    options.ForEach([&](auto& field, std::string_view keyword, const char* flag, const char* help) {
+      if (std::ranges::count(keywords, keyword) == 0) return;
+      Add(flag, field, help);
+      command_.get_options().back()->check(check);
+    });
     return *this;
   }
+  Command& Runtime(Keywords keywords, const CLI::Validator& check = {}) {
+    return Among(flags_.runtime, keywords, check);
+  }
+  Command& Fit(Keywords keywords, const CLI::Validator& check = {}) {
+    return Among(flags_.fit, keywords, check);
+  }
+  Command& Library(Keywords keywords, const CLI::Validator& check = {}) {
+    return Among(flags_.library, keywords, check);
+  }
+
   Command& ChoosesKernels() { return Runtime({"backend", "winograd"}); }
   Command& Compiles() {
-    return ChoosesKernels().Runtime({"threads", "tune", "cache", "dump_dir", "disabled_passes"});
+    return ChoosesKernels()
+        .Runtime({"tune", "cache", "dump_dir", "disabled_passes"})
+        .Runtime({"threads"}, CLI::Range(1, kMostThreads));
   }
   Command& ChecksFinite() { return Runtime({"check_finite"}); }
   Command& Batches() {
@@ -181,13 +194,10 @@ class Command {
   }
 
  private:
-  void Add(const std::string& flag, bool& field, const char* help) {
-    Flag((flag.starts_with("--no-") ? '!' + flag : flag).c_str(), field, help);
+  void Add(const char* flag, bool& field, const char* help) {
+    Flag((field ? '!' + std::string(flag) : flag).c_str(), field, help);
   }
-  void Add(const char* flag, int& threads, const char* help) {
-    Option(flag, threads, help, CLI::Range(1, kMostThreads));
-  }
-  void Add(const char* flag, std::string& field, const char* help) { Option(flag, field, help); }
+  void Add(const char* flag, auto& field, const char* help) { Option(flag, field, help); }
   void Add(const char* flag, std::vector<std::string>& field, const char* help) {
     List(flag, field, help);
   }
@@ -218,12 +228,8 @@ void Declare(CLI::App& app, Flags& flags) {
       .Example("model.keras --data train.npz --epochs 5 --output trained.keras")
       .ReadsTargets()
       .Required("--output", flags.output, "The .keras file to write")
-      .Option("--epochs", flags.epochs, "The epoch to stop after (1)", Positive())
-      .Option("--initial-epoch", flags.initial_epoch, "How many count as done already (0)")
-      .Option("--steps-per-epoch", flags.steps_per_epoch, "In place of one pass over the data",
-              Positive())
-      .Batches()
-      .Flag("--no-shuffle", flags.no_shuffle, "Keep the samples in order")
+      .Fit({"epochs", "batch_size", "steps_per_epoch"}, Positive())
+      .Fit({"initial_epoch", "shuffle"})
       .Option("--seed", flags.seed, "Makes shuffling, dropout and fresh weights repeatable")
       .Option("--class-weight", flags.class_weights, "CLASS=WEIGHT; may be repeated")
       .Flag("--adapt", flags.adapt, "First fit Normalization and Discretization to the data")
@@ -247,15 +253,9 @@ void Declare(CLI::App& app, Flags& flags) {
       .Required("--output", flags.output, "A name that ends in .so, .a or .o")
       .Option("--shape", flags.shapes,
               "An input's sizes, where None leaves the batch free: x0=None,28,28")
-      .Option("--prefix", flags.prefix, "Of the C symbols; by default from the output's name")
-      .Option("--target", flags.target, "x86_64 or aarch64; by default this machine's")
-      .Option("--cpu", flags.cpus, "x86-64-v2, -v3, -v4, neon or native; may be repeated (all)")
-      .Option("--threads", flags.runtime.threads, "The most that it can keep busy (4)",
-              CLI::Range(1, kMostThreads))
-      .Flag("--external-weights", flags.external_weights,
-            "Write the weights to a file of their own")
-      .Flag("--train", flags.train, "Add a training step")
-      .Option("--batch-size", flags.batch_size, "Of the training step (32)", Positive())
+      .Library({"prefix", "target", "cpus", "external_weights", "train"})
+      .Library({"threads"}, CLI::Range(1, kMostThreads))
+      .Library({"batch_size"}, Positive())
       .Needs("--train")
       .Measures()
       .Optimizes()
@@ -287,6 +287,8 @@ void Declare(CLI::App& app, Flags& flags) {
       .Excludes({"--after", "--before", "--diff", "--remarks", "--only"})
       .Flag("--constants", flags.constants, "Spell out constants and weights, for `kerf run`")
       .Excludes({"--remarks", "--emit"})
+      .Flag("--free-sizes", flags.free_sizes,
+            "Show the trace, with symbols for the inputs' free sizes")
       .Prints("--list-passes", PrintPasses, "List the passes, in order")
       .MakesUpABatch()
       .Compiles();

@@ -19,7 +19,8 @@ void PrintIr(const Flags& flags) {
                      .pass = flags.after + flags.before + flags.diff,  // They exclude one another.
                      .before = !flags.before.empty(),
                      .only = flags.only,
-                     .constants = flags.constants};
+                     .constants = flags.constants,
+                     .free_sizes = flags.free_sizes};
   if (!flags.diff.empty()) options.form = Options::kDiff;
   if (!flags.emit.empty()) options.form = flags.emit == "asm" ? Options::kAssembly : Options::kLlvm;
   if (flags.remarks) options.form = Options::kRemarks;

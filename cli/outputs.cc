@@ -55,7 +55,7 @@ std::vector<std::string> CheckpointsLike(const std::string& input, const Flags& 
   for (size_t start = 0; start < input.size(); ++start) {
     int64_t epoch = 0;
     std::from_chars(input.data() + start, input.data() + input.size(), epoch);
-    if (epoch <= flags.initial_epoch || epoch > flags.epochs) continue;
+    if (epoch <= flags.fit.initial_epoch || epoch > flags.fit.epochs) continue;
     try {
       names.push_back(fmt::format(fmt::runtime(flags.checkpoint), fmt::arg("epoch", epoch)));
     } catch (const fmt::format_error&) {

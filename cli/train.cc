@@ -31,7 +31,7 @@ void CheckFlags(const Flags& flags) {
   if (!flags.output.ends_with(kEnding)) {
     throw Error(fmt::format("--output \"{}\" must end in \".keras\".", flags.output));
   }
-  if (flags.validation_split > 0 && !flags.validation_data.empty())
+  if (flags.fit.validation_split > 0 && !flags.validation_data.empty())
     throw Error("Give --validation-split or --validation-data, not both.");
   CheckOutputs(flags, ModelOutput::kUpdate);
   if (!tensor::IsChief()) return;
@@ -64,7 +64,7 @@ ClassWeights FlaggedClassWeights(const Flags& flags, const Model& model) {
 }
 
 bool Validates(const Flags& flags) {
-  return flags.validation_split > 0 || !flags.validation_data.empty();
+  return flags.fit.validation_split > 0 || !flags.validation_data.empty();
 }
 
 // Empty if nothing would use it.
@@ -75,7 +75,7 @@ std::string MonitoredKey(const Flags& flags) {
 
 Callbacks FlaggedCallbacks(const Flags& flags) {
   const std::string monitor = MonitoredKey(flags);
-  const bool verbose = !flags.quiet;
+  const bool verbose = flags.fit.verbose;
   Callbacks list;
   if (flags.patience) {
     list.push_back(callbacks::EarlyStopping({.monitor = monitor,
@@ -190,16 +190,9 @@ void Train(const Flags& flags) {
   const Ref<Model> model = OpenModel(flags, {.needs_loss = true});
   CheckDataFlags(flags);
   const Data data = ReadLabelled(flags.data, flags.labels, flags, *model);
-  FitOptions options = {.epochs = flags.epochs,
-                        .batch_size = flags.batch_size,
-                        .callbacks = FlaggedCallbacks(flags),
-                        .validation_split = flags.validation_split,
-                        .shuffle = !flags.no_shuffle,
-                        .class_weight = FlaggedClassWeights(flags, *model),
-                        .initial_epoch = flags.initial_epoch,
-                        .steps_per_epoch = flags.steps_per_epoch,
-                        .validation_freq = flags.validation_freq,
-                        .verbose = !flags.quiet};
+  FitOptions options = flags.fit;
+  options.callbacks = FlaggedCallbacks(flags);
+  options.class_weight = FlaggedClassWeights(flags, *model);
   if (!flags.validation_data.empty()) {
     options.validation_data =
         ReadLabelled(flags.validation_data, flags.validation_labels, flags, *model);
@@ -221,7 +214,8 @@ void Train(const Flags& flags) {
           .on_interrupt = [&] { safeguard->SaveWhatWasLearnt(interrupted_path); }});
   options.callbacks.emplace_back(backup);
   if (flags.adapt) {
-    model->Adapt(flags.validation_split > 0 ? HoldOut(data, flags.validation_split).first : data);
+    model->Adapt(flags.fit.validation_split > 0 ? HoldOut(data, flags.fit.validation_split).first
+                                                : data);
   }
 
   const Interruption interruption(*model);

@@ -25,6 +25,20 @@ struct ExportOptions {
   // Adds a training step, for batches of this size unless the inputs fix one.
   bool train = false;
   std::int64_t batch_size = 32;
+
+  // The plain options, as RuntimeOptions::ForEach gives its own.
+  template <typename Visitor>
+  void ForEach(const Visitor& visit) {
+    // clang-format off
+    visit(prefix,           "prefix",           "--prefix",           "Of the C symbols; by default from the output's name");
+    visit(target,           "target",           "--target",           "x86_64 or aarch64; by default this machine's");
+    visit(cpus,             "cpus",             "--cpu",              "x86-64-v2, -v3, -v4, neon or native; may be repeated (all)");
+    visit(threads,          "threads",          "--threads",          "The most that it can keep busy (4)");
+    visit(external_weights, "external_weights", "--external-weights", "Write the weights to a file of their own");
+    visit(train,            "train",            "--train",            "Add a training step");
+    visit(batch_size,       "batch_size",       "--batch-size",       "Of the training step (32)");
+    // clang-format on
+  }
 };
 
 // Writes "libname.so", "libname.a" or "name.o". Beside it go its C header "name.h", and with

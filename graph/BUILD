@@ -35,6 +35,7 @@ kerf_library(
     ],
     hdrs = [
         "call_stack.h",
+        "catalog.h",
         "keras_values.h",
         "layer_state.h",
         "naming.h",

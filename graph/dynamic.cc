@@ -16,7 +16,8 @@ std::vector<Array> DynamicBody::Backward(const Arrays& /*inputs*/,
 }
 
 Tensors DynamicBody::TraceAs(Layer& layer, const Tensors& inputs) {
-  const TensorSpecs input_specs = tensor::SpecsOf(inputs);
+  const TensorSpecs input_specs =
+      inputs.Map([](const Tensor& x) { return TensorSpec{x.shape(), x.dtype()}; });
   const TensorSpecs output_specs = ComputeOutputSpec(input_specs);
   std::vector<Tensor> operands = inputs.Flatten();
   const ptrdiff_t input_count = std::ssize(operands);

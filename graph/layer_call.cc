@@ -12,6 +12,9 @@ namespace kerf {
 namespace graph {
 namespace {
 
+// With kNone for a free size, which stays free.
+const Shape& KnownShape(const Tensor& x) { return x.impl().spec.shape; }
+
 std::string ShapesToString(const Tensors& tensors) {
   std::string text;
   tensors.ForEach([&](const Tensor& tensor) {
@@ -53,7 +56,7 @@ Tensor AsTraced(const Tensor& x, DType dtype) {
 
 std::string Mismatch(const InputSpec& spec, const Tensor& input) {
   const auto differ = [](int64_t a, int64_t b) { return a != b && a != kNone && b != kNone; };
-  const std::string got = "but got shape " + ShapeToString(input.shape());
+  const std::string got = "but got shape " + ShapeToString(KnownShape(input));
   const int rank = input.rank();
   if (spec.dtype && *spec.dtype != input.dtype()) {
     return fmt::format("{} values, but got {}", DTypeName(*spec.dtype), DTypeName(input.dtype()));
@@ -67,11 +70,14 @@ std::string Mismatch(const InputSpec& spec, const Tensor& input) {
   if (rank > spec.max_ndim.value_or(rank)) {
     return fmt::format("at most {} axes, the batch among them, {}", *spec.max_ndim, got);
   }
-  if (spec.shape && !std::ranges::equal(*spec.shape, input.shape(), std::not_fn(differ))) {
+  const auto meets = [&](int64_t wanted, const Size& size) {
+    return wanted == kNone || !differ(wanted, size.number());
+  };
+  if (spec.shape && !std::ranges::equal(*spec.shape, input.sizes(), meets)) {
     return fmt::format("shape {}, {}", ShapeToString(*spec.shape), got);
   }
   for (const auto& [axis, size] : spec.axes) {
-    if (axis >= -rank && axis < rank && !differ(input.shape(axis), size)) continue;
+    if (axis >= -rank && axis < rank && meets(size, input.size(axis))) continue;
     if (axis != -1) return fmt::format("size {} on axis {}, {}", size, axis, got);
     const bool flat_would_fit =
         rank > 2 && ElementCount({input.shape().begin() + 1, input.shape().end()}) == size;
@@ -166,7 +172,7 @@ Tensors LayerState::CallTraced(const Invocation& call) {
     });
     if (options.activity_regularizer) {
       outputs.ForEach([&](const Tensor& y) {
-        const int64_t batch = y.rank() == 0 ? 1 : std::max<int64_t>(y.shape(0), 1);
+        const Size batch = y.rank() == 0 || y.size(0).Is(0) ? 1 : y.size(0);
         layer_.AddLoss(options.activity_regularizer(y) / batch);
       });
     }
@@ -174,7 +180,7 @@ Tensors LayerState::CallTraced(const Invocation& call) {
   });
   CheckTracked(calls);
   if (first_output_shapes.empty()) {
-    first_output_shapes = outputs.Map([](const Tensor& y) { return y.shape(); });
+    first_output_shapes = outputs.Map(KnownShape);
   }
   // Not before the first Call, which builds the layers inside.
   if (!options.weights.empty()) {
@@ -279,8 +285,7 @@ void LayerState::Build(const Invocation& call) {
     OptionList checks;
     Describe(checks);
     building = true;
-    layer_.Build(call.inputs.Map([](const Tensor& x) { return x.shape(); }),
-                 call.options.arguments);
+    layer_.Build(call.inputs.Map(KnownShape), call.options.arguments);
     building = false;
     if (!options.trainable) layer_.set_trainable(false);
   }

@@ -1,12 +1,12 @@
 #include "kerf/graph/named_function.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
-#include <algorithm>
-#include <map>
-#include <mutex>
+#include <ranges>
 
 #include "formats/keras/upgrade/serialized.h"
+#include "graph/catalog.h"
 #include "graph/keras_values.h"
 #include "graph/naming.h"
 #include "kerf/graph/registry.h"
@@ -18,57 +18,34 @@ namespace {
 thread_local bool registering_built_ins = false;
 
 template <typename Kind>
-struct Registry {
-  struct Entry {
-    std::string name;
-    bool is_class;
-    typename NamedFunction<Kind>::Factory factory;
-    bool is_built_in = registering_built_ins;
-  };
-
-  static Registry& Get() {
-    static Registry registry;
-    return registry;
-  }
-
-  void Add(const Entry& entry, std::vector<std::string> names = {}) {
-    const std::lock_guard lock(mutex);
-    names.push_back(entry.name);
-    for (const std::string& name : names) {
-      (entry.is_built_in ? built_in : registered)[graph::SnakeCase(name)] = entry;
-    }
-  }
-
-  bool IsKerasName(const std::string& name) {
-    const std::lock_guard lock(mutex);
-    return built_in.contains(graph::SnakeCase(name));
-  }
-
-  Entry Find(const std::string& name, bool is_users_own) {
-    const std::lock_guard lock(mutex);
-    // A name that Keras registered for a package reads "package>name".
-    const std::string key = graph::SnakeCase(name.substr(name.rfind('>') + 1));
-    for (const std::string& candidate : {graph::SnakeCase(name), key}) {
-      if (registered.contains(candidate)) return registered.at(candidate);
-    }
-    if (is_users_own) {
-      throw Error(fmt::format(
-          "The {} \"{}\" is its author's own code. Write it in C++, and register it under that "
-          "name before loading.",
-          Kind::kName, name));
-    }
-    if (built_in.contains(key)) return built_in.at(key);
-    std::string known;
-    for (const auto* entries : {&built_in, &registered}) {
-      for (const auto& [other, entry] : *entries) known += (known.empty() ? "" : ", ") + other;
-    }
-    throw Error(fmt::format("Kerf has no {} \"{}\". Register it, or use one of: {}.", Kind::kName,
-                            name, known));
-  }
-
-  std::mutex mutex;
-  std::map<std::string, Entry> built_in, registered;
+struct Maker {
+  typename NamedFunction<Kind>::Factory make;
+  bool is_class;
 };
+
+template <typename Kind>
+graph::Catalog<Maker<Kind>>& Functions() {
+  static graph::Catalog<Maker<Kind>> catalog(
+      [](const std::string& name) { return graph::SnakeCase(name); });
+  return catalog;
+}
+
+template <typename Kind>
+auto Find(const std::string& name, bool is_users_own) {
+  // A name that Keras registered for a package reads "package>name".
+  auto found = Functions<Kind>().Find(name, /*is_users_own=*/true);
+  if (!found) found = Functions<Kind>().Find(name.substr(name.rfind('>') + 1), is_users_own);
+  if (found) return *found;
+  if (is_users_own) {
+    throw Error(fmt::format(
+        "The {} \"{}\" is its author's own code. Write it in C++, and register it under that "
+        "name before loading.",
+        Kind::kName, name));
+  }
+  const auto known = Functions<Kind>().Names();
+  throw Error(fmt::format("Kerf has no {} \"{}\". Register it, or use one of: {}.", Kind::kName,
+                          name, fmt::join(std::views::keys(known), ", ")));
+}
 
 }  // namespace
 
@@ -98,19 +75,19 @@ NamedFunction<Kind>::NamedFunction(const Config& config) {
   }
   const Config& name =
       config.is_string() ? config : config.At(is_function ? "config" : "class_name");
-  const auto entry = Registry<Kind>::Get().Find(name.As<std::string>(), is_users_own);
+  const auto entry = Find<Kind>(name.As<std::string>(), is_users_own);
   Config written = Config::Object();
   OptionList options(is_function ? nullptr : &config["config"], &written);
-  function_ = entry.factory(options);
+  function_ = entry.factory.make(options);
   options.RefuseOthers();
-  if (entry.is_class) {
+  if (entry.factory.is_class) {
     config_ = {{"module", entry.is_built_in ? fmt::format("keras.{}s", Kind::kName) : Config()},
                {"class_name", entry.name},
                {"config", std::move(written)},
                {"registered_name", entry.is_built_in ? Config() : entry.name}};
   } else if (is_users_own) {
     config_ = config;
-  } else if (!entry.is_built_in && Registry<Kind>::Get().IsKerasName(entry.name)) {
+  } else if (!entry.is_built_in && Functions<Kind>().FindBuiltIn(entry.name)) {
     config_ = "Custom>" + entry.name;  // The plain name would be read as Keras's function.
   } else {
     config_ = entry.name;
@@ -119,14 +96,14 @@ NamedFunction<Kind>::NamedFunction(const Config& config) {
 
 template <typename Kind>
 void NamedFunction<Kind>::Register(const std::string& name, Function function) {
-  Registry<Kind>::Get().Add(
-      {name, false, [function = std::move(function)](OptionList&) { return function; }});
+  const auto make = [function = std::move(function)](OptionList&) { return function; };
+  Functions<Kind>().Add({name, {make, false}, registering_built_ins});
 }
 
 template <typename Kind>
 void NamedFunction<Kind>::RegisterClass(const std::string& class_name, Factory factory,
                                         const std::vector<std::string>& aliases) {
-  Registry<Kind>::Get().Add({class_name, true, std::move(factory)}, aliases);
+  Functions<Kind>().Add({class_name, {std::move(factory), true}, registering_built_ins}, aliases);
 }
 
 template <typename Kind>

@@ -66,8 +66,8 @@ Tensor Conform(const Network& network, const Tensor& given, const Tensor& declar
   if (x.rank() == declared.rank() - 1 && declared.shape(-1) == 1) x = ExpandDims(x, -1);
   bool fits = x.rank() == declared.rank();
   for (int axis = 1; fits && axis < x.rank(); ++axis) {
-    fits = x.shape(axis) == declared.shape(axis) || x.shape(axis) == kNone ||
-           declared.shape(axis) == kNone;
+    fits = declared.shape(axis) == kNone || x.shape(axis) == declared.shape(axis) ||
+           x.shape(axis) == kNone;
   }
   if (!fits) {
     throw LayerError(

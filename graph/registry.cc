@@ -5,11 +5,11 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 #include <utility>
 
 #include "base/limits.h"
 #include "formats/keras/upgrade/serialized.h"
+#include "graph/catalog.h"
 #include "graph/graph_config.h"
 #include "graph/layer_state.h"
 #include "graph/naming.h"
@@ -18,17 +18,21 @@
 namespace kerf {
 namespace {
 
-struct Registry {
-  std::mutex mutex;
-  // training/ replaces the Network with a Model.
-  std::map<std::string, LayerFactory> factories = {{"InputLayer", FromConfig<InputLayer>},
-                                                   {"Functional", FromConfig<Network>}};
-  std::map<std::string, LayerFactory> replacements;
-};
+using LayerCatalog = graph::Catalog<LayerFactory>;
 
-Registry& ProcessRegistry() {
-  static Registry registry;
-  return registry;
+std::string AsSpelled(const std::string& name) { return name; }
+
+LayerCatalog& Classes() {
+  // training/ replaces the Network with a Model.
+  static LayerCatalog catalog(
+      AsSpelled, {{"InputLayer", FromConfig<InputLayer>}, {"Functional", FromConfig<Network>}});
+  return catalog;
+}
+
+// By the names of layers.
+LayerCatalog& Replacements() {
+  static LayerCatalog catalog(AsSpelled);
+  return catalog;
 }
 
 thread_local graph::SharingScope* outermost_scope = nullptr;
@@ -52,10 +56,9 @@ void Name(Layer& layer, const std::string& name) {
 
 LayerFactory FindReplacement(const Config& serialized) {
   const std::string name = NameIn(serialized);
-  const std::lock_guard lock(ProcessRegistry().mutex);
-  const auto found = ProcessRegistry().replacements.find(name);
-  if (found == ProcessRegistry().replacements.end()) return nullptr;
-  return [name, make = found->second](const Config& options) {
+  const auto found = Replacements().Find(name);
+  if (!found) return nullptr;
+  return [name, make = found->factory](const Config& options) {
     const Ref<Layer> layer = make(options);
     if (!layer) throw Error(fmt::format("The replacement for \"{}\" is a null layer.", name));
     Name(*layer, name);
@@ -75,13 +78,10 @@ LayerFactory FindFactory(const Config& serialized) {
       return operation;
     };
   }
-  Registry& registry = ProcessRegistry();
-  const std::lock_guard lock(registry.mutex);
   // A legacy file has a registered name, such as "Package>Class", in place of the class's.
   for (const std::string& name : {serialized.Get("registered_name", class_name), class_name,
                                   class_name.substr(class_name.rfind('>') + 1)}) {
-    const auto found = registry.factories.find(name);
-    if (found != registry.factories.end()) return found->second;
+    if (const auto found = Classes().Find(name)) return found->factory;
   }
   return nullptr;
 }
@@ -247,19 +247,16 @@ bool SharingScope::is_outermost() const { return outermost_scope == this; }
 void RegisterLayer(const std::string& class_name, LayerFactory factory,
                    const std::type_info* type) {
   if (type != nullptr) graph::SetClassName(*type, class_name);
-  const std::lock_guard lock(ProcessRegistry().mutex);
-  ProcessRegistry().factories[class_name] = std::move(factory);
+  Classes().Add({class_name, std::move(factory), /*is_built_in=*/false});
 }
 
 void RegisterReplacement(const std::string& layer_name, LayerFactory factory) {
-  const std::lock_guard lock(ProcessRegistry().mutex);
-  ProcessRegistry().replacements[layer_name] = std::move(factory);
+  Replacements().Add({layer_name, std::move(factory), /*is_built_in=*/false});
 }
 
 std::vector<std::string> RegisteredLayers() {
-  const std::lock_guard lock(ProcessRegistry().mutex);
   std::vector<std::string> names;
-  for (const auto& [name, factory] : ProcessRegistry().factories) names.push_back(name);
+  for (const auto& [key, name] : Classes().Names()) names.push_back(name);
   return names;
 }
 

@@ -12,6 +12,7 @@
 #include "runtime/compile.h"
 #include "runtime/compiler.h"
 #include "runtime/dump.h"
+#include "tensor/program_source.h"
 
 namespace kerf::inspect {
 namespace {
@@ -44,9 +45,31 @@ size_t CountOf(const TextOptions& options, const std::vector<passes::Pass>& all)
   return options.pass == "trace" ? 0 : PositionOf(options.pass, all, ", trace") + 1;
 }
 
+ir::PrintOptions PrintOptionsFor(const tensor::TracedFunction& traced, const TextOptions& options) {
+  if (!options.constants) return {.largest_constant = kLargestShownConstant, .only = options.only};
+  ir::PrintOptions print = {.only = options.only};
+  for (const auto& variable : traced.variables) print.variables.push_back(variable->contents());
+  return print;
+}
+
+std::string FreeText(const Program& program, const Arrays& x, const TextOptions& options) {
+  if (options.train || options.form != TextOptions::kIr || !options.only.empty() ||
+      !program.source().options.dump_dir.empty() ||
+      (!options.pass.empty() && options.pass != "trace"))
+    throw Error(
+        "Sizes are free only in the trace of a prediction. Ask for no pass, layer, dump, code or "
+        "training step.");
+  const auto [traced, fixed] = program.source().TraceFreePrediction(tensor::SpecsOf(x));
+  std::string text;
+  for (const auto& [symbol, scope] : fixed)
+    text += fmt::format("# {:?} fixes the size {}.\n", scope, symbol);
+  return text + ir::Print(*traced.function, PrintOptionsFor(traced, options));
+}
+
 }  // namespace
 
 std::string ProgramText(const Program& program, const Samples& batch, const TextOptions& options) {
+  if (options.free_sizes) return FreeText(program, batch.x, options);
   const Subject subject(program, batch, options.train);
   const ir::Function& traced = *subject.traced.function;
   if (!options.only.empty() && std::ranges::none_of(traced.instructions(), [&](const auto& op) {
@@ -55,17 +78,12 @@ std::string ProgramText(const Program& program, const Samples& batch, const Text
     throw Error(fmt::format("No op comes from a layer named \"{}\". The summary lists the layers.",
                             options.only));
   }
-  ir::PrintOptions print = {.only = options.only};
-  if (options.constants) {
-    for (const auto& variable : subject.traced.variables)
-      print.variables.push_back(variable->contents());
-  }
+  const ir::PrintOptions print = PrintOptionsFor(subject.traced, options);
   const runtime::Compiler compiler(subject.options);
   const size_t count = CountOf(options, compiler.passes());
   std::optional<runtime::Dump> dump;
   if (!compiler.dump_folder().empty())
     dump.emplace(compiler.dump_folder(), ir::PrintOptions{.variables = print.variables});
-  if (!options.constants) print.largest_constant = kLargestShownConstant;
 
   std::optional<ir::Remarks> remarks;
   if (options.form == TextOptions::kRemarks) remarks.emplace();

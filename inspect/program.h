@@ -29,6 +29,9 @@ struct TextOptions {
   std::string only{};   // Keeps to one layer: its name, or the end of its name scope.
   // Spells out large constants and the variables' values, so that the IR can be run by itself.
   bool constants = false;
+  // Prints the trace of a prediction alone, with symbols for the sizes that the inputs leave open.
+  // Comments name the layers that needed a number instead.
+  bool free_sizes = false;
 };
 
 // For a batch of this one's shapes, with the program's runtime options.

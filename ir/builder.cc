@@ -17,19 +17,21 @@ Value Append(Op op, std::vector<Value> operands, Attributes attributes = {},
   return function.Append(op, std::move(operands), std::move(attributes), declared).result();
 }
 
-Shape BroadcastShapes(const Shape& a, const Shape& b) {
-  if (a.size() < b.size()) return BroadcastShapes(b, a);
-  Shape shape = a;
+Sizes BroadcastSizes(const Sizes& a, const Sizes& b) {
+  if (a.size() < b.size()) return BroadcastSizes(b, a);
+  Sizes sizes = a;
   for (size_t i = 0; i < b.size(); ++i) {
-    int64_t& size = shape[a.size() - b.size() + i];
-    if (size == 1 || (size == kNone && b[i] != 1)) {
+    Dim& size = sizes[a.size() - b.size() + i];
+    if (size == 1 || (size.is_unknown() && b[i] != 1)) {
       size = b[i];
-    } else if (b[i] != size && b[i] != 1 && b[i] != kNone) {
-      throw Error(fmt::format("the shapes {} and {} cannot be broadcast together", ShapeToString(a),
-                              ShapeToString(b)));
+    } else if (b[i] != 1 && !MayBeEqual(size, b[i])) {
+      throw Error(fmt::format("the shapes {} and {} cannot be broadcast together", ToString(a),
+                              ToString(b)));
+    } else if (b[i] != 1 && b[i].constant()) {
+      size = b[i];  // A symbol may turn out to be 1.
     }
   }
-  return shape;
+  return sizes;
 }
 
 int64_t SizeOf(Value x, int64_t axis) {
@@ -39,9 +41,17 @@ int64_t SizeOf(Value x, int64_t axis) {
   return x.shape()[axis];
 }
 
-Shape WithLastSize(Value x, int64_t size) {
+// The type of `x`, with another type of element and another size of its last axis.
+Type WithLastSize(Value x, DType dtype, const Dim& size) {
   SizeOf(x, x.rank() - 1);
-  return Join({x.shape().begin(), x.shape().end() - 1}, {size});
+  Sizes sizes = x.sizes();
+  sizes.back() = size == kNone ? Dim::Unknown() : size;
+  return Type::Of(dtype, sizes);
+}
+
+Value SizeLike(Value like, const Dim& size) {
+  if (const auto number = size.constant()) return ScalarLike(like, static_cast<double>(*number));
+  return Convert(ValueOfSize(like.function(), size), like.dtype());
 }
 
 Window WindowAttributes(Value x, Window window, Dims size = {}) {
@@ -69,7 +79,14 @@ Value Scalar(Function& function, double value, DType dtype) {
 Value ScalarLike(Value like, double value) { return Scalar(like.function(), value, like.dtype()); }
 
 Value Full(Function& function, const Type& type, double value) {
-  return BroadcastTo(Scalar(function, value, type.dtype), type.shape);
+  return BroadcastTo(Scalar(function, value, type.dtype), type.sizes());
+}
+
+// A sum of ones, as many as the size is above its least value.
+Value ValueOfSize(Function& function, const Dim& size) {
+  const int64_t offset = size.is_unknown() ? 0 : std::min<int64_t>(size.least(), 0);
+  const Value count = Sum(Full(function, Type::Of(DType::kInt64, {size - offset}), 1), {0});
+  return offset == 0 ? count : count + static_cast<double>(offset);
 }
 
 Value ZerosLike(Value like) { return Full(like.function(), like.type(), 0); }
@@ -79,10 +96,10 @@ Value Iota(Function& function, const Type& type, Dims axes) {
 }
 
 Value Apply(Op op, std::vector<Value> operands) {
-  Shape shape;
-  for (const Value operand : operands) shape = BroadcastShapes(shape, operand.shape());
+  Extents sizes;
+  for (const Value operand : operands) sizes = BroadcastSizes(sizes, operand.sizes());
   for (Value& operand : operands) {
-    if (operand.rank() > 0) operand = BroadcastTo(operand, shape);
+    if (operand.rank() > 0) operand = BroadcastTo(operand, sizes);
   }
   return Append(op, std::move(operands));
 }
@@ -101,9 +118,9 @@ Value Select(Value condition, Value if_true, Value if_false) {
   return Apply(Op::kSelect, {condition, if_true, if_false});
 }
 
-Value Reshape(Value x, Shape shape) {
-  if (x.shape() == shape) return x;
-  return Append(Op::kReshape, {x}, {}, {{x.dtype(), std::move(shape)}});
+Value Reshape(Value x, const Extents& sizes) {
+  if (x.sizes() == sizes) return x;
+  return Append(Op::kReshape, {x}, {}, {Type::Of(x.dtype(), sizes)});
 }
 
 Value Alias(Value x) { return Append(Op::kReshape, {x}, {}, {x.type()}); }
@@ -113,15 +130,15 @@ Value Reorder(Value x, const Layout& layout) {
   return x.function().Append(Op::kReorder, {x}, {}, {{x.dtype(), x.shape(), layout}}).result();
 }
 
-Value Broadcast(Value x, Shape shape, Dims axes) {
-  if (x.shape() == shape && axes == AxesBesides(x.rank())) return x;
-  return Append(Op::kBroadcast, {x}, Along{std::move(axes)}, {{x.dtype(), std::move(shape)}});
+Value Broadcast(Value x, const Extents& sizes, Dims axes) {
+  if (x.sizes() == sizes && axes == AxesBesides(x.rank())) return x;
+  return Append(Op::kBroadcast, {x}, Along{std::move(axes)}, {Type::Of(x.dtype(), sizes)});
 }
 
-Value BroadcastTo(Value x, Shape shape) {
+Value BroadcastTo(Value x, const Extents& sizes) {
   Dims axes = AxesBesides(x.rank());
-  for (int64_t& axis : axes) axis += std::ssize(shape) - x.rank();
-  return Broadcast(x, std::move(shape), std::move(axes));
+  for (int64_t& axis : axes) axis += std::ssize(sizes) - x.rank();
+  return Broadcast(x, sizes, std::move(axes));
 }
 
 Value Transpose(Value x, Dims permutation) {
@@ -150,8 +167,11 @@ Value Slice(Value x, Dims start, Dims limit, Dims strides) {
     const int64_t length = limit[axis] - start[axis];
     shape[axis] = length == 0 ? 0 : (length - 1) / strides[axis] + 1;
   }
-  return Append(Op::kSlice, {x}, Strided{std::move(start), std::move(strides)},
-                {{x.dtype(), std::move(shape)}});
+  return SliceOfSizes(x, {std::move(start), std::move(strides)}, ToSizes(shape));
+}
+
+Value SliceOfSizes(Value x, Strided from, const Sizes& sizes) {
+  return Append(Op::kSlice, {x}, std::move(from), {Type::Of(x.dtype(), sizes)});
 }
 
 Value SliceAxis(Value x, int64_t axis, int64_t start, int64_t limit) {
@@ -211,12 +231,13 @@ Value UpdateSlice(Value x, Value part, const std::vector<Value>& starts, Dims ax
   return Append(Op::kUpdateSlice, Join({x, part}, starts), Along{std::move(axes)});
 }
 
-Value Argsort(Value x, int64_t count, bool descending) {
-  return Append(Op::kArgsort, {x}, Ordering{descending}, {{DType::kInt32, WithLastSize(x, count)}});
+Value Argsort(Value x, const Dim& count, bool descending) {
+  return Append(Op::kArgsort, {x}, Ordering{descending}, {WithLastSize(x, DType::kInt32, count)});
 }
 
 Ranked Sort(Value x, bool descending) {
-  const Value positions = Argsort(x, SizeOf(x, x.rank() - 1), descending);
+  SizeOf(x, x.rank() - 1);
+  const Value positions = Argsort(x, x.sizes().back(), descending);
   return {TakeAlongLastAxis(x, positions), positions};
 }
 
@@ -236,7 +257,7 @@ Spectrum Rfft(Value signal) {
 
 Value Irfft(const Spectrum& spectrum, int64_t length) {
   const auto [real, imaginary] = spectrum;
-  return Append(Op::kIrfft, {real, imaginary}, {}, {{real.dtype(), WithLastSize(real, length)}});
+  return Append(Op::kIrfft, {real, imaginary}, {}, {WithLastSize(real, real.dtype(), length)});
 }
 
 Value BinMultiplicity(Value spectrum, int64_t length) {
@@ -254,20 +275,20 @@ Value Reduce(Op op, Value x, Dims axes) {
 Value Mean(Value x, const Dims& axes) {
   // Neither the sum nor the count need fit a narrow float.
   const Value sum = Sum(Convert(x, ComputedAs(x.dtype())), axes);
-  return Convert(sum / static_cast<double>(ElementCount(Pick(x.shape(), axes))), x.dtype());
+  return Convert(sum / SizeLike(sum, ProductOf(Pick(x.sizes(), axes))), x.dtype());
 }
 
-Value Unreduce(Value reduced, const Shape& shape, const Dims& axes) {
-  return Broadcast(reduced, shape, AxesBesides(std::ssize(shape), axes));
+Value Unreduce(Value reduced, const Extents& sizes, const Dims& axes) {
+  return Broadcast(reduced, sizes, AxesBesides(std::ssize(sizes), axes));
 }
 
 Value ArgReduce(Op op, Value x, int64_t axis) {
   x = StopGradient(x);
-  const Value extreme = Unreduce(Reduce(op, x, {axis}), x.shape(), {axis});
+  const Value extreme = Unreduce(Reduce(op, x, {axis}), x.sizes(), {axis});
   // A NaN is the extreme of its row, but equals nothing.
   const Value found = Apply(Op::kOr, {Equal(x, extreme), Apply(Op::kNotEqual, {x, x})});
-  const Value positions = Iota(x.function(), {DType::kInt32, x.shape()}, {axis});
-  const Value past_end = ScalarLike(positions, static_cast<double>(x.shape()[axis]));
+  const Value positions = Iota(x.function(), Type::Of(DType::kInt32, x.sizes()), {axis});
+  const Value past_end = SizeLike(positions, x.sizes()[axis]);
   return Reduce(Op::kReduceMin, Select(found, positions, past_end), {axis});
 }
 
@@ -280,9 +301,9 @@ Value Conv(Value x, Value kernel, Window window, std::optional<DType> result) {
                 {{result.value_or(x.dtype())}});
 }
 
-Value ConvInputGrad(Value dy, Value kernel, Window window, Shape input_shape) {
+Value ConvInputGrad(Value dy, Value kernel, Window window, const Extents& input_sizes) {
   return Append(Op::kConvInputGrad, {dy, kernel}, WindowAttributes(dy, std::move(window)),
-                {{dy.dtype(), std::move(input_shape)}});
+                {Type::Of(dy.dtype(), input_sizes)});
 }
 
 Value ConvKernelGrad(Value x, Value dy, Window window, Shape kernel_shape) {

@@ -12,6 +12,14 @@
 
 namespace kerf::ir {
 
+// A shape as the passes have it, or sizes that may be symbolic.
+struct Extents : Sizes {
+  Extents() = default;
+  Extents(Sizes sizes) : Sizes(std::move(sizes)) {}
+  Extents(const Shape& shape) : Sizes(ToSizes(shape)) {}
+  Extents(std::initializer_list<int64_t> shape) : Sizes(ToSizes(shape)) {}
+};
+
 // Constants. They are part of the code, so weights are variables instead.
 
 Value Constant(Function& function, Array value);
@@ -19,6 +27,8 @@ Value Scalar(Function& function, double value, DType dtype);
 Value ScalarLike(Value like, double value);
 Value Full(Function& function, const Type& type, double value);
 Value ZerosLike(Value like);
+// The size as an int64 scalar.
+Value ValueOfSize(Function& function, const Dim& size);
 // Each element's row-major position along `axes`.
 Value Iota(Function& function, const Type& type, Dims axes);
 
@@ -53,18 +63,19 @@ inline Value operator/(double x, Value y) { return ScalarLike(y, x) / y; }
 
 // Data movement.
 
-Value Reshape(Value x, Shape shape);
+Value Reshape(Value x, const Extents& sizes);
 // The same elements as a value of their own, for which a gradient can be taken apart from `x`'s.
 Value Alias(Value x);
 Value Reorder(Value x, const Layout& layout);
 // Axis i of `x` becomes axis `axes[i]` of the result; it has the size there, or size 1.
-Value Broadcast(Value x, Shape shape, Dims axes);
-Value BroadcastTo(Value x, Shape shape);  // Aligns the trailing axes, as numpy does.
+Value Broadcast(Value x, const Extents& sizes, Dims axes);
+Value BroadcastTo(Value x, const Extents& sizes);  // Aligns the trailing axes, as numpy does.
 Value Transpose(Value x, Dims permutation);
 Value Reverse(Value x, Dims axes);
 // 0 <= start <= limit <= size on each axis, and strides are positive (1 if not given). On an axis
 // of unknown size, the limit kNone gives an unknown size.
 Value Slice(Value x, Dims start, Dims limit, Dims strides = {});
+Value SliceOfSizes(Value x, Strided from, const Sizes& sizes);
 Value SliceAxis(Value x, int64_t axis, int64_t start, int64_t limit);
 Value Pad(Value x, Dims low, Dims high, Value scalar);
 // Puts `strides[i] - 1` zeros between neighbours on each axis i.
@@ -95,7 +106,7 @@ Value UpdateSlice(Value x, Value part, const std::vector<Value>& starts, Dims ax
 
 // The positions, as i32, of the first `count` elements of the last axis in sorted order. Equal
 // elements keep their order, and NaN is the largest.
-Value Argsort(Value x, int64_t count, bool descending = false);
+Value Argsort(Value x, const Dim& count, bool descending = false);
 struct Ranked {
   Value values, positions;
 };
@@ -120,7 +131,7 @@ Value BinMultiplicity(Value spectrum, int64_t length);
 Value Reduce(Op op, Value x, Dims axes);
 inline Value Sum(Value x, Dims axes) { return Reduce(Op::kReduceSum, x, std::move(axes)); }
 Value Mean(Value x, const Dims& axes);
-Value Unreduce(Value reduced, const Shape& shape, const Dims& axes);
+Value Unreduce(Value reduced, const Extents& sizes, const Dims& axes);
 // The first position of the extreme that kReduceMax or kReduceMin finds, as i32.
 Value ArgReduce(Op op, Value x, int64_t axis);
 
@@ -136,7 +147,7 @@ Value Dot(Value lhs, Value rhs, DotAxes axes, std::optional<DType> result = {});
 // What is empty in a window stands for no stride, dilation or padding.
 Value Conv(Value x, Value kernel, Window window, std::optional<DType> result = {});
 // The transposed convolution: the gradient of Conv(x, kernel) for an `x` of the given shape.
-Value ConvInputGrad(Value dy, Value kernel, Window window, Shape input_shape);
+Value ConvInputGrad(Value dy, Value kernel, Window window, const Extents& input_sizes);
 Value ConvKernelGrad(Value x, Value dy, Window window, Shape kernel_shape);
 // Padding is narrower than the window, and takes no part: an average leaves it out of the count.
 Value MaxPool(Value x, Dims size, Window window);

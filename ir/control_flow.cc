@@ -70,13 +70,13 @@ ScanValues AlongSequences(Op op, const ScanValues& initial,
   for (const Value carry : initial.carries) stand_ins.carries.push_back(stand_in(carry.type()));
   // An element says where it is from, so that a gradient in the step can go back to the sequence.
   const Value time = stand_in({DType::kInt32, {}});
-  int64_t length = kNone;
+  Dim length = Dim::Unknown();
   for (const Value sequence : initial.sequences) {
-    const Shape& shape = sequence.shape();
+    const Sizes sizes = sequence.sizes();
     stand_ins.sequences.push_back(
-        shape[0] == 0 ? stand_in({sequence.dtype(), {shape.begin() + 1, shape.end()}})
+        sizes[0] == 0 ? stand_in(Type::Of(sequence.dtype(), {sizes.begin() + 1, sizes.end()}))
                       : Gather(sequence, time, 0));
-    length = std::max(length, shape[0]);
+    if (length.is_unknown()) length = sizes[0];
   }
 
   const size_t first = function.instructions().size();
@@ -90,12 +90,12 @@ ScanValues AlongSequences(Op op, const ScanValues& initial,
   std::vector<Value> operands = Flattened(initial);
   if (std::ranges::count(traced.operands, time) > 0) {
     given.push_back(time);
-    operands.push_back(Iota(function, {DType::kInt32, {length}}, {0}));
+    operands.push_back(Iota(function, Type::Of(DType::kInt32, {length}), {0}));
   }
   const auto body = LoopBody(traced, given, operands);
 
   function.set_scope(scope);
-  const Recurrence attributes = {std::ssize(initial.carries), ToSizes({length})[0], backwards};
+  const Recurrence attributes = {std::ssize(initial.carries), length, backwards};
   const std::vector<Value> results = function.Append(op, operands, attributes, {}, {body}).results;
   const auto sequences = results.begin() + attributes.carries;
   return {{results.begin(), sequences}, {sequences, results.end()}};

@@ -93,6 +93,17 @@ std::optional<std::string> Dim::symbol() const {
   return first.divisor == 0 && *this == Of(first) ? std::optional(first.symbol) : std::nullopt;
 }
 
+std::vector<std::string> Dim::symbols() const {
+  std::vector<std::string> names;
+  for (const auto& [factors, coefficient] : terms().coefficients) {
+    for (const Factor& factor : factors) {
+      if (factor.divisor == 0) names.push_back(factor.symbol);
+      std::ranges::copy(factor.dividend.symbols(), std::back_inserter(names));
+    }
+  }
+  return names;
+}
+
 Dim::Interval Dim::Range() const {
   using Limits = std::numeric_limits<int64_t>;
   if (is_unknown()) return {Limits::min(), Limits::max()};

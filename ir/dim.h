@@ -33,6 +33,8 @@ class Dim {
   bool is_unknown() const;
   // The name, if it is one symbol and nothing more.
   std::optional<std::string> symbol() const;
+  // The names of those that it depends on. One may come twice.
+  std::vector<std::string> symbols() const;
 
   // Bounds on its value, which need not be tight.
   int64_t least() const;

@@ -38,8 +38,8 @@ class StochasticDepth : public NamedLayer {
   }
   Tensor Call(const Tensor& x) override {
     if (!training()) return x;
-    Shape samples(x.rank(), 1);
-    samples.at(0) = x.shape(0);
+    Sizes samples = Shape(x.rank(), 1);
+    samples.at(0) = x.size(0);
     return Where(RandomUniform(samples) >= rate_, x / (1 - rate_), 0);
   }
 

@@ -50,7 +50,7 @@ To WithLayerOptions(To to, const From& from) {
 
 // How far each key lies before each query, as (1, query steps, key steps).
 Tensor Lag(const Tensor& query, const Tensor& key) {
-  return ExpandDims(ExpandDims(Arange(query.shape(1)), 1) - Arange(key.shape(1)), 0);
+  return ExpandDims(ExpandDims(Arange(query.size(1)), 1) - Arange(key.size(1)), 0);
 }
 
 // Serves grouped-query attention too, which has fewer options and may have fewer heads for keys.
@@ -250,7 +250,7 @@ class AttentionLayer : public Builtin<AttentionOptions> {
     Tensor scores = Scores(query, inputs[inputs.size() - 1]);
     Tensor visible = value.mask() ? ExpandDims(value.mask(), -2) : Tensor();
     if (arguments.values.Get("use_causal_mask", false)) {
-      const Tensor past = ExpandDims(Arange(scores.shape(-2)), 1) >= Arange(scores.shape(-1));
+      const Tensor past = ExpandDims(Arange(scores.size(-2)), 1) >= Arange(scores.size(-1));
       visible = visible ? LogicalAnd(visible, past) : past;
     }
     scores = Softmax(visible ? Where(visible, scores, scores + kMaskedLogit) : scores);

@@ -51,7 +51,7 @@ class Augmentation : public ImageLayer<Options> {
 
   // One number for each image.
   Tensor Draw(const Tensor& x, Interval between) const {
-    return RandomUniform({x.shape(0), 1, 1, 1}, between.low, between.high, this->dtype());
+    return RandomUniform({x.size(0), 1, 1, 1}, between.low, between.high, this->dtype());
   }
 
   void Describe(OptionList& options) override {
@@ -177,7 +177,7 @@ class WarpLayer : public Augmentation<WarpOptions> {
   Tensor Pixel(const Tensor& x, const Tensor& row, const Tensor& column) const {
     const Tensor inner_row = Inside(row, x.shape(1));
     const Tensor inner_column = Inside(column, x.shape(2));
-    const Tensor image = Reshape(Arange(x.shape(0)), {x.shape(0), 1, 1, 1});
+    const Tensor image = Reshape(Arange(x.size(0)), {x.size(0), 1, 1, 1});
     const Tensor flat = (image * x.shape(1) + Cast(inner_row, DType::kInt32)) * x.shape(2) +
                         Cast(inner_column, DType::kInt32);
     Tensor found = tensor::TakeClamped(Reshape(x, {-1, x.shape(3)}), Squeeze(flat, -1), 0);

@@ -187,16 +187,17 @@ Tensor Along(const Tensor& parameter, const Tensor& x, const Ints& axes) {
 }
 
 Tensor JoinBatch(const Tensor& x) {
-  Shape shape(x.shape().begin() + 1, x.shape().end());
-  shape[0] = x.shape(0) == kNone || x.shape(1) == kNone ? kNone : x.shape(0) * x.shape(1);
-  return kerf::Reshape(x, shape);
+  Sizes sizes = x.sizes();
+  sizes.at(1) = sizes[0] * sizes.at(1);
+  sizes.erase(sizes.begin());
+  return kerf::Reshape(x, sizes);
 }
 
 Tensor SplitBatch(const Tensor& y, const Tensor& original) {
-  Shape shape = y.shape();
-  shape.at(0) = original.shape(1);
-  shape.insert(shape.begin(), original.shape(0));
-  return kerf::Reshape(y, shape);
+  Sizes sizes = y.sizes();
+  sizes.at(0) = original.size(1);
+  sizes.insert(sizes.begin(), original.size(0));
+  return kerf::Reshape(y, sizes);
 }
 
 }  // namespace kerf::layers

@@ -9,18 +9,22 @@
 #include "kerf/layers/dropout.h"
 #include "layers/builtin.h"
 #include "layers/cell_formula.h"
+#include "tensor/tensor_impl.h"
 
 namespace kerf::layers {
 namespace {
 
-// A cell whose Begin holds its formula.
+// A cell whose BeginFor holds its formula.
 class ProjectingCell : public Cell {
  public:
   using Cell::Cell;
 
+  States InitialStates(int64_t batch) final { return InitialStatesFor(batch); }
+  Recurrence Begin(int64_t batch) final { return BeginFor(batch); }
+
  private:
   Stepped Step(const Tensor& input, const States& states) final {
-    const Recurrence recurrence = Begin(input.shape(0));
+    const Recurrence recurrence = BeginFor(input.size(0));
     return recurrence.step(recurrence.project(input), states);
   }
 };
@@ -47,11 +51,11 @@ class GatedCell : public ProjectingCell {
     return std::vector(formula_.kind == CellFormula::kLstm ? 2 : 1, formula_.units);
   }
 
-  States InitialStates(int64_t batch) override {
+  States InitialStatesFor(const Size& batch) override {
     return States(state_size().size(), Zeros(StateShape(batch), dtype()));
   }
 
-  Recurrence Begin(int64_t batch) override {
+  Recurrence BeginFor(const Size& batch) override {
     const Masks input_masks = Draw(dropout_, InputShape(batch));
     const Masks state_masks = Draw(recurrent_dropout_, StateShape(batch));
     const auto project = [=, this](const Tensor& x) {
@@ -142,7 +146,7 @@ class GatedCell : public ProjectingCell {
   Tensor Gate(const Tensor& z) const { return Activate(formula_.recurrent_activation, z); }
 
   // As in Keras, the gates share a mask unless the cell convolves or has recurrent dropout.
-  Masks Draw(const Ref<Layer>& dropout, const Shape& shape) const {
+  Masks Draw(const Ref<Layer>& dropout, const Sizes& shape) const {
     if (!dropout || !training()) return {};
     Masks masks(formula_.spatial_rank > 0 || recurrent_dropout_ ? gate_count() : 1);
     for (Tensor& mask : masks) mask = dropout(Ones(shape, dtype()));
@@ -164,14 +168,14 @@ class GatedCell : public ProjectingCell {
     return SplitBatch(Conv(JoinBatch(x), kernel, window), x);
   }
 
-  Shape InputShape(int64_t batch) const {
-    Shape shape = input_;
+  Sizes InputShape(const Size& batch) const {
+    Sizes shape = input_;
     shape[0] = batch;
     return shape;
   }
 
-  Shape StateShape(int64_t batch) const {
-    Shape shape = Product(Zeros(InputShape(batch), dtype()), kernel_, formula_.window).shape();
+  Sizes StateShape(const Size& batch) const {
+    Sizes shape = Product(Zeros(InputShape(batch), dtype()), kernel_, formula_.window).sizes();
     shape.end()[channel_axis()] = formula_.units;
     return shape;
   }
@@ -222,18 +226,18 @@ class StackedCells : public ProjectingCell {
     return sizes;
   }
 
-  States InitialStates(int64_t batch) override {
+  States InitialStatesFor(const Size& batch) override {
     States states;
     for (const Ref<Cell>& cell : cells_) {
-      for (const Tensor& state : cell->InitialStates(batch)) states.push_back(state);
+      for (const Tensor& state : cell->InitialStatesFor(batch)) states.push_back(state);
     }
     return states;
   }
 
-  Recurrence Begin(int64_t batch) override {
+  Recurrence BeginFor(const Size& batch) override {
     std::vector<Recurrence> parts;
     parts.reserve(cells_.size());
-    for (const Ref<Cell>& cell : cells_) parts.push_back(cell->Begin(batch));
+    for (const Ref<Cell>& cell : cells_) parts.push_back(cell->BeginFor(batch));
     const auto step = [parts, this](const Tensor& projected, const States& states) {
       Stepped all = {projected, {}};
       for (size_t i = 0; i < parts.size(); ++i) {
@@ -300,12 +304,12 @@ Tensors Cell::Call(const Tensors& inputs, const Arguments& arguments) {
   const Tensor& input = inputs.leaf();
   const auto given = arguments.tensors.find("states");
   const States states =
-      given == arguments.tensors.end() ? InitialStates(input.shape(0)) : given->second.Flatten();
+      given == arguments.tensors.end() ? InitialStatesFor(input.size(0)) : given->second.Flatten();
   if (states.size() != state_size().size()) {
     throw Error(fmt::format("It has {} states, not {}.", state_size().size(), states.size()));
   }
   const Stepped next = Step(input, states);
-  output_spec_ = {next.output.shape(), next.output.dtype()};
+  output_spec_ = next.output.impl().spec;
   for (size_t i = 0; i < next.states.size(); ++i) {
     if (next.states[i].Is(next.output)) output_state_ = i;
   }

@@ -47,6 +47,9 @@ class KERF_API Cell : public Layer {
   virtual States InitialStates(std::int64_t batch);
   // By default it projects nothing, and steps by Step.
   virtual Recurrence Begin(std::int64_t batch);
+  // What an RNN calls. By default they ask for the batch's number, and call the two above.
+  virtual States InitialStatesFor(const Size& batch) { return InitialStates(batch.number()); }
+  virtual Recurrence BeginFor(const Size& batch) { return Begin(batch.number()); }
 
   // Once the cell is built: its output, and which of the states that is, if any.
   TensorSpec output_spec(std::int64_t batch) const;

@@ -384,7 +384,7 @@ class ActivityRegularizationLayer : public NamedLayer {
   void Describe(OptionList& options) override { options("l1", l1_)("l2", l2_); }
 
   Tensor Call(const Tensor& x) override {
-    AddLoss(regularizers::L1L2(l1_, l2_)(x) / std::max<int64_t>(x.shape(0), 1));
+    AddLoss(regularizers::L1L2(l1_, l2_)(x) / (x.size(0).Is(0) ? 1 : x.size(0)));
     return x;
   }
 

@@ -25,9 +25,9 @@ class NoisyLayer : public Builtin<Options> {
     options.Require(amount_ >= 0 && amount_ <= 1, "rate must be between 0 and 1");
   }
 
-  Tensor Kept(const Shape& shape) const { return RandomUniform(shape) >= amount_; }
+  Tensor Kept(const Sizes& shape) const { return RandomUniform(shape) >= amount_; }
 
-  Tensor Drop(const Tensor& x, const Shape& noise_shape) const {
+  Tensor Drop(const Tensor& x, const Sizes& noise_shape) const {
     return amount_ == 1 ? ZerosLike(x) : Where(Kept(noise_shape), x * (1 / (1 - amount_)), 0);
   }
 
@@ -52,9 +52,9 @@ class DropoutLayer : public NoisyLayer<DropoutOptions> {
   }
 
   Tensor Disturb(const Tensor& x) override {
-    Shape shape = options_.noise_shape.empty() ? x.shape() : options_.noise_shape;
-    for (int64_t axis = -std::ssize(shape); axis < 0; ++axis) {
-      if (shape.end()[axis] == kNone) shape.end()[axis] = x.shape(axis);
+    Sizes shape = options_.noise_shape.empty() ? x.sizes() : options_.noise_shape;
+    for (int64_t axis = -std::ssize(options_.noise_shape); axis < 0; ++axis) {
+      if (options_.noise_shape.end()[axis] == kNone) shape.end()[axis] = x.size(axis);
     }
     if (class_name() == "Dropout") return Drop(x, shape);
     constexpr double kSeluFloor = -1.7580993408473766;
@@ -84,7 +84,7 @@ class SpatialDropoutLayer : public NoisyLayer<SpatialDropoutOptions> {
   }
 
   Tensor Disturb(const Tensor& x) override {
-    Shape shape = x.shape();
+    Sizes shape = x.sizes();
     for (const int64_t axis : SpatialAxes(options_.data_format, spatial_rank())) shape[axis] = 1;
     return Drop(x, shape);
   }
@@ -101,7 +101,7 @@ class GaussianNoiseLayer : public NoisyLayer<NoiseOptions> {
   }
 
   Tensor Disturb(const Tensor& x) override {
-    return x + RandomNormal(x.shape(), 0, amount_, dtype());
+    return x + RandomNormal(x.sizes(), 0, amount_, dtype());
   }
 };
 
@@ -113,7 +113,7 @@ class GaussianDropoutLayer : public NoisyLayer<NoiseOptions> {
   void Describe(OptionList& options) override { DescribeRate(options); }
 
   Tensor Disturb(const Tensor& x) override {
-    return x * RandomNormal(x.shape(), 1, std::sqrt(amount_ / (1 - amount_)), dtype());
+    return x * RandomNormal(x.sizes(), 1, std::sqrt(amount_ / (1 - amount_)), dtype());
   }
 };
 

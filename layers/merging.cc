@@ -86,7 +86,7 @@ class ConcatenateLayer : public NamedLayer {
     if (std::ranges::none_of(masks, HasMask)) return {};
     for (Tensor& x : masks) {
       const Tensor mask = HasMask(x) ? x.mask() : Tensor(true);
-      x = BroadcastTo(mask.rank() < x.rank() ? ExpandDims(mask, -1) : mask, x.shape());
+      x = BroadcastTo(mask.rank() < x.rank() ? ExpandDims(mask, -1) : mask, x.sizes());
     }
     return Any(kerf::Concatenate(masks, axis_), -1);
   }

@@ -153,7 +153,7 @@ class BatchNormalizationLayer : public AffineLayer<BatchNormalizationOptions> {
     const auto total = [&](const Tensor& y) {
       return whole != nullptr ? whole->Total(Sum(y, axes)) : Sum(y, axes);
     };
-    const Tensor counted = x.mask() ? BroadcastTo(ExpandDims(x.mask(), -1), x.shape()) : true;
+    const Tensor counted = x.mask() ? BroadcastTo(ExpandDims(x.mask(), -1), x.sizes()) : true;
     const Tensor count = x.mask() ? total(Cast(counted, x.dtype())) + kEpsilon : CountOf(x);
     const auto average = [&](const Tensor& y) { return total(Where(counted, y, 0)) / count; };
     const Tensor mean = average(x);
@@ -206,12 +206,12 @@ class GroupNormalizationLayer : public AffineLayer<GroupNormalizationOptions> {
     if (groups == 0 || channels % groups != 0) {
       throw Error(fmt::format("{} channels do not split into {} groups.", channels, groups));
     }
-    Shape grouped = x.shape();
+    Sizes grouped = x.sizes();
     grouped[axis] = channels / groups;
     grouped.insert(grouped.begin() + axis, groups);
     const Ints within = AxesBesides(axis, 1, x.rank() + 1);
     const Tensor y = Standardize(Reshape(x, grouped), within, options_.epsilon).value;
-    return ScaleAndShift(Reshape(y, x.shape()), gamma_, beta_);
+    return ScaleAndShift(Reshape(y, x.sizes()), gamma_, beta_);
   }
 };
 
@@ -329,7 +329,8 @@ class NormalizationLayer : public Builtin<NormalizationOptions>, public Adaptabl
 
   Tensor Call(const Tensor& x) override {
     const auto spread = [&](const Tensor& given, const Tensor& weight) {
-      const Shape shape = SizesAlong(x.shape(), options_.axis);
+      Shape shape;
+      for (const int64_t axis : SortedAxes(options_.axis, x.rank())) shape.push_back(x.shape(axis));
       const Tensor statistic = given ? Cast(given, dtype()) : weight;
       const bool whole = ElementCount(statistic.shape()) == ElementCount(shape);
       return Along(whole ? Reshape(statistic, shape) : BroadcastTo(statistic, shape), x,

@@ -98,15 +98,15 @@ class RecurrentLayer : public NamedLayer {
     set_input_spec(spec);
   }
 
-  States StartingStates(Cell& cell, int64_t batch, States given) {
-    States fresh = cell.InitialStates(batch);
+  States StartingStates(Cell& cell, const Size& batch, States given) {
+    States fresh = cell.InitialStatesFor(batch);
     if (flags.stateful) {
       // As in Keras they are no weights, so no file holds them.
       for (size_t i = kept_.size(); i < fresh.size(); ++i) {
         kept_.emplace_back("rnn_state", Array::Zeros(fresh[i].shape(), fresh[i].dtype()),
                            VariableOptions{.trainable = false});
       }
-      if (!kept_.empty() && batch != kNone && batch != kept_[0].shape(0)) {
+      if (!kept_.empty() && batch.number() != kNone && batch.number() != kept_[0].shape(0)) {
         throw Error(fmt::format("It is stateful, so every batch must have {} sequences.",
                                 kept_[0].shape(0)));
       }
@@ -118,8 +118,10 @@ class RecurrentLayer : public NamedLayer {
           fmt::format("It has {} states, but initial_state has {}.", fresh.size(), given.size()));
     }
     for (size_t i = 0; i < given.size(); ++i) {
-      const auto agree = [](int64_t a, int64_t b) { return a == b || a == kNone || b == kNone; };
-      if (!std::ranges::equal(given[i].shape(), fresh[i].shape(), agree)) {
+      const auto agree = [](const Size& a, const Size& b) {
+        return a.Is(b) || a.number() == b.number() || std::min(a.number(), b.number()) == kNone;
+      };
+      if (!std::ranges::equal(given[i].sizes(), fresh[i].sizes(), agree)) {
         throw Error(fmt::format("Its state {} has shape {}, but that of initial_state has {}.", i,
                                 ShapeToString(fresh[i].shape()), ShapeToString(given[i].shape())));
       }
@@ -131,7 +133,7 @@ class RecurrentLayer : public NamedLayer {
   Tensors Call(const Tensors& inputs, const Arguments& arguments) override {
     Cell& cell = *AsCell(cell_);
     const Tensor& x = inputs.leaf();
-    const int64_t batch = x.shape(0);
+    const Size batch = x.size(0);
     const States given = InitialStateAmong(arguments);
     Tensor mask = MaskToApply(x, given);
     while (mask && mask.rank() > 2) mask = Any(mask, -1);
@@ -143,10 +145,13 @@ class RecurrentLayer : public NamedLayer {
     const size_t output =
         !mask || from_zeros ? cell.output_state().value_or(state_count) : state_count;
     if (output == state_count) {
-      initial.push_back(Zeros(cell.output_spec(batch).shape, cell.output_spec(batch).dtype));
+      const TensorSpec spec = cell.output_spec(kNone);
+      Sizes sizes = spec.shape;
+      sizes[0] = batch;
+      initial.push_back(Zeros(sizes, spec.dtype));
     }
 
-    const Cell::Recurrence recurrence = cell.Begin(batch);
+    const Cell::Recurrence recurrence = cell.BeginFor(batch);
     std::vector<Tensor> sequences = {recurrence.project(SwapAxes(x, 0, 1))};
     if (mask) sequences.push_back(SwapAxes(mask, 0, 1));
     const auto step = [&](const Tensors& carry, const Tensors& now) {

@@ -11,7 +11,10 @@
 namespace kerf::layers {
 namespace {
 
-Shape SampleShape(const Tensor& x) { return {x.shape().begin() + 1, x.shape().end()}; }
+Sizes SampleSizes(const Tensor& x) {
+  const Sizes all = x.sizes();
+  return {all.begin() + 1, all.end()};
+}
 
 class FlattenLayer : public Builtin<SpatialOptions> {
  public:
@@ -25,7 +28,7 @@ class FlattenLayer : public Builtin<SpatialOptions> {
 
   Tensor Call(const Tensor& x) override {
     const bool move = ChannelsFirst(options_.data_format) && x.rank() > 1;
-    return kerf::Reshape(move ? MoveAxis(x, 1, -1) : x, {x.shape(0), ElementCount(SampleShape(x))});
+    return kerf::Reshape(move ? MoveAxis(x, 1, -1) : x, {x.size(0), SampleSizes(x).product()});
   }
 };
 
@@ -45,8 +48,8 @@ class ReshapeLayer : public NamedLayer {
 
   // Reshaping a sample alone finds a misfit while the batch size is still unknown.
   Tensor Call(const Tensor& x) override {
-    Shape shape = kerf::Reshape(Zeros(SampleShape(x)), target_).shape();
-    shape.insert(shape.begin(), x.shape(0));
+    Sizes shape = kerf::Reshape(Zeros(SampleSizes(x)), target_).sizes();
+    shape.insert(shape.begin(), x.size(0));
     return kerf::Reshape(x, shape);
   }
 
@@ -137,9 +140,11 @@ class MarginLayer : public Builtin<SpatialOptions> {
     const Ints axes = SpatialAxes(options_.data_format, spatial_rank());
     for (size_t i = 0; const Shape& sides : Sides()) {
       const int64_t axis = axes[i++];
-      const int64_t size = x.shape(axis);
+      const int64_t size = pads() || x.size(axis).is_free() ? kNone : x.shape(axis);
       widths[axis] = {sides[0], sides[1]};
-      if (pads() || size == kNone) continue;
+      if (x.size(axis).is_free())
+        kept[axis] = Range{sides[0], sides[1] > 0 ? std::optional(-sides[1]) : std::nullopt};
+      if (size == kNone) continue;
       if (sides[0] + sides[1] >= size)
         throw Error(fmt::format("Nothing would be left of the axis {}.", axis));
       kept[axis] = Range{sides[0], size - sides[1]};
@@ -179,7 +184,7 @@ class UpSamplingLayer : public Builtin<UpSamplingOptions> {
     for (size_t i = 0; i < axes.size(); ++i) repeated = Repeat(repeated, size_[i], axes[i]);
     if (options_.interpolation == "nearest") return repeated;
     return tensor::Resize(
-        x, SizesAlong(repeated.shape(), axes),
+        x, {repeated.shape(axes[0]), repeated.shape(axes[1])},
         {.interpolation = options_.interpolation, .data_format = options_.data_format});
   }
 

@@ -55,8 +55,8 @@ Backend BackendNamed(const std::string& name) {
   throw Error("The backend is auto, onednn, llvm or reference, and not \"" + name + "\".");
 }
 
-RuntimeOptions RuntimeOptionsFrom(const Config& config) {
-  RuntimeOptions options;
+template <typename Options>
+Options Read(const Config& config, Options options = {}) {
   OptionList list(&config, nullptr);
   options.ForEach([&]<typename T>(T& field, const char* keyword, auto... /*for_the_command_line*/) {
     if constexpr (std::is_same_v<T, Backend>) {
@@ -78,7 +78,7 @@ Handle Load(const std::string& path, const std::string& json) {
       "outputs", o.outputs)("allow_fresh_weights", o.allow_fresh_weights);
   for (const auto& [name, shape] : config.At("input_shapes").members())
     o.input_shapes[name] = shape.As<Shape>();
-  const RuntimeOptions runtime = RuntimeOptionsFrom(config.At("runtime"));
+  const RuntimeOptions runtime = Read<RuntimeOptions>(config.At("runtime"));
   return Handle().Read([&] {
     for (const std::string& plugin : config.Get<Names>("plugins")) LoadPlugin(plugin);
     Handle loaded = {LoadModel(path, o)};
@@ -124,15 +124,10 @@ History Fit(Handle& self, nb::handle source, nb::handle held_out, const ClassWei
             const nb::list& callbacks, const std::string& json) {
   Loan loan;
   const Data data = DataFrom(source, loan);
-  FitOptions o = {.callbacks = Interruptible(callbacks),
-                  .validation_data = DataFrom(held_out, loan),
-                  .class_weight = class_weight};
-  const Config config = Config::FromJson(json);
-  OptionList read(&config, nullptr);
-  read("epochs", o.epochs)("batch_size", o.batch_size)("shuffle", o.shuffle)("verbose", o.verbose);
-  read("initial_epoch", o.initial_epoch)("steps_per_epoch", o.steps_per_epoch);
-  read("validation_split", o.validation_split)("validation_steps", o.validation_steps);
-  read("validation_batch_size", o.validation_batch_size)("validation_freq", o.validation_freq);
+  const FitOptions o =
+      Read<FitOptions>(Config::FromJson(json), {.callbacks = Interruptible(callbacks),
+                                                .validation_data = DataFrom(held_out, loan),
+                                                .class_weight = class_weight});
   return self.Write([&] { return self.model->Fit(data, o); }, Turn::kRuns);
 }
 
@@ -147,13 +142,10 @@ Logs Step(Handle& self, nb::handle batch, bool trains, const ClassWeights& class
 
 void Export(Handle& self, const std::string& path, const std::string& json) {
   const Config config = Config::FromJson(json);
-  ExportOptions o;
-  OptionList read(&config, nullptr);
-  read("prefix", o.prefix)("target", o.target)("cpus", o.cpus)("threads", o.threads);
-  read("external_weights", o.external_weights)("train", o.train)("batch_size", o.batch_size);
+  auto o = Read<ExportOptions>(config.At("library"));
   if (const auto shapes = config.Get<std::vector<Shape>>("shapes"); !shapes.empty()) {
     const std::vector<Tensor> inputs = self.model->inputs();
-    read.Require(shapes.size() == inputs.size(), "shapes needs one shape for each input");
+    if (shapes.size() != inputs.size()) throw Error("shapes needs one shape for each input.");
     std::vector<TensorSpec> specs;
     for (size_t i = 0; i < shapes.size(); ++i) specs.push_back({shapes[i], inputs[i].dtype()});
     o.inputs = specs;

@@ -2,6 +2,7 @@
 
 #include <exception>
 
+#include "codegen/source_line.h"
 #include "ir/cost.h"
 #include "passes/differentiate.h"
 #include "passes/simplify.h"
@@ -26,5 +27,7 @@ absl::StatusOr<std::shared_ptr<const Executable>> Compile(const ir::Function& fu
 int64_t NominalFlops(const ir::Function& function) {
   return 2 * ir::Multiplications(*passes::Simplify(*passes::Differentiate(function)));
 }
+
+std::string CallersLine() { return codegen::CallersLine(); }
 
 }  // namespace kerf::runtime

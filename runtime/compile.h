@@ -18,4 +18,7 @@ absl::StatusOr<std::shared_ptr<const Executable>> Compile(const ir::Function& fu
 // The multiplications and additions of its dots and convolutions, whatever kernels they get.
 int64_t NominalFlops(const ir::Function& function);
 
+// See codegen/source_line.h.
+std::string CallersLine();
+
 }  // namespace kerf::runtime

@@ -42,7 +42,7 @@ struct RuntimeOptions {
   bool operator==(const RuntimeOptions&) const = default;
 
   // Calls visit(field, keyword, flag, help) for each option. Python and the command line have no
-  // list but this one. A flag that begins with "--no-" clears its field.
+  // list but this one. The flag of an option that is true by default clears it.
   template <typename Visitor>
   void ForEach(const Visitor& visit) {
     // clang-format off

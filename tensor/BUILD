@@ -13,6 +13,7 @@ PUBLIC_HEADERS = [
     "predictor.h",
     "program.h",
     "random.h",
+    "size.h",
     "tensor.h",
     "transforms.h",
     "variable.h",

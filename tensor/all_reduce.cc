@@ -26,7 +26,9 @@ Tensor SumOverRanks(const Tensor& x) {
     return std::vector{total};
   };
   const Tensor wide = Cast(x, ComputedAs(x.dtype()));
-  return Cast(tensor::HostCall("all_reduce", sum, {wide}, wide.impl().spec)[0], x.dtype());
+  return Cast(
+      tensor::HostCall("all_reduce", sum, {wide}, TensorSpec{wide.shape(), wide.dtype()})[0],
+      x.dtype());
 }
 
 }  // namespace

@@ -115,20 +115,19 @@ Tensor FullLike(std::string_view class_name, const Tensor& x, double value,
                 std::optional<DType> dtype) {
   using Setting = tensor::OpCall::Setting;
   return Recorded({class_name, {x}, {{"dtype", dtype ? Setting(*dtype) : Setting()}}},
-                  [&] { return Full(x.shape(), value, dtype.value_or(x.dtype())); });
+                  [&] { return Full(x.sizes(), value, dtype.value_or(x.dtype())); });
 }
 
 }  // namespace
 
-Tensor Full(const Shape& shape, double value, DType dtype) {
-  if (!Tracing()) return Array::Full(shape, value, dtype);
-  Shape sizes = shape;
-  for (int64_t& size : sizes) size = std::max(size, kNone);  // Such as twice an unknown size.
-  return Wrap(ir::Full(tensor::Trace::Current()->function(), {dtype, sizes}, value));
+Tensor Full(const Sizes& shape, double value, DType dtype) {
+  if (!Tracing()) return Array::Full(shape.numbers(), value, dtype);
+  return Wrap(ir::Full(tensor::Trace::Current()->function(),
+                       ir::Type::Of(dtype, tensor::DimsOf(shape)), value));
 }
 
-Tensor Zeros(const Shape& shape, DType dtype) { return Full(shape, 0, dtype); }
-Tensor Ones(const Shape& shape, DType dtype) { return Full(shape, 1, dtype); }
+Tensor Zeros(const Sizes& shape, DType dtype) { return Full(shape, 0, dtype); }
+Tensor Ones(const Sizes& shape, DType dtype) { return Full(shape, 1, dtype); }
 
 Tensor ZerosLike(const Tensor& x, std::optional<DType> dtype) {
   return FullLike("ZerosLike", x, 0, dtype);
@@ -138,13 +137,13 @@ Tensor OnesLike(const Tensor& x, std::optional<DType> dtype) {
   return FullLike("OnesLike", x, 1, dtype);
 }
 
-Tensor Arange(int64_t stop, DType dtype) {
+Tensor Arange(const Size& stop, DType dtype) {
   if (Tracing()) {
-    return Wrap(
-        ir::Iota(tensor::Trace::Current()->function(), {dtype, {std::max(stop, kNone)}}, {0}));
+    return Wrap(ir::Iota(tensor::Trace::Current()->function(),
+                         ir::Type::Of(dtype, tensor::DimsOf({stop})), {0}));
   }
-  Array positions = Array::Uninitialized({stop}, DType::kInt64);
-  std::iota(positions.data<int64_t>(), positions.data<int64_t>() + stop, 0);
+  Array positions = Array::Uninitialized({stop.number()}, DType::kInt64);
+  std::iota(positions.data<int64_t>(), positions.data<int64_t>() + positions.size(), 0);
   return positions.AsType(dtype);
 }
 

@@ -155,7 +155,7 @@ Tensors CustomGradients(const Tensors& ys, const std::vector<Tensor>& xs,
         fmt::format("A custom gradient for {} tensors returned {}.", xs.size(), gradients.size()));
   }
   for (size_t i = 0; i < xs.size(); ++i) {
-    gradients[i] = BroadcastTo(Cast(gradients[i], xs[i].dtype()), xs[i].shape());
+    gradients[i] = BroadcastTo(Cast(gradients[i], xs[i].dtype()), xs[i].sizes());
   }
   const std::vector<ir::Value> results = ValuesOf(gradients);
   const auto [outlined, used] = ir::OutlineFrom(trace.function(), trace.region_start(), results);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tensor/compiled.h"
+#include "tensor/recorded.h"
 #include "tensor/trace.h"
 
 namespace kerf {
@@ -48,7 +49,11 @@ Arrays JitCache::Run(const Tensors& inputs, const std::vector<Variable>& variabl
     }));
   };
   const Arrays all = {values, masks};
-  return programs_->Get(as_given, tensor::SpecsOf(all), options_, variant)->Call(all);
+  const bool is_examined = options_.check || options_.check_finite || !options_.dump_dir.empty();
+  return programs_
+      ->Get(is_examined ? tensor::WithSourceLines(as_given) : as_given, tensor::SpecsOf(all),
+            options_, variant)
+      ->Call(all);
 }
 
 }  // namespace kerf

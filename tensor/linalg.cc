@@ -39,8 +39,9 @@ Tensor Matrices(const Tensor& a, DType dtype, std::string_view op, bool square =
 
 // With the batch axes of both.
 Tensor BroadcastBatch(const Tensor& x, const Tensor& other) {
-  const Shape batch(other.shape().begin(), other.shape().end() - 2);
-  return x * Ones(ir::Join(batch, {1, 1}), x.dtype());
+  Sizes sizes = other.sizes();
+  std::fill(sizes.end() - 2, sizes.end(), 1);
+  return x * Ones(sizes, x.dtype());
 }
 
 Tensor Substitute(const Tensor& a, const Tensor& b, bool lower) {

@@ -59,8 +59,8 @@ class Image {
 
   ir::Value value() const { return value_; }
   int64_t rank() const { return value_.rank() - 2; }
-  int64_t size(int64_t axis) const { return value_.shape()[axis + 1]; }
-  int64_t channels() const { return value_.shape().back(); }
+  Size size(int64_t axis) const { return Wrap(value_).size(axis + 1); }
+  int64_t channels() const { return Wrap(value_).shape(-1); }
   bool same() const { return same_; }
 
   Dims PerAxis(std::string_view name, const Ints& given, const Ints& fallback = 1) const {
@@ -86,7 +86,9 @@ class Image {
     ir::Window window = {strides, dilations};
     for (int64_t axis = 0; axis < rank(); ++axis) {
       const int64_t span = (extent[axis] - 1) * (dilations.empty() ? 1 : dilations[axis]) + 1;
-      const int64_t last_step = size(axis) == kNone ? 1 : (size(axis) - 1) % strides[axis] + 1;
+      // Only then does the padding depend on the size.
+      const int64_t length = same_ && strides[axis] > 1 && span > 1 ? size(axis).number() : kNone;
+      const int64_t last_step = length == kNone ? 1 : (length - 1) % strides[axis] + 1;
       const int64_t total = same_ ? std::max<int64_t>(span - last_step, 0) : 0;
       window.low.push_back(total / 2);
       window.high.push_back(total - total / 2);
@@ -264,7 +266,7 @@ Tensor ConvTranspose(const Tensor& x, const Tensor& kernel, const WindowOptions&
       throw Error(fmt::format("output_padding {} must lie below the strides {}.",
                               ShapeToString(extra), ShapeToString(window.strides)));
     }
-    Shape shape = {x.shape(0)};
+    Sizes shape = {x.size(0)};
     for (int64_t axis = 0; axis < image.rank(); ++axis) {
       const int64_t stride = window.strides[axis];
       const int64_t span = (extent[axis] - 1) * window.dilations[axis] + 1;
@@ -274,11 +276,12 @@ Tensor ConvTranspose(const Tensor& x, const Tensor& kernel, const WindowOptions&
       const int64_t cropped = std::max<int64_t>(span - last, 0);
       window.low.push_back(image.same() ? cropped / 2 : 0);
       window.high.push_back(cropped - window.low.back());
-      shape.push_back(image.size(axis) == kNone ? kNone : (image.size(axis) - 1) * stride + last);
+      shape.push_back((image.size(axis) - 1) * stride + last);
     }
-    shape.push_back(kernel.shape(-2));
-    return image.InOwnFormat(ir::ConvInputGrad(
-        image.value(), ValueOf(kernel, image.value().dtype()), std::move(window), shape));
+    shape.push_back(kernel.size(-2));
+    return image.InOwnFormat(ir::ConvInputGrad(image.value(),
+                                               ValueOf(kernel, image.value().dtype()),
+                                               std::move(window), tensor::DimsOf(shape)));
   });
 }
 

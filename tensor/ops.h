@@ -12,15 +12,18 @@
 
 namespace kerf {
 
-// Constants. Inside Call, a shape may be built from the shape of the input.
+// Constants. Inside Call, a shape may be built from the sizes of the input.
 
-KERF_API Tensor Full(const Shape& shape, double value, DType dtype = DType::kFloat32);
-KERF_API Tensor Zeros(const Shape& shape, DType dtype = DType::kFloat32);
-KERF_API Tensor Ones(const Shape& shape, DType dtype = DType::kFloat32);
+KERF_API Tensor Full(const Sizes& shape, double value, DType dtype = DType::kFloat32);
+KERF_API Tensor Zeros(const Sizes& shape, DType dtype = DType::kFloat32);
+KERF_API Tensor Ones(const Sizes& shape, DType dtype = DType::kFloat32);
 KERF_API Tensor ZerosLike(const Tensor& x, std::optional<DType> dtype = {});
 KERF_API Tensor OnesLike(const Tensor& x, std::optional<DType> dtype = {});
 // 0, 1, ..., stop - 1
-KERF_API Tensor Arange(std::int64_t stop, DType dtype = DType::kInt32);
+KERF_API Tensor Arange(const Size& stop, DType dtype = DType::kInt32);
+inline Tensor Arange(std::int64_t stop, DType dtype = DType::kInt32) {
+  return Arange(Size(stop), dtype);
+}
 
 // Elementwise.
 
@@ -108,14 +111,14 @@ KERF_API std::pair<Tensor, Tensor> TopK(const Tensor& x, std::int64_t k);
 // Shapes.
 
 // A size of -1 is inferred.
-KERF_API Tensor Reshape(const Tensor& x, const Shape& shape);
+KERF_API Tensor Reshape(const Tensor& x, const Sizes& shape);
 KERF_API Tensor ExpandDims(const Tensor& x, std::int64_t axis);
 KERF_API Tensor Squeeze(const Tensor& x, const Ints& axes = {});
 // Reverses the order of the axes unless another is given.
 KERF_API Tensor Transpose(const Tensor& x, const Ints& axes = {});
 KERF_API Tensor MoveAxis(const Tensor& x, std::int64_t source, std::int64_t destination);
 KERF_API Tensor SwapAxes(const Tensor& x, std::int64_t first, std::int64_t second);
-KERF_API Tensor BroadcastTo(const Tensor& x, const Shape& shape);
+KERF_API Tensor BroadcastTo(const Tensor& x, const Sizes& shape);
 KERF_API Tensor Flip(const Tensor& x, const Ints& axes = {});
 KERF_API Tensor Repeat(const Tensor& x, std::int64_t times, std::int64_t axis);
 KERF_API Tensor Tile(const Tensor& x, const Ints& times);

@@ -9,6 +9,7 @@
 #include "ir/text.h"
 #include "runtime/executable.h"
 #include "tensor/program_source.h"
+#include "tensor/recorded.h"
 
 namespace kerf {
 namespace tensor {
@@ -24,6 +25,21 @@ void ProgramSource::RefuseTraining() const {
   throw Error(fmt::format(
       "{} has one step, which trains if it assigns to variables. Ask for no training step besides.",
       title));
+}
+
+FreeTrace ProgramSource::TraceFreePrediction(const TensorSpecs& example) const {
+  const TensorFunction prediction = Prediction();
+  if (!prediction) return {TracePrediction(example)};
+  std::vector<std::vector<std::string>> symbols;
+  for (const TensorSpec& input : (inputs.empty() ? example : inputs).Flatten()) {
+    std::vector<std::string>& names = symbols.emplace_back(input.shape.size());
+    for (size_t axis = 0; axis < names.size(); ++axis) {
+      if (input.shape[axis] != kNone) continue;
+      names[axis] =
+          axis == 0 && takes_batches ? "batch" : fmt::format("x{}_{}", symbols.size() - 1, axis);
+    }
+  }
+  return TraceWithFreeSizes(prediction, TracePrediction(example).inputs, symbols);
 }
 
 std::vector<std::string> ProgramSource::OutputNames(const TensorSpecs& outputs) const {
@@ -65,7 +81,7 @@ namespace {
 class FunctionSource final : public ProgramSource {
  public:
   FunctionSource(TensorFunction function, const std::vector<Program::Input>& declared)
-      : function_(std::move(function)) {
+      : function_(WithSourceLines(std::move(function))) {
     name = "function";
     title = "The function";
     std::vector<TensorSpec> specs;
@@ -86,6 +102,8 @@ class FunctionSource final : public ProgramSource {
     throw Error(fmt::format("The function returns {} tensors, but has names for {}.", count,
                             output_names.size()));
   }
+
+  TensorFunction Prediction() const override { return function_; }
 
  private:
   TensorFunction function_;

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "kerf/tensor/program.h"
-#include "tensor/compiled.h"
+#include "tensor/free_sizes.h"
 
 namespace kerf::tensor {
 
@@ -17,6 +17,8 @@ class ProgramSource {
 
   // The result's inputs have these shapes, and may have other types, to which a caller casts.
   virtual TracedFunction TracePrediction(const TensorSpecs& x) const = 0;
+  // The same with symbols for the sizes that the inputs leave open, if there is a Prediction.
+  FreeTrace TraceFreePrediction(const TensorSpecs& example) const;
   // The batch is a list of the inputs, the targets and the sample weights. With `gives_logs` the
   // outputs are this batch's loss and metrics, by key. By default these two throw Error.
   virtual TracedFunction TraceTraining(const TensorSpecs& batch, bool gives_logs) const;
@@ -42,6 +44,8 @@ class ProgramSource {
   RuntimeOptions options;
 
  protected:
+  virtual TensorFunction Prediction() const { return nullptr; }
+
   // The shapes of `x`, with the types of the inputs.
   std::vector<TensorSpec> WithOwnTypes(const TensorSpecs& x) const;
 

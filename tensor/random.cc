@@ -31,7 +31,7 @@ const Variable& ProcessRandomState() {
   return state;
 }
 
-Tensor DrawUnit(const Shape& shape, DType dtype) {
+Tensor DrawUnit(const Sizes& shape, DType dtype) {
   const tensor::Trace& trace = *tensor::Trace::Current();
   Variable state = trace.observer ? trace.observer->RandomState() : Variable();
   if (!state) state = ProcessRandomState();
@@ -41,13 +41,14 @@ Tensor DrawUnit(const Shape& shape, DType dtype) {
     constexpr int64_t kSeedStride = 0x1e37'79b9'7f4a'7c15;
     key += tensor::Wrap(trace.element) * Array({2}, {kSeedStride, int64_t{0}});
   }
-  Tensor unit = tensor::Wrap(ir::RandomUniform(tensor::ValueOf(key), {dtype, shape}));
+  Tensor unit = tensor::Wrap(
+      ir::RandomUniform(tensor::ValueOf(key), ir::Type::Of(dtype, tensor::DimsOf(shape))));
   state.AssignAdd(Array({2}, {int64_t{0}, int64_t{1}}));
   return unit;
 }
 
 // Strictly between 0 and 1, with 48 bits where one draw has 24.
-Tensor DrawFine(const Shape& shape) {
+Tensor DrawFine(const Sizes& shape) {
   const Tensor coarse = DrawUnit(shape, DType::kFloat64);
   return coarse + (DrawUnit(shape, DType::kFloat64) + 0x1p-25) * 0x1p-24;
 }
@@ -74,7 +75,7 @@ uint64_t NextRandomSeed() {
   return ProcessSeeds().engine();
 }
 
-Tensor RandomUniform(const Shape& shape, double minval, double maxval, DType dtype) {
+Tensor RandomUniform(const Sizes& shape, double minval, double maxval, DType dtype) {
   const auto formula = [&] {
     const Tensor unit = DrawUnit(shape, dtype);
     return minval == 0 && maxval == 1 ? unit : unit * (maxval - minval) + minval;
@@ -83,7 +84,7 @@ Tensor RandomUniform(const Shape& shape, double minval, double maxval, DType dty
 }
 
 // Box and Muller's transform.
-Tensor RandomNormal(const Shape& shape, double mean, double stddev, DType dtype) {
+Tensor RandomNormal(const Sizes& shape, double mean, double stddev, DType dtype) {
   const auto formula = [&] {
     const Tensor radius = Sqrt(-2 * Log(1 - RandomUniform(shape, 0, 1, dtype)));
     const Tensor angle = RandomUniform(shape, 0, 2 * std::numbers::pi, dtype);
@@ -99,7 +100,7 @@ Tensor RandomCategorical(const Tensor& logits, int64_t count) {
   const auto formula = [&] {
     const Tensor weights = Exp(Cast(logits, DType::kFloat64) - Max(logits, -1, kKeepDims));
     const Tensor sums = ExpandDims(Cumsum(StopGradient(weights), -1), -2);
-    Shape shape = logits.shape();
+    Sizes shape = logits.sizes();
     shape.back() = count;
     const Tensor draws = ExpandDims(DrawFine(shape), -1);
     const Tensor total = Max(sums, -1, kKeepDims);
@@ -113,7 +114,7 @@ Tensor RandomCategorical(const Tensor& logits, int64_t count) {
 
 Tensor RandomShuffle(const Tensor& x, int64_t axis) {
   const auto formula = [&] {
-    return tensor::TakeClamped(x, ArgSort(DrawFine({x.shape(axis)})), axis);
+    return tensor::TakeClamped(x, ArgSort(DrawFine({x.size(axis)})), axis);
   };
   return tensor::InTrace(formula).leaf();
 }

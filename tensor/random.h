@@ -16,9 +16,9 @@ KERF_API std::uint64_t NextRandomSeed();
 // These give other numbers on each run of a program, and for each element under Vmap. Inside Call
 // they advance a state that is one of the layer's variables; elsewhere, one that the process
 // shares.
-KERF_API Tensor RandomUniform(const Shape& shape, double minval = 0, double maxval = 1,
+KERF_API Tensor RandomUniform(const Sizes& shape, double minval = 0, double maxval = 1,
                               DType dtype = DType::kFloat32);
-KERF_API Tensor RandomNormal(const Shape& shape, double mean = 0, double stddev = 1,
+KERF_API Tensor RandomNormal(const Sizes& shape, double mean = 0, double stddev = 1,
                              DType dtype = DType::kFloat32);
 
 // `count` classes, drawn from the softmax of the last axis, whose place they take.

@@ -31,4 +31,8 @@ struct OpCall {
 Tensor Recorded(const OpCall& call, absl::FunctionRef<Tensor()> formula);
 Tensors RecordedAll(const OpCall& call, absl::FunctionRef<Tensors()> formula);
 
+// The same function, for a trace in which each op's name scope ends with the line that called it.
+// Finding those takes some microseconds for each op.
+TensorFunction WithSourceLines(TensorFunction function);
+
 }  // namespace kerf::tensor

@@ -25,9 +25,10 @@ tensor::OpCall ReductionCall(std::string_view class_name, const Tensor& x, const
   return {class_name, {x}, {{"axis", axes}, {"keepdims", keepdims}}};
 }
 
-ir::Value KeepDims(ir::Value reduced, Shape shape, const Dims& axes) {
-  for (const int64_t axis : axes) shape[axis] = 1;
-  return ir::Reshape(reduced, std::move(shape));
+ir::Value KeepDims(ir::Value reduced, const Tensor& x, const Dims& axes) {
+  ir::Sizes sizes = tensor::DimsOf(x.sizes());
+  for (const int64_t axis : axes) sizes[axis] = 1;
+  return ir::Reshape(reduced, sizes);
 }
 
 Tensor Reduce(std::string_view class_name, Op op, DType dtype, const Tensor& x, const Ints& axes,
@@ -35,7 +36,7 @@ Tensor Reduce(std::string_view class_name, Op op, DType dtype, const Tensor& x, 
   return Recorded(ReductionCall(class_name, x, axes, keepdims), [&] {
     const Dims resolved = tensor::ResolveAxes(axes, x.rank());
     const ir::Value reduced = ir::Reduce(op, ValueOf(x, dtype), resolved);
-    return Wrap(keepdims ? KeepDims(reduced, x.shape(), resolved) : reduced);
+    return Wrap(keepdims ? KeepDims(reduced, x, resolved) : reduced);
   });
 }
 
@@ -45,7 +46,7 @@ Tensor ArgReduce(std::string_view class_name, Op op, const Tensor& x, std::optio
     const Dims axes = tensor::ResolveAxes(axis ? Ints(*axis) : Ints(), x.rank());
     const ir::Value position = axis ? ir::ArgReduce(op, ValueOf(x), axes[0])
                                     : ir::ArgReduce(op, ValueOf(Reshape(x, {-1})), 0);
-    return Wrap(keepdims ? KeepDims(position, x.shape(), axes) : position);
+    return Wrap(keepdims ? KeepDims(position, x, axes) : position);
   });
 }
 
@@ -111,7 +112,7 @@ Term ParseTerm(std::string_view text, ir::Value value) {
   for (int64_t axis = value.rank() - 1; axis > 0; --axis) {
     const int64_t first = term.AxisOf(term.labels[axis]);
     if (first == axis) continue;
-    const ir::Type type = {DType::kInt32, term.value.shape()};
+    const ir::Type type = ir::Type::Of(DType::kInt32, term.value.sizes());
     const ir::Value diagonal = ir::Equal(ir::Iota(value.function(), type, {first}),
                                          ir::Iota(value.function(), type, {axis}));
     term.value = ir::Select(diagonal, term.value, ir::ScalarLike(value, 0));
@@ -196,7 +197,7 @@ Tensor Mean(const Tensor& x, const Ints& axes, bool keepdims) {
   return Recorded(ReductionCall("Mean", x, axes, keepdims), [&] {
     const Dims resolved = tensor::ResolveAxes(axes, x.rank());
     const ir::Value mean = ir::Mean(ValueOf(x, tensor::FloatResultType({x})), resolved);
-    return Wrap(keepdims ? KeepDims(mean, x.shape(), resolved) : mean);
+    return Wrap(keepdims ? KeepDims(mean, x, resolved) : mean);
   });
 }
 
@@ -260,9 +261,8 @@ std::pair<Tensor, Tensor> TopK(const Tensor& x, int64_t k) {
 
 Tensor Matmul(const Tensor& x, const Tensor& y) {
   return Recorded({"Matmul", {x, y}}, [&] {
-    const auto inner = [&] { return y.shape(y.rank() == 1 ? 0 : -2); };
     if (x.rank() == 0 || y.rank() == 0 ||
-        (x.shape(-1) != inner() && x.shape(-1) != kNone && inner() != kNone)) {
+        !MayBeEqual(x.size(-1).dim(), y.size(y.rank() == 1 ? 0 : -2).dim())) {
       throw Error(fmt::format("Matmul cannot multiply the shapes {} and {}.",
                               ShapeToString(x.shape()), ShapeToString(y.shape())));
     }

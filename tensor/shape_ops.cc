@@ -23,8 +23,6 @@ using tensor::Tracing;
 using tensor::ValueOf;
 using tensor::Wrap;
 
-int64_t Times(int64_t size, int64_t factor) { return size == kNone ? kNone : size * factor; }
-
 // Fills in the size to infer, if it can be known. While sizes are unknown, one that was copied
 // from x's shape also reads as -1; it is told by its standing where x has an unknown size.
 Shape InferShape(const Shape& from, Shape to) {
@@ -50,42 +48,76 @@ Shape InferShape(const Shape& from, Shape to) {
   return {};
 }
 
-// x[range] on one axis, as a slice that may then be reversed.
+// The same where some sizes are free. Those that both shapes have cancel, and any other that the
+// missing size would be divided by is fixed.
+Sizes InferFreeSizes(Sizes from, Sizes to) {
+  const auto is_missing = [](const Size& size) { return !size.is_free() && size.number() < 0; };
+  if (std::ranges::count_if(to, is_missing) != 1) return to;
+  int64_t divisor = 1;
+  for (const Size& size : to) {
+    const auto same = std::ranges::find_if(from, [&](const Size& own) { return own.Is(size); });
+    if (same != from.end()) {
+      from.erase(same);
+    } else if (!is_missing(size)) {
+      divisor *= size.number();
+    }
+  }
+  *std::ranges::find_if(to, is_missing) = FloorDivide(from.product(), divisor);
+  return to;
+}
+
+// x[index] on one axis: a slice, of the axis as it is or reversed.
 struct AxisSlice {
-  int64_t start, limit, stride;
-  bool reversed = false;
+  int64_t start;
+  Size count;
+  int64_t stride = 1;
+  bool from_end = false;
 };
 
-AxisSlice SliceOf(const Range& range, int64_t size) {
+// Free sizes are taken to be large enough that no bound is clamped. A program refuses others.
+std::optional<AxisSlice> FreeSliceOf(const Range& range, const Size& size, int64_t stride) {
+  if (range.step < 0) {
+    if (range.start || range.stop) return std::nullopt;
+    return AxisSlice{0, FloorDivide(size + (stride - 1), stride), stride, true};
+  }
+  const int64_t start = range.start.value_or(0);
+  if (start < 0 || (range.stop && *range.stop >= 0)) return std::nullopt;
+  return AxisSlice{start, FloorDivide(size + (range.stop.value_or(0) - start + stride - 1), stride),
+                   stride};
+}
+
+AxisSlice SliceOf(const Range& range, const Size& whole) {
   if (range.step == 0) throw Error("A Range cannot have a step of zero.");
   const int64_t stride = std::abs(limits::CheckedSize("A Range's step", range.step));
+  if (const auto free = whole.is_free() ? FreeSliceOf(range, whole, stride) : std::nullopt)
+    return *free;
+  const auto up_to = [&](int64_t start, int64_t stop) {
+    return AxisSlice{start, stop > start ? (stop - start - 1) / stride + 1 : 0, stride,
+                     range.step < 0};
+  };
+  const int64_t size = whole.number();
   if (size == kNone) {
     const int64_t start = range.start.value_or(0);
-    const bool known = range.step > 0 && start >= 0 && range.stop >= start;
-    return {known ? start : 0, known ? *range.stop : kNone, stride};
+    return range.step > 0 && start >= 0 && range.stop >= start ? up_to(start, *range.stop)
+                                                               : AxisSlice{0, whole, stride};
   }
   const int64_t lowest = range.step > 0 ? 0 : -1;
   const auto clamp = [&](std::optional<int64_t> bound, int64_t fallback) {
     return bound ? std::clamp(*bound < 0 ? *bound + size : *bound, lowest, size + lowest)
                  : fallback;
   };
-  if (range.step > 0) {
-    const int64_t start = clamp(range.start, 0);
-    return {start, std::max(start, clamp(range.stop, size)), stride};
-  }
-  const int64_t first = clamp(range.start, size - 1);
-  const int64_t count = (first - clamp(range.stop, -1) + stride - 1) / stride;
-  if (count <= 0) return {0, 0, 1};
-  return {first - (count - 1) * stride, first + 1, stride, true};
+  if (range.step > 0) return up_to(clamp(range.start, 0), clamp(range.stop, size));
+  return up_to(size - 1 - clamp(range.start, size - 1), size - 1 - clamp(range.stop, -1));
 }
 
-AxisSlice SliceOf(int64_t position, int64_t size) {
-  if (size == kNone) return {0, 1, 1};
+AxisSlice SliceOf(int64_t position, const Size& whole) {
+  if (whole.is_free()) return {position < 0 ? -(position + 1) : position, 1, 1, position < 0};
+  const int64_t size = whole.number();
+  if (size == kNone) return {0, 1};
   if (position < -size || position >= size) {
     throw Error(fmt::format("The index {} is outside an axis of size {}.", position, size));
   }
-  const int64_t start = position < 0 ? position + size : position;
-  return {start, start + 1, 1};
+  return {position < 0 ? position + size : position, 1};
 }
 
 // The same indices, with a full range for each axis that the ellipsis or the end leaves out.
@@ -117,11 +149,14 @@ ir::Value WrappedIndices(const Tensor& indices, int64_t size) {
 
 }  // namespace
 
-Tensor Reshape(const Tensor& x, const Shape& shape) {
-  const Shape inferred = InferShape(x.shape(), shape);
+Tensor Reshape(const Tensor& x, const Sizes& shape) {
+  const Sizes from = x.sizes();
+  if (std::ranges::any_of(from, &Size::is_free) || std::ranges::any_of(shape, &Size::is_free))
+    return Wrap(ir::Reshape(ValueOf(x), tensor::DimsOf(InferFreeSizes(from, shape))));
+  const Shape inferred = InferShape(x.shape(), shape.numbers());
   if (inferred.size() != shape.size() || (!Tracing() && std::ranges::count(inferred, kNone) > 1)) {
     throw Error(fmt::format("A tensor of shape {} cannot be reshaped to {}.",
-                            ShapeToString(x.shape()), ShapeToString(shape)));
+                            ShapeToString(x.shape()), ShapeToString(shape.numbers())));
   }
   return Recorded({"Reshape", {x}, {{"newshape", inferred}}},
                   [&] { return Wrap(ir::Reshape(ValueOf(x), inferred)); });
@@ -129,9 +164,10 @@ Tensor Reshape(const Tensor& x, const Shape& shape) {
 
 Tensor ExpandDims(const Tensor& x, int64_t axis) {
   return Recorded({"ExpandDims", {x}, {{"axis", axis}}}, [&] {
-    Shape shape = x.shape();
-    shape.insert(shape.begin() + ResolveAxis(axis, x.rank() + 1), 1);
-    return Wrap(ir::Reshape(ValueOf(x), shape));
+    const ir::Value operand = ValueOf(x);
+    ir::Sizes sizes = operand.sizes();
+    sizes.insert(sizes.begin() + ResolveAxis(axis, x.rank() + 1), 1);
+    return Wrap(ir::Reshape(operand, sizes));
   });
 }
 
@@ -146,7 +182,8 @@ Tensor Squeeze(const Tensor& x, const Ints& axes) {
                         ShapeToString(x.shape())));
       }
     }
-    return Wrap(ir::Reshape(ValueOf(x), ir::Pick(x.shape(), ir::AxesBesides(x.rank(), dropped))));
+    return Wrap(ir::Reshape(
+        ValueOf(x), ir::Pick(tensor::DimsOf(x.sizes()), ir::AxesBesides(x.rank(), dropped))));
   });
 }
 
@@ -173,9 +210,10 @@ Tensor SwapAxes(const Tensor& x, int64_t first, int64_t second) {
   return Transpose(x, permutation);
 }
 
-Tensor BroadcastTo(const Tensor& x, const Shape& shape) {
-  return Recorded({"BroadcastTo", {x}, {{"shape", shape}}},
-                  [&] { return Wrap(ir::BroadcastTo(ValueOf(x), shape)); });
+Tensor BroadcastTo(const Tensor& x, const Sizes& shape) {
+  const ir::Sizes sizes = tensor::DimsOf(shape);
+  return Recorded({"BroadcastTo", {x}, {{"shape", ir::ToShape(sizes)}}},
+                  [&] { return Wrap(ir::BroadcastTo(ValueOf(x), sizes)); });
 }
 
 Tensor Flip(const Tensor& x, const Ints& axes) {
@@ -187,10 +225,9 @@ Tensor Repeat(const Tensor& x, int64_t times, int64_t axis) {
   if (times < 0) throw Error(fmt::format("Nothing can be repeated {} times.", times));
   return Recorded({"Repeat", {x}, {{"repeats", times}, {"axis", axis}}}, [&] {
     const int64_t along = ResolveAxis(axis, x.rank());
-    Shape spread = x.shape();
+    ir::Sizes merged = tensor::DimsOf(x.sizes()), spread = merged;
     spread.insert(spread.begin() + along + 1, times);
-    Shape merged = x.shape();
-    merged[along] = Times(merged[along], times);
+    merged[along] = merged[along] * times;
     return Wrap(ir::Reshape(ir::Unreduce(ValueOf(x), spread, {along + 1}), merged));
   });
 }
@@ -198,15 +235,14 @@ Tensor Repeat(const Tensor& x, int64_t times, int64_t axis) {
 Tensor Tile(const Tensor& x, const Ints& times) {
   return Recorded({"Tile", {x}, {{"repeats", Shape(times)}}}, [&] {
     const size_t rank = std::max<size_t>(x.rank(), times.size());
-    const Shape sizes = ir::Join(Dims(rank - x.rank(), 1), x.shape());
-    const Dims counts = ir::Join(Dims(rank - times.size(), 1), times);
-    Shape spread;
-    Shape merged;
+    const ir::Sizes sizes = ir::Join(ir::Sizes(rank - x.rank(), 1), tensor::DimsOf(x.sizes()));
+    const ir::Sizes counts = tensor::DimsOf(ir::Join(Dims(rank - times.size(), 1), times));
+    ir::Sizes spread, merged;
     Dims copies;
     for (size_t axis = 0; axis < rank; ++axis) {
       copies.push_back(std::ssize(spread));
       spread.insert(spread.end(), {counts[axis], sizes[axis]});
-      merged.push_back(counts[axis] < 0 ? kNone : Times(sizes[axis], counts[axis]));
+      merged.push_back(sizes[axis] * counts[axis]);
     }
     return Wrap(ir::Reshape(ir::Unreduce(ir::Reshape(ValueOf(x), sizes), spread, copies), merged));
   });
@@ -281,28 +317,27 @@ Tensor Pad(const Tensor& x, const PadWidths& widths, double value) {
 
 Tensor GetItem(const Tensor& x, const std::vector<Index>& indices) {
   return Recorded({"GetItem", {x}, {{"key", indices}}}, [&] {
-    Dims start, limit, strides, reversed;
-    Dims kept;  // For each axis of the result, the axis of x or else kNone.
-    for (const Index& index : SpellOut(indices, x.shape())) {
-      const int64_t axis = std::ssize(start);
+    ir::Strided from;
+    Dims reversed;
+    Sizes counts, kept;
+    for (const Index& index : SpellOut(indices, x.impl().spec.shape)) {
+      const int64_t axis = std::ssize(counts);
       if (std::holds_alternative<NewAxis>(index)) {
-        kept.push_back(kNone);
+        kept.emplace_back(1);
         continue;
       }
       const auto* range = std::get_if<Range>(&index);
-      const AxisSlice slice = range != nullptr ? SliceOf(*range, x.shape(axis))
-                                               : SliceOf(std::get<int64_t>(index), x.shape(axis));
-      start.push_back(slice.start);
-      limit.push_back(slice.limit);
-      strides.push_back(slice.stride);
-      if (slice.reversed) reversed.push_back(axis);
-      if (range != nullptr) kept.push_back(axis);
+      const AxisSlice slice = range != nullptr ? SliceOf(*range, x.size(axis))
+                                               : SliceOf(std::get<int64_t>(index), x.size(axis));
+      from.start.push_back(slice.start);
+      from.strides.push_back(slice.stride);
+      counts.push_back(slice.count);
+      if (slice.from_end) reversed.push_back(axis);
+      if (range != nullptr) kept.push_back(slice.count);
     }
-    ir::Value value = ir::Slice(ValueOf(x), start, limit, strides);
-    if (!reversed.empty()) value = ir::Reverse(value, reversed);
-    Shape shape;
-    for (const int64_t axis : kept) shape.push_back(axis == kNone ? 1 : value.shape()[axis]);
-    return Wrap(ir::Reshape(value, shape));
+    const ir::Value whole = reversed.empty() ? ValueOf(x) : ir::Reverse(ValueOf(x), reversed);
+    return Wrap(
+        ir::Reshape(ir::SliceOfSizes(whole, from, tensor::DimsOf(counts)), tensor::DimsOf(kept)));
   });
 }
 
@@ -323,8 +358,8 @@ Tensor TakeAlongAxis(const Tensor& x, const Tensor& indices, int64_t axis) {
     const int64_t along = ResolveAxis(axis, x.rank());
     Dims batch, of_table, of_indices;
     for (const int64_t other : ir::AxesBesides(x.rank(), {along})) {
-      const int64_t size = x.shape(other), count = indices.shape(other);
-      if (size != count && std::min(size, count) != kNone && size != 1 && count != 1) {
+      const ir::Dim size = x.size(other).dim(), count = indices.size(other).dim();
+      if (!MayBeEqual(size, count) && size != 1 && count != 1) {
         throw Error(fmt::format("TakeAlongAxis cannot broadcast indices of shape {} against {}.",
                                 ShapeToString(indices.shape()), ShapeToString(x.shape())));
       }
@@ -333,7 +368,7 @@ Tensor TakeAlongAxis(const Tensor& x, const Tensor& indices, int64_t axis) {
     const auto arranged = [&](ir::Value value, const Dims& own, const Dims& of_size_one) {
       const Dims kept = ir::Join(ir::Join(batch, {along}), own);
       return ir::Reshape(ir::Transpose(value, ir::Join(kept, of_size_one)),
-                         ir::Pick(value.shape(), kept));
+                         ir::Pick(value.sizes(), kept));
     };
     const ir::Value positions = WrappedIndices(indices, x.shape(along));
     const ir::Value taken = ir::Gather(arranged(ValueOf(x), of_table, of_indices),
@@ -353,8 +388,9 @@ Tensor tensor::CountIndices(const Tensor& indices, int64_t classes, const Tensor
   const auto formula = [&] {
     const int64_t counted = indices.rank() > 1 ? 1 : 0, last = indices.rank() - 1;
     const Tensor amounts = Where(IsWithin(indices, 0, classes), weights, ZerosLike(weights));
-    const ir::Value positions = ValueOf(MoveAxis(AsIndices(indices), counted, -1));
-    Shape shape = positions.shape();
+    const Tensor moved = MoveAxis(AsIndices(indices), counted, -1);
+    const ir::Value positions = ValueOf(moved);
+    Sizes shape = moved.sizes();
     shape.back() = classes;
     Tensor zeros = Zeros(shape, weights.dtype());
     if (classes == 0) return zeros;

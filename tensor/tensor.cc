@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "ir/builder.h"
 #include "kerf/tensor/ops.h"
 #include "tensor/lazy.h"
 #include "tensor/promotion.h"
@@ -40,8 +41,41 @@ const Tensor::Impl& Tensor::impl() const {
   return *impl_;
 }
 
-const Shape& Tensor::shape() const { return impl().spec.shape; }
-int64_t Tensor::shape(int64_t axis) const { return shape()[tensor::ResolveAxis(axis, rank())]; }
+Tensor::Tensor(const Size& size) {
+  if (!size.is_free()) {
+    *this = size.number();
+    return;
+  }
+  const ir::Value number =
+      ir::ValueOfSize(tensor::Trace::For("A free Size").function(), size.dim());
+  *this = tensor::WrapWeak(ir::Convert(number, DType::kInt32));
+}
+
+int Tensor::rank() const { return static_cast<int>(impl().spec.shape.size()); }
+
+Size Tensor::size(int64_t axis) const {
+  axis = tensor::ResolveAxis(axis, rank());
+  if (const int64_t number = impl().spec.shape[axis]; number != kNone) return number;
+  const auto* traced = As<tensor::Traced>(*this);
+  return Size(traced != nullptr && !traced->sizes.empty() ? traced->sizes[axis]
+                                                          : ir::Dim::Unknown());
+}
+
+Sizes Tensor::sizes() const {
+  Sizes all;
+  for (int axis = 0; axis < rank(); ++axis) all.push_back(size(axis));
+  return all;
+}
+
+int64_t Tensor::shape(int64_t axis) const { return size(axis).number(); }
+
+const Shape& Tensor::shape() const {
+  const auto* traced = As<tensor::Traced>(*this);
+  if (traced == nullptr || traced->sizes.empty()) return impl().spec.shape;
+  for (const ir::Dim& size : traced->sizes) tensor::Trace::For("A free Size").Fix(size);
+  return traced->example;
+}
+
 DType Tensor::dtype() const { return impl().spec.dtype; }
 
 Tensor Tensor::mask() const {

@@ -14,6 +14,7 @@
 #include "kerf/base/api.h"
 #include "kerf/base/array.h"
 #include "kerf/base/nest.h"
+#include "kerf/tensor/size.h"
 
 namespace kerf {
 
@@ -54,16 +55,19 @@ class KERF_API Tensor {
   template <typename T>
     requires std::is_arithmetic_v<T>
   Tensor(T number) : Tensor(Number(static_cast<Widened<T>>(number))) {}
+  Tensor(const Size& size);  // It is such a number too.
   // Internal.
   explicit Tensor(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 
   explicit operator bool() const { return impl_ != nullptr; }
 
-  // Sizes may be kNone while a model is being put together, and never when it runs.
-  const Shape& shape() const;
-  // The size of one axis. Here and in every op, a negative axis counts from the end.
+  // Here and in every op, a negative axis counts from the end.
+  Size size(std::int64_t axis) const;
+  Sizes sizes() const;
+  // Their numbers, which fixes those axes. One may be kNone while a model is being put together.
   std::int64_t shape(std::int64_t axis) const;
-  int rank() const { return static_cast<int>(shape().size()); }
+  const Shape& shape() const;
+  int rank() const;
   DType dtype() const;
 
   // The steps of a sequence that count, as booleans, or no tensor if they all do. Layers read it,

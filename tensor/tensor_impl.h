@@ -39,6 +39,9 @@ struct Traced {
   // tensors that it meets.
   bool weak = false;
   Tensor logits{};  // See logits.h.
+  // Both are empty unless a size is free: the sizes, and their numbers in the trace's example.
+  ir::Sizes sizes{};
+  Shape example{};
 };
 
 struct OpCall;
@@ -81,7 +84,7 @@ class VariableState {
 }  // namespace tensor
 
 struct Tensor::Impl {
-  TensorSpec spec;
+  TensorSpec spec;  // A free size is kNone here, so reading it fixes nothing.
   std::variant<tensor::Constant, tensor::Pending, tensor::Traced,
                std::shared_ptr<const tensor::Placeholder>, std::shared_ptr<tensor::VariableState>>
       source;

@@ -62,11 +62,24 @@ Tensor Trace::AddInput(const TensorSpec& spec, std::string name) {
 }
 
 Tensor Trace::Wrap(ir::Value value, Tensor mask, bool weak) const {
-  return MakeTensor({{value.shape(), value.dtype()}, Traced{id_, value, std::move(mask), weak}});
+  Traced traced = {.trace_id = id_,
+                   .value = value,
+                   .mask = std::move(mask),
+                   .weak = weak,
+                   .sizes = value.type().symbolic};
+  for (const ir::Dim& size : traced.sizes)
+    traced.example.push_back(size.Substitute(example_sizes).constant().value_or(kNone));
+  return MakeTensor({{value.shape(), value.dtype()}, std::move(traced)});
+}
+
+int64_t Trace::Fix(const ir::Dim& size) {
+  for (const std::string& symbol : size.symbols())
+    fixed_sizes.emplace(symbol, NameScope::current());
+  return size.Substitute(example_sizes).constant().value_or(kNone);
 }
 
 ir::Value Trace::ValueOf(const Tensor& x) {
-  const Shape& shape = x.shape();
+  const Shape& shape = x.impl().spec.shape;
   if (const auto* traced = As<Traced>(x); traced != nullptr && traced->trace_id == id_)
     return traced->value;
   if (IsConstant(x)) return ValueOfConstant(x);

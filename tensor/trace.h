@@ -3,6 +3,7 @@
 
 #include <any>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <unordered_map>
@@ -86,6 +87,9 @@ class Trace {
   // `stacked`.
   void AddStacked(std::vector<SideOutput> sides, const Values& stacked);
 
+  // Its number in the example. The symbols in it are fixed from now on.
+  int64_t Fix(const ir::Dim& size);
+
   // The values that a variable has had, oldest first. Each is an ir::Value of its own.
   const Values& Versions(const std::shared_ptr<VariableState>& state) {
     return Bind(state).versions;
@@ -117,6 +121,10 @@ class Trace {
   std::vector<GradientRequest> gradients;  // Those that have been asked for.
   // Inside Vmap, an int64 that differs between the elements, for them to draw different numbers.
   ir::Value element;
+  bool notes_lines = false;  // See WithSourceLines.
+  // A number for each free size, and for those that were fixed, the name scope that did so.
+  ir::Bindings example_sizes;
+  std::map<std::string, std::string> fixed_sizes;
 
  private:
   struct Binding {
@@ -159,6 +167,8 @@ inline Tensor WrapWeak(ir::Value value) { return Trace::Current()->Wrap(value, {
 inline ir::Value ValueOf(const Tensor& x) { return Trace::Current()->ValueOf(x); }
 ir::Value ValueOf(const Tensor& x, DType dtype);
 Values ValuesOf(const Tensors& tensors);
+// A negative number is an unknown size.
+ir::Sizes DimsOf(const Sizes& sizes);
 // The first of `values`, in the structure of `like`.
 inline Tensors WrapLike(const Tensors& like, const Values& values) {
   return like.Unflatten(values).Map(Wrap);

@@ -58,6 +58,7 @@ kerf_library(
     deps = [
         "//base:config",
         "//formats:upgrade",
+        "//graph",
         "//third_party:fmt",
     ],
 )

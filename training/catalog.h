@@ -1,12 +1,11 @@
 // The classes of one kind that a file can name, and the form in which Keras names them.
 #pragma once
 
-#include <map>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "graph/catalog.h"
 #include "kerf/base/config.h"
 
 namespace kerf::training {
@@ -35,36 +34,25 @@ std::string CatalogKey(const std::string& name);
 template <typename Factory>
 class Catalog {
  public:
-  struct Entry {
-    std::string name;
-    Factory factory;
-    bool is_built_in = true;
-  };
+  using Entry = typename graph::Catalog<Factory>::Entry;
 
-  Catalog(std::string kind, const std::vector<Entry>& built_in) : kind_(std::move(kind)) {
-    for (const Entry& entry : built_in) entries_[CatalogKey(entry.name)] = entry;
-  }
+  Catalog(std::string kind, const std::vector<Entry>& built_in)
+      : kind_(std::move(kind)), entries_(CatalogKey, built_in) {}
 
   void Register(const std::string& name, Factory factory) {
-    const std::lock_guard lock(mutex_);
-    entries_[CatalogKey(name)] = {name, std::move(factory), false};
+    entries_.Add({name, std::move(factory), false});
   }
 
   Entry Find(const Identifier& identifier) const {
-    const std::lock_guard lock(mutex_);
-    const auto found = entries_.find(CatalogKey(identifier.name));
-    if (found != entries_.end() && !(identifier.is_custom && found->second.is_built_in)) {
-      return found->second;
-    }
+    if (const auto found = entries_.Find(identifier.name, identifier.is_custom)) return *found;
     std::vector<std::string> known;
-    for (const auto& [key, entry] : entries_) known.push_back(entry.name);
+    for (const auto& [key, name] : entries_.Names()) known.push_back(name);
     ThrowUnknown(kind_, identifier.name, identifier.is_custom ? decltype(known)() : known);
   }
 
  private:
   std::string kind_;
-  mutable std::mutex mutex_;
-  std::map<std::string, Entry> entries_;
+  graph::Catalog<Factory> entries_;
 };
 
 }  // namespace kerf::training

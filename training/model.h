@@ -49,6 +49,23 @@ struct FitOptions {
   std::int64_t validation_freq = 1;
   // Reports on the standard error: a bar on a terminal, and otherwise a line an epoch.
   bool verbose = true;
+
+  // The plain options, as RuntimeOptions::ForEach gives its own. Two have no flag.
+  template <typename Visitor>
+  void ForEach(const Visitor& visit) {
+    // clang-format off
+    visit(epochs,                "epochs",                "--epochs",           "The epoch to stop after (1)");
+    visit(batch_size,            "batch_size",            "--batch-size",       "Samples in a batch (32)");
+    visit(validation_split,      "validation_split",      "--validation-split", "The last fraction of the data, to hold out");
+    visit(shuffle,               "shuffle",               "--no-shuffle",       "Keep the samples in order");
+    visit(initial_epoch,         "initial_epoch",         "--initial-epoch",    "How many count as done already (0)");
+    visit(steps_per_epoch,       "steps_per_epoch",       "--steps-per-epoch",  "In place of one pass over the data");
+    visit(validation_steps,      "validation_steps",      "",                   "");
+    visit(validation_batch_size, "validation_batch_size", "",                   "");
+    visit(validation_freq,       "validation_freq",       "--validation-freq",  "Validate every N epochs (1)");
+    visit(verbose,               "verbose",               "--quiet",            "Report no progress");
+    // clang-format on
+  }
 };
 
 struct EvaluateOptions {

@@ -57,6 +57,12 @@ tensor::TracedFunction ModelSource::TraceTraining(const TensorSpecs& batch, bool
   return gives_logs ? trainer.TraceTrainOnBatch(batch) : trainer.Trace(Mode::kTrain, batch);
 }
 
+TensorFunction ModelSource::Prediction() const {
+  return [step = Trainer::Of(*model_).StepFor(Mode::kPredict)](const Tensors& x) {
+    return step({x, {}, {}});
+  };
+}
+
 TensorSpecs ModelSource::TargetsFor(const TensorSpecs& x) const {
   return Trainer::Of(*model_).TargetsFor(x);
 }

@@ -20,6 +20,8 @@ class ModelSource final : public tensor::ProgramSource {
   std::vector<int64_t> Fingerprint(bool for_training) const override;
 
  private:
+  TensorFunction Prediction() const override;
+
   Ref<Model> model_;
 };
 

@@ -37,6 +37,7 @@ class Trainer {
 
   // A step takes a list of three: x, y and the sample weights. Predicting gives the model's
   // outputs; the other two give nothing, and change variables.
+  TensorFunction StepFor(Mode mode);
   std::shared_ptr<const tensor::Compiled> ProgramFor(Mode mode, const TensorSpecs& batch,
                                                      const Shard& shard = {});
   tensor::TracedFunction Trace(Mode mode, const TensorSpecs& batch);
@@ -59,7 +60,6 @@ class Trainer {
   std::atomic<Halt> halt = Halt::kNo;
 
  private:
-  TensorFunction StepFor(Mode mode);
   TensorFunction ShardedStepFor(Mode mode, const TensorSpecs& batch, const Shard& shard);
 
   Model& model_;

@@ -124,10 +124,11 @@ Tensors CallMedian(Given& x) {
   std::ranges::sort(axes);
   Tensor rows = x[0];
   for (int64_t moved = 0; const int64_t axis : axes) rows = MoveAxis(rows, axis - moved++, -1);
-  Shape shape(rows.shape().begin(), rows.shape().end() - std::ssize(axes));
-  shape.push_back(ElementCount({rows.shape().end() - std::ssize(axes), rows.shape().end()}));
+  Sizes shape = rows.sizes();
+  const int64_t size = Sizes(shape.end() - std::ssize(axes), shape.end()).product().number();
+  shape.erase(shape.end() - std::ssize(axes), shape.end());
+  shape.emplace_back(size);
   const Tensor sorted = Float(Sort(Reshape(rows, shape)));
-  const int64_t size = shape.back();
   const Tensor last = sorted[{kEllipsis, -1}];  // Any NaN is sorted to there.
   const Tensor low = sorted[{kEllipsis, (size - 1) / 2}], high = sorted[{kEllipsis, size / 2}];
   Tensor median = Where(IsNan(last), last, low / 2 + high / 2);

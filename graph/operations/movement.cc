@@ -63,7 +63,7 @@ Tensors CallRoll(Given& x) {
     const int64_t seam = -(shifts[i] % size);
     y = Concatenate({Along(y, axes[i], {seam}), Along(y, axes[i], {0, seam})}, axes[i]);
   }
-  return is_flat ? Reshape(y, x[0].shape()) : y;
+  return is_flat ? Reshape(y, x[0].sizes()) : y;
 }
 
 // Joining and splitting.
@@ -196,7 +196,7 @@ Tensors CallSlice(Given& x) {
 Tensors CallDiff(Given& x) {
   const int64_t axis = x.integer("axis", -1);
   Tensor y = x[0];
-  for (int64_t order = x.integer("n", 1); order > 0 && y.shape(axis) != 0; --order) {
+  for (int64_t order = x.integer("n", 1); order > 0 && !y.size(axis).Is(0); --order) {
     const Tensor later = Along(y, axis, {1});
     const Tensor earlier = Along(y, axis, {0, -1});
     y = y.dtype() == DType::kBool ? NotEqual(later, earlier) : later - earlier;
@@ -206,7 +206,7 @@ Tensors CallDiff(Given& x) {
 
 // For each element of a matrix, the diagonal that it is on, counted upwards from the main one.
 Tensor Diagonals(const Tensor& x) {
-  return Arange(x.shape(-1)) - ExpandDims(Arange(x.shape(-2)), -1);
+  return Arange(x.size(-1)) - ExpandDims(Arange(x.size(-2)), -1);
 }
 
 Tensor Diagonal(Given& x) {
@@ -236,21 +236,17 @@ Tensors MoveBlocks(Given& x) {
   const bool first = x.text("data_format") == "channels_first";
   const int64_t block = x.integer("block_size");
   x.options().Require(x[0].rank() == 4 && block > 0, "It takes images and a positive block_size");
-  const auto times = [](int64_t size, int64_t n) { return ElementCount({size, n}); };
-  const auto over = [](int64_t size, int64_t n) { return size == kNone ? kNone : size / n; };
   Tensor y = first ? MoveAxis(x[0], 1, -1) : x[0];
-  const Shape in = y.shape();
+  const Sizes in = y.sizes();
   if (kToSpace) {
-    const int64_t depth = over(in[3], block * block);
+    const Size depth = FloorDivide(in[3], block * block);
     y = first ? MoveAxis(Reshape(y, {in[0], in[1], in[2], depth, block, block}), 3, -1)
               : Reshape(y, {in[0], in[1], in[2], block, block, depth});
-    y = Reshape(SwapAxes(y, 2, 3), {in[0], times(in[1], block), times(in[2], block), depth});
+    y = Reshape(SwapAxes(y, 2, 3), {in[0], in[1] * block, in[2] * block, depth});
   } else {
-    const int64_t height = over(in[1], block);
-    const int64_t width = over(in[2], block);
+    const Size height = FloorDivide(in[1], block), width = FloorDivide(in[2], block);
     y = SwapAxes(Reshape(y, {in[0], height, block, width, block, in[3]}), 2, 3);
-    y = Reshape(first ? MoveAxis(y, -1, 3) : y,
-                {in[0], height, width, times(in[3], block * block)});
+    y = Reshape(first ? MoveAxis(y, -1, 3) : y, {in[0], height, width, in[3] * (block * block)});
   }
   return first ? MoveAxis(y, -1, 1) : y;
 }

@@ -108,7 +108,7 @@ Tensors CallAttention(Given& x) {
   constexpr double kMasked = -0.7 * std::numeric_limits<float>::max();
   if (const Tensor mask = x.tensor("mask")) logits = Where(mask, logits, kMasked);
   if (x.flag("is_causal")) {
-    const Tensor is_past = Arange(x[1].shape(1)) <= ExpandDims(Arange(x[0].shape(1)), -1);
+    const Tensor is_past = Arange(x[1].size(1)) <= ExpandDims(Arange(x[0].size(1)), -1);
     logits = Where(is_past, logits, kMasked);
   }
   return Einsum("bhts,bshd->bthd", {Softmax(logits), per_head(x[2])});

@@ -347,29 +347,15 @@ class Model:
         filepath: Path,
         *,
         shapes: Sequence[Shape] = (),
-        prefix: str = "",
-        target: str = "",
-        cpus: Sequence[str] = (),
-        threads: int = 4,
-        external_weights: bool = False,
-        train: bool = False,
-        batch_size: int = _BATCH_SIZE,
+        **options: Any,
     ) -> None:
         """Writes libNAME.so, libNAME.a or NAME.o, which need only libc, and the C header NAME.h.
 
-        `shapes` has one for each input, with its batch axis, which None leaves free.
+        `shapes` has one for each input, with its batch axis, which None leaves free. The other
+        keywords are the fields of C++'s `ExportOptions`, such as `cpus`, `threads` and `train`.
         """
-        options = as_json(
-            shapes=[sizes(shape) for shape in shapes],
-            prefix=prefix,
-            target=target,
-            cpus=cpus,
-            threads=threads,
-            external_weights=external_weights,
-            train=train,
-            batch_size=batch_size,
-        )
-        self._core.export(os.fspath(filepath), options)
+        given = as_json(shapes=[sizes(shape) for shape in shapes], library=options)
+        self._core.export(os.fspath(filepath), given)
 
     def ir(
         self,

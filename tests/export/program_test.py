@@ -1,6 +1,7 @@
 """Programs that are no models: a C++ function, and IR that has been edited."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,16 @@ func (%x: f32[2], %gain: f32[], var %bias: f32[2] = [10, 20]) {
   %0 = mul %x, %gain : f32[2] @"scale"
   %1 = add %0, %bias : f32[2] @"shift"
   return %1
+}"""
+LINES = """#include <iostream>
+#include "kerf/kerf.h"
+int main() {
+  const auto function = kerf::Jit([](kerf::Tensor x) {
+    kerf::Tensor y = Sin(x);
+    return y += x;
+  });
+  const kerf::Program program = function.ToProgram({{"x", {2}}});
+  std::cout << kerf::inspect::ProgramText(program, {kerf::Array::Zeros({2})}, {.pass = "trace"});
 }"""
 
 
@@ -66,6 +77,36 @@ class ProgramTest(CliCase):
         self.assertIn("mul+add", self.kerf("profile", "it.kir", "--seconds", 0.01))
         self.kerf("view", "it.kir", "--input", "in.npz", "--seconds", 0.01, "--output", "it.html")
         self.assertIn('{"name": "shift", "scope": "shift"}', Path("it.html").read_text())
+
+    @needs("g++")
+    def test_a_functions_ops_carry_their_lines(self):
+        Path("main.cc").write_text(LINES)
+        dist = ROOT / "bazel-bin/dist"
+        linked = f"-I{dist}/include", f"-L{dist}/lib", f"-Wl,-rpath,{dist}/lib", "-lkerf"
+        self.call("g++", "-std=c++20", "-g", "main.cc", *linked)
+        scopes = re.findall(r'= (\w+) .*@"(.*)"', self.call("./a.out"))
+        self.assertEqual(scopes, [("sin", "main.cc:5"), ("add", "main.cc:6")])
+
+    def test_a_trace_with_free_sizes_runs_at_any(self):
+        layers = ("GRU", {"units": 3, "return_sequences": True}), ("GlobalAveragePooling1D", {})
+        model = self.with_weights(
+            self.sequential([None, None, 2], *layers), np.ones((1, 1, 2)), np.ones((1, 3))
+        )
+        flags = "--free-sizes", "--constants", "--shape", "x0=None,4,2"
+        Path("free.kir").write_text(self.kerf("ir", model, *flags))
+        for shape in (1, 1, 2), (3, 7, 2):
+            x = np.random.default_rng(0).normal(size=shape)
+            np.testing.assert_allclose(
+                self.run_whole("free.kir", x0=x), self.predict(model, x), atol=1e-6
+            )
+        strided = (
+            "Conv1D",
+            {"filters": 1, "kernel_size": 3, "strides": 2, "padding": "same", "name": "c"},
+        )
+        text = self.kerf("ir", self.sequential([None, None, 2], strided), *flags)
+        self.assertRegex(
+            text, r'# "model/c" fixes the size x0_1.\nfunc \(%x0: f32\[batch..\d+,4,2\]'
+        )
 
     def test_a_batch_is_not_free_where_each_call_assigns(self):
         Path("it.kir").write_text("""func (%x: f32[n..64], var %calls: f32[] = 1) {

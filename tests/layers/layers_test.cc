@@ -9,10 +9,12 @@
 #include <set>
 #include <sstream>
 
+#include "ir/type.h"
 #include "kerf/graph/network.h"
 #include "kerf/graph/registry.h"
 #include "kerf/tensor/ops.h"
 #include "kerf/tensor/random.h"
+#include "tensor/free_sizes.h"
 #include "tests/graph/expectations.h"
 
 namespace kerf::test {
@@ -103,6 +105,19 @@ TEST(Layers, HaveKerasShapesAndComeBackFromTheirConfigs) {
     Shape batch = input.shape();
     batch[0] = 2;
     EXPECT_TRUE(Near(network(Noise(batch)), clone(Noise(batch))));
+  }
+}
+
+TEST(Layers, LeaveTheBatchFree) {
+  for (const LayerCase& test : LayerCases()) {
+    for (const bool training : {false, true}) {
+      const auto call = [&](const Tensors& x) {
+        return test.layer->Apply(x, {.training = training});
+      };
+      const tensor::FreeTrace trace =
+          tensor::TraceWithFreeSizes(call, TensorSpec{ir::Join({2}, test.input)}, {{"batch"}});
+      EXPECT_TRUE(trace.fixed.empty()) << test.layer->name() << (training ? " in training" : "");
+    }
   }
 }
 

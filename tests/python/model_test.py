@@ -242,6 +242,15 @@ class Training(ModelCase):
             model.compile(loss="mse", run_eagerly=True)
         with self.assertRaisesRegex(kerf.Error, "cuda"):
             self.line(backend="cuda")
+        with self.assertRaisesRegex(kerf.Error, "thraeds"):
+            self.line(thraeds=2)
+
+    def test_takes_every_runtime_option(self):
+        model = self.line(check=True, dump_dir="dumps", disabled_passes=["fold-weights"])
+        model.predict(np.ones((1, 3)))
+        dumps = " ".join(file.name for file in Path("dumps/001").iterdir())
+        self.assertIn("simplify", dumps)
+        self.assertNotIn("fold-weights", dumps)
 
 
 class Tools(ModelCase):

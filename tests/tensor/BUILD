@@ -18,6 +18,7 @@ kerf_test(
     srcs = glob(["*_test.cc"]),
     deps = [
         ":expectations",
+        "//passes",
         "//tensor",
     ],
 )
