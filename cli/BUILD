@@ -49,11 +49,8 @@ kerf_library(
         "flags.h",
     ],
     hdrs = ["entry.h"],
-    # Parsing flags takes no time, and optimising CLI11 takes long.
-    copts = [
-        "-O0",
-        "-U_FORTIFY_SOURCE",
-    ],
+    # CLI11 is slow to optimise, but -O0 here slows all of libkerf: the linker keeps the first copy
+    # of each template instance, and these objects come first.
     visibility = ["//:__pkg__"],
     deps = [
         ":commands",
