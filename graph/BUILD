@@ -51,6 +51,7 @@ kerf_library(
     ],
     public_hdrs = [
         "dynamic.h",
+        "keras_op.h",
         "layer.h",
         "module.h",
         "named_function.h",

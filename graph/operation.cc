@@ -8,6 +8,8 @@
 
 #include "base/limits.h"
 #include "graph/operations/row.h"
+#include "kerf/graph/keras_op.h"
+#include "tensor/lazy.h"
 
 namespace kerf::graph {
 
@@ -118,3 +120,15 @@ Tensors Operation::Call(const Tensors& inputs, const Arguments& arguments) {
 }
 
 }  // namespace kerf::graph
+
+kerf::Tensors kerf::front_end::CallKerasOp(std::string_view class_name, const Tensors& operands,
+                                           const Arguments& arguments) {
+  const graph::OperationRow* row = graph::FindRow(class_name);
+  if (row == nullptr) throw Error(fmt::format("Kerf has no op {}.", class_name));
+  return tensor::InTrace([&] {
+    graph::Given given(operands, Config::Object(), arguments);
+    Tensors results = row->call(given);
+    given.options().RefuseOthers();
+    return results;
+  });
+}

@@ -116,12 +116,13 @@ void RefuseUnknown(const UnknownLayers& unknown) {
   const auto& [class_name, names] = *unknown.begin();
   const bool is_class = class_name != "Lambda" && !class_name.starts_with("the op ");
   throw Error(fmt::format(
-      "The model has layers that Kerf does not implement: {}.{} Write each in C++ and, before "
+      "The model has layers that Kerf does not implement: {}.{} In Python, run Keras on Kerf: "
+      "import kerf.keras, and then call keras.saving.load_model. Or write each in C++ and, before "
       "loading, call kerf::RegisterLayer<YourLayer>(\"{}\") for a whole class or "
       "kerf::RegisterReplacement<YourLayer>(\"{}\") for one layer. The command line takes a "
       "library that does so with --plugin, and cuts layers off with --inputs and --outputs. In "
       "Python those options are plugins, inputs and outputs.",
-      list, unknown.contains("Lambda") ? " A Lambda is Python code, which Kerf never runs." : "",
+      list, unknown.contains("Lambda") ? " A Lambda is Python code." : "",
       is_class ? class_name : "ClassName", names[0]));
 }
 

@@ -14,12 +14,6 @@ std::vector<Value> Flattened(ScanValues values) {
   return values.carries;
 }
 
-// For tracing a region in line. It is copied, so that the region cannot take it for the constant
-// that it is made of.
-Value StandIn(Function& function, const Type& type) {
-  return Apply(Op::kCopy, {Full(function, type, 0)});
-}
-
 // Adds to `values` those of `more` that it lacks.
 void AddMissing(const std::vector<Value>& more, std::vector<Value>& values) {
   for (const Value x : more) {
@@ -102,6 +96,10 @@ ScanValues AlongSequences(Op op, const ScanValues& initial,
 }
 
 }  // namespace
+
+Value StandIn(Function& function, const Type& type) {
+  return Apply(Op::kCopy, {Full(function, type, 0)});
+}
 
 ScanValues Scan(const ScanValues& initial, const std::function<ScanValues(const ScanValues&)>& step,
                 bool backwards) {

@@ -9,6 +9,10 @@
 
 namespace kerf::ir {
 
+// What a region is traced on, in line. It is a copy, so that nothing takes it for the constant that
+// it is made of.
+Value StandIn(Function& function, const Type& type);
+
 struct ScanValues {
   std::vector<Value> carries;    // Handed from each step to the next.
   std::vector<Value> sequences;  // Along axis 0. A step sees, and makes, one element of each.

@@ -19,6 +19,7 @@
 #include "passes/layouts.h"
 #include "passes/legalize.h"
 #include "passes/memory.h"
+#include "passes/recognize.h"
 #include "passes/scan_sums.h"
 #include "passes/schedule.h"
 #include "passes/simplify.h"
@@ -86,6 +87,7 @@ std::vector<Pass> Pipeline(const PipelineOptions& options) {
     return FuseLoops(f, *options.loops, options.machine.costs, serial);
   };
   return {
+      {"recognize", Everywhere(RecognizeComposites), kOptional},
       {"differentiate", Differentiate},
       {"legalize", Legalize},
       {"lower-fourier", Everywhere(lower_fourier)},

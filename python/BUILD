@@ -1,5 +1,5 @@
 load("@python//:suffix.bzl", "SUFFIX")
-load("//tools:distribution.bzl", "kerf_distribution")
+load("//tools:distribution.bzl", "kerf_distribution", "kerf_links")
 load("//tools:rules.bzl", "kerf_binary")
 
 kerf_binary(
@@ -16,9 +16,15 @@ kerf_binary(
     ],
 )
 
-# The package as it is installed. With PYTHONPATH=bazel-bin/python it can be imported.
+# The packages as they are installed. With PYTHONPATH=bazel-bin/python they can be imported.
 kerf_distribution(
     name = "kerf",
+    beside = [":backend"],
     extension = ":_core" + SUFFIX,
-    sources = glob(["package/*.py*"]) + ["package/py.typed"],
+    sources = glob(["kerf/*.py*"]) + ["kerf/py.typed"],
+)
+
+kerf_links(
+    name = "backend",
+    srcs = glob(["keras_kerf/**/*.py"]),
 )

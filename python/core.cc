@@ -1,4 +1,4 @@
-// The module kerf._core: the C++ API, as plainly as it can be bound. package/ gives it Keras's
+// The module kerf._core: the C++ API, as plainly as it can be bound. kerf/ gives it Keras's
 // signatures, and passes options as JSON.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -9,6 +9,9 @@
 #include "kerf/kerf.h"
 #include "python/arrays.h"
 #include "python/callbacks.h"
+#include "python/options.h"
+#include "python/programs.h"
+#include "python/tensors.h"
 #include "python/turns.h"
 
 namespace kerf::python {
@@ -48,29 +51,6 @@ auto InTurn(Result (*function)(Handle&, Arguments...)) {
 constexpr auto kReading = [](auto function) { return InTurn<Turn::kReads>(+function); };
 constexpr auto kWriting = [](auto function) { return InTurn<Turn::kWrites>(+function); };
 
-Backend BackendNamed(const std::string& name) {
-  for (const auto& [known, backend] : kBackendNames) {
-    if (name == known) return backend;
-  }
-  throw Error("The backend is auto, onednn, llvm or reference, and not \"" + name + "\".");
-}
-
-template <typename Options>
-Options Read(const Config& config, Options options = {}) {
-  OptionList list(&config, nullptr);
-  options.ForEach([&]<typename T>(T& field, const char* keyword, auto... /*for_the_command_line*/) {
-    if constexpr (std::is_same_v<T, Backend>) {
-      std::string name = kBackendNames[0].first;
-      list(keyword, name);
-      field = BackendNamed(name);
-    } else {
-      list(keyword, field);
-    }
-  });
-  list.RefuseOthers();
-  return options;
-}
-
 Handle Load(const std::string& path, const std::string& json) {
   const Config config = Config::FromJson(json);
   LoadOptions o;
@@ -79,12 +59,11 @@ Handle Load(const std::string& path, const std::string& json) {
   for (const auto& [name, shape] : config.At("input_shapes").members())
     o.input_shapes[name] = shape.As<Shape>();
   const RuntimeOptions runtime = Read<RuntimeOptions>(config.At("runtime"));
-  return Handle().Read([&] {
-    for (const std::string& plugin : config.Get<Names>("plugins")) LoadPlugin(plugin);
-    Handle loaded = {LoadModel(path, o)};
-    loaded.model->set_runtime_options(runtime);
-    return loaded;
-  });
+  const LoneTurn turn;
+  for (const std::string& plugin : config.Get<Names>("plugins")) LoadPlugin(plugin);
+  Handle loaded = {LoadModel(path, o)};
+  loaded.model->set_runtime_options(runtime);
+  return loaded;
 }
 
 Callbacks Interruptible(const nb::list& described) {
@@ -138,46 +117,6 @@ Logs Step(Handle& self, nb::handle batch, bool trains, const ClassWeights& class
   return self.Write([&] {
     return (*self.model.*step)(samples.x, samples.y, {samples.sample_weight, class_weight});
   });
-}
-
-void Export(Handle& self, const std::string& path, const std::string& json) {
-  const Config config = Config::FromJson(json);
-  auto o = Read<ExportOptions>(config.At("library"));
-  if (const auto shapes = config.Get<std::vector<Shape>>("shapes"); !shapes.empty()) {
-    const std::vector<Tensor> inputs = self.model->inputs();
-    if (shapes.size() != inputs.size()) throw Error("shapes needs one shape for each input.");
-    std::vector<TensorSpec> specs;
-    for (size_t i = 0; i < shapes.size(); ++i) specs.push_back({shapes[i], inputs[i].dtype()});
-    o.inputs = specs;
-  }
-  self.model->Export(path, o);
-}
-
-std::string ProgramText(Handle& self, nb::handle batch, const std::string& json) {
-  using Options = inspect::TextOptions;
-  const Config config = Config::FromJson(json);
-  const std::map<std::string, Options::Form> forms = {{"ir", Options::kIr},
-                                                      {"diff", Options::kDiff},
-                                                      {"remarks", Options::kRemarks},
-                                                      {"llvm", Options::kLlvm},
-                                                      {"asm", Options::kAssembly}};
-  const auto form = forms.find(config.Get<std::string>("form"));
-  if (form == forms.end())
-    throw Error("The form is ir, diff, remarks, llvm or asm, and not " + config["form"].ToJson() +
-                ".");
-  Options o = {.form = form->second};
-  OptionList(&config, nullptr)("train", o.train)("after", o.pass)("only", o.only);
-  Loan loan;
-  const Samples samples = SamplesFrom(batch, loan);
-  return self.Write([&] { return inspect::ProgramText(*self.model, samples, o); });
-}
-
-Names Profile(Handle& self, nb::handle batch, bool train, double seconds) {
-  Loan loan;
-  const Samples samples = SamplesFrom(batch, loan);
-  const inspect::Profile profile =
-      self.Write([&] { return inspect::MeasureProfile(*self.model, samples, {train, seconds}); });
-  return {profile.ToTable(), profile.ToJson(), profile.ToTrace()};
 }
 
 std::vector<Variable> VariablesOf(const Handle& self, bool of_optimizer) {
@@ -287,8 +226,7 @@ void BindModel(nb::module_& module) {
       .def("evaluate", Evaluate)
       .def("fit", Fit, "data"_a, "held_out"_a.none(), "class_weight"_a, "callbacks"_a, "options"_a)
       .def("step", Step)
-      .def("program_text", ProgramText)
-      .def("profile", Profile)
+      .def("program", [](Handle& h) { return ProgramHandle{*h.model, &h.users, nb::find(h)}; })
       .def("values", Values)
       .def("set_weights", SetWeights)
       .def("exchange_averages", InTurn<Turn::kWrites>(ExchangeAverages))
@@ -303,7 +241,6 @@ void BindModel(nb::module_& module) {
            [](const Handle& h, const Names& columns, bool are_listed) {
              return MatchColumns(*h.model, columns, are_listed);
            })
-      .def("export", kWriting([](Handle& h, Text path, Text json) { Export(h, path, json); }))
       .def("summary", InTurn<Turn::kReads>(Summary))
       .def("compile", kWriting([](Handle& h, Text json) {
              h.model->CompileFromConfig(Config::FromJson(json));
@@ -344,7 +281,10 @@ NB_MODULE(_core, module) {
   WaitForThreadsAtExit();
   nb::set_leak_warnings(false);  // A model that is alive at the end is the program's affair.
   nb::exception<kerf::Error>(module, "Error", PyExc_ValueError).attr("__module__") = "kerf";
+  BindPrograms(module);
   BindModel(module);
+  BindTensors(module);
+  BindTransforms(module);
   nb::class_<kerf::Ref<kerf::Callback>>(module, "Callback");  // NOLINT(bugprone-unused-raii)
   module.def("callback", BuiltInCallback);
   module.def("next_seed", kerf::NextRandomSeed);

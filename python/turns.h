@@ -40,4 +40,11 @@ class Turn {
   std::optional<WithoutGil> without_gil_;
 };
 
+// For work on no model, which waits for nothing.
+class LoneTurn {
+ private:
+  Users users_;
+  Turn turn_{users_, Turn::kReads};
+};
+
 }  // namespace kerf::python

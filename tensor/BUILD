@@ -2,8 +2,12 @@ load("//tools:rules.bzl", "kerf_library")
 
 PUBLIC_HEADERS = [
     "all_reduce.h",
+    "bits.h",
     "control_flow.h",
+    "fourier.h",
+    "front_end.h",
     "gradient.h",
+    "indexing.h",
     "jit.h",
     "linalg.h",
     "name_scope.h",

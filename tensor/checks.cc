@@ -1,5 +1,7 @@
 #include "tensor/checks.h"
 
+#include <fmt/format.h>
+
 #include <utility>
 
 #include "ir/builder.h"
@@ -24,6 +26,16 @@ Tensor IsWithin(const Tensor& x, int64_t low, int64_t end) {
 Tensor AsIndices(const Tensor& x) {
   const bool is_wide = IsInteger(x.dtype()) && InfoOf(x.dtype()).digits > 31;
   return Cast(x, is_wide ? DType::kInt64 : DType::kInt32);
+}
+
+Tensor WrappedIndices(const Tensor& indices, int64_t size) {
+  if (IsFloat(indices.dtype())) throw Error("Indices must be integers. Cast them to int32.");
+  const Tensor inside = Checked(
+      indices, IsWithin(indices, -size, size),
+      fmt::format("The index {{}} is outside an axis of size {}. Keep indices from {} to {}.", size,
+                  -size, size - 1));
+  const Tensor wide = AsIndices(inside);
+  return Where(wide < 0, wide + size, wide);
 }
 
 Tensor TakeClamped(const Tensor& x, const Tensor& indices, int64_t axis) {

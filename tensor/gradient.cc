@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/builder.h"
+#include "ir/control_flow.h"
 #include "ir/dependence.h"
 #include "ir/rewriter.h"
 #include "kerf/tensor/ops.h"
@@ -141,7 +142,7 @@ Tensors CustomGradients(const Tensors& ys, const std::vector<Tensor>& xs,
   std::vector<ir::Value> inputs = ValuesOf(xs);
   std::vector<ir::Value> dys;
   dys.reserve(outputs.size());
-  for (const ir::Value y : outputs) dys.push_back(ir::Alias(ir::ZerosLike(y)));
+  for (const ir::Value y : outputs) dys.push_back(ir::StandIn(trace.function(), y.type()));
 
   const Trace::Region region(trace);
   const std::vector<size_t> checkpoint = trace.Checkpoint();

@@ -18,10 +18,12 @@
 
 namespace kerf::tensor {
 
+using Operand = std::variant<Array, Pending>;
+
 // `operands` and `results` are guarded by graph_mutex. Once it has run it has results alone.
 struct Deferred {
   std::shared_ptr<const ir::Function> function;
-  std::vector<std::variant<Array, Pending>> operands;  // For each parameter.
+  std::vector<Operand> operands;  // For each parameter.
   // Along the longest chain of ops that wait: their number, and the bytes of their copies.
   int64_t depth = 1, bytes = 0;
   std::vector<Array> results{};
@@ -154,6 +156,24 @@ class Graph {
   std::vector<std::pair<std::shared_ptr<Deferred>, ptrdiff_t>> kept_;
 };
 
+// One for each parameter of an eager trace.
+std::vector<Operand> OperandsOf(Trace& trace) {
+  const auto storages = trace.Storages();
+  auto storage = storages.begin();
+  auto constant = trace.constants_as_inputs().begin();
+  std::vector<Operand> operands;
+  for (const ir::Parameter& parameter : trace.function().parameters()) {
+    if (parameter.is_variable) {
+      operands.emplace_back((*storage++)->contents());
+    } else if (const Tensor& x = *constant++; As<Pending>(x) != nullptr) {
+      operands.emplace_back(*As<Pending>(x));
+    } else {
+      operands.emplace_back(x.ToArray());
+    }
+  }
+  return operands;
+}
+
 // Its results are the formula's, and then the new value of each variable that it assigns.
 struct Formula {
   explicit Formula(absl::FunctionRef<Tensors()> formula) {
@@ -166,18 +186,7 @@ struct Formula {
       results.push_back(Wrap(value));
     }
     op.function = trace.Finish(results);
-    const auto storages = trace.Storages();
-    auto storage = storages.begin();
-    auto constant = trace.constants_as_inputs().begin();
-    for (const ir::Parameter& parameter : op.function->parameters()) {
-      if (parameter.is_variable) {
-        op.operands.emplace_back((*storage++)->contents());
-      } else if (const Tensor& x = *constant++; As<Pending>(x) != nullptr) {
-        op.operands.emplace_back(*As<Pending>(x));
-      } else {
-        op.operands.emplace_back(x.ToArray());
-      }
-    }
+    op.operands = OperandsOf(trace);
   }
 
   // Nothing unless all have been computed. It notes the chain that it would lengthen.
@@ -248,6 +257,25 @@ Tensors InTrace(absl::FunctionRef<Tensors()> formula) {
   }
   auto result = results.begin();
   return traced.outputs.Map([&](const Tensor& /*traced*/) { return Tensor(std::move(*result++)); });
+}
+
+std::optional<Array> EvaluateEarly(ir::Value value) {
+  Trace& trace = *Trace::Current();
+  const auto [body, parameters] = ir::OutlineFrom(trace.function(), 0, {value});
+  const auto is_unknown = [](const ir::Instruction& op) {
+    return op.op == ir::Op::kCopy || op.op == ir::Op::kHostCall;  // A copy is a stand-in.
+  };
+  if (HasAny(*body, is_unknown) || !(parameters.empty() || trace.is_eager())) return std::nullopt;
+  const std::vector<Operand> operands =
+      parameters.empty() ? std::vector<Operand>() : OperandsOf(trace);
+  std::vector<Array> arguments;
+  for (const ir::Value parameter : parameters) {
+    const Operand& operand = operands[trace.function().PositionOf(parameter)];
+    const auto* array = std::get_if<Array>(&operand);
+    arguments.push_back(array != nullptr ? *array : Evaluate(std::get<Pending>(operand)));
+  }
+  const TracePause pause;
+  return Run(*body, arguments)[0];
 }
 
 Array Evaluate(const Pending& result) {

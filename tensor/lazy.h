@@ -8,6 +8,8 @@
 
 #include <absl/functional/function_ref.h>
 
+#include <optional>
+
 #include "tensor/tensor_impl.h"
 
 namespace kerf::tensor {
@@ -17,5 +19,8 @@ Tensors InTrace(absl::FunctionRef<Tensors()> formula);
 
 // A copy of the numbers.
 Array Evaluate(const Pending& result);
+
+// The numbers of a value of the current trace, if all that they depend on is known by now.
+std::optional<Array> EvaluateEarly(ir::Value value);
 
 }  // namespace kerf::tensor

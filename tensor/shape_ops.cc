@@ -137,16 +137,6 @@ std::vector<Index> SpellOut(std::vector<Index> indices, const Shape& shape) {
   return indices;
 }
 
-ir::Value WrappedIndices(const Tensor& indices, int64_t size) {
-  if (IsFloat(indices.dtype())) throw Error("Indices must be integers. Cast them to int32.");
-  const Tensor inside = tensor::Checked(
-      indices, tensor::IsWithin(indices, -size, size),
-      fmt::format("The index {{}} is outside an axis of size {}. Keep indices from {} to {}.", size,
-                  -size, size - 1));
-  const Tensor wide = tensor::AsIndices(inside);
-  return ValueOf(Where(wide < 0, wide + size, wide));
-}
-
 }  // namespace
 
 Tensor Reshape(const Tensor& x, const Sizes& shape) {
@@ -343,7 +333,7 @@ Tensor GetItem(const Tensor& x, const std::vector<Index>& indices) {
 
 Tensor Take(const Tensor& x, const Tensor& indices, int64_t axis) {
   return Recorded({"Take", {x, indices}, {{"axis", axis}}}, [&] {
-    const ir::Value positions = WrappedIndices(indices, x.shape(axis));
+    const ir::Value positions = ValueOf(tensor::WrappedIndices(indices, x.shape(axis)));
     return Wrap(ir::Gather(ValueOf(x), positions, ResolveAxis(axis, x.rank())));
   });
 }
@@ -370,7 +360,7 @@ Tensor TakeAlongAxis(const Tensor& x, const Tensor& indices, int64_t axis) {
       return ir::Reshape(ir::Transpose(value, ir::Join(kept, of_size_one)),
                          ir::Pick(value.sizes(), kept));
     };
-    const ir::Value positions = WrappedIndices(indices, x.shape(along));
+    const ir::Value positions = ValueOf(tensor::WrappedIndices(indices, x.shape(along)));
     const ir::Value taken = ir::Gather(arranged(ValueOf(x), of_table, of_indices),
                                        {arranged(positions, of_indices, of_table)},
                                        {.axis = std::ssize(batch), .batch = std::ssize(batch)});

@@ -79,6 +79,8 @@ class Trace {
   static Trace& For(std::string_view what);
 
   ir::Function& function() { return *function_; }
+  // Whether it is of an op on concrete tensors, whose parameters all have their numbers already.
+  bool is_eager() const { return constants_ == kAsInputs; }
   Tensor AddInput(const TensorSpec& spec, std::string name = "");
   Tensor Wrap(ir::Value value, Tensor mask = {}, bool weak = false) const;
   ir::Value ValueOf(const Tensor& x);

@@ -27,8 +27,9 @@ namespace tensor {
 std::shared_ptr<runtime::Storage> VariableState::storage() {
   std::unique_lock lock(mutex_);
   if (storage_ != nullptr) return storage_;
+  const auto initializer = options.initializer;
   lock.unlock();  // The initializer is the user's code, and may read other variables.
-  const Array value = options.initializer(spec.shape, spec.dtype, seed);
+  const Array value = initializer(spec.shape, spec.dtype, seed);
   if (value.shape() != spec.shape) {
     throw Error(fmt::format("The initializer of \"{}\" gave the shape {} instead of {}.", path,
                             ShapeToString(value.shape()), ShapeToString(spec.shape)));
@@ -37,6 +38,7 @@ std::shared_ptr<runtime::Storage> VariableState::storage() {
   Array contents = value.AsType(spec.dtype).Clone();
   lock.lock();
   if (storage_ == nullptr) storage_ = std::make_shared<runtime::Storage>(std::move(contents));
+  options.initializer = nullptr;  // It may hold as much memory as the value.
   return storage_;
 }
 
@@ -44,6 +46,7 @@ void VariableState::Store(const Array& value) {
   const std::lock_guard lock(mutex_);
   if (storage_ == nullptr) {
     storage_ = std::make_shared<runtime::Storage>(value.Clone());
+    options.initializer = nullptr;
   } else {
     std::copy_n(value.bytes(), value.byte_size(), storage_->Write());
   }

@@ -25,7 +25,7 @@ def _kerf_distribution(ctx):
     ctx.actions.run(
         executable = PREFIX + "/bin/python",
         arguments = [arguments],
-        inputs = [ctx.file._bundle] + [file for values in files.values() for file in values],
+        inputs = [ctx.file._bundle] + ctx.files.beside + [file for values in files.values() for file in values],
         outputs = [folder],
         use_default_shell_env = True,
         # Copying is as quick as the cache, which would keep every version.
@@ -37,6 +37,7 @@ def _kerf_distribution(ctx):
 kerf_distribution = rule(
     _kerf_distribution,
     attrs = {
+        "beside": attr.label_list(doc = "What is to be built whenever the folder is."),
         "extension": attr.label(allow_single_file = True, doc = "Makes the folder a Python package."),
         "sources": attr.label_list(allow_files = True, doc = "That package's other files."),
         "_api": attr.label(default = "//:kerf"),
@@ -46,4 +47,17 @@ kerf_distribution = rule(
         "_license": attr.label(default = "//:LICENSE", allow_single_file = True),
         "_templates": attr.label(default = "//tools:templates"),
     },
+)
+
+def _kerf_links(ctx):
+    links = []
+    for source in ctx.files.srcs:
+        links.append(ctx.actions.declare_file(source.short_path.partition(ctx.label.package + "/")[2]))
+        ctx.actions.symlink(output = links[-1], target_file = source)
+    return DefaultInfo(files = depset(links))
+
+kerf_links = rule(
+    _kerf_links,
+    attrs = {"srcs": attr.label_list(allow_files = True)},
+    doc = "Links to source files, at the same paths in bazel-bin.",
 )

@@ -51,8 +51,8 @@ void ThrowUnknown(const std::string& kind, const std::string& name,
                   const std::vector<std::string>& known) {
   if (known.empty()) {
     throw Error(fmt::format(
-        "The {} \"{}\" is its author's own Python code. Choose another, or write it in C++ and "
-        "register it under that name.",
+        "The {} \"{}\" is its author's own Python code. Run Keras on Kerf, with import "
+        "kerf.keras. Or choose another, or write it in C++ and register it under that name.",
         kind, name));
   }
   std::string list;

@@ -103,15 +103,19 @@ Tensors CallAttention(Given& x) {
     return Repeat(shared, x[0].shape(2) / std::max<int64_t>(shared.shape(2), 1), 2);
   };
   const double scale = x.number("scale", 1 / std::sqrt(static_cast<double>(x[0].shape(3))));
-  Tensor logits = Einsum("bthd,bshd->bhts", {x[0], per_head(x[1])}) * scale;
+  const DType dtype = tensor::FloatResultType({x[0], x[1], x[2]});
+  Tensor logits =
+      Einsum("bthd,bshd->bhts", {Cast(x[0], ComputedAs(dtype)), per_head(x[1])}) * scale;
   if (const Tensor bias = x.tensor("bias")) logits += bias;
+  if (const double cap = x.number("attn_logits_soft_cap", 0); cap != 0)
+    logits = Tanh(logits / cap) * cap;
   constexpr double kMasked = -0.7 * std::numeric_limits<float>::max();
   if (const Tensor mask = x.tensor("mask")) logits = Where(mask, logits, kMasked);
   if (x.flag("is_causal")) {
     const Tensor is_past = Arange(x[1].size(1)) <= ExpandDims(Arange(x[0].size(1)), -1);
     logits = Where(is_past, logits, kMasked);
   }
-  return Einsum("bhts,bshd->bthd", {Softmax(logits), per_head(x[2])});
+  return Einsum("bhts,bshd->bthd", {Cast(Softmax(logits), dtype), per_head(x[2])});
 }
 
 // Images.

@@ -31,6 +31,7 @@ class BazelHook(BuildHookInterface):  # type: ignore[type-arg]
         abi = "cp312-abi3" if (package / "_core.abi3.so").exists() else f"{own}-{own}"
         build_data.update(tag=f"{abi}-{PLATFORM}", pure_python=False)
         build_data["force_include"][str(package)] = "kerf"
+        build_data["force_include"][str(Path(self.root, "python/keras_kerf"))] = "keras_kerf"
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self.folder.cleanup()

@@ -1,18 +1,18 @@
 """A model with Keras's methods."""
 
-import json
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from . import _core, _hooks
+from . import _core, _hooks, _programs
 from ._core import Error
 from ._data import Batch, as_batch, as_source, count_batches
 from ._options import Path, Shape, as_json, sizes
+from ._programs import Profile
 from ._sparse import SparseBatches, holds_sparse
 from ._states import give_states
 from ._tables import named_inputs
@@ -39,20 +39,6 @@ class _Recorder(Callback):
         self.history.epoch.append(epoch)
         for key, value in logs.items():
             self.history.history.setdefault(key, []).append(value)
-
-
-@dataclass(frozen=True)
-class Profile:
-    """Where a call's time goes. It prints as a table, and `trace` is for Perfetto."""
-
-    milliseconds: float
-    kernels: list[dict[str, Any]]
-    layers: list[dict[str, Any]]
-    table: str = field(repr=False)
-    trace: str = field(repr=False)
-
-    def __str__(self) -> str:
-        return self.table
 
 
 class LearningRate(float):
@@ -354,8 +340,7 @@ class Model:
         `shapes` has one for each input, with its batch axis, which None leaves free. The other
         keywords are the fields of C++'s `ExportOptions`, such as `cpus`, `threads` and `train`.
         """
-        given = as_json(shapes=[sizes(shape) for shape in shapes], library=options)
-        self._core.export(os.fspath(filepath), given)
+        _programs.export(self, filepath, shapes=shapes, **options)
 
     def ir(
         self,
@@ -364,17 +349,17 @@ class Model:
         *,
         after: str = "",
         only: str = "",
-        form: Literal["ir", "diff", "remarks", "llvm", "asm"] = "ir",
+        form: _programs.Form = "ir",
     ) -> str:
         """The program for a batch like `x`, by default one sample. With `y`, a training step."""
-        options = as_json(train=y is not None, after=after, only=only, form=form)
-        return self._core.program_text(self._batch(x, y), options)
+        return _programs.ir(self, x, y, after=after, only=only, form=form)
 
     def profile(self, x: Any = None, y: Any = None, *, seconds: float = 1.0) -> Profile:
         """Times each kernel on a batch, as `ir` takes it. The weights stay as they are."""
-        table, figures, trace = self._core.profile(self._batch(x, y), y is not None, seconds)
-        found = json.loads(figures)
-        return Profile(found["ms"], found["kernels"], found["layers"], table, trace)
+        return _programs.profile(self, x, y, seconds=seconds)
+
+    def _program(self, x: Any = None, y: Any = None, shapes: Sequence[Shape] = ()) -> _core.Program:
+        return self._core.program()
 
     def _batch(self, x: Any, y: Any) -> Batch:
         if x is not None:

@@ -62,7 +62,8 @@ def from_keras(keras_model: Any, **options: Any) -> Model:
     if lost := list(_lost_in_a_file(keras_model, options.get("compile", True), has_plugins)):
         raise Error(
             f'Kerf cannot take over {", ".join(lost)}, of the Keras model "{keras_model.name}". '
-            "What bears on training alone is left out with compile=False."
+            "Run Keras on Kerf instead, with import kerf.keras. What bears on training alone is "
+            "left out with compile=False."
         )
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.keras")

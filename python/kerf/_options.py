@@ -54,8 +54,8 @@ def _plain(value: Any) -> Any:
         # Some formulas depend on the release.
         return serialized | {"keras_version": getattr(keras, "__version__", "2.0")}
     raise Error(
-        f"Kerf cannot compile {value!r}, since it runs no Python in a step. Give a name or one of "
-        "Keras's own objects, or register a C++ version from a plugin."
+        f"A kerf.Model cannot compile {value!r}, which is Python code. Run Keras on Kerf instead, "
+        "with import kerf.keras. Or give a name, one of Keras's own objects, or a C++ plugin."
     )
 
 

@@ -1,14 +1,13 @@
 """Kerf compiles Keras models for the CPU, to train them and to run them.
 
-model = kerf.from_keras(keras_model)  # or kerf.load("model.keras")
-model.fit(x, y, epochs=5)
-model.copy_weights_to(keras_model)
+`import kerf.keras` makes it the backend of Keras. With no Keras, `kerf.load` opens a file.
 """
 
 from . import _core, callbacks
 from ._core import Error
 from ._keras import Comparison, compare, from_keras
-from ._model import History, Model, Optimizer, Profile, load
+from ._model import History, Model, Optimizer, load
+from ._programs import Profile, export, ir, profile, view
 
 __all__ = [
     "Comparison",
@@ -19,9 +18,13 @@ __all__ = [
     "Profile",
     "callbacks",
     "compare",
+    "export",
     "from_keras",
+    "ir",
     "load",
+    "profile",
     "set_random_seed",
+    "view",
 ]
 __version__ = _core.version()
 

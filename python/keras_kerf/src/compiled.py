@@ -1,0 +1,80 @@
+"""A Python function of nested tensors, as one compiled program for each shape."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import optree
+from kerf import _core
+
+from . import dtypes
+from .operands import Handles, as_array, cast, flatten, tensors_of
+from .tensor import Tensor
+from .tracing import temporaries
+from .variable import Variable
+
+
+def as_input(x: Tensor) -> Tensor:
+    """Keras computes in floatx unless it is asked not to, though NumPy's default is float64."""
+    is_wider = x.dtype_name == "float64" and dtypes.name_of(None) != "float64"
+    return cast(x, "float32") if is_wider else x
+
+
+class _Layout:
+    """How a program's flat results are put together again."""
+
+    def __init__(self, result: Any) -> None:
+        leaves, self._structure = flatten(result)
+        leaves = [x.value if isinstance(x, Variable) else x for x in leaves]
+        self.handles = [x.handle for x in leaves if isinstance(x, Tensor)]
+        self._types = [x.dtype for x in leaves if isinstance(x, Tensor)]
+        self._fixed = [(i, x) for i, x in enumerate(leaves) if not isinstance(x, Tensor)]
+
+    def fill(self, arrays: list[np.ndarray]) -> Any:
+        leaves = [x.astype(dtype, copy=False) for x, dtype in zip(arrays, self._types)]
+        for position, x in self._fixed:
+            leaves.insert(position, x)
+        return self._structure.unflatten(leaves)
+
+
+class Compiled:
+    """It takes arrays or tensors, and gives arrays. Variables are read and assigned in place."""
+
+    def __init__(
+        self, function: Callable[..., Any], variables: Callable[[], Iterable[Variable]]
+    ) -> None:
+        """The function is traced again once its `variables` are others, or some are frozen."""
+        self._function = function
+        self._variables = variables
+        self._programs: dict[optree.PyTreeSpec, _core.Programs] = {}
+        self._layouts: dict[Any, _Layout] = {}
+        self._census: list[tuple[int, bool]] = []
+        self._checked_at = -1
+
+    def _take_census(self) -> bool:
+        """Returns whether it differs from the last."""
+        before, self._checked_at = self._census, Variable.last_change
+        self._census = [(v.made_at, v.trainable) for v in self._variables()]
+        return self._census != before
+
+    def __call__(self, *arguments: Any) -> Any:
+        if _core.is_tracing():
+            return self._function(*arguments)
+        if self._checked_at != Variable.last_change and self._take_census():
+            self._programs.clear()
+        leaves, structure = flatten(arguments)
+        inputs = [x if type(x) in (np.ndarray, Tensor) else as_array(x) for x in leaves]
+        key = (structure, *[(x.shape, x.dtype) for x in inputs])
+
+        def trace(handles: Handles) -> Handles:
+            with temporaries():
+                given = structure.unflatten(map(as_input, tensors_of(handles)))
+                layout = self._layouts[key] = _Layout(self._function(*given))
+            self._take_census()  # Layers, metrics and optimizers are built on their first call.
+            handles, layout.handles = layout.handles, []
+            return handles
+
+        if (programs := self._programs.get(structure)) is None:
+            programs = self._programs[structure] = _core.Programs("{}")
+        arrays = programs.call(trace, [x.handle if type(x) is Tensor else x for x in inputs])
+        return self._layouts[key].fill(arrays)

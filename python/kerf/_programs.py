@@ -1,0 +1,77 @@
+"""What is done with a model's program: exporting it, and looking at it.
+
+Each function takes a kerf.Model, or a Keras model that is on Kerf's backend.
+"""
+
+import importlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ._core import Error
+from ._options import Path, Shape, as_json, keras_of, sizes
+
+Form = Literal["ir", "diff", "remarks", "llvm", "asm"]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Where a call's time goes. It prints as a table, and `trace` is for Perfetto."""
+
+    milliseconds: float
+    kernels: list[dict[str, Any]]
+    layers: list[dict[str, Any]]
+    table: str = field(repr=False)
+    trace: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.table
+
+
+def _source(model: Any) -> Any:
+    """Something with the methods `_program` and `_batch`."""
+    if hasattr(model, "_program"):
+        return model
+    if (keras := keras_of(model)) is None or not isinstance(model, keras.Model):
+        raise TypeError(f"{model!r} is not a model. Open a file with kerf.load.")
+    if (backend := keras.backend.backend()) != "kerf":
+        raise Error(
+            f'Keras is on its "{backend}" backend. Put `import kerf.keras` first in the script, '
+            "or pass kerf.from_keras(model)."
+        )
+    return importlib.import_module("keras_kerf.src.program").ProgramSource(model)
+
+
+def export(model: Any, filepath: Path, *, shapes: Sequence[Shape] = (), **options: Any) -> None:
+    """Writes libNAME.so, libNAME.a or NAME.o, which need only libc, and the C header NAME.h.
+
+    `shapes` has one for each input, with its batch axis, which None leaves free. The other
+    keywords are the fields of C++'s `ExportOptions`, such as `cpus`, `threads` and `train`.
+    """
+    given = as_json(shapes=[sizes(shape) for shape in shapes], library=options)
+    _source(model)._program(shapes=shapes).export(os.fspath(filepath), given)
+
+
+def ir(
+    model: Any, x: Any = None, y: Any = None, *, after: str = "", only: str = "", form: Form = "ir"
+) -> str:
+    """The program for a batch like `x`, by default one sample. With `y`, a training step."""
+    source = _source(model)
+    options = as_json(train=y is not None, after=after, only=only, form=form)
+    return str(source._program(x, y).text(source._batch(x, y), options))
+
+
+def profile(model: Any, x: Any = None, y: Any = None, *, seconds: float = 1.0) -> Profile:
+    """Times each kernel on a batch, as `ir` takes it. The weights stay as they are."""
+    source = _source(model)
+    table, text, trace = source._program(x, y).profile(source._batch(x, y), y is not None, seconds)
+    figures = json.loads(text)
+    return Profile(figures["ms"], figures["kernels"], figures["layers"], table, trace)
+
+
+def view(model: Any, filepath: Path, x: Any = None, y: Any = None, *, seconds: float = 1.0) -> None:
+    """Writes one HTML page with the program after each pass, its kernels and their times."""
+    source = _source(model)
+    source._program(x, y).view(source._batch(x, y), os.fspath(filepath), y is not None, seconds)

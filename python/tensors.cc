@@ -1,0 +1,182 @@
+#include "python/tensors.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "kerf/graph/keras_op.h"
+#include "kerf/tensor/all_reduce.h"
+#include "kerf/tensor/bits.h"
+#include "kerf/tensor/fourier.h"
+#include "kerf/tensor/front_end.h"
+#include "kerf/tensor/indexing.h"
+#include "kerf/tensor/name_scope.h"
+#include "kerf/tensor/ops.h"
+#include "kerf/training/distributed/distribution.h"
+#include "python/arrays.h"
+#include "python/turns.h"
+
+namespace kerf::python {
+namespace {
+
+using List = std::vector<Tensor>;
+using Text = const std::string&;
+
+// An eager op may compile and run. One that is traced is not worth giving up the GIL for.
+template <typename Work>
+auto Op(Work work) {
+  if (front_end::IsTracing()) return work();
+  const LoneTurn turn;
+  return work();
+}
+
+template <typename Result, typename... Arguments>
+auto Op(Result (*function)(Arguments...)) {
+  return [function](Arguments... arguments) { return Op([&] { return function(arguments...); }); };
+}
+
+Config ConfigFrom(nb::handle value) {
+  if (value.is_none()) return {};
+  if (nb::isinstance<nb::bool_>(value)) return nb::cast<bool>(value);
+  if (nb::isinstance<nb::int_>(value)) return nb::cast<int64_t>(value);
+  if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
+  if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
+  if (nb::hasattr(value, "tolist")) return ConfigFrom(CallPython(value.attr("tolist")));
+  Config::List items;
+  for (const nb::handle item : value) items.push_back(ConfigFrom(item));
+  return items;
+}
+
+// It gives a tensor or a list of them.
+nb::object CallKerasOp(Text name, const List& operands, const nb::dict& settings) {
+  Arguments arguments;
+  for (const auto [key, value] : settings) {
+    if (nb::isinstance<Tensor>(value)) {
+      arguments.tensors[nb::cast<std::string>(key)] = nb::cast<Tensor>(value);
+    } else if (!value.is_none()) {
+      arguments.values.Set(nb::cast<std::string>(key), ConfigFrom(value));
+    }
+  }
+  const Tensors results = Op([&] { return front_end::CallKerasOp(name, operands, arguments); });
+  return results.is_leaf() ? nb::cast(results.leaf()) : nb::cast(results.Flatten());
+}
+
+Index IndexFrom(nb::handle key) {
+  if (key.is_none()) return kNewAxis;
+  if (!nb::isinstance<nb::slice>(key)) return nb::cast<int64_t>(key);
+  const auto part = [&](const char* name) {
+    return nb::cast<std::optional<int64_t>>(key.attr(name));
+  };
+  return Range{part("start"), part("stop"), part("step").value_or(1)};
+}
+
+// The key holds integers, slices and None.
+Tensor Item(const Tensor& x, const nb::list& key) {
+  std::vector<Index> indices;
+  for (const nb::handle part : key) indices.push_back(IndexFrom(part));
+  return Op([&] { return GetItem(x, indices); });
+}
+
+Tensor Number(nb::handle number) {
+  if (nb::isinstance<nb::bool_>(number)) return nb::cast<bool>(number);
+  return nb::isinstance<nb::int_>(number) ? Tensor(nb::cast<int64_t>(number))
+                                          : Tensor(nb::cast<double>(number));
+}
+
+nb::object Numbers(const Tensor& x) {
+  const std::optional<Array> known = Op([&] { return front_end::ValueIfKnown(x); });
+  return known ? ToPython(*known) : nb::none();
+}
+
+void BindClasses(nb::module_& module) {
+  nb::class_<Tensor>(module, "Tensor")
+      .def_static("number", Number)
+      .def_static("copy_of",
+                  [](nb::handle array) { return Tensor(Loan().Borrow(array).leaf().Clone()); })
+      .def("shape", [](const Tensor& x) { return nb::tuple(nb::cast(x.shape())); })
+      .def("dtype", [](const Tensor& x) { return std::string(DTypeName(x.dtype())); })
+      .def("numpy", Numbers);
+  nb::class_<Variable, Tensor>(module, "Variable")
+      .def_static("holding", Op(front_end::VariableFrom))
+      .def("read", Op(+[](const Variable& self) { return self.Read(); }))
+      .def("assign", Op(+[](const Variable& self, const Tensor& value) { self.Assign(value); }));
+  using Scope = std::optional<NameScope>;
+  struct OpenScope : Scope {
+    explicit OpenScope(Text name) : Scope(std::in_place, name) {}
+  };
+  nb::class_<OpenScope>(module, "NameScope")
+      .def(nb::init<Text>())
+      .def("close", [](OpenScope& self) { self.reset(); });
+}
+
+// Those that are no keras.ops, or that no saved graph may hold.
+void BindOtherOps(nb::module_& module) {
+  module.def("full", Op(+[](const Shape& shape, double value, Text dtype) {
+               return Full(shape, value, DTypeNamed(dtype));
+             }));
+  module.def("arange", Op(+[](int64_t stop) { return Arange(stop); }));
+  module.def("unknown", [](const Shape& shape, Text dtype) {
+    return front_end::Unknown({shape, DTypeNamed(dtype)});
+  });
+  module.def("uniform", Op(+[](const Tensor& state, const Shape& shape, Text dtype) {
+               return front_end::UniformFrom(state, shape, DTypeNamed(dtype));
+             }));
+  module.def("checked", Op(front_end::Checked));
+
+  module.def("bitwise_and", Op(BitwiseAnd));
+  module.def("bitwise_or", Op(BitwiseOr));
+  module.def("bitwise_xor", Op(BitwiseXor));
+  module.def("left_shift", Op(LeftShift));
+  module.def("right_shift", Op(RightShift));
+  module.def("bitcast",
+             Op(+[](const Tensor& x, Text dtype) { return Bitcast(x, DTypeNamed(dtype)); }));
+
+  nb::enum_<ScatterMode>(module, "ScatterMode")
+      .value("set", ScatterMode::kSet)
+      .value("add", ScatterMode::kAdd)
+      .value("mul", ScatterMode::kMultiply)
+      .value("max", ScatterMode::kMax)
+      .value("min", ScatterMode::kMin);
+  module.def("get_item", Item);
+  module.def("gather", Op(Gather));
+  module.def("scatter", Op(Scatter));
+  module.def("dynamic_slice", Op(DynamicSlice));
+  module.def("update_slice", Op(UpdateSlice));
+
+  module.def("rfft", Op(Rfft));
+  module.def("irfft", Op(Irfft));
+
+  module.def("all_reduce", Op(AllReduce));
+  module.def("distribute", Op(+[] {
+               const auto [rank, count] = Distribute();
+               return std::pair(rank, count);
+             }));
+}
+
+}  // namespace
+
+DType DTypeNamed(const std::string& name) {
+  if (const std::optional<DType> dtype = ParseDType(name)) return *dtype;
+  throw Error("Kerf has no tensors of the type " + name + ". Use a float, an integer or bool.");
+}
+
+TensorFunction TracedBy(nb::handle function) {
+  return [function](const Tensors& inputs) -> Tensors {
+    const WithGil gil;
+    const nb::object outputs = CallPython(function, inputs.Flatten());
+    if (!nb::isinstance<nb::dict>(outputs)) return nb::cast<List>(outputs);
+    Tensors map;
+    for (const auto [key, value] : nb::borrow<nb::dict>(outputs))
+      map.Set(nb::cast<std::string>(key), nb::cast<Tensor>(value));
+    return map;
+  };
+}
+
+void BindTensors(nb::module_& module) {
+  BindClasses(module);
+  module.def("keras_op", CallKerasOp);
+  BindOtherOps(module);
+}
+
+}  // namespace kerf::python

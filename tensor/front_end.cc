@@ -1,0 +1,103 @@
+#include "kerf/tensor/front_end.h"
+
+#include <fmt/format.h>
+
+#include <memory>
+#include <utility>
+
+#include "ir/builder.h"
+#include "ir/control_flow.h"
+#include "kerf/tensor/name_scope.h"
+#include "tensor/checks.h"
+#include "tensor/lazy.h"
+#include "tensor/program_source.h"
+#include "tensor/trace.h"
+
+namespace kerf::front_end {
+namespace {
+
+using tensor::Trace;
+using tensor::TracedFunction;
+
+class StepsSource final : public tensor::ProgramSource {
+ public:
+  explicit StepsSource(Steps steps) : steps_(std::move(steps)) {
+    name = steps_.name;
+    title = fmt::format("Model \"{}\"", name);
+    std::vector<TensorSpec> specs;
+    for (const Program::Input& input : steps_.inputs) {
+      input_names.push_back(input.name);
+      specs.push_back({input.shape, input.dtype});
+    }
+    inputs = specs;
+    output_names = steps_.output_names;
+    takes_batches = true;
+    options = steps_.options;
+  }
+
+  TracedFunction TracePrediction(const TensorSpecs& x) const override {
+    return tensor::TraceFunction(steps_.predict, WithOwnTypes(x), input_names);
+  }
+
+  TracedFunction TraceTraining(const TensorSpecs& batch, bool /*gives_logs*/) const override {
+    return tensor::TraceFunction(steps_.train, {WithOwnTypes(batch.at(0)), batch.at(1)},
+                                 input_names);
+  }
+
+  TensorSpecs TargetsFor(const TensorSpecs& x) const override {
+    std::vector<TensorSpec> targets = steps_.targets;
+    for (TensorSpec& target : targets) target.shape.at(0) = x.Flatten().at(0).shape.at(0);
+    return targets;
+  }
+
+ private:
+  Steps steps_;
+};
+
+}  // namespace
+
+bool IsTracing() { return tensor::Tracing(); }
+
+Tensors AsOneOp(const std::function<Tensors()>& formula) { return tensor::InTrace(formula); }
+
+void OutsideTrace(const std::function<void()>& work) {
+  const tensor::TracePause pause;
+  work();
+}
+
+void Rehearse(const std::function<void()>& work) {
+  std::optional<Trace> own;
+  if (!IsTracing()) own.emplace();
+  work();
+}
+
+Tensor Unknown(const TensorSpec& spec) {
+  return tensor::Wrap(ir::StandIn(Trace::For("Unknown").function(), {spec.dtype, spec.shape}));
+}
+
+std::optional<Array> ValueIfKnown(const Tensor& x) {
+  if (tensor::IsConstant(x) || !IsTracing()) return x.ToArray();
+  return tensor::EvaluateEarly(tensor::ValueOf(x));
+}
+
+Tensor Checked(const Tensor& x, const Tensor& holds, const std::string& message) {
+  return tensor::Checked(x, holds, message);
+}
+
+Tensor UniformFrom(const Tensor& state, const Shape& shape, DType dtype) {
+  const auto formula = [&] {
+    return tensor::Wrap(ir::RandomUniform(tensor::ValueOf(state, DType::kInt64), {dtype, shape}));
+  };
+  return tensor::InTrace(formula).leaf();
+}
+
+Variable VariableFrom(const std::string& path, const Tensor& initial) {
+  const NameScope unscoped("", "");
+  if (tensor::As<tensor::Pending>(initial) == nullptr) return {path, initial.ToArray()};
+  const auto compute = [initial](auto&&... /*as_it_is*/) { return initial.ToArray(); };
+  return {path, initial.shape(), {.initializer = compute, .dtype = initial.dtype()}};
+}
+
+Program ProgramOf(Steps steps) { return Program(std::make_shared<StepsSource>(std::move(steps))); }
+
+}  // namespace kerf::front_end
