@@ -103,8 +103,8 @@ class Inputs {
       return;
     throw Error(
         fmt::format("The input \"{}\" has the shape {}, but in a library only the batch can be "
-                    "free, which is the "
-                    "first axis of every input. Give the other sizes, as with --shape x{}=None,...",
+                    "free, which is the first axis of every input. Give the other sizes, as with "
+                    "--shape x{}=None,... or in Python with shapes.",
                     names_[input], ShapeToString(shape), input));
   }
 

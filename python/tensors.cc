@@ -123,6 +123,8 @@ void BindOtherOps(nb::module_& module) {
                return front_end::UniformFrom(state, shape, DTypeNamed(dtype));
              }));
   module.def("checked", Op(front_end::Checked));
+  module.def("maximum", Op(front_end::MaximumSharingTies));
+  module.def("minimum", Op(front_end::MinimumSharingTies));
 
   module.def("bitwise_and", Op(BitwiseAnd));
   module.def("bitwise_or", Op(BitwiseOr));

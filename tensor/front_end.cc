@@ -11,6 +11,7 @@
 #include "tensor/checks.h"
 #include "tensor/lazy.h"
 #include "tensor/program_source.h"
+#include "tensor/promotion.h"
 #include "tensor/trace.h"
 
 namespace kerf::front_end {
@@ -54,6 +55,14 @@ class StepsSource final : public tensor::ProgramSource {
   Steps steps_;
 };
 
+Tensor Extreme(ir::Op op, const Tensor& x, const Tensor& y) {
+  const auto formula = [&] {
+    const DType dtype = tensor::ResultType({x, y});
+    return tensor::Wrap(ir::Apply(op, {tensor::ValueOf(x, dtype), tensor::ValueOf(y, dtype)}));
+  };
+  return tensor::InTrace(formula).leaf();
+}
+
 }  // namespace
 
 bool IsTracing() { return tensor::Tracing(); }
@@ -83,6 +92,10 @@ std::optional<Array> ValueIfKnown(const Tensor& x) {
 Tensor Checked(const Tensor& x, const Tensor& holds, const std::string& message) {
   return tensor::Checked(x, holds, message);
 }
+
+Tensor MaximumSharingTies(const Tensor& x, const Tensor& y) { return Extreme(ir::Op::kMax, x, y); }
+
+Tensor MinimumSharingTies(const Tensor& x, const Tensor& y) { return Extreme(ir::Op::kMin, x, y); }
 
 Tensor UniformFrom(const Tensor& state, const Shape& shape, DType dtype) {
   const auto formula = [&] {

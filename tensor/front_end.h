@@ -30,6 +30,10 @@ KERF_API std::optional<Array> ValueIfKnown(const Tensor& x);
 // `x`, or a failed run unless `holds` is true throughout. {} stands for the first element at fault.
 KERF_API Tensor Checked(const Tensor& x, const Tensor& holds, const std::string& message);
 
+// At a tie each operand gets half of the gradient, as in JAX. Maximum gives it all to the first.
+KERF_API Tensor MaximumSharingTies(const Tensor& x, const Tensor& y);
+KERF_API Tensor MinimumSharingTies(const Tensor& x, const Tensor& y);
+
 // Floats in [0, 1) that depend on `state` alone, an int64 seed and counter.
 KERF_API Tensor UniformFrom(const Tensor& state, const Shape& shape, DType dtype);
 

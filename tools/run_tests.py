@@ -61,6 +61,7 @@ def bazel_tests(args: Sequence[str]) -> Tally:
 def python_tests() -> Tally:
     """Each file has a process of its own. The largest start first, lest one run on alone."""
     files = [file for file in files_under(ROOT / "tests") if file.name.endswith("_test.py")]
+    files = [file for file in files if file.parent.name != "backend"]  # They need Keras.
     files.sort(key=lambda file: file.stat().st_size, reverse=True)
     runner = sys.executable, "-B", "-E", "-s", ROOT / "tools/run_module.py"
     return tally.of_commands([*runner, file] for file in files)
@@ -79,6 +80,8 @@ SUITES: dict[str, Callable[[], Tally]] = {
     "Python tests": python_tests,
     "conformance": conformance_cases,
     "Keras": lambda: tally.of_command([DEV, "keras", "--sample"]),
+    "Keras backend": lambda: tally.of_command([DEV, "backend"]),
+    "Keras's own tests": lambda: tally.of_command([DEV, "keras-suite", "--sample"]),
 }
 
 

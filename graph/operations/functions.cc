@@ -3,6 +3,7 @@
 
 #include "graph/operations/row.h"
 #include "ir/builder.h"
+#include "kerf/tensor/front_end.h"
 #include "tensor/promotion.h"
 #include "tensor/trace.h"
 
@@ -64,7 +65,9 @@ Tensor Hypot(const Tensor& x, const Tensor& y) {
 // log(bˣ + bʸ) to the base b, given ln b.
 Tensor LogOfSum(const Tensor& x, const Tensor& y, double ln_base) {
   const Tensor gap = Where(Equal(x, y), 0, x - y);  // Both may be infinite.
-  return Maximum(x, y) + Log1p(Exp(-Abs(gap) * ln_base)) / ln_base;
+  // The function is smooth at a tie, so each operand must get half of the gradient there.
+  const Tensor larger = front_end::MaximumSharingTies(x, y);
+  return larger + Log1p(Exp(-Abs(gap) * ln_base)) / ln_base;
 }
 
 Tensor LogAddExp(const Tensor& x, const Tensor& y) { return LogOfSum(x, y, 1); }

@@ -10,6 +10,7 @@ import pytest
 from keras.src import backend, ops
 from keras.src.backend import common, config
 from keras.src.backend.common import (
+    autocast_scope,
     dtypes,
     keras_tensor,
     masking,
@@ -18,12 +19,13 @@ from keras.src.backend.common import (
     variables,
 )
 
-_ORIGINS = backend.ops, config, common, dtypes, variables, keras_tensor, masking
+_ORIGINS = backend.ops, config, dtypes, variables, keras_tensor, masking
+_ORIGINS += autocast_scope, stateless_scope, symbolic_scope
 _MOVED = {"random_seed_dtype": backend.random.seed_dtype}
 
 
 def _where_it_was_in_3_15(name: str) -> Any:
-    for module in () if name.startswith("__") else (*_ORIGINS, stateless_scope, symbolic_scope):
+    for module in () if name.startswith("__") else _ORIGINS:
         if hasattr(module, name):
             return getattr(module, name)
     if name in _MOVED or hasattr(backend.rnn, name):
@@ -31,7 +33,7 @@ def _where_it_was_in_3_15(name: str) -> Any:
     raise AttributeError(name)
 
 
-backend.__getattr__ = _where_it_was_in_3_15
+backend.__getattr__ = common.__getattr__ = _where_it_was_in_3_15
 ops.random = keras.random
 sys.modules["conftest"] = sys.modules[__name__]
 

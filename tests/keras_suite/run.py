@@ -6,6 +6,7 @@ fails on any such case that exclusions.toml gives no reason for.
 """
 
 import argparse
+import hashlib
 import importlib.metadata
 import json
 import os
@@ -28,12 +29,20 @@ from workspace import CACHE, CORES
 
 HERE = Path(__file__).parent
 WITH_TESTS = "keras==3.15.1"
-FOLDERS = re.compile(
+TEST_FILES = re.compile(
     r"keras/src/(activations|callbacks|constraints|initializers|layers(?!/preprocessing)|losses"
     r"|metrics|models|ops|optimizers|random|regularizers|saving|trainers)/.*_test\.py"
+    r"|keras/src/testing/test_case\.py"
 )
-# A file that imports these for a few of its cases has others that need neither.
-FRAMEWORK_IMPORT = re.compile(r"^(?:import|from) (?:tensorflow|torch)\b.*?(\w+)$", re.MULTILINE)
+EDITS = {
+    # A file that imports these for a few of its cases has others that need neither.
+    r"(?m)^(?:import|from) (?=tensorflow\b|torch\b).*?(\w+)$": r"\1 = None",
+    r"CPU_DEVICES = {": 'CPU_DEVICES = {"kerf": "cpu:0",',
+    # Keras 3.16 changed this flag of its recurrent layers, whose cases would all end at it.
+    r"if supports_masking is not None:": "if False:",
+    r"JAXTrainer as Trainer": "Trainer",
+    r'raise ImportError\(f"Invalid backend: .*': "from keras_kerf.src.trainer import Trainer",
+}
 SAMPLE_STRIDE = 12
 SECONDS_FOR_A_FILE = 1800
 
@@ -49,7 +58,8 @@ Results = dict[str, Result]
 
 def prepared_tree() -> Path:
     keras = importlib.metadata.distribution("keras")
-    tree = CACHE / f"keras-suite-{keras.version}"
+    recipe = repr((keras.version, WITH_TESTS, TEST_FILES.pattern, EDITS)).encode()
+    tree = CACHE / f"suite-{hashlib.sha256(recipe).hexdigest()[:12]}"
     if tree.exists():
         return tree
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
@@ -58,9 +68,11 @@ def prepared_tree() -> Path:
         draft = Path(scratch, "tree")
         shutil.copytree(str(keras.locate_file("keras")), draft / "keras")
         with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
-            for name in filter(FOLDERS.fullmatch, wheel.namelist()):
+            for name in filter(TEST_FILES.fullmatch, wheel.namelist()):
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                text = FRAMEWORK_IMPORT.sub(r"\1 = None", wheel.read(name).decode())
+                text = wheel.read(name).decode()
+                for pattern, replacement in EDITS.items():
+                    text = re.sub(pattern, replacement, text)
                 (draft / name).write_text(text)
         (draft / "pytest.ini").write_text("[pytest]\nfilterwarnings = ignore\n")
         draft.rename(tree)
@@ -124,10 +136,8 @@ def passing_on_jax(tree: Path, tests: list[str]) -> set[str]:
     if new := [test for test in tests if test not in passes]:
         files = sorted({test.partition("::")[0] for test in new})
         results = in_parallel(tree, "jax", grouped(files), 1, new)
-        for test in new:  # A file that JAX could import has no result of its own.
-            passes[test] = (
-                results[test].outcome == "passed" if test in results else "::" not in test
-            )
+        for test in new:  # A file has a result of its own only if it cannot be imported.
+            passes[test] = "::" not in test or results.get(test) == Result("passed", "")
         store.write_text(json.dumps(passes))
     return {test for test in tests if passes[test]}
 

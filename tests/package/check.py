@@ -78,6 +78,13 @@ class Packages(UserCase):
         self.assertLess(wheel.stat().st_size, LARGEST_WHEEL)
         self.install(sys.executable, wheel)
 
+    def test_the_readmes_script_with_only_the_wheel_and_keras(self):
+        self.call(sys.executable, "-m", "venv", "venv")
+        self.call("venv/bin/pip", "install", next(PACKAGES.glob("*.whl")), "keras~=3.16.0")
+        self.assertNotRegex(self.call("venv/bin/pip", "freeze"), "jax|tensorflow|torch")
+        self.call("venv/bin/python", "-c", *code_blocks(ROOT / "README.md", "python"))
+        self.assertIn("model_predict", Path("model.h").read_text())
+
     def test_pip_from_git_for_the_systems_own_python(self):
         self.install(SYSTEM_PYTHON, f"git+file://{ROOT}")
 

@@ -1,13 +1,13 @@
 """A Python function of nested tensors, as one compiled program for each shape."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import optree
 from kerf import _core
 
-from . import dtypes
+from . import changes, dtypes
 from .operands import Handles, as_array, cast, flatten, tensors_of
 from .tensor import Tensor
 from .tracing import temporaries
@@ -40,27 +40,25 @@ class _Layout:
 class Compiled:
     """It takes arrays or tensors, and gives arrays. Variables are read and assigned in place."""
 
-    def __init__(
-        self, function: Callable[..., Any], variables: Callable[[], Iterable[Variable]]
-    ) -> None:
-        """The function is traced again once its `variables` are others, or some are frozen."""
+    def __init__(self, function: Callable[..., Any], census: Callable[[], object]) -> None:
+        """The function is traced again once `census` gives something else."""
         self._function = function
-        self._variables = variables
+        self._current_census = census
         self._programs: dict[optree.PyTreeSpec, _core.Programs] = {}
         self._layouts: dict[Any, _Layout] = {}
-        self._census: list[tuple[int, bool]] = []
+        self._census: object = None
         self._checked_at = -1
 
     def _take_census(self) -> bool:
         """Returns whether it differs from the last."""
-        before, self._checked_at = self._census, Variable.last_change
-        self._census = [(v.made_at, v.trainable) for v in self._variables()]
+        before, self._checked_at = self._census, changes.latest
+        self._census = self._current_census()
         return self._census != before
 
     def __call__(self, *arguments: Any) -> Any:
         if _core.is_tracing():
             return self._function(*arguments)
-        if self._checked_at != Variable.last_change and self._take_census():
+        if self._checked_at != changes.latest and self._take_census():
             self._programs.clear()
         leaves, structure = flatten(arguments)
         inputs = [x if type(x) in (np.ndarray, Tensor) else as_array(x) for x in leaves]

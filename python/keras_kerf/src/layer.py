@@ -3,10 +3,16 @@
 import functools
 from typing import Any
 
+from keras.src.backend.common.name_scope import current_path
+
+from . import changes
+from .tensor import Tensor
 from .tracing import outside_trace
 
 
 class BackendLayer:
+    _tensors_set_at = 0
+
     def __init__(self) -> None:
         # A layer may be built in the middle of a trace, and what it makes then must outlive it.
         build = self.build  # type: ignore[attr-defined]
@@ -16,3 +22,10 @@ class BackendLayer:
             return outside_trace(lambda: build(*arguments, **keywords))
 
         object.__setattr__(self, "build", build_outside_trace)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A program holds such a tensor as a constant, and `adapt` or `load_weights` replaces it.
+        # One that the layer sets while it is called is only a by-product.
+        if isinstance(value, Tensor) and not current_path():
+            object.__setattr__(self, "_tensors_set_at", changes.note())
+        super().__setattr__(name, value)

@@ -143,7 +143,8 @@ def keras_op_list(name: str, *operands: Operand, **settings: Any) -> list[Tensor
 
 def flatten(structure: Any) -> tuple[list[Any], optree.PyTreeSpec]:
     """As keras.tree does, except that None is part of the structure and no leaf."""
-    return optree.tree_flatten(structure, namespace="keras")
+    leaves, layout = optree.tree_flatten(structure, namespace="keras")
+    return leaves, layout
 
 
 def unknown_like(x: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ def _names(structure: Any, own: Sequence[str] | None, letter: str) -> list[str]:
 class ProgramSource:
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._seen_x, self._seen_y = model._kerf.batch or (None, None)
+        self._seen_x, self._seen_y = model._kerf.batch
 
     def _declared_inputs(self) -> Any:
         functional = getattr(self._model, "_functional", None) or self._model

@@ -64,7 +64,8 @@ class _Stream:
 
         is_hopeless = ~((a > 0) & knp.isfinite(a))
         value, _ = self.until(lambda _, done: done, propose, (a * 0, is_hopeless))
-        return knp.log(value) + knp.where(a < 1, knp.log1p(-self.unit()) / a, 0)
+        shrinkage: Tensor = knp.where(a < 1, knp.log1p(-self.unit()) / a, 0)
+        return knp.log(value) + shrinkage
 
     def beta(self, alpha: Operand, beta: Operand) -> Tensor:
         return 1 / (1 + knp.exp(-self.log_gamma(alpha) + self.log_gamma(beta)))

@@ -25,7 +25,7 @@ class Notes:
     """What the backend keeps of a model. Keras would track and save a list or a dict."""
 
     # The last batch, by whose shapes and types a subclassed model is exported.
-    batch: Any = None
+    batch: tuple[Any, Any] = None, None
     validation: Any = None  # The batches that `fit` evaluates on.
     reset_metrics: Callable[[], None] | None = None
 
@@ -51,9 +51,9 @@ def _on_tensors(step: Callable[..., Any]) -> Callable[..., Any]:
 class Steps(BaseTrainer):
     def __init__(self) -> None:
         super().__init__()
-        self.train_function: Callable[[list[Any]], Logs] | None = None
-        self.test_function: Callable[[list[Any]], Logs] | None = None
-        self.predict_function: Callable[[list[Any]], Any] | None = None
+        self.train_function: Any = None
+        self.test_function: Any = None
+        self.predict_function: Any = None
         self._kerf = Notes()
 
     def __init_subclass__(cls, **keywords: Any) -> None:
@@ -84,7 +84,12 @@ class Steps(BaseTrainer):
         """`jit_compile=False` asks for a graph without XLA, which is what Kerf compiles anyway."""
         if self.run_eagerly or not model_supports_jit(self):
             return _on_tensors(step)
-        return Compiled(step, lambda: self.variables)
+        return Compiled(step, self._census)
+
+    def _census(self) -> object:
+        """All that a trace fixes, and that Keras lets a user change without compiling again."""
+        variables = [(v.made_at, v.trainable) for v in self.variables]
+        return variables, [layer._tensors_set_at for layer in self._flatten_layers()]
 
     def _call(self, x: Any, training: bool) -> Any:
         return self(x, training=training) if self._call_has_training_arg else self(x)
@@ -131,7 +136,7 @@ class Steps(BaseTrainer):
     def _note_batch(self, data: Any) -> None:
         leaves, structure = flatten(unpack_x_y_sample_weight(data)[:2])
         x, y = structure.unflatten(np.broadcast_to(np.zeros((), a.dtype), a.shape) for a in leaves)
-        if y is not None or self._kerf.batch is None or self._kerf.batch[1] is None:
+        if y is not None or self._kerf.batch[1] is None:
             self._kerf.batch = x, y
 
     def make_train_function(self, force: bool = False) -> None:
@@ -158,8 +163,9 @@ class Steps(BaseTrainer):
     def _reset_metrics_quickly(self) -> None:
         """For when it is done at every step."""
         if self._kerf.reset_metrics is None:
-            variables = lambda: self.metrics_variables  # noqa: E731
-            self._kerf.reset_metrics = Compiled(self.reset_metrics, variables)
+            self._kerf.reset_metrics = Compiled(
+                self.reset_metrics, lambda: [v.made_at for v in self.metrics_variables]
+            )
         self._kerf.reset_metrics()
 
 

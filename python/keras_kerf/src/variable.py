@@ -1,6 +1,5 @@
 """Keras's variable, kept in one of Kerf's so that a compiled step updates it in place."""
 
-import itertools
 from typing import Any
 
 from keras.src.backend.common import variables
@@ -8,22 +7,18 @@ from keras.src.backend.common.stateless_scope import get_stateless_scope
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 from kerf import _core
 
+from . import changes
 from .operands import Operand, convert_to_tensor, numbers_for
 from .tensor import Tensor
 from .tracing import outside_trace
 
-_clock = itertools.count(1)
-
 
 class Variable(variables.Variable):
-    # When a variable was last made, frozen or unfrozen. Until then, compiled steps are up to date.
-    last_change = 0
-
     handle: _core.Variable | None = None  # A stateless scope puts off making it.
     made_at = 0
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        self.made_at = Variable.last_change = next(_clock)
+        self.made_at = changes.note()
         super().__init__(*arguments, **keywords)
 
     @property
@@ -33,7 +28,7 @@ class Variable(variables.Variable):
     @trainable.setter
     def trainable(self, value: bool) -> None:
         self._trainable = bool(value)
-        Variable.last_change = next(_clock)
+        changes.note()
 
     @property
     def value(self) -> Tensor:
@@ -85,5 +80,5 @@ class Variable(variables.Variable):
         return vars(self) | {"handle": self._value}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, handle=None, made_at=next(_clock))
+        self.__dict__.update(state, handle=None, made_at=changes.note())
         self._value = state["handle"]

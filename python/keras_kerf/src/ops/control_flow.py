@@ -143,7 +143,7 @@ def scan(
     sequences = [convert_to_tensor(x) for x in leaves]
     lengths = {len(x) for x in sequences} | (set() if length is None else {operator.index(length)})
     if len(lengths) != 1:
-        raise Error(f"A scan needs `xs` or `length` to give one length, but got {sorted(lengths)}.")
+        raise Error(f"Give values to scan over and a `length` that agree, not {sorted(lengths)}.")
     outputs: list[optree.PyTreeSpec] = []
 
     def trace() -> tuple[Any, Any]:

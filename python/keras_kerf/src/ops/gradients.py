@@ -53,7 +53,7 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..
 
 def jvp(fun: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = False) -> Any:
     leaves, structure = flatten(tuple(primals))
-    results = []
+    results: list[Any] = []
 
     def outputs(handles: Handles) -> Handles:
         result = fun(*structure.unflatten(tensors_of(handles)))

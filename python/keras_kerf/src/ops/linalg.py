@@ -1,6 +1,7 @@
 """Linear algebra. NumPy does the factorizations that Kerf lacks, outside compiled steps."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,10 @@ def cholesky_inverse(a: Operand, upper: bool = False) -> Tensor:
 
 def qr(x: Operand, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     if mode not in ("reduced", "complete"):
-        raise Error(f"`mode` argument value not supported: {mode!r}. Use reduced or complete.")
+        raise Error(
+            "`mode` argument value not supported. Expected one of {'reduced', 'complete'}. "
+            f"Received: mode={mode}"
+        )
     q, r = keras_op_list("Qr", as_float(x), mode=mode)
     return q, r
 
@@ -104,7 +108,8 @@ def _by_numpy(name: str, function: Callable[..., Any], *operands: Operand) -> An
 
 
 def eig(x: Operand) -> Any:
-    return _by_numpy("eig", np.linalg.eig, x)
+    """Complex eigenvalues are refused, as all complex tensors are."""
+    return _by_numpy("eig", lambda a: tuple(map(np.real_if_close, np.linalg.eig(a))), x)
 
 
 def eigh(x: Operand) -> Any:
@@ -112,7 +117,9 @@ def eigh(x: Operand) -> Any:
 
 
 def svd(x: Operand, full_matrices: bool = True, compute_uv: bool = True) -> Any:
-    return _by_numpy("svd", lambda a: np.linalg.svd(a, full_matrices, compute_uv), x)
+    return _by_numpy(
+        "svd", partial(np.linalg.svd, full_matrices=full_matrices, compute_uv=compute_uv), x
+    )
 
 
 def lu_factor(x: Operand) -> Any:

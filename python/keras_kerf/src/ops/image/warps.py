@@ -8,13 +8,13 @@ from typing import Any
 from kerf import Error
 
 from ... import dtypes, random
-from ...operands import Operand, as_float, cast, convert_to_tensor
+from ...operands import Operand, as_float, cast, convert_to_tensor, known
 from ...tensor import Tensor
 from .. import numpy as knp
 from ..indexing import gather
 from ..linalg import solve
 from .filters import gaussian_blur
-from .layout import check_choice, on_batch
+from .layout import as_images, check_choice, on_batch
 
 _ORDERS = {"nearest": 0, "bilinear": 1}
 _FILL_MODES = ("constant", "nearest", "wrap", "mirror", "reflect")
@@ -134,20 +134,20 @@ def perspective_transform(
     fill_value: Operand = 0,
     data_format: str | None = None,
 ) -> Tensor:
-    start, end = convert_to_tensor(start_points), convert_to_tensor(end_points)
+    x, start, end = as_images(images), *map(convert_to_tensor, (start_points, end_points))
     for name, points in (("start_points", start), ("end_points", end)):
         if points.shape[-2:] != (4, 2) or points.ndim > 3:
             raise Error(f"Invalid {name} shape: expected (4,2) or (N,4,2), but got {points.shape}.")
     if start.shape != end.shape:
         raise Error(f"start_points and end_points must have the same shape, not {end.shape}.")
     transform = compute_homography_matrix(start, end)
-    return affine_transform(images, transform, interpolation, "constant", fill_value, data_format)
+    return affine_transform(x, transform, interpolation, "constant", fill_value, data_format)
 
 
 def elastic_transform(
     images: Operand,
     alpha: Operand = 20.0,
-    sigma: float = 5.0,
+    sigma: Operand = 5.0,
     interpolation: str = "bilinear",
     fill_mode: str = "reflect",
     fill_value: Operand = 0.0,
@@ -156,7 +156,8 @@ def elastic_transform(
 ) -> Tensor:
     def distort(images: Tensor) -> Tensor:
         noise = random.normal((*images.shape[:3], 2), stddev=sigma, dtype="float32", seed=seed)
-        size = int(6 * sigma) | 1
+        # Keras's layer draws sigma, and then the filter must be as wide as any that it may need.
+        size = (max(images.shape[1:3]) if known(sigma) is None else int(6 * sigma)) | 1
         moves = alpha * gaussian_blur(noise, (size, size), (sigma, sigma), "channels_last")
         y, x = _grid(images)
         rows, columns = y + moves[..., 0], x + moves[..., 1]

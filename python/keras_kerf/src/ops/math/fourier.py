@@ -97,7 +97,7 @@ def _window(window: Any, length: int, fft_length: int, dtype: Any) -> Tensor:
     if isinstance(window, str):
         if window not in ("hann", "hamming"):
             raise Error(
-                f'If a string is passed to `window`, it must be "hann" or "hamming", not {window!r}.'
+                f"If a string is passed to `window`, it must be hann or hamming, not {window!r}."
             )
         window = (np.hanning if window == "hann" else np.hamming)(length + 1)[:-1]  # Periodic.
     weights = cast(window, dtype)

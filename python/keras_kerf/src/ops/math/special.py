@@ -44,11 +44,12 @@ def erfinv(x: Operand) -> Tensor:
         tail = _polynomial(_TAILS, knp.sqrt(knp.clip(w, 5, 17)) - 3)
         y = p * knp.where(w < 5, _polynomial(_CENTRE, w - 2.5), tail)
         if given.dtype_name == "float64":
-            for _ in range(4):  # Newton's method on log erfc, which is nearly a parabola.
+            for _ in range(5):  # Newton's method on log erfc, which is nearly a parabola.
                 rest = erfc(abs(y))
                 slope = 2 / math.sqrt(math.pi) * knp.exp(-y * y) / rest
                 y += knp.sign(p) * (knp.log(rest) - knp.log1p(-abs(p))) / slope
-        return cast(knp.where(abs(p) == 1, p * np.inf, knp.where(w >= 0, y, np.nan)), given.dtype)
+        ends = knp.select([p == 1, p == -1], [np.inf, -np.inf], np.nan)
+        return cast(knp.where(abs(p) < 1, y, ends), given.dtype)
 
     return in_trace(formula)
 

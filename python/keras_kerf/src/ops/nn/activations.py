@@ -1,4 +1,4 @@
-"""Activations, encodings and attention."""
+"""Activations, encodings and attention. Those that are spelled out get JAX's slope at zero."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ from ...operands import (
     sizes,
 )
 from ...tensor import Tensor
-from ..numpy.elementwise import of_float, unary, where
+from ..numpy.elementwise import expm1, of_float, unary, where
 
 hard_sigmoid = of_float("HardSigmoid")
 hard_silu = of_float("HardSilu")
@@ -26,7 +26,6 @@ hard_tanh = unary("HardTanh")
 log_sigmoid = of_float("LogSigmoid")
 relu = unary("Relu")
 relu6 = unary("Relu6")
-selu = of_float("Selu")
 sigmoid = of_float("Sigmoid")
 silu = of_float("Silu")
 softplus = of_float("Softplus")
@@ -38,7 +37,14 @@ tanh_shrink = of_float("TanhShrink")
 
 
 def celu(x: Operand, alpha: float = 1.0) -> Tensor:
-    return keras_op("Celu", as_float(x), alpha=alpha)
+    tensor = as_float(x)
+    return convert_to_tensor(
+        where(tensor > 0, tensor, alpha * expm1(where(tensor > 0, 0, tensor) / alpha))
+    )
+
+
+def selu(x: Operand) -> Tensor:
+    return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
 def elu(x: Operand, alpha: float = 1.0) -> Tensor:
@@ -63,8 +69,6 @@ def soft_shrink(x: Operand, threshold: float = 0.5) -> Tensor:
 
 def leaky_relu(x: Operand, negative_slope: Operand = 0.2) -> Tensor:
     tensor = as_float(x)
-    if is_number(negative_slope):
-        return keras_op("LeakyRelu", tensor, negative_slope=negative_slope)
     return convert_to_tensor(where(tensor >= 0, tensor, tensor * negative_slope))
 
 

@@ -48,11 +48,20 @@ def _logical(name: str) -> Binary:
     return lambda x1, x2: keras_op(name, cast(x1, "bool"), cast(x2, "bool"))
 
 
+def _extreme(of_floats: Callable[..., _core.Tensor], name: str) -> Binary:
+    def op(x1: Operand, x2: Operand) -> Tensor:
+        pair = promoted(x1, x2)
+        if any(isinstance(x, Tensor) and dtypes.is_float(x.dtype_name) for x in pair):
+            return Tensor(of_floats(*handles_of(pair)))
+        return keras_op(name, *pair)
+
+    return op
+
+
 def _bitwise(op: Callable[[_core.Tensor, _core.Tensor], _core.Tensor]) -> Binary:
     return lambda x, y: Tensor(op(*handles_of(promoted(x, y))))
 
 
-abs = absolute = unary("Abs")
 isfinite = unary("Isfinite")
 isinf = unary("Isinf")
 isnan = unary("Isnan")
@@ -100,8 +109,8 @@ greater = binary("Greater")
 greater_equal = binary("GreaterEqual")
 less = binary("Less")
 less_equal = binary("LessEqual")
-maximum = binary("Maximum")
-minimum = binary("Minimum")
+maximum = _extreme(_core.maximum, "Maximum")
+minimum = _extreme(_core.minimum, "Minimum")
 mod = binary("Mod")
 multiply = binary("Multiply")
 not_equal = binary("NotEqual")
@@ -128,6 +137,16 @@ right_shift = bitwise_right_shift = _bitwise(_core.right_shift)
 
 conj = conjugate = real = convert_to_tensor
 imag = unary("ZerosLike")
+
+
+def absolute(x: Operand) -> Tensor:
+    tensor = convert_to_tensor(x)
+    if not dtypes.is_float(tensor.dtype_name):
+        return tensor if tensor.dtype_name == "bool" else keras_op("Abs", tensor)
+    return keras_op("Abs", tensor) + keras_op("Where", tensor == 0, tensor, 0)  # JAX's slope at 0.
+
+
+abs = absolute
 
 
 def isreal(x: Operand) -> Tensor:

@@ -146,7 +146,8 @@ def pad(
         return keras_op("Where", is_inside, pad(y, widths), cast(constant_values, y.dtype))
     if constant_values is not None:
         raise Error(
-            f"`constant_values` can only be provided when `mode == 'constant'`, and not {mode!r}."
+            "Argument `constant_values` can only be provided when `mode == 'constant'`, "
+            f"and not {mode!r}."
         )
     if mode in ("reflect", "symmetric") and (widths.max(axis=1) < y.shape).all():
         return keras_op("Pad", y, pad_width=widths, mode=mode)
@@ -175,7 +176,8 @@ def diff(a: Operand, n: int = 1, axis: int = -1) -> Tensor:
 
 
 def diagonal(x: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    return _moving("Diagonal", x, offset=offset, axis1=axis1, axis2=axis2)
+    tensor = convert_to_tensor(x)
+    return cast(keras_op("Diagonal", tensor, offset=offset, axis1=axis1, axis2=axis2), tensor.dtype)
 
 
 def diag(x: Operand, k: int = 0) -> Tensor:

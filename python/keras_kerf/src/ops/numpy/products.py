@@ -4,7 +4,16 @@ from typing import Any
 
 from kerf import Error
 
-from ...operands import Operand, as_float, cast, keras_op, keras_op_list, promoted_tensors
+from ... import dtypes
+from ...operands import (
+    Operand,
+    as_float,
+    cast,
+    convert_to_tensor,
+    keras_op,
+    keras_op_list,
+    promoted_tensors,
+)
 from ...tensor import Tensor
 from ..gradients import custom_gradient, stop_gradient
 from . import reductions
@@ -13,9 +22,9 @@ from .movement import diagonal, moveaxis, pad, stack, swapaxes
 
 
 def _product(name: str, *operands: Operand, widens: bool = False, **settings: Any) -> Tensor:
-    factors = promoted_tensors(*operands)
-    dtype = factors[0].dtype_name
-    if widens and dtype == "int8":  # As quantized layers need.
+    factors = [convert_to_tensor(x) for x in operands]
+    dtype = dtypes.result_type(*(x.dtype_name for x in factors))
+    if widens and all(x.dtype_name == "int8" for x in factors):  # As quantized layers need.
         dtype = "int32"
     return cast(keras_op(name, *(cast(x, dtype) for x in factors), **settings), dtype)
 

@@ -21,10 +21,10 @@ from ...tensor import Tensor
 from .movement import diagonal, diff, moveaxis
 
 
-def reduce(name: str, x: Tensor, axis: Axes, keepdims: bool, **settings: Any) -> Tensor:
+def reduce(name: str, x: Tensor, axis: Axes, keepdims: bool | None, **settings: Any) -> Tensor:
     if axis is not None and not sizes(axis):  # To Kerf's ops, that would stand for all axes.
         return keras_op(name, x[None], axis=0, **settings)
-    return keras_op(name, x, axis=axis, keepdims=bool(keepdims), **settings)
+    return keras_op(name, x, axis=axis, keepdims=keepdims, **settings)
 
 
 def reduction(name: str, convert: Callable[[Operand], Tensor]) -> Callable[..., Tensor]:
@@ -82,7 +82,7 @@ def average(x: Operand, axis: Axes = None, weights: Operand = None) -> Tensor:
     if weights is None:
         return mean(x, axis)
     values, shares = promoted_tensors(x, weights, to_float=True)
-    return reduce("Average", values, axis, False, weights=shares.handle)
+    return reduce("Average", values, axis, None, weights=shares.handle)
 
 
 def _cumulative(name: str) -> Callable[..., Tensor]:
