@@ -20,7 +20,7 @@ from pathlib import Path
 
 import keras_examples
 from workloads import FIRST_SET
-from workspace import ROOT
+from workspace import CACHE, ROOT
 
 # A backend's environment, and the options to try on it. torch.compile takes longer than a fit.
 PEERS: dict[str, tuple[str, list[list[str]]]] = {
@@ -32,27 +32,34 @@ RESNET = """
 import keras, numpy
 keras.applications.ResNet50(weights=None).predict(numpy.ones((1, 224, 224, 3)), verbose=0)
 """
-# Makes another environment's Python use this one's Keras, and what else it lacks itself.
-SITE = """
-import sys
-sys.path.append({packages!r})
-"""
+
+
+def lend_packages(folder: Path) -> None:
+    """With `folder` on its path, another Python has this one's Keras, and what else it lacks."""
+    packages = Path(str(importlib.metadata.distribution("keras").locate_file("")))
+    folder.mkdir()
+    (folder / "keras").symlink_to(packages / "keras")
+    (spare := folder / "spare").mkdir()
+    for package in packages.iterdir():
+        if not package.name.startswith("jax"):  # TensorFlow would import it.
+            (spare / package.name).symlink_to(package)
+    (folder / "sitecustomize.py").write_text(f"import sys; sys.path.append({str(spare)!r})")
 
 
 def seconds_for(backend: str, arguments: Sequence[str], limit: float | None = None) -> float:
     """With no cache of compiled code. It is `limit` for a process that takes longer."""
     environment = PEERS.get(backend, PEERS["jax"])[0]
     folder = subprocess.check_output([ROOT / "dev", "environment", environment], text=True).strip()
-    packages = Path(str(importlib.metadata.distribution("keras").locate_file("")))
+    packages = CACHE / f"lent-{Path(sys.prefix).name}"
+    if not packages.exists():
+        lend_packages(packages)
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "keras").symlink_to(packages / "keras")
-        Path(scratch, "sitecustomize.py").write_text(SITE.format(packages=str(packages)))
         variables = os.environ | {
             "KERAS_ALLOW_UNOFFICIAL_BACKEND": "1",
             "KERAS_BACKEND": backend,
             "KERAS_HOME": scratch,
             "KERF_CACHE": scratch,
-            "PYTHONPATH": os.pathsep.join([scratch, os.environ["PYTHONPATH"]]),
+            "PYTHONPATH": os.pathsep.join([str(packages), os.environ["PYTHONPATH"]]),
         }
         command = [f"{folder}/bin/python", "-s", *arguments]
         start = time.perf_counter()

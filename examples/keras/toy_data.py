@@ -13,12 +13,13 @@ def silhouettes(count: int, size: int) -> Pair:
     """Boolean pictures of one of SHAPES each, and its number."""
     random = np.random.default_rng(0)
     labels = random.integers(len(SHAPES), size=count)
-    top, left, radius = random.uniform([0.35, 0.35, 0.18], [0.65, 0.65, 0.3], (count, 3)).T
+    draws = random.uniform([0.35, 0.35, 0.18], [0.65, 0.65, 0.3], (count, 3)).astype("float32")
+    top, left, radius = draws.T.reshape(3, count, 1, 1, 1)
     rows, columns = np.mgrid[:size, :size, :1].astype("float32")[:2] / size
     down, across = abs(rows - top) / radius, abs(columns - left) / radius
     distance = np.hypot(down, across)
     outlines = [distance, np.maximum(down, across), down + across, abs(distance - 0.8) * 5]
-    return np.moveaxis(np.choose(labels, outlines) < 1, -1, 0)[..., None], labels
+    return np.choose(labels.reshape(count, 1, 1, 1), outlines) < 1, labels
 
 
 def photographed(masks: np.ndarray) -> np.ndarray:

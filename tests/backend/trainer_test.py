@@ -96,6 +96,22 @@ class Training(unittest.TestCase):
         assert_allclose(model.layers[0]._kernel, trained, rtol=1e-5)
         self.assertNotEqual(float(model.layers[0].lora_kernel_b[0, 0]), 1)
 
+    def test_a_layer_that_needs_numbers_runs_eagerly_only_if_it_says_so(self):
+        def model_with(function, supports_jit):
+            layer = layers.Lambda(lambda x: function(x), output_shape=(3,))
+            layer.supports_jit = supports_jit
+            return keras.Sequential([keras.Input((3,)), Scale(), layer])
+
+        assert_allclose(model_with(np.sort, False).predict_on_batch(X), np.sort(X))
+        with self.assertRaisesRegex(kerf.Error, "run_eagerly"):
+            model_with(np.sort, True).predict_on_batch(X)
+
+        traceable = model_with(ops.sort, False)
+        traceable.predict_on_batch(X)
+        traces = Scale.traces
+        assert_allclose(traceable.predict_on_batch(X), np.sort(X))
+        self.assertEqual(Scale.traces, traces)
+
     def test_adapting_again_takes_effect(self):
         normalization = layers.Normalization()
         model = keras.Sequential([keras.Input((3,)), normalization])

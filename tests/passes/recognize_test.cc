@@ -25,15 +25,18 @@ void ExpectNearMissesUnchanged(std::string_view text,
 // It is square, so that a wrong axis still has the right size.
 constexpr std::string_view kNormalization = R"(func (%x: f32[4,4], %other: f32[4,4]) {
     %sum = reduce_sum %x {axes=[1]} : f32[4]
-    %count = constant 4 : f32[4]
+    %one_count = constant 4 : f32[]
+    %count = broadcast %one_count {axes=[]} : f32[4]
     %mean = div %sum, %count : f32[4]
     %means = broadcast %mean {axes=[0]} : f32[4,4]
     %centered = sub %x, %means : f32[4,4]
     %squares = mul %centered, %centered : f32[4,4]
     %total = reduce_sum %squares {axes=[1]} : f32[4]
-    %freedom = constant 4 : f32[4]
+    %one_freedom = constant 4 : f32[]
+    %freedom = broadcast %one_freedom {axes=[]} : f32[4]
     %variance = div %total, %freedom : f32[4]
-    %epsilon = constant 0.25 : f32[4]
+    %one_epsilon = constant 0.25 : f32[]
+    %epsilon = broadcast %one_epsilon {axes=[]} : f32[4]
     %shifted = add %epsilon, %variance : f32[4]
     %scale = rsqrt %shifted : f32[4]
     %scales = broadcast %scale {axes=[0]} : f32[4,4]
@@ -47,7 +50,7 @@ TEST(Recognize, JoinsANormalizationAndItsMoments) {
   ExpectNearMissesUnchanged(kNormalization, {{"%mean {axes=[0]}", "%mean {axes=[1]}"},
                                              {"%scale {axes=[0]}", "%scale {axes=[1]}"},
                                              {"%squares {axes=[1]}", "%squares {axes=[0]}"},
-                                             {"%freedom = constant 4", "%freedom = constant 3"},
+                                             {"freedom = constant 4", "freedom = constant 3"},
                                              {"reduce_sum %x", "reduce_sum %other"},
                                              {"rsqrt", "sqrt"}});
 }

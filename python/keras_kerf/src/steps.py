@@ -1,5 +1,6 @@
 """A model's steps, and the compiled functions that run them."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable
@@ -48,6 +49,21 @@ def _on_tensors(step: Callable[..., Any]) -> Callable[..., Any]:
     return eager
 
 
+def _or_else(compiled: Callable[..., Any], eager: Callable[..., Any]) -> Callable[..., Any]:
+    is_traceable = True
+
+    def run(*arguments: Any) -> Any:
+        nonlocal is_traceable
+        if is_traceable:
+            with contextlib.suppress(Exception):  # A step that fails changes no variable.
+                return compiled(*arguments)
+        result = eager(*arguments)
+        is_traceable = False
+        return result
+
+    return run
+
+
 class Steps(BaseTrainer):
     def __init__(self) -> None:
         super().__init__()
@@ -82,9 +98,11 @@ class Steps(BaseTrainer):
 
     def _compiled(self, step: Callable[..., Any]) -> Callable[..., Any]:
         """`jit_compile=False` asks for a graph without XLA, which is what Kerf compiles anyway."""
-        if self.run_eagerly or not model_supports_jit(self):
+        if self.run_eagerly:
             return _on_tensors(step)
-        return Compiled(step, self._census)
+        compiled = Compiled(step, self._census)
+        # Most layers that XLA cannot take, such as the augmentations, are fine to trace.
+        return compiled if model_supports_jit(self) else _or_else(compiled, _on_tensors(step))
 
     def _census(self) -> object:
         """All that a trace fixes, and that Keras lets a user change without compiling again."""

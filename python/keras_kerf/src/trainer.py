@@ -1,12 +1,14 @@
 """fit, evaluate and predict: Keras's data adapters and callbacks round Kerf's compiled steps."""
 
+import contextlib
 import warnings
 from collections.abc import Iterable
 from typing import Any
 
 from keras.src import callbacks as callbacks_module
-from keras.src import optimizers
+from keras.src import optimizers, tree
 from keras.src.backend import config
+from keras.src.backend.common.keras_tensor import KerasTensor
 from keras.src.trainers.data_adapters import array_slicing, data_adapter_utils
 from keras.src.trainers.epoch_iterator import EpochIterator
 from keras.src.utils import traceback_utils
@@ -14,6 +16,7 @@ from keras.src.utils.python_utils import pythonify_logs
 from kerf import Error
 
 from . import distribution
+from .shapes import compute_output_spec
 from .steps import Logs, Steps, joined
 
 
@@ -39,12 +42,19 @@ class Trainer(Steps):
         )
 
     def _build_for(self, step: str, batches: Any = None, batch: Any = None) -> None:
-        """Callbacks may need the weights before the first step. A user's own step builds its own
-        parts when it is traced, and its batches need not suit `call`."""
+        """Callbacks may need the weights before the first step, and so does stateless_call."""
         if getattr(type(self), step) is getattr(Steps, step):
             self._symbolic_build(iterator=batches, data_batch=batch)
-            if batches is not None:
-                batches.reset()
+        elif not self.built:
+            data = batch if batches is None else next(iter(batches))[2][0]
+            with contextlib.suppress(Exception):  # A user's step need not feed `call` its batches.
+                x = data_adapter_utils.unpack_x_y_sample_weight(data)[0]
+                specs = tree.map_structure(lambda a: KerasTensor(a.shape, a.dtype), x)
+                compute_output_spec(self._call, specs, training=False)
+        else:
+            return
+        if batches is not None:
+            batches.reset()
 
     def _results(self, logs: Logs, return_dict: bool) -> Any:
         plain = pythonify_logs(logs)
