@@ -94,6 +94,9 @@ struct CostModel {
   int64_t small_matrix_bytes = 8 << 10;
   // With fewer channels, asking whether a tap is padding takes longer than its multiplications do.
   int64_t fewest_unpadded_channels = 8;
+  // Where a convolution's taps become a product's columns, each is stored and read back an element
+  // at a time, which takes as long as so many multiplications of vectors. Each is also unrolled.
+  int64_t multiplications_per_tap_column = 6, most_tap_columns = 64;
 
   // Split-K.
 

@@ -14,6 +14,7 @@
 #include "ir/winograd.h"
 #include "passes/dead_code.h"
 #include "passes/invariance.h"
+#include "passes/narrow_convolutions.h"
 
 namespace kerf::passes {
 namespace {
@@ -163,6 +164,7 @@ std::unique_ptr<ir::Function> LowerConvolutions(const ir::Function& function,
   };
   const auto lower = [&](const Instruction& conv, const Values& in, bool fixed) {
     const ir::Window& at = conv.as<ir::Window>();
+    if (const Value narrow = WithTapsAsColumns(conv, in[0], in[1], machine)) return narrow;
     if (const auto winograd =
             options.winograd ? ChooseWinograd(conv, fixed, machine) : std::nullopt) {
       return ir::WinogradConv(in[0], in[1], *winograd, at.low, at.high);
@@ -170,8 +172,9 @@ std::unique_ptr<ir::Function> LowerConvolutions(const ir::Function& function,
     if (!IsWorthPadding(conv, machine.costs)) return Value();
     return ir::Conv(PaddedInMemory(in[0], at), in[1], {at.strides, at.dilations});
   };
-  const auto pad = [&](const Instruction& conv, const Values& in, bool /*fixed*/) {
+  const auto lower_gradient = [&](const Instruction& conv, const Values& in, bool /*fixed*/) {
     const ir::Window& at = conv.as<ir::Window>();
+    if (const Value narrow = WithTapsAsColumns(conv, in[0], in[1], machine)) return narrow;
     if (!IsWorthPadding(conv, machine.costs)) return Value();
     return ir::ConvKernelGrad(PaddedInMemory(in[0], at), in[1], {at.strides, at.dilations},
                               conv.result().shape());
@@ -179,7 +182,7 @@ std::unique_ptr<ir::Function> LowerConvolutions(const ir::Function& function,
   std::unique_ptr<ir::Function> lowered =
       RewriteAll(function, Op::kConvInputGrad, options, untranspose);
   lowered = RewriteAll(*lowered, Op::kConv, options, lower);
-  return RemoveDeadCode(*RewriteAll(*lowered, Op::kConvKernelGrad, options, pad));
+  return RemoveDeadCode(*RewriteAll(*lowered, Op::kConvKernelGrad, options, lower_gradient));
 }
 
 }  // namespace kerf::passes

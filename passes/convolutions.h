@@ -3,6 +3,7 @@
 // - A 3×3 convolution becomes Winograd's, where that is the cheaper.
 // - A transposed convolution becomes a plain one for each phase of its stride, so that nothing is
 //   multiplied by the zeros between its inputs. A depthwise one has a kernel of its own.
+// - One with very few filters becomes a product: see narrow_convolutions.h.
 // - An input of few channels is padded in memory, so that a row of the window is one run.
 #pragma once
 

@@ -14,7 +14,8 @@ LETTERS, ALPHABET = 6, 20
 
 def ctc_loss(words: Any, logits: Any) -> Any:
     batch, steps, _ = ops.shape(logits)
-    return ops.ctc_loss(words, logits, ops.count_nonzero(words, axis=1), ops.full((batch,), steps))
+    lengths = ops.count_nonzero(words, axis=1), ops.full((batch,), steps, "int32")
+    return ops.ctc_loss(ops.cast(words, "int32"), logits, *lengths)
 
 
 def build() -> keras.Model:

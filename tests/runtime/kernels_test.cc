@@ -70,8 +70,8 @@ Case Convolution(std::string name, std::string kernel, const Shape& image, const
 
 // Both gradients of a convolution whose kernel is trained.
 Case Backward(const std::string& name, const Shape& image, const Shape& weights,
-              const ir::Window& window) {
-  return {name + "Backward", "conv_kernel_grad", [=](Operands& o) {
+              const ir::Window& window, std::string planned = "conv_kernel_grad") {
+  return {name + "Backward", std::move(planned), [=](Operands& o) {
             const Value x = o.Input(image);
             const Value kernel = o.Input(weights);
             const Value y = ir::Conv(x, kernel, window);
@@ -215,7 +215,14 @@ std::vector<Case> Cases() {
                   {{}, {}, {3, 3}, {3, 3}}),
       Convolution("Winograd", "winograd", {1, 23, 18, 37}, {3, 3, 37, 45}, same),
       Convolution("PooledWinograd", "winograd", {2, 15, 17, 35}, {3, 3, 35, 50}, {}, true),
+      Convolution("OneFilter", " = dot ", {2, 13, 11, 33}, {3, 4, 33, 1},
+                  {{}, {2, 1}, {1, 3}, {2, 0}}),
+      Convolution("TwoFilters", " = dot ", {3, 41, 40}, {5, 40, 2}, {{}, {}, {4}, {0}}),
       Backward("Plain", {3, 13, 11, 17}, {3, 3, 17, 29}, same),
+      Backward("OneFilter", {2, 13, 11, 33}, {3, 4, 33, 1}, {{}, {2, 1}, {1, 6}, {5, 0}},
+               " = dot "),
+      Backward("TwoFilters", {3, 5, 7, 6, 40}, {2, 3, 2, 40, 2}, {}, " = dot "),
+      Backward("OneChannel", {2, 14, 15, 1}, {5, 5, 1, 32}, halving, " = dot "),
       Backward("Wide", {8, 14, 14, 48}, {1, 1, 48, 70}, {}),
       Backward("Strided", {2, 21, 20, 5}, {5, 3, 5, 19}, {{3, 2}, {}, {2, 0}, {1, 1}}),
       Backward("Depthwise", {2, 19, 23, 45}, {3, 3, 1, 45, 1}, halving),

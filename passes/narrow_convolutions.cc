@@ -1,0 +1,121 @@
+#include "passes/narrow_convolutions.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "ir/builder.h"
+#include "ir/remarks.h"
+
+namespace kerf::passes {
+namespace {
+
+using ir::Dims;
+using ir::Value;
+
+class Narrow {
+ public:
+  Narrow(const ir::Window& at, const Shape& kernel, Value x)
+      : at_(at),
+        x_(x),
+        spatial_(x.rank() - 2),
+        window_(kernel.begin(), kernel.begin() + spatial_),
+        taps_(ElementCount(window_)),
+        channels_(x.shape().back()),
+        filters_(kernel.back()) {}
+
+  bool IsCheaper(const ir::Machine& machine) const {
+    const int64_t lanes = machine.Lanes(x_.dtype());
+    const int64_t columns = taps_ * filters_;
+    const int64_t direct = taps_ * channels_ * ir::CeilDivide(filters_, lanes);
+    const int64_t product = channels_ * ir::CeilDivide(columns, lanes);
+    return std::ranges::count(at_.strides, 1) == spatial_ &&
+           columns <= machine.costs.most_tap_columns &&
+           product + columns * machine.costs.multiplications_per_tap_column < direct;
+  }
+
+  Value Convolution(Value kernel, const Shape& result) const {
+    const Value by_channel =
+        ir::Transpose(ir::Reshape(kernel, {taps_, channels_, filters_}), {1, 0, 2});
+    const Value products =
+        ir::Dot(Pixels(x_), ir::Reshape(by_channel, {channels_, taps_ * filters_}), {{1}, {0}});
+    Shape planes = x_.shape();
+    planes.back() = taps_ * filters_;
+    const Value padded = Padded(ir::Reshape(products, planes), at_.low, at_.high);
+    Value sum;
+    for (int64_t tap = 0; tap < taps_; ++tap) {
+      const Value plane = Part(padded, OffsetOf(tap), tap * filters_, result);
+      sum = sum ? sum + plane : plane;
+    }
+    return sum;
+  }
+
+  // Through a tap, the input at p reaches the output at p + low - the tap's offset.
+  Value KernelGradient(Value dy, const Shape& kernel) const {
+    const Dims reach = OffsetOf(taps_ - 1);
+    const Value padded = Padded(dy, reach, reach);
+    Shape plane = x_.shape();
+    plane.back() = filters_;
+    std::vector<Value> planes;
+    for (int64_t tap = 0; tap < taps_; ++tap) {
+      Dims start = OffsetOf(tap);
+      for (int64_t i = 0; i < spatial_; ++i) start[i] = reach[i] + at_.low[i] - start[i];
+      planes.push_back(ir::Transpose(Pixels(Part(padded, start, 0, plane)), {1, 0}));
+    }
+    const Value sums = ir::Dot(ir::Concatenate(planes, 0), Pixels(x_), {{1}, {0}});
+    return ir::Reshape(ir::Transpose(ir::Reshape(sums, {taps_, filters_, channels_}), {0, 2, 1}),
+                       kernel);
+  }
+
+ private:
+  static Value Pixels(Value image) {
+    const int64_t depth = image.shape().back();
+    return ir::Reshape(image, {image.type().size() / depth, depth});
+  }
+
+  static Dims OnAllAxes(const Dims& spatial, int64_t channel) {
+    return ir::Join(ir::Join({0}, spatial), {channel});
+  }
+
+  static Value Padded(Value image, const Dims& low, const Dims& high) {
+    return ir::Pad(image, OnAllAxes(low, 0), OnAllAxes(high, 0), ir::ScalarLike(image, 0));
+  }
+
+  static Value Part(Value image, const Dims& corner, int64_t channel, const Shape& shape) {
+    const Dims start = OnAllAxes(corner, channel);
+    Dims limit = start;
+    for (size_t i = 0; i < limit.size(); ++i) limit[i] += shape[i];
+    return ir::Slice(image, start, limit);
+  }
+
+  Dims OffsetOf(int64_t tap) const {
+    Dims offset(spatial_, 0);
+    for (int64_t i = spatial_ - 1; i >= 0; --i) {
+      offset[i] = tap % window_[i] * at_.dilation(i);
+      tap /= window_[i];
+    }
+    return offset;
+  }
+
+  const ir::Window& at_;
+  const Value x_;
+  const int64_t spatial_;
+  const Shape window_;
+  const int64_t taps_, channels_, filters_;
+};
+
+}  // namespace
+
+Value WithTapsAsColumns(const ir::Instruction& op, Value x, Value other,
+                        const ir::Machine& machine) {
+  const bool is_gradient = op.op == ir::Op::kConvKernelGrad;
+  const Shape& result = op.result().shape();
+  const Shape kernel = is_gradient ? result : other.shape();
+  const bool is_grouped = std::ssize(kernel) != x.rank() || kernel.end()[-2] != x.shape().back();
+  if (is_grouped || op.result().dtype() != x.dtype()) return {};
+  const Narrow narrow(op.as<ir::Window>(), kernel, x);
+  if (!narrow.IsCheaper(machine)) return {};
+  ir::Remarks::Add(op, "It has too few filters to fill a vector, so its taps become columns.");
+  return is_gradient ? narrow.KernelGradient(other, kernel) : narrow.Convolution(other, result);
+}
+
+}  // namespace kerf::passes
