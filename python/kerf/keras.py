@@ -9,6 +9,7 @@ import os
 import sys
 
 from . import _core
+from ._runtime import configure as configure
 
 
 def _select() -> None:

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import unittest
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import kerf.keras  # isort: split
@@ -111,6 +112,23 @@ class Training(unittest.TestCase):
         traces = Scale.traces
         assert_allclose(traceable.predict_on_batch(X), np.sort(X))
         self.assertEqual(Scale.traces, traces)
+
+    def test_options_reach_the_step(self):
+        self.addCleanup(kerf.keras.configure)
+        with self.assertRaisesRegex(kerf.Error, "thraeds"):
+            kerf.keras.configure(thraeds=1)
+        kerf.keras.configure(check_finite=True)
+        model = keras.Sequential([keras.Input((3,)), layers.Lambda(ops.sqrt, name="root")])
+        with self.assertRaisesRegex(kerf.Error, "root"):
+            model.predict_on_batch(X)
+
+    def test_threads_trace_and_predict_side_by_side(self):
+        model = linear()
+        model.set_weights([np.ones((3, 1))])
+        batches = [X[: 1 + i % 8] for i in range(64)]
+        with ThreadPoolExecutor(4) as pool:
+            for x, y in zip(batches, pool.map(model.predict_on_batch, batches)):
+                assert_allclose(y, x.sum(1, keepdims=True), atol=1e-6)
 
     def test_adapting_again_takes_effect(self):
         normalization = layers.Normalization()

@@ -159,7 +159,7 @@ def report(results: Results, on_jax: set[str], is_verbose: bool) -> Tally:
         elif test not in on_jax:
             verdict = "not on JAX"
         elif reason := next(reasons, None):
-            verdict = "excluded"
+            verdict = "skipped" if result.outcome == "skipped" else "failed"
             counts["reason", reason] += 1
         else:
             detail = result.detail if is_verbose else result.detail.strip().rpartition("\n")[2]
@@ -169,11 +169,10 @@ def report(results: Results, on_jax: set[str], is_verbose: bool) -> Tally:
         if kind == "reason":
             print(f"{count:5} excluded: {reason}")
     for kind in sorted({kind_of(test) for test in results}):
-        passed, excluded, failed = (counts[kind, v] for v in ("passed", "excluded", "failed"))
-        counted = passed + excluded + failed
+        passed, failed, skipped = (counts[kind, v] for v in ("passed", "failed", "skipped"))
         print(
-            f"{kind}: {passed} of {counted} pass ({passed / max(counted, 1):.1%}), and {excluded} "
-            f"of the rest are excluded. JAX does not pass {counts[kind, 'not on JAX']} more."
+            f"{kind}: {passed} of {passed + failed} pass ({passed / max(passed + failed, 1):.1%}). "
+            f"Keras skips {skipped} more on Kerf, and {counts[kind, 'not on JAX']} pass on neither."
         )
     return total
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import optree
-from kerf import _core
+from kerf import _core, _runtime
 
 from . import changes, dtypes
 from .operands import Handles, as_array, cast, flatten, tensors_of
@@ -73,6 +73,6 @@ class Compiled:
             return handles
 
         if (programs := self._programs.get(structure)) is None:
-            programs = self._programs[structure] = _core.Programs("{}")
+            programs = self._programs[structure] = _core.Programs(_runtime.current)
         arrays = programs.call(trace, [x.handle if type(x) is Tensor else x for x in inputs])
         return self._layouts[key].fill(arrays)

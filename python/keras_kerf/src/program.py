@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from keras.src import losses, tree
 from keras.src.backend.common.keras_tensor import KerasTensor
-from kerf import Error, _core
+from kerf import Error, _core, _runtime
 
 from . import dtypes
 from .operands import Handles, as_array, convert_to_tensor, flatten, handles_of, tensors_of
@@ -118,7 +118,7 @@ class ProgramSource:
             "inputs": [_described(spec, name=name) for spec, name in zip(input_specs, names)],
             "outputs": _names(outputs, getattr(model, "output_names", None), "y"),
             "targets": [_described(spec) for spec in target_specs],
-            "runtime": {},
+            "runtime": json.loads(_runtime.current),
         }
         return _core.Program.from_steps(json.dumps(description), predict, train)
 
