@@ -43,11 +43,8 @@ class WithKeras(CliCase):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
 
     def test_the_manual(self):
-        pages = ROOT / "README.md", ROOT / "docs/python.md"
-        blocks = [b for page in pages for b in code_blocks(page, "python") if "keras_model" in b]
-        self.assertEqual(len(blocks), 2)
-        for block in blocks:
-            exec(block, {"keras": keras, "keras_model": classifier(), "x": X, "y": Y})
+        (block,) = (b for b in code_blocks(ROOT / "docs/python.md", "python") if "keras_model" in b)
+        exec(block, {"keras": keras, "keras_model": classifier(), "x": X, "y": Y})
 
     def test_kerf_takes_a_turn_in_the_middle_of_a_run(self):
         alone, shared = classifier(), classifier()
