@@ -220,7 +220,8 @@ class Programs(unittest.TestCase):
         self.assertIn("in_features", library.header)
         loss, _ = library.run([X[:4], Y[:4]], [scalar, scalar], "run_training")
         assert_allclose(loss, np.mean(Y[:4] ** 2), rtol=1e-5)
-        library.run([X[4:], Y[4:]], [scalar, scalar], "run_training")
+        _, error = library.run([X[4:], Y[4:]], [scalar, scalar], "run_training")
+        assert_allclose(error, abs(X[4:] @ descended(HALVES[:1]) - Y[4:]).mean(), rtol=1e-5)
         assert_allclose(library.run([X[:4]], [Y[:4]])[0], X[:4] @ descended(HALVES), rtol=1e-5)
         assert_array_equal(model.get_weights()[0], 0)
 
