@@ -64,6 +64,10 @@ def pytest_runtest_logstart(nodeid: str) -> None:
     _record(nodeid, "crashed")  # Unless a later line says otherwise.
 
 
+def pytest_runtest_setup() -> None:
+    keras.utils.set_random_seed(0)
+
+
 def pytest_runtest_logreport(report: Any) -> None:
     if report.when == "call" or not report.passed:
         _record(report.nodeid, report.outcome, report.longreprtext)
