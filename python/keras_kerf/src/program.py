@@ -109,9 +109,9 @@ class ProgramSource:
                 data = input_layout.unflatten(given[:count]), target_layout.unflatten(given[count:])
                 model.reset_metrics()  # So that the logs are of this batch alone.
                 logs = model.train_step(data if target_specs else data[0])
-                handles = {name: convert_to_tensor(value).handle for name, value in logs.items()}
+                results = {name: convert_to_tensor(value).handle for name, value in logs.items()}
                 model.reset_metrics()  # The step may have built some, which the first call missed.
-                return handles
+                return results
 
         own = [spec.name for spec in flatten(self._declared_inputs())[0]]
         names = _names(inputs, own, "x")
