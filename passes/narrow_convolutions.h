@@ -1,8 +1,8 @@
 // A convolution with very few filters, as at the end of a decoder, would leave most of each vector
 // idle. As a product, its taps fill them: each pixel is multiplied by the whole window at once.
 //
-//   conv x, k: [3,3,32,1]   =>   z = dot x, k as [32,9];  then the sum of z's 9 planes, each
-//   shifted its kernel's gradient   =>   dot of x with 9 shifted planes of dy
+//   conv x, k: [3,3,32,1]   =>   z = dot x, k as [32,9];  then the sum of z's 9 shifted planes
+//   its kernel's gradient   =>   dot of x with 9 shifted planes of dy
 #pragma once
 
 #include "ir/function.h"

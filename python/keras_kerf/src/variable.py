@@ -41,8 +41,8 @@ class Variable(variables.Variable):
         value: Tensor | None = None if scope is None else scope.get_current_value(self)
         if value is not None:
             return value
-        if self.handle is not None:
-            return Tensor(self.handle.read())
+        if (value := self._value) is not None:
+            return value
         if in_symbolic_scope() and _core.is_tracing():
             return Tensor(_core.unknown(self._shape, self._dtype))
         return convert_to_tensor(self._initializer(self._shape, dtype=self._dtype))

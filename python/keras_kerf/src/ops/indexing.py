@@ -13,7 +13,6 @@ from ..operands import (
     cast,
     convert_to_tensor,
     handles_of,
-    is_number,
     keras_op,
     keras_op_list,
     numbers_for,
@@ -91,12 +90,8 @@ def scatter(indices: Operand, values: Operand, shape: Any) -> Tensor:
     return scatter_update(zeros, indices, updates, "add")
 
 
-def _starts(start_indices: Any) -> list[Operand]:
-    return [start if is_number(start) else convert_to_tensor(start) for start in start_indices]
-
-
 def slice(inputs: Operand, start_indices: Any, shape: Any) -> Tensor:
-    x, starts = convert_to_tensor(inputs), _starts(start_indices)
+    x, starts = convert_to_tensor(inputs), list(start_indices)
     wanted = [x.shape[i] - int(starts[i]) if n == -1 else n for i, n in enumerate(sizes(shape))]
     return Tensor(_core.dynamic_slice(x.handle, handles_of(starts), wanted))
 
@@ -104,4 +99,4 @@ def slice(inputs: Operand, start_indices: Any, shape: Any) -> Tensor:
 def slice_update(inputs: Operand, start_indices: Any, updates: Operand) -> Tensor:
     x = convert_to_tensor(inputs)
     part = cast(updates, x.dtype_name)
-    return Tensor(_core.update_slice(x.handle, handles_of(_starts(start_indices)), part.handle))
+    return Tensor(_core.update_slice(x.handle, handles_of(start_indices), part.handle))
