@@ -22,7 +22,7 @@ import keras_examples
 from workloads import FIRST_SET
 from workspace import CACHE, ROOT
 
-# A backend's environment, and the options to try on it. torch.compile takes longer than a fit.
+# A backend's environment, and the options to try on it. torch.compile is not tried.
 PEERS: dict[str, tuple[str, list[list[str]]]] = {
     "jax": ("keras", [[]]),
     "tensorflow": ("tensorflow", [[], ["--jit"]]),

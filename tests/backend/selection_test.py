@@ -7,6 +7,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
+from cli_case import code_blocks
 from workspace import ROOT
 
 HIDE_JAX = "import sys; sys.modules['jax'] = None\n"
@@ -61,7 +62,6 @@ class Selection(unittest.TestCase):
 
     def test_the_scripts_of_the_docs_run_with_no_other_framework(self):
         for page in "README.md", "docs/keras-backend.md":
-            blocks = (ROOT / page).read_text().split("```python\n")[1:]
-            script = "".join(block.partition("```")[0] for block in blocks)
+            script = "\n".join(code_blocks(ROOT / page, "python"))
             self.assertIn("kerf.export", script)
             self.assert_runs(HIDE_JAX + script)

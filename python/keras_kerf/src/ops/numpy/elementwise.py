@@ -39,7 +39,7 @@ def binary(name: str, to_float: bool = False) -> Binary:
     return lambda x1, x2: keras_op(name, *promoted(x1, x2, to_float=to_float))
 
 
-def _as_number(x: Operand) -> Tensor:
+def as_number(x: Operand) -> Tensor:
     tensor = convert_to_tensor(x)
     return cast(tensor, "int32") if tensor.dtype_name == "bool" else tensor
 
@@ -70,7 +70,7 @@ isposinf = unary("Isposinf")
 logical_not = unary("LogicalNot", lambda x: cast(x, "bool"))
 negative = unary("Negative")
 sign = unary("Sign")
-square = unary("Square", _as_number)
+square = unary("Square", as_number)
 trunc = unary("Trunc")
 
 arccos = of_float("Arccos")
@@ -166,7 +166,7 @@ def round(x: Operand, decimals: int = 0) -> Tensor:
 
 
 def clip(x: Operand, x_min: Operand, x_max: Operand) -> Tensor:
-    raised = _as_number(x) if x_min is None else maximum(_as_number(x), x_min)
+    raised = as_number(x) if x_min is None else maximum(as_number(x), x_min)
     return raised if x_max is None else minimum(raised, x_max)
 
 
@@ -245,7 +245,7 @@ def _bits(x: Tensor) -> Tensor:
 
 
 def signbit(x: Operand) -> Tensor:
-    tensor = _as_number(x)
+    tensor = as_number(x)
     return (_bits(tensor) if dtypes.is_float(tensor.dtype_name) else tensor) < 0
 
 

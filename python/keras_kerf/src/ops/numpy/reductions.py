@@ -18,6 +18,7 @@ from ...operands import (
     sizes,
 )
 from ...tensor import Tensor
+from .elementwise import as_number
 from .movement import diagonal, diff, moveaxis
 
 
@@ -87,8 +88,7 @@ def average(x: Operand, axis: Axes = None, weights: Operand = None) -> Tensor:
 
 def _cumulative(name: str) -> Callable[..., Tensor]:
     def op(x: Operand, axis: int | None = None, dtype: Any = None) -> Tensor:
-        terms = convert_to_tensor(x, dtype)
-        terms = cast(terms, "int32") if terms.dtype_name == "bool" else terms
+        terms = as_number(convert_to_tensor(x, dtype))
         return cast(keras_op(name, terms, axis=axis), terms.dtype)
 
     return op

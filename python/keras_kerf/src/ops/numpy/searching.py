@@ -21,7 +21,7 @@ from ...tensor import Tensor
 from ..indexing import combine_at
 from . import elementwise, reductions
 from .creation import arange, zeros
-from .elementwise import isnan, minimum, where
+from .elementwise import as_number, isnan, minimum, where
 from .movement import expand_dims, moveaxis, take
 
 
@@ -75,8 +75,7 @@ def bincount(
     if not minlength or values.known() is not None:
         numbers = numbers_for("bincount without minlength", values)
         length = max(minlength, int(numbers.max()) + 1 if numbers.size else 0)
-    amounts = convert_to_tensor(1 if weights is None else weights)
-    amounts = cast(amounts, "int32") if amounts.dtype_name == "bool" else amounts
+    amounts = as_number(1 if weights is None else weights)
     rows = [arange(len(values))[:, None]] if values.ndim == 2 else []
     bins = zeros((*values.shape[:-1], length), amounts.dtype)
     return combine_at(bins, [*rows, elementwise.maximum(values, 0)], amounts, "add")
