@@ -76,7 +76,8 @@ class Command {
     for (const char* other : others) command_.get_options().back()->excludes(other);
     return *this;
   }
-  Command& List(const char* name, std::vector<std::string>& values, const char* help) {
+  template <typename T>
+  Command& List(const char* name, std::vector<T>& values, const char* help) {
     command_.add_option(name, values, help)->delimiter(',')->allow_extra_args(false);
     return *this;
   }
@@ -198,7 +199,8 @@ class Command {
     Flag((field ? '!' + std::string(flag) : flag).c_str(), field, help);
   }
   void Add(const char* flag, auto& field, const char* help) { Option(flag, field, help); }
-  void Add(const char* flag, std::vector<std::string>& field, const char* help) {
+  template <typename T>
+  void Add(const char* flag, std::vector<T>& field, const char* help) {
     List(flag, field, help);
   }
   void Add(const char* flag, Backend& field, const char* help) {
@@ -220,7 +222,7 @@ void Declare(CLI::App& app, Flags& flags) {
       .Required("--input", flags.data,
                 "An .npz, .npy, IDX or CSV file, an image, or a folder of images")
       .Required("--output", flags.output, "An .npz, .npy or .csv file, or - to print CSV")
-      .Runtime({"check", "check_finite"})
+      .Runtime({"check", "check_finite", "max_sizes"})
       .ReadsTables()
       .Batches()
       .Compiles();
@@ -251,8 +253,9 @@ void Declare(CLI::App& app, Flags& flags) {
   Command(app, flags, "compile", Compile, "Make a library that stands alone, and its C header")
       .Example("model.keras --output libmodel.so")
       .Required("--output", flags.output, "A name that ends in .so, .a or .o")
-      .Option("--shape", flags.shapes,
-              "An input's sizes, where None leaves the batch free: x0=None,28,28")
+      .Option(
+          "--shape", flags.shapes,
+          "An input's sizes, with None for any batch and ..N for any size up to N: x0=None,..256")
       .Library({"prefix", "target", "cpus", "external_weights", "train"})
       .Library({"threads"}, CLI::Range(1, kMostThreads))
       .Library({"batch_size"}, Positive())
@@ -288,7 +291,7 @@ void Declare(CLI::App& app, Flags& flags) {
       .Flag("--constants", flags.constants, "Spell out constants and weights, for `kerf run`")
       .Excludes({"--remarks", "--emit"})
       .Flag("--free-sizes", flags.free_sizes,
-            "Show the trace, with symbols for the inputs' free sizes")
+            "Show the program for all the sizes that the inputs leave open")
       .Prints("--list-passes", PrintPasses, "List the passes, in order")
       .MakesUpABatch()
       .Compiles();

@@ -13,33 +13,27 @@
 namespace kerf::cli {
 namespace {
 
+size_t ReportWords(const kerf_signature& signature) {
+  size_t words = 1;
+  for (const kerf_tensor& output : std::span(signature.outputs, signature.output_count))
+    words += output.rank;
+  return words;
+}
+
 // In a trace.
 Tensors CallLibrary(const std::shared_ptr<Library>& library, const Tensors& x) {
   const std::vector<Tensor> inputs = x.Flatten();
-  const kerf_signature& signature = library->signature(false);
-  const int64_t batch = signature.batch > 0 ? signature.batch : inputs[0].shape(0);
-  const std::vector<TensorSpec> specs = SpecsOf(signature, /*outputs=*/true, batch);
-  const auto call = [library, specs, batch](std::span<const Array> operands) {
-    std::vector<const void*> given;
-    for (const Array& operand : operands) given.push_back(operand.bytes());
-    std::vector<Array> results;
-    std::vector<void*> places;
-    for (const auto& [shape, dtype] : specs)
-      places.push_back(results.emplace_back(Array::Uninitialized(shape, dtype)).bytes());
-    library->Run(/*train=*/false, batch, given, places);
-    return results;
-  };
-  const std::vector<TensorSpec> wanted = SpecsOf(signature, /*outputs=*/false, batch);
+  const std::vector<TensorSpec> wanted = library->inputs();
   std::vector<Tensor> cast;
-  for (const auto& [shape, dtype] : wanted) {
-    const Tensor& input = inputs[cast.size()];
-    if (input.shape() != shape) {
-      throw Error(fmt::format("The library takes the shape {}, but got {}.", ShapeToString(shape),
-                              ShapeToString(input.shape())));
-    }
-    cast.push_back(Cast(input, dtype));
+  std::vector<Shape> shapes;
+  for (const Tensor& input : inputs) {
+    cast.push_back(Cast(input, wanted.at(cast.size()).dtype));
+    shapes.push_back(input.shape());
   }
-  return tensor::HostCall("library", call, cast, specs);
+  const auto call = [library](std::span<const Array> operands) {
+    return library->Predict(operands);
+  };
+  return tensor::HostCall("library", call, cast, library->OutputsFor(shapes));
 }
 
 class LibraryCall : public Layer {
@@ -78,6 +72,15 @@ Library::Library(const Flags& flags) : path_(flags.model) {
   info_ = Find<const kerf_info* (*)()>(prefix_ + "_info")();
   run_ = Find<Call>(prefix_ + "_run");
   run_training_ = Find<Call>(prefix_ + "_run_training");
+  places_ = names().Get("sizes", places_);
+  if (!places_.empty()) {
+    run_sized_ = Find<SizedCall>(prefix_ + "_run_sized");
+    run_training_sized_ = Find<SizedCall>(prefix_ + "_run_training_sized");
+    std::vector<Shape> largest;
+    for (const TensorSpec& input : SpecsOf(*info_->predict, /*outputs=*/false, 1))
+      largest.push_back(input.shape);
+    bounds_ = SizesOf(largest);
+  }
   const auto bytes = [](int64_t count) { return Array::Uninitialized({count}, DType::kUInt8); };
   workspace_ = bytes(info_->workspace_bytes);
   state_ = bytes(info_->state_bytes);
@@ -124,6 +127,11 @@ void Library::Check(kerf_status status) const {
         "was given an id, index or label out of range, or divided an integer by zero. Run the "
         "model itself on the same input to see the layer and the value.");
   }
+  if (status == KERF_BAD_SIZE) {
+    fail(
+        "cannot take these sizes, or has computed one that is beyond its bound. Its header has the "
+        "bounds and the conditions.");
+  }
   if (status == KERF_BAD_BATCH) fail("was compiled for another batch size.");
   if (status != KERF_OK) fail(fmt::format("returned the status {}.", static_cast<int>(status)));
 }
@@ -141,9 +149,99 @@ const kerf_signature& Library::signature(bool train) const {
 
 void Library::Run(bool train, int64_t batch, std::span<const void* const> inputs,
                   std::span<void* const> outputs) {
-  const kerf_status status = (train ? run_training_ : run_)(workspace_.bytes(), state_.bytes(),
-                                                            batch, inputs.data(), outputs.data());
+  const kerf_status status =
+      places_.empty() ? (train ? run_training_ : run_)(workspace_.bytes(), state_.bytes(), batch,
+                                                       inputs.data(), outputs.data())
+                      : (train ? run_training_sized_ : run_sized_)(
+                            workspace_.bytes(), state_.bytes(), batch, bounds_.data(),
+                            inputs.data(), outputs.data(), nullptr);
   if (status != KERF_OK) Check(status);
+}
+
+std::vector<TensorSpec> Library::inputs() const {
+  std::vector<TensorSpec> specs = SpecsOf(*info_->predict, /*outputs=*/false, kNone);
+  for (size_t i = 0; i < places_.size(); ++i) {
+    for (size_t axis = 0; axis < places_[i].size(); ++axis) {
+      if (places_[i][axis] >= 0) specs[i].shape[axis] = kNone;
+    }
+  }
+  return specs;
+}
+
+int64_t Library::BatchOf(const std::vector<Shape>& inputs) const {
+  return info_->predict->batch > 0 ? info_->predict->batch : inputs.at(0).at(0);
+}
+
+std::vector<int64_t> Library::SizesOf(const std::vector<Shape>& inputs) const {
+  std::vector<int64_t> sizes;
+  for (size_t i = 0;
+       const TensorSpec& largest : SpecsOf(*info_->predict, /*outputs=*/false, BatchOf(inputs))) {
+    const Shape& given = inputs.at(i);
+    Shape wanted = largest.shape;
+    for (size_t axis = 0; !places_.empty() && axis < std::min(wanted.size(), given.size());
+         ++axis) {
+      const int64_t place = places_[i][axis];
+      if (place == std::ssize(sizes)) sizes.push_back(std::min(given[axis], wanted[axis]));
+      if (place >= 0) wanted[axis] = sizes.at(place);
+    }
+    if (given != wanted) {
+      throw Error(fmt::format("The library takes {} {}, but got {}.{}",
+                              places_.empty() ? "the shape" : "shapes up to",
+                              ShapeToString(largest.shape), ShapeToString(given),
+                              places_.empty() ? "" : " Its header says which sizes are free."));
+    }
+    ++i;
+  }
+  return sizes;
+}
+
+std::vector<TensorSpec> Library::Reported(const std::vector<int64_t>& report) const {
+  std::vector<TensorSpec> specs = SpecsOf(*info_->predict, /*outputs=*/true, 1);
+  for (auto next = report.begin() + 1; TensorSpec& spec : specs) {
+    for (int64_t& size : spec.shape) size = *next++;
+  }
+  return specs;
+}
+
+// While a model is being put together some sizes are kNone, and so then are the outputs'.
+std::vector<TensorSpec> Library::OutputsFor(const std::vector<Shape>& inputs) const {
+  const std::vector<int64_t> sizes = SizesOf(inputs);
+  std::vector<TensorSpec> specs = SpecsOf(*info_->predict, /*outputs=*/true, BatchOf(inputs));
+  if (places_.empty()) return specs;
+  if (std::ranges::any_of(inputs,
+                          [](const Shape& shape) { return ElementCount(shape) == kNone; })) {
+    for (TensorSpec& spec : specs) std::ranges::fill(spec.shape, kNone);
+    return specs;
+  }
+  std::vector<int64_t> report(ReportWords(*info_->predict));
+  Check(Find<kerf_status (*)(int64_t, const int64_t*, int64_t*)>(prefix_ + "_measure")(
+      BatchOf(inputs), sizes.data(), report.data()));
+  return Reported(report);
+}
+
+std::vector<Array> Library::Predict(std::span<const Array> inputs) {
+  std::vector<Shape> shapes;
+  std::vector<const void*> given;
+  for (const Array& input : inputs) {
+    shapes.push_back(input.shape());
+    given.push_back(input.bytes());
+  }
+  std::vector<Array> results;
+  std::vector<void*> places;
+  for (const auto& [shape, dtype] : OutputsFor(shapes))
+    places.push_back(results.emplace_back(Array::Uninitialized(shape, dtype)).bytes());
+  if (places_.empty()) {
+    Run(/*train=*/false, BatchOf(shapes), given, places);
+    return results;
+  }
+  std::vector<int64_t> report(ReportWords(*info_->predict));
+  Check(run_sized_(workspace_.bytes(), state_.bytes(), BatchOf(shapes), SizesOf(shapes).data(),
+                   given.data(), places.data(), report.data()));
+  for (size_t i = 0; const auto& [shape, dtype] : Reported(report)) {
+    results[i] = results[i].Reshape({-1}).Rows(0, ElementCount(shape)).Reshape(shape);
+    ++i;
+  }
+  return results;
 }
 
 std::vector<TensorSpec> SpecsOf(const kerf_signature& signature, bool outputs, int64_t batch) {
@@ -162,7 +260,7 @@ std::vector<TensorSpec> SpecsOf(const kerf_signature& signature, bool outputs, i
 Program AsProgram(const std::shared_ptr<Library>& library) {
   const kerf_signature& signature = library->signature(false);
   std::vector<Program::Input> inputs;
-  for (const auto& [shape, dtype] : SpecsOf(signature, /*outputs=*/false, kNone))
+  for (const auto& [shape, dtype] : library->inputs())
     inputs.push_back({signature.inputs[inputs.size()].name, shape, dtype});
   return {[library](const Tensors& x) { return CallLibrary(library, x); }, inputs};
 }
@@ -170,7 +268,7 @@ Program AsProgram(const std::shared_ptr<Library>& library) {
 Ref<Model> AsModel(const std::shared_ptr<Library>& library) {
   const kerf_signature& signature = library->signature(false);
   std::vector<Tensor> inputs;
-  for (const auto& [shape, dtype] : SpecsOf(signature, /*outputs=*/false, kNone)) {
+  for (const auto& [shape, dtype] : library->inputs()) {
     inputs.push_back(Input(
         {shape.begin() + 1, shape.end()},
         {.batch_size = shape[0], .dtype = dtype, .name = signature.inputs[inputs.size()].name}));

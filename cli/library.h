@@ -26,8 +26,15 @@ class Library {
   Config names() const;
   // Throws Error if it is asked for training that the library lacks.
   const kerf_signature& signature(bool train) const;
+  // With the free sizes at their bounds.
   void Run(bool train, int64_t batch, std::span<const void* const> inputs,
            std::span<void* const> outputs);
+
+  // A prediction's inputs, in which a size is kNone if it is free.
+  std::vector<TensorSpec> inputs() const;
+  // Its outputs for these. A size that depends on values is at its bound.
+  std::vector<TensorSpec> OutputsFor(const std::vector<Shape>& inputs) const;
+  std::vector<Array> Predict(std::span<const Array> inputs);
 
  private:
   template <typename Function>
@@ -35,12 +42,24 @@ class Library {
   void Check(kerf_status status) const;
   void Release();
 
+  int64_t BatchOf(const std::vector<Shape>& inputs) const;
+  // The free sizes that inputs of these shapes give. Throws Error unless the shapes fit.
+  std::vector<int64_t> SizesOf(const std::vector<Shape>& inputs) const;
+  std::vector<TensorSpec> Reported(const std::vector<int64_t>& report) const;
+
   using Call = kerf_status (*)(void*, void*, int64_t, const void* const*, void* const*);
+  using SizedCall = kerf_status (*)(void*, void*, int64_t, const int64_t*, const void* const*,
+                                    void* const*, int64_t*);
 
   std::string path_, prefix_;
   void* handle_;
   const kerf_info* info_;
   Call run_, run_training_;
+  // For each axis of each input, its place among the free sizes, or -1. Empty if the library has
+  // none.
+  std::vector<Shape> places_;
+  SizedCall run_sized_ = nullptr, run_training_sized_ = nullptr;
+  std::vector<int64_t> bounds_;
   Array workspace_, state_;
 };
 

@@ -114,7 +114,7 @@ void SaveNumbered(const std::string& path, const std::vector<Array>& outputs) {
 }
 
 // One call on whole arrays, for a program that has no samples.
-void RunOnce(const Flags& flags, const Program& program) {
+void RunOnce(const Flags& flags, const Program& program, Library* library = nullptr) {
   if (!flags.output.ends_with(".npz")) {
     throw Error(fmt::format("\"{}\" is no model, and runs whole, from one .npz file to another.",
                             flags.model));
@@ -122,7 +122,8 @@ void RunOnce(const Flags& flags, const Program& program) {
   const Arrays inputs = ReadArguments(flags.data, program);
   std::vector<Array> outputs;
   try {
-    outputs = Predictor(program, tensor::SpecsOf(inputs))(inputs).Flatten();
+    outputs = library != nullptr ? library->Predict(inputs.Flatten())
+                                 : Predictor(program, tensor::SpecsOf(inputs))(inputs).Flatten();
   } catch (const Error& cause) {
     throw Error(fmt::format("Cannot run \"{}\". {}", flags.model, cause.what()));
   }
@@ -154,7 +155,7 @@ void Run(const Flags& flags) {
   if (flags.cut_outputs == std::vector<std::string>{"all"}) return RunAllLayers(flags);
   const auto library = NamesLibrary(flags.model) ? std::make_shared<Library>(flags) : nullptr;
   if (library && !library->names().Get("has_batches", true))
-    return RunOnce(flags, AsProgram(library));
+    return RunOnce(flags, AsProgram(library), library.get());
   const Ref<Model> model =
       library ? AsModel(library)
               : OpenModel(flags, {.needs_weights = true, .keeps_compilation = is_table});

@@ -172,9 +172,14 @@ Shape ParseShape(std::string_view text) {
     const std::string_view word(piece.begin(), piece.end());
     int64_t& size = shape.emplace_back(kNone);
     if (word == "None") continue;
-    if (std::from_chars(word.begin(), word.end(), size).ptr != word.end() || size < 1) {
-      throw Error(fmt::format("--shape has \"{}\" where a positive size or None should be.", word));
+    const bool is_bound = word.starts_with("..");
+    if (std::from_chars(word.begin() + (is_bound ? 2 : 0), word.end(), size).ptr != word.end() ||
+        size < 1) {
+      throw Error(fmt::format(
+          "--shape has \"{}\" where a positive size, None, or a bound such as ..256 should be.",
+          word));
     }
+    if (is_bound) size = UpTo(size);
   }
   return shape;
 }
@@ -190,6 +195,10 @@ std::vector<TensorSpec> FlaggedInputs(const Flags& flags, const Program& program
         fmt::format("No input of \"{}\" has a free first axis for --batch to set.", flags.model));
   for (size_t i = 0; i < specs.size(); ++i) {
     Shape& shape = specs[i].shape;
+    if (std::ranges::any_of(shape, [](int64_t size) { return size < kNone; }))
+      throw Error(
+          "A bound such as ..256 is for `kerf compile`. Here --shape describes one batch, so give "
+          "a size.");
     if (has_batch(specs[i])) shape[0] = flags.batch.value_or(shape[0] == kNone ? 1 : shape[0]);
     if (ElementCount(shape) == kNone) {
       throw Error(

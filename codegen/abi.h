@@ -21,7 +21,18 @@ struct Context {
   // that runs the launch. Launches count in program order, a loop before those of its body. The
   // arguments are the operands and the results, and the status is as above.
   int32_t (*probe)(Context* context, int64_t launch, int64_t is_after, void* const* arguments);
+
+  // The numbers of the program's symbols, in the order of ir::Symbols. The caller sets those that
+  // inputs give. A run that finds a size beyond its bound leaves that size here, and fails.
+  int64_t* sizes;
 };
+
+// Where the program has symbols, a pointer to that table lies so far before the arguments of a task
+// or of an external launch.
+inline constexpr int64_t kSizesSlot = -2;
+
+// Sets each of `values` to an expression in `sizes`.
+using Formulas = void (*)(const int64_t* sizes, int64_t* values);
 
 // `buffers` holds the function's parameters, its results, then the results of its `prepare` region.
 // Returns zero, or the status of the external launch that failed.

@@ -51,9 +51,12 @@ Guarded UnderTap(Elements& nest, const Instruction& op, Index pixel, const Index
   const auto& at = op.as<ir::Window>();
   for (size_t axis = 0; axis < at.strides.size(); ++axis) {
     Affine& place = pixel[axis + 1];
-    place = place * at.strides[axis] + tap[axis] * at.dilation(axis) - at.low[axis];
-    if (at.low[axis] + at.high[axis] == 0) continue;
-    guard = nest.Inside(place, op.operands[0].shape()[axis + 1], guard);
+    place = place * at.strides[axis] + tap[axis] * at.dilation(axis) - nest.Size(at.low[axis]);
+    const ir::Dim extent = op.operands[0].sizes()[axis + 1];
+    // A channelwise tile may overhang a row whose length is free.
+    const bool overhangs =
+        !extent.constant() && axis + 1 == at.strides.size() && Contraction(op).channelwise;
+    if (at.low[axis] + at.high[axis] != 0 || overhangs) guard = nest.Inside(place, extent, guard);
   }
   return {pixel, guard};
 }
@@ -79,7 +82,8 @@ std::optional<Cover> Covering(Elements& nest, const Instruction& grad, const Ind
   Cover cover = {pixel};
   auto& [window, tap, has_tap, guard] = cover;
   for (size_t axis = 0; axis < k.size(); ++axis) {
-    const auto [last, within] = nest.Divide(pixel[axis + 1] + at.low[axis], at.strides[axis]);
+    const auto [last, within] =
+        nest.Divide(pixel[axis + 1] + nest.Size(at.low[axis]), at.strides[axis]);
     window[axis + 1] = last - k[axis];
     tap.push_back(within + k[axis] * at.strides[axis]);
     if (tap[axis] == nest.Fixed(tap[axis].constant) && tap[axis].constant >= taps[axis])
@@ -88,7 +92,7 @@ std::optional<Cover> Covering(Elements& nest, const Instruction& grad, const Ind
   }
   guard = has_tap;
   for (size_t axis = 1; axis <= k.size(); ++axis)
-    guard = nest.Inside(window[axis], grad.operands[0].shape()[axis], guard);
+    guard = nest.Inside(window[axis], grad.operands[0].sizes()[axis], guard);
   return cover;
 }
 
@@ -101,6 +105,9 @@ int DotFactor(Elements& nest, const Instruction& dot, size_t side, const Index& 
   const Dims free = AxesBesides(dot.operands[side].rank(), ir::Join(batch, contract));
   const Index known =
       Join(Pick(index, ir::Join(axes.batch, side == 0 ? axes.rows : axes.columns)), k);
+  // A panel may overhang columns whose number is free.
+  if (side == 1 && !axes.columns.empty() && dot.result().shape().back() == kNone)
+    guard = nest.Inside(index.back(), dot.result().sizes().back(), guard);
   return nest.At(dot.operands[side],
                  Pick(known, ir::InversePermutation(ir::Join(ir::Join(batch, free), contract))),
                  guard);
@@ -140,13 +147,13 @@ int DepthwiseGradTap(Elements& nest, const Instruction& grad, const Cover& cover
 }
 
 // x over how many taps of the window at `pixel` fall inside an image.
-int OverTapCount(Elements& nest, int x, const Instruction& op, const Shape& image,
+int OverTapCount(Elements& nest, int x, const Instruction& op, const ir::Sizes& image,
                  const Index& pixel) {
   const auto& at = op.as<ir::Window>();
   const DType dtype = op.result().dtype();
   int count = nest.Constant(1, dtype);
   for (size_t axis = 0; axis < at.size.size(); ++axis) {
-    const Affine start = pixel[axis + 1] * at.strides[axis] - at.low[axis];
+    const Affine start = pixel[axis + 1] * at.strides[axis] - nest.Size(at.low[axis]);
     const auto clamp = [&](const Affine& place) { return nest.Clamp(place, image[axis + 1] + 1); };
     const Affine taps = at.low[axis] + at.high[axis] == 0
                             ? nest.Fixed(at.size[axis])
@@ -171,7 +178,7 @@ int Pool(Elements& nest, const Instruction& pool, const Index& index, const Unro
              const int both = nest.Apply(sums ? Op::kAdd : Op::kMax, x.dtype(), {so_far, next});
              return sums ? both : nest.Select(inside, both, so_far);
            });
-  return sums ? OverTapCount(nest, folded, pool, x.shape(), index) : folded;
+  return sums ? OverTapCount(nest, folded, pool, x.sizes(), index) : folded;
 }
 
 int PoolGradTap(Elements& nest, const Instruction& grad, const Cover& cover, int sum) {
@@ -181,7 +188,7 @@ int PoolGradTap(Elements& nest, const Instruction& grad, const Cover& cover, int
   int covers = cover.guard;
   int share = nest.At(dy, index, covers);
   if (grad.op == Op::kAvgPoolGrad) {
-    share = OverTapCount(nest, share, grad, grad.result().shape(), index);
+    share = OverTapCount(nest, share, grad, grad.result().sizes(), index);
   } else {
     const Value winners = grad.operands[1];
     const int mine = nest.Number(nest.Position(cover.tap, at.size), winners.dtype());
@@ -219,15 +226,15 @@ Contraction::Contraction(const Instruction& op) : op(op) {
     channelwise = true;
   }
   rows = AxesBesides(rank, ir::Join(batch, columns));
-  reduction =
-      IsPool(op.op) || IsImageGradient(op.op) ? WindowOf(op) : Pick(rhs.shape(), rhs_reduction);
+  reduction = IsPool(op.op) || IsImageGradient(op.op) ? ir::ToSizes(WindowOf(op))
+                                                      : Pick(rhs.sizes(), rhs_reduction);
   for (int64_t i = 0; IsImageGradient(op.op) && i < spatial; ++i) {
-    reduction[i] = ir::CeilDivide(reduction[i], window->strides[i]);
+    reduction[i] = CeilDivide(reduction[i], window->strides[i]);
   }
 }
 
 Unrolling Unrolled(const Elements& nest, const Instruction& op) {
-  const Shape all = Contraction(op).reduction;
+  const Shape all = BoundsOf(Contraction(op).reduction);
   return {Index(all.size(), nest.Fixed(0)), all};
 }
 

@@ -19,8 +19,10 @@ struct Contraction {
   // depthwise one.
   explicit Contraction(const ir::Instruction& op);
 
+  int64_t depth() const { return ElementCount(BoundsOf(reduction)); }
+
   const ir::Instruction& op;
-  Shape reduction;  // The sizes of the axes that are summed over.
+  ir::Sizes reduction;  // The sizes of the axes that are summed over.
 
   // The result's axes. The first operand does not change along columns, nor the second along rows.
   ir::Dims batch, rows, columns;

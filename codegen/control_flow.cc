@@ -11,7 +11,7 @@ llvm::BasicBlock* NewBlock(Builder& b) {
   return llvm::BasicBlock::Create(b.getContext(), "", b.GetInsertBlock()->getParent());
 }
 
-void ForRange(Builder& b, Value* begin, Value* end, const LoopBody& body) {
+void ForNonEmpty(Builder& b, Value* begin, Value* end, const LoopBody& body) {
   llvm::BasicBlock* const before = b.GetInsertBlock();
   llvm::BasicBlock* const loop = NewBlock(b);
   b.CreateBr(loop);
@@ -26,10 +26,7 @@ void ForRange(Builder& b, Value* begin, Value* end, const LoopBody& body) {
   b.SetInsertPoint(after);
 }
 
-// Where a share begins.
-Value* ShareBound(Builder& b, Value* share, int64_t shares, int64_t count) {
-  return b.CreateUDiv(b.CreateMul(share, b.getInt64(count)), b.getInt64(shares));
-}
+bool IsConstant(const Value* number) { return llvm::isa<llvm::Constant>(number); }
 
 }  // namespace
 
@@ -41,6 +38,11 @@ llvm::Function* BeginTask(Builder& b, llvm::Module& module, const char* name) {
   return task;
 }
 
+void UseWholeVectors(llvm::Function& function, int vector_bytes) {
+  for (const char* name : {"prefer-vector-width", "min-legal-vector-width"})
+    function.addFnAttr(name, std::to_string(8 * vector_bytes));
+}
+
 Value* PointerAt(Builder& b, Value* pointers, int64_t position) {
   return b.CreateLoad(b.getPtrTy(), b.CreateConstGEP1_64(b.getPtrTy(), pointers, position));
 }
@@ -49,32 +51,57 @@ void SetPointerAt(Builder& b, Value* pointers, int64_t position, Value* pointer)
   b.CreateStore(pointer, b.CreateConstGEP1_64(b.getPtrTy(), pointers, position));
 }
 
-Value* Advance(Builder& b, Value* base, Value* count, int64_t bytes) {
-  return b.CreateGEP(b.getInt8Ty(), base, b.CreateMul(count, b.getInt64(bytes)));
+Value* Advance(Builder& b, Value* base, Value* count, Value* bytes) {
+  return b.CreateGEP(b.getInt8Ty(), base, b.CreateMul(count, bytes));
 }
 
-void For(Builder& b, int64_t count, const LoopBody& body) {
-  if (count == 1) return body(b.getInt64(0));
-  ForRange(b, b.getInt64(0), b.getInt64(count), body);
+Value* Min(Builder& b, Value* x, Value* y) { return b.CreateSelect(b.CreateICmpSLT(x, y), x, y); }
+Value* Max(Builder& b, Value* x, Value* y) { return b.CreateSelect(b.CreateICmpSGT(x, y), x, y); }
+
+void ForRange(Builder& b, Value* begin, Value* end, const LoopBody& body) {
+  if (IsConstant(begin) && IsConstant(end)) return ForNonEmpty(b, begin, end, body);
+  If(b, b.CreateICmpSLT(begin, end), [&] { ForNonEmpty(b, begin, end, body); });
 }
 
-void ForShare(Builder& b, Value* share, int64_t shares, int64_t count, const LoopBody& body) {
-  if (shares == 1) return For(b, count, body);
+void For(Builder& b, Value* count, const LoopBody& body) {
+  if (count == b.getInt64(1)) return body(b.getInt64(0));
+  ForRange(b, b.getInt64(0), count, body);
+}
+
+std::pair<Value*, Value*> Share(Builder& b, Value* share, Value* shares, Value* count) {
+  const auto start = [&](Value* of) { return b.CreateUDiv(b.CreateMul(of, count), shares); };
+  Value* const begin = start(share);
+  return {begin, start(b.CreateAdd(share, b.getInt64(1)))};
+}
+
+void ForShare(Builder& b, Value* share, Value* shares, Value* count, const LoopBody& body) {
+  if (shares == b.getInt64(1)) return For(b, count, body);
   if (shares == count) return body(share);
-  Value* const begin = ShareBound(b, share, shares, count);
-  ForRange(b, begin, ShareBound(b, b.CreateAdd(share, b.getInt64(1)), shares, count), body);
+  const auto [begin, end] = Share(b, share, shares, count);
+  (IsConstant(shares) && IsConstant(count) ? ForNonEmpty : ForRange)(b, begin, end, body);
 }
 
-void ForClaimed(Builder& b, int64_t tasks, int64_t count, const LoopBody& body) {
+void ForClaimed(Builder& b, Value* tasks, Value* count, const LoopBody& body) {
   // Each look at a neighbour's counter is a cache miss.
   constexpr int64_t kMostSharesVisited = 4;
   llvm::Function* const task = b.GetInsertBlock()->getParent();
-  Value* const counters = PointerAt(b, task->getArg(0), -1);
-  For(b, std::min(tasks, kMostSharesVisited), [&](Value* visit) {
-    Value* const share = b.CreateURem(b.CreateAdd(task->getArg(1), visit), b.getInt64(tasks));
-    Value* const begin = ShareBound(b, share, tasks, count);
-    Value* const end = ShareBound(b, b.CreateAdd(share, b.getInt64(1)), tasks, count);
-    Value* const counter = Advance(b, counters, share, kCounterBytes);
+  Value* counters = PointerAt(b, task->getArg(0), -1);
+  Value* visits = Min(b, tasks, b.getInt64(kMostSharesVisited));
+  Value* spacing = b.getInt64(kCounterBytes);
+  // With nothing to share out beyond one each, a task counts by itself.
+  if (!IsConstant(count)) {
+    llvm::BasicBlock& entry = task->getEntryBlock();
+    Value* const own = Builder(&entry, entry.begin()).CreateAlloca(b.getInt64Ty());
+    b.CreateStore(b.getInt64(0), own);
+    Value* const is_alone = b.CreateICmpSLE(count, tasks);
+    counters = b.CreateSelect(is_alone, own, counters);
+    visits = b.CreateSelect(is_alone, b.getInt64(1), visits);
+    spacing = b.CreateSelect(is_alone, b.getInt64(0), spacing);
+  }
+  For(b, visits, [&](Value* visit) {
+    Value* const share = b.CreateURem(b.CreateAdd(task->getArg(1), visit), tasks);
+    const auto [begin, end] = Share(b, share, tasks, count);
+    Value* const counter = Advance(b, counters, share, spacing);
     llvm::BasicBlock* const claim = NewBlock(b);
     llvm::BasicBlock* const work = NewBlock(b);
     llvm::BasicBlock* const after = NewBlock(b);

@@ -15,17 +15,29 @@ using LoopBody = std::function<void(llvm::Value* counter)>;
 // Begins a function of the type Context::Task.
 llvm::Function* BeginTask(Builder& builder, llvm::Module& module, const char* name);
 
+// Or LLVM would split vectors of 512 bits.
+void UseWholeVectors(llvm::Function& function, int vector_bytes);
+
 // The `position`th of an array of pointers.
 llvm::Value* PointerAt(Builder& builder, llvm::Value* pointers, int64_t position);
 void SetPointerAt(Builder& builder, llvm::Value* pointers, int64_t position, llvm::Value* pointer);
 
 // base + count × bytes
-llvm::Value* Advance(Builder& builder, llvm::Value* base, llvm::Value* count, int64_t bytes);
+llvm::Value* Advance(Builder& builder, llvm::Value* base, llvm::Value* count, llvm::Value* bytes);
 
-// Over [0, count), which must not be empty.
-void For(Builder& builder, int64_t count, const LoopBody& body);
-// Over the `share`th of `shares` even parts of it, none of them empty.
-void ForShare(Builder& builder, llvm::Value* share, int64_t shares, int64_t count,
+// Of signed integers.
+llvm::Value* Min(Builder& builder, llvm::Value* x, llvm::Value* y);
+llvm::Value* Max(Builder& builder, llvm::Value* x, llvm::Value* y);
+
+// Over [begin, end), and over [0, count). Only a range that is no constant may be empty.
+void ForRange(Builder& builder, llvm::Value* begin, llvm::Value* end, const LoopBody& body);
+void For(Builder& builder, llvm::Value* count, const LoopBody& body);
+
+// Where the `share`th of `shares` even parts of [0, count) begins and ends.
+std::pair<llvm::Value*, llvm::Value*> Share(Builder& builder, llvm::Value* share,
+                                            llvm::Value* shares, llvm::Value* count);
+// Over that part. If the counts are constants, none is empty.
+void ForShare(Builder& builder, llvm::Value* share, llvm::Value* shares, llvm::Value* count,
               const LoopBody& body);
 
 // A balanced task begins with its own share of the work, and then helps its neighbours with theirs,
@@ -34,7 +46,7 @@ void ForShare(Builder& builder, llvm::Value* share, int64_t shares, int64_t coun
 // zero.
 inline constexpr int64_t kCounterBytes = 128;
 // In such a task: over what it can claim of [0, count).
-void ForClaimed(Builder& builder, int64_t tasks, int64_t count, const LoopBody& body);
+void ForClaimed(Builder& builder, llvm::Value* tasks, llvm::Value* count, const LoopBody& body);
 
 // Both are given the number of trips so far.
 void While(Builder& builder, const std::function<llvm::Value*(llvm::Value* trip)>& condition,

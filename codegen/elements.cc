@@ -29,18 +29,17 @@ Index Elements::InTable(const Instruction& op, Index index, int guard) {
   const Index pick = Join(Index(index.begin(), index.begin() + batch), Index(first, last));
   Index rows;
   for (const Value indices : std::span(op.operands).subspan(op.op == Op::kGather ? 1 : 2)) {
-    rows.push_back(
-        LookUp(At(indices, pick, guard), op.operands[0].shape()[axis + std::ssize(rows)]));
+    rows.push_back(LookUp(At(indices, pick, guard), op.operands[0].size(axis + std::ssize(rows))));
   }
   index.insert(index.erase(first, last), rows.begin(), rows.end());
   return index;
 }
 
-Index Elements::InWhole(const Instruction& op, const Shape& part, Index index) {
+Index Elements::InWhole(const Instruction& op, const ir::Sizes& part, Index index) {
   auto start = op.operands.end() - std::ssize(op.axes());
   for (const int64_t axis : op.axes()) {
     index[axis] =
-        index[axis] + LookUp(At(*start++, {}), op.operands[0].shape()[axis] - part[axis] + 1);
+        index[axis] + LookUp(At(*start++, {}), op.operands[0].size(axis) - part[axis] + 1);
   }
   return index;
 }
@@ -59,9 +58,9 @@ void Elements::Write(size_t result, const Index& index, int element, int guard,
   nest().stores.push_back({ResultBuffer(result), position, element, reduction, guard});
 }
 
-void Elements::WriteAll(const Index& index, int guard) {
+void Elements::WriteAll(const Index& index, int guard, int exists) {
   for (size_t i = 0; i < body_.results().size(); ++i)
-    Write(i, index, At(body_.results()[i], index), guard);
+    Write(i, index, At(body_.results()[i], index, exists), guard);
 }
 
 LoopNest Elements::Finish() && {
@@ -74,8 +73,8 @@ int Elements::Pad(const Instruction& pad, Index index, int guard) {
   int inside = guard;
   for (size_t axis = 0; axis < index.size(); ++axis) {
     if (at.low[axis] == 0 && at.high[axis] == 0) continue;
-    index[axis].constant -= at.low[axis];
-    inside = Inside(index[axis], pad.operands[0].shape()[axis], inside);
+    index[axis] = index[axis] - Size(at.low[axis]);
+    inside = Inside(index[axis], pad.operands[0].sizes()[axis], inside);
   }
   return Select(inside, At(pad.operands[0], index, inside), At(pad.operands[1], {}));
 }
@@ -83,13 +82,13 @@ int Elements::Pad(const Instruction& pad, Index index, int guard) {
 // Where in its first operand an op that only moves data finds the element.
 Index Elements::Source(const Instruction& op, const Index& index, int guard) {
   if (op.op == Op::kGather) return InTable(op, index, guard);
-  if (op.op == Op::kDynamicSlice) return InWhole(op, op.result().shape(), index);
+  if (op.op == Op::kDynamicSlice) return InWhole(op, op.result().sizes(), index);
   if (!Has(op.op, ir::kView))
     throw Error(fmt::format("{} cannot be computed inside a loop", Name(op.op)));
   Index source(op.operands[0].rank(), Fixed(0));
   for (size_t axis = 0; const std::optional<ir::Accesses>& accesses : IndexMapOf(op).axes) {
     if (const std::optional<ir::Access>& access = accesses->front()) {
-      source[access->axis] = index[axis] * access->stride.most() + access->offset.most();
+      source[access->axis] = index[axis] * access->stride.most() + Size(access->offset);
     }
     ++axis;
   }
@@ -99,10 +98,11 @@ Index Elements::Source(const Instruction& op, const Index& index, int guard) {
 int Elements::Compute(const Instruction& op, const Index& index, int guard) {
   const Value result = op.result();
   if (op.op == Op::kConstant) return Constant(op.as<ir::Literal>().value);
+  if (op.op == Op::kSize) return Number(Size(op.as<ir::Measure>().size), result.dtype());
   if (op.op == Op::kPad) return Pad(op, index, guard);
   if (op.op == Op::kIota) {
     const Dims& axes = op.axes();
-    return Number(Position(Pick(index, axes), ir::Pick(result.shape(), axes)), result.dtype());
+    return Number(Position(Pick(index, axes), ir::Pick(result.sizes(), axes)), result.dtype());
   }
   if (IsAnchor(op.op)) return anchor_rule_(op, index, guard);
   if (!IsElementwise(op.op)) return At(op.operands[0], Source(op, index, guard), guard);

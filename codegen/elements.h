@@ -31,7 +31,7 @@ class Elements : public NestBuilder {
   // Turns an index into what a gather makes, or a scatter takes, into one into the table.
   Index InTable(const ir::Instruction& op, Index index, int guard = kAlways);
   // Turns one into the part of a dynamic_slice or an update_slice into one into the whole.
-  Index InWhole(const ir::Instruction& op, const Shape& part, Index index);
+  Index InWhole(const ir::Instruction& op, const ir::Sizes& part, Index index);
 
   int ParameterBuffer(ir::Value parameter) const;
   int ResultBuffer(size_t result) const;
@@ -40,8 +40,9 @@ class Elements : public NestBuilder {
   void Write(size_t result, const Index& index, int element, int guard = kAlways,
              std::optional<ir::Op> reduction = {});
 
-  // The elements of all the body's results at one index.
-  void WriteAll(const Index& index, int guard = kAlways);
+  // The elements of all the body's results at one index. `exists` is false where it lies outside
+  // them.
+  void WriteAll(const Index& index, int guard = kAlways, int exists = kAlways);
 
   // With its loops collapsed.
   LoopNest Finish() &&;

@@ -31,7 +31,7 @@ double Shared(const ir::Function& body, double cycles, const Machine& machine) {
 
 double Estimate(const Product& product, const ir::TilesPlan& plan, bool strided) {
   const Machine& machine = product.machine;
-  const int64_t depth = ElementCount(product.contraction.reduction);
+  const int64_t depth = product.contraction.depth();
   const int64_t matrices =
       product.body.results()[0].type().size() / (product.rows * product.columns);
   double cycles = Real(matrices * depth) *
@@ -60,14 +60,14 @@ double Estimate(const ir::Function& body, const ir::LoopsPlan& /*plan*/, const M
 double Estimate(const ir::Function& body, const ir::ChannelwisePlan& /*plan*/,
                 const Machine& machine) {
   const Instruction& op = AnchorOf(body);
-  const int64_t taps = op.result().type().size() * ElementCount(Contraction(op).reduction);
+  const int64_t taps = op.result().type().size() * Contraction(op).depth();
   return Shared(body, Vectors(taps, op, machine) * machine.costs.channelwise_cycles, machine);
 }
 
 double Estimate(const ir::Function& body, const ir::SplitKPlan& plan, const Machine& machine) {
   const Instruction& op = AnchorOf(body);
   const Contraction contraction(op);
-  const int64_t depth = ElementCount(contraction.reduction);
+  const int64_t depth = contraction.depth();
   const int64_t columns = ElementCount(Pick(op.result().shape(), contraction.columns));
   // Both operands are copied, and each task's sums are cleared and added up.
   const int64_t copied = depth * (op.result().type().size() / columns + columns) +

@@ -40,10 +40,11 @@ Value* Zeros(Builder& b, int64_t reach) {
 }  // namespace
 
 Iteration::Iteration(const LoopNest& nest, const Machine& machine, Builder& builder,
-                     Value* arguments)
+                     Value* arguments, SizeValues& sizes)
     : nest_(nest),
       machine_(machine),
       b_(builder),
+      sizes_(sizes),
       varies_(VariesAlong(nest, nest.loops.size() - 1)),
       hottest_(nest.loops.size() - 1),
       counters_(nest.loops.size()) {
@@ -120,7 +121,9 @@ Value* Iteration::Evaluate(const Expression& expression, int width) {
   if (expression.kind == Expression::kLoad) return Load(expression, width);
   std::vector<Value*> in;
   for (const int operand : expression.operands) in.push_back(Widen(Get(operand), width));
-  const auto number = [&](int64_t n) { return Widen(b_.getInt64(n), width); };
+  const auto number = [&](const ir::Dim& size) { return Widen(sizes_(size), width); };
+  // Where a size is zero, what is made of it is not used, but must be harmless.
+  const auto positive = [&] { return Max(b_, sizes_(expression.extent), b_.getInt64(1)); };
   switch (expression.kind) {
     case Expression::kConstant:
       return Constant(expression.value, 1);
@@ -129,11 +132,14 @@ Value* Iteration::Evaluate(const Expression& expression, int width) {
     case Expression::kInside:
       return b_.CreateICmpULT(Evaluate(expression.affine, width), number(expression.extent));
     case Expression::kQuotient:
-      return b_.CreateUDiv(Evaluate(expression.affine, width), number(expression.extent));
+      return b_.CreateUDiv(Evaluate(expression.affine, width), Widen(positive(), width));
+    case Expression::kScaled:
+      return b_.CreateMul(Evaluate(expression.affine, width), number(expression.extent));
     case Expression::kClamp: {
       Value* const index = b_.CreateSExt(in[0], number(0)->getType());
       Value* const above = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, index, number(0));
-      return b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, above, number(expression.extent - 1));
+      return b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, above,
+                                      Widen(b_.CreateSub(positive(), b_.getInt64(1)), width));
     }
     case Expression::kMultiplyAdd:
       if (!IsFloat(expression.dtype)) return b_.CreateAdd(b_.CreateMul(in[0], in[1]), in[2]);
@@ -178,7 +184,7 @@ Affine Iteration::NearPart(const Expression& load) const {
 int64_t Iteration::Reach(const Affine& near, DType dtype) const {
   int64_t reach = std::abs(near.constant);
   for (size_t i = 0; i < near.loops.size(); ++i)
-    reach += std::abs(near.loops[i]) * nest_.loops[i].extent;
+    reach += std::abs(near.loops[i]) * nest_.loops[i].extent.most();
   return reach * static_cast<int64_t>(ByteSize(dtype)) + kWidestVectorBytes;
 }
 
@@ -199,6 +205,11 @@ Value* Iteration::FirstLanes(int width) {
   return llvm::ConstantVector::get(lanes);
 }
 
+Value* Iteration::AmongActive(Value* guard, int width) {
+  if (active_ == nullptr || width == 1) return guard;
+  return guard != nullptr ? b_.CreateAnd(Widen(guard, width), active_) : active_;
+}
+
 Value* Iteration::Resize(Value* vector, int width, int kept) {
   std::vector<int> lanes(width, llvm::PoisonMaskElem);
   for (int lane = 0; lane < kept; ++lane) lanes[lane] = lane;
@@ -209,7 +220,7 @@ Value* Iteration::Load(const Expression& load, int width) {
   llvm::Type* const type = MemoryType(load.dtype, width);
   const llvm::Align align(ByteSize(load.dtype));
   Value* const zero = llvm::Constant::getNullValue(type);
-  Value* const guard = load.operands.empty() ? nullptr : Get(load.operands[0]);
+  Value* const guard = AmongActive(load.operands.empty() ? nullptr : Get(load.operands[0]), width);
   const bool contiguous = IsContiguous(load.affine, width);
   const bool masked = guard && (!contiguous || guard->getType()->isVectorTy());
   Value* const address = guard && !masked ? AddressOrZeros(load)
@@ -267,8 +278,13 @@ void Iteration::Write(const Store& store, Value* value) {
   const llvm::Align align(ByteSize(dtype));
   Value* const address = Address(store.buffer, dtype, store.offset, width_);
   if (dtype == DType::kBool) value = b_.CreateZExt(value, MemoryType(dtype, width_));
+  // A guard that is the same in all lanes is a branch round the store.
+  const bool has_lane_guard = store.guard != kAlways && varies_[store.guard] && width_ > 1;
+  Value* const lanes = AmongActive(has_lane_guard ? Get(store.guard) : nullptr, width_);
   if (!IsContiguous(store.offset, width_)) {
-    b_.CreateMaskedScatter(value, address, align);
+    b_.CreateMaskedScatter(value, address, align, lanes);
+  } else if (lanes != nullptr) {
+    b_.CreateMaskedStore(value, address, align, lanes);
   } else if (NeedsMask(width_)) {
     b_.CreateMaskedStore(Resize(value, Padded(width_), width_), address, align, FirstLanes(width_));
   } else {
@@ -280,16 +296,17 @@ void Iteration::Prefetch(int load, int lanes) {
   const Expression& place = nest_.expressions[load];
   const int64_t line = ir::kBufferAlignment / static_cast<int64_t>(ByteSize(place.dtype));
   Affine first = place.affine;
-  if (place.extent > 0) {
-    int64_t stride = place.extent;
+  const int64_t each = place.extent.most();
+  if (each > 0) {
+    int64_t stride = each;
     for (int64_t loop = std::ssize(nest_.loops) - 2; loop >= 0; --loop) {
       if (!nest_.loops[loop].reduced) continue;
       first.loops[loop] = stride * lanes;
-      stride *= nest_.loops[loop].extent;
+      stride *= nest_.loops[loop].extent.most();
     }
     first.loops.back() = stride;
   }
-  for (int64_t at = 0; at < std::max<int64_t>(place.extent * lanes, 1); at += line) {
+  for (int64_t at = 0; at < std::max<int64_t>(each * lanes, 1); at += line) {
     Prefetch(Address(place.buffer, place.dtype, first + at, 1));
   }
 }
@@ -309,6 +326,7 @@ void Iteration::PrefetchEpilogue(int lanes) {
 
 // For reading, into L2, of data.
 void Iteration::Prefetch(Value* address) {
+  if (address->getType()->isVectorTy()) return;  // The lanes lie apart, in no one stretch.
   b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
                      {address, b_.getInt32(0), b_.getInt32(2), b_.getInt32(1)});
 }

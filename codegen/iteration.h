@@ -7,6 +7,7 @@
 #include "codegen/control_flow.h"
 #include "codegen/loop_nest.h"
 #include "codegen/machine.h"
+#include "codegen/sizes.h"
 
 namespace kerf::codegen {
 
@@ -15,13 +16,17 @@ namespace kerf::codegen {
 class Iteration {
  public:
   // At the top of a task, whose `arguments` are the nest's buffers.
-  Iteration(const LoopNest& nest, const Machine& machine, Builder& builder, llvm::Value* arguments);
+  Iteration(const LoopNest& nest, const Machine& machine, Builder& builder, llvm::Value* arguments,
+            SizeValues& sizes);
 
   // For the last loop, the first lane's.
   void SetCounter(size_t loop, llvm::Value* counter) { counters_[loop] = counter; }
   llvm::Value* counter(size_t loop) const { return counters_[loop]; }
   // Forgets all values, and gives vectors so many lanes from here on.
   void Begin(int width);
+  // Only these lanes load and store from here on, or all if it is null.
+  void set_active(llvm::Value* lanes) { active_ = lanes; }
+  llvm::Value* active() const { return active_; }
 
   llvm::Value* Get(int expression);
   llvm::Value* GetVector(int expression) { return Widen(Get(expression), width_); }
@@ -53,11 +58,14 @@ class Iteration {
   llvm::Type* MemoryType(DType dtype, int width);
   bool NeedsMask(int width) const;
   llvm::Value* FirstLanes(int width);
+  llvm::Value* AmongActive(llvm::Value* guard, int width);
   llvm::Value* Resize(llvm::Value* vector, int width, int kept);
 
   const LoopNest& nest_;
   const Machine& machine_;
   Builder& b_;
+  SizeValues& sizes_;
+  llvm::Value* active_ = nullptr;
   const std::vector<bool> varies_;  // For each expression, across lanes.
   size_t hottest_;                  // The innermost loop that is reduced, or else the last.
   std::vector<bool> varies_in_hottest_;

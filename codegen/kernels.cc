@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "codegen/attention_calls.h"
 #include "codegen/lookahead.h"
 #include "codegen/lowering.h"
 #include "codegen/routine_calls.h"
@@ -66,34 +67,41 @@ LoopKernel Lower(const ir::Function& body, const ir::WinogradPlan& plan, const M
 }
 
 template <typename Plan>
-std::vector<Tasks> Emit(const ir::Function& body, const Plan& plan, const Machine& machine,
-                        llvm::Module& module) {
+std::vector<Tasks> Emit(const ir::Function& body, const Plan& plan, const Destination& to) {
   const size_t scratch = body.parameters().size() + body.results().size();
-  return EmitKernel(Lower(*WithoutComposites(body), plan, machine), scratch, machine, module);
+  return EmitKernel(Lower(*WithoutComposites(body), plan, to.machine), scratch, to);
 }
 
 std::vector<Tasks> Emit(const ir::Function& body, const ir::RoutinePlan& plan,
-                        const Machine& /*machine*/, llvm::Module& module) {
-  return {EmitRoutine(body, plan, module)};
+                        const Destination& to) {
+  return {EmitRoutine(body, plan, to)};
+}
+
+std::vector<Tasks> Emit(const ir::Function& body, const ir::AttentionPlan& plan,
+                        const Destination& to) {
+  return {EmitAttention(body, plan, to)};
 }
 
 std::vector<Tasks> Emit(const ir::Function& /*body*/, const ir::OneDnnPlan& /*plan*/,
-                        const Machine& /*machine*/, llvm::Module& /*module*/) {
+                        const Destination& /*to*/) {
   throw Error("A kernel of oneDNN's has no code to generate, which is a fault in Kerf.");
 }
 
 }  // namespace
 
-const std::vector<Tasks>& Kernels::For(const Instruction& fusion, bool serial) {
+const std::vector<Tasks>& Kernels::For(const Instruction& fusion, bool serial,
+                                       const ir::Symbols& symbols) {
   const ir::KernelPlan plan = fusion.schedule.kernel.value_or(ir::LoopsPlan());
   std::vector<Tasks>& tasks =
-      by_text_[serial][ir::Print(plan) + ir::Print(fusion.body(), {.names = false})];
+      by_text_[serial][ir::Print(plan) + ir::Print(fusion.body(), {.names = false}) +
+                       ToString(symbols.all())];
   if (!tasks.empty()) return tasks;
 
   const Machine machine = serial ? machine_.Serial() : machine_;
   const size_t earlier = module_.size();
-  tasks = std::visit([&](const auto& kind) { return Emit(fusion.body(), kind, machine, module_); },
-                     plan);
+  tasks = std::visit(
+      [&](const auto& kind) { return Emit(fusion.body(), kind, {machine, module_, symbols}); },
+      plan);
   for (llvm::Function& function : llvm::drop_begin(module_, earlier)) {
     // A routine keeps its name, by which later kernels find it.
     if (!function.isDeclaration() && !function.getName().starts_with(kRoutinePrefix))

@@ -22,7 +22,8 @@ class Kernels {
   int threads() const { return machine_.threads; }
 
   // To be run in order. A `serial` fusion runs within a task.
-  const std::vector<Tasks>& For(const ir::Instruction& fusion, bool serial);
+  const std::vector<Tasks>& For(const ir::Instruction& fusion, bool serial,
+                                const ir::Symbols& symbols);
 
  private:
   const Machine& machine_;

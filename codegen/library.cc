@@ -9,6 +9,7 @@
 
 #include "codegen/entries.h"
 #include "codegen/object.h"
+#include "codegen/sizes.h"
 #include "codegen/weights_section.h"
 #include "kerf/base/error.h"
 
@@ -55,6 +56,19 @@ llvm::GlobalVariable* DefineWords(llvm::Module& module, const std::vector<Word>&
   return Define(module, llvm::ConstantStruct::getAnon(members), sizeof(int64_t));
 }
 
+void DefineFormulas(llvm::Module& module, const LibraryParts::Formulas& formulas) {
+  Builder b(module.getContext());
+  auto* const function = llvm::Function::Create(
+      llvm::FunctionType::get(b.getVoidTy(), {b.getPtrTy(), b.getPtrTy()}, false),
+      llvm::Function::InternalLinkage, formulas.name, module);
+  function->addFnAttr(llvm::Attribute::NoUnwind);
+  b.SetInsertPoint(llvm::BasicBlock::Create(b.getContext(), "", function));
+  SizeValues sizes(b, formulas.symbols, function->getArg(0));
+  for (size_t i = 0; const ir::Dim& value : formulas.values)
+    b.CreateStore(sizes(value), b.CreateConstGEP1_64(b.getInt64Ty(), function->getArg(1), i++));
+  b.CreateRetVoid();
+}
+
 std::unique_ptr<llvm::Module> ReadBitcode(std::string_view bitcode, llvm::LLVMContext& context) {
   LLVMMemoryBufferRef buffer =
       LLVMCreateMemoryBufferWithMemoryRangeCopy(bitcode.data(), bitcode.size(), "kerf");
@@ -93,6 +107,7 @@ std::string EmitLibraryObject(const LibraryParts& parts) {
   const std::unique_ptr<llvm::Module> module = ReadBitcode(parts.runtime, context);
   module->setSourceFileName("kerf");
   for (const auto& [machine, entries] : parts.variants) EmitEntries(entries, machine, *module);
+  for (const LibraryParts::Formulas& formulas : parts.formulas) DefineFormulas(*module, formulas);
   if (parts.weights_bytes > 0) DefineWeights(*module, parts.weights_bytes);
   module->getNamedGlobal(parts.data_symbol)->replaceAllUsesWith(DefineWords(*module, parts.data));
 

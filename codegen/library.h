@@ -9,6 +9,7 @@
 
 #include "codegen/machine.h"
 #include "codegen/program.h"
+#include "ir/symbols.h"
 
 namespace kerf::codegen {
 
@@ -34,6 +35,14 @@ struct LibraryParts {
     std::vector<EntryPoint> entries;
   };
   std::vector<Variant> variants;  // Of one architecture.
+
+  // A function of the type Formulas.
+  struct Formulas {
+    std::string name;
+    ir::Symbols symbols;
+    ir::Sizes values;
+  };
+  std::vector<Formulas> formulas;
 
   std::string_view runtime;  // LLVM bitcode.
   std::string data_symbol;   // What it calls the data.

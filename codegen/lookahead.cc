@@ -21,7 +21,7 @@ std::optional<size_t> LoopAhead(const LoopNest& nest, const Expression& access,
   int64_t reach = 0;
   for (size_t loop = 0; loop + 1 < nest.loops.size(); ++loop) {
     const int64_t stride = strides[loop] * bytes;
-    reach = std::max(reach, stride * nest.loops[loop].extent);
+    reach = std::max(reach, stride * nest.loops[loop].extent.most());
     const bool fits = stride >= machine.costs.least_bytes_ahead &&
                       stride <= machine.CacheShare(machine.costs.furthest_ahead_share);
     if (fits && !nest.loops[loop].reduced && (!nearest || strides[loop] < strides[*nearest]))
@@ -56,10 +56,10 @@ struct Stretch {
 std::vector<Stretch> Stretches(const LoopNest& nest) {
   std::vector<Stretch> stretches;
   for (const Expression& access : SortedAccesses(nest)) {
-    int64_t size = nest.loops.back().extent;
+    int64_t size = nest.loops.back().extent.most();
     for (size_t loop = 0; loop < nest.loops.size(); ++loop) {
-      const auto [extent, reduced] = nest.loops[loop];
-      if (reduced) size += std::abs(access.affine.loops[loop]) * (extent - 1);
+      const Loop& own = nest.loops[loop];
+      if (own.reduced) size += std::abs(access.affine.loops[loop]) * (own.extent.most() - 1);
     }
     if (!stretches.empty()) {
       Stretch& last = stretches.back();
@@ -78,13 +78,13 @@ std::vector<Stretch> Stretches(const LoopNest& nest) {
 }  // namespace
 
 void AddLookahead(LoopNest& nest, const Machine& machine) {
-  int64_t iterations = nest.loops.back().extent;
-  for (const Loop& loop : nest.loops) iterations *= loop.reduced ? loop.extent : 1;
+  int64_t iterations = nest.loops.back().extent.most();
+  for (const Loop& loop : nest.loops) iterations *= loop.reduced ? loop.extent.most() : 1;
   const std::vector<Stretch> stretches = Stretches(nest);
   for (auto [ahead, size] : stretches) {
     const std::optional<size_t> loop = LoopAhead(nest, ahead, machine);
     ahead.extent = std::max<int64_t>((size + iterations / 2) / iterations, 1);
-    if (!loop || ahead.extent > machine.costs.most_fetched_per_lane) continue;
+    if (!loop || ahead.extent.most() > machine.costs.most_fetched_per_lane) continue;
     ahead.affine.constant += ahead.affine.loops[*loop];
     // The rows of a window are one another's next rows.
     const auto is_there = [&](const Stretch& other) {
@@ -99,12 +99,12 @@ void AddLookahead(LoopNest& nest, const Machine& machine) {
 void AddStream(LoopNest& nest, size_t loop, int buffer, DType dtype, Affine first, int64_t count,
                const Machine& machine) {
   int64_t iterations = 1;
-  for (size_t i = loop; i + 1 < nest.loops.size(); ++i) iterations *= nest.loops[i].extent;
+  for (size_t i = loop; i + 1 < nest.loops.size(); ++i) iterations *= nest.loops[i].extent.most();
   const int64_t each = ir::CeilDivide(count, iterations);
   const int64_t line = ir::kBufferAlignment / static_cast<int64_t>(ByteSize(dtype));
   if (each > machine.costs.most_lines_at_a_time * line) return;
   for (size_t i = loop; i + 1 < nest.loops.size(); ++i) {
-    iterations /= nest.loops[i].extent;
+    iterations /= nest.loops[i].extent.most();
     first.loops[i] = iterations * each;
   }
   for (int64_t at = 0; at < each; at += line) {

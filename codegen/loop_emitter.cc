@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "codegen/abi.h"
 #include "codegen/control_flow.h"
 #include "codegen/elementwise.h"
 #include "codegen/iteration.h"
@@ -26,66 +27,132 @@ using llvm::Value;
 //         accumulate
 //       store
 //
-// What is left of the last loop is one narrower vector.
+// What is left of the last loop is one narrower vector, or a masked one if its extent is free.
 class NestEmitter {
  public:
-  NestEmitter(const LoopNest& nest, const Machine& machine, llvm::Module& module)
+  NestEmitter(const LoopNest& nest, const Destination& to)
       : nest_(nest),
-        machine_(machine),
-        costs_(machine.costs),
+        machine_(to.machine),
+        costs_(machine_.costs),
         last_(nest.loops.back()),
         totals_(Totals(nest)),
-        transposition_(FindTransposition(nest, machine)),
-        b_(module.getContext()),
-        function_(BeginTask(b_, module, "loops")),
-        iteration_(nest, machine, b_, function_->getArg(0)) {
-    function_->addFnAttr("prefer-vector-width", std::to_string(8 * machine.vector_bytes));
-    function_->addFnAttr("min-legal-vector-width", std::to_string(8 * machine.vector_bytes));
-    const auto native = static_cast<int>(machine.Lanes(DType::kFloat32));
+        transposition_(FindTransposition(nest, machine_)),
+        b_(to.module.getContext()),
+        function_(BeginTask(b_, to.module, "loops")),
+        sizes_(b_, to.symbols),
+        iteration_(nest, machine_, b_, function_->getArg(0), sizes_) {
+    UseWholeVectors(*function_, machine_.vector_bytes);
+    const auto native = static_cast<int>(machine_.Lanes(DType::kFloat32));
     const bool reduces = std::ranges::any_of(nest.stores, [](auto& s) { return !!s.reduction; });
     const bool waits = totals_.empty() &&
                        std::ranges::any_of(nest.expressions, ir::IsTranscendental, &Expression::op);
     lanes_ = native *
              (reduces ? costs_.most_reduction_vectors : (waits ? costs_.interleaved_vectors : 1));
-    while (lanes_ > native && (last_.extent < lanes_ || last_.extent % lanes_ >= native))
-      lanes_ /= 2;
-    if (nest.is_one_vector) lanes_ = static_cast<int>(last_.extent);
+    const int64_t extent = last_.extent.most();
+    const auto fills = [&] {
+      if (last_.extent.constant()) return extent >= lanes_ && extent % lanes_ < native;
+      return IsMultiple(last_.extent, lanes_) ||
+             (lanes_ == 2 * native && !IsMultiple(last_.extent, native));
+    };
+    while (lanes_ > native && !fills()) lanes_ /= 2;
+    if (nest.is_one_vector) lanes_ = static_cast<int>(extent);
     if (transposition_) lanes_ = transposition_->side;
-    vectors_ = last_.extent / lanes_;
-    tail_ = static_cast<int>(last_.extent % lanes_);
+    vectors_ = extent / lanes_;
+    tail_ = HasFreeLanes() ? 0 : static_cast<int>(extent % lanes_);
   }
 
   // As many tasks as pay.
   Tasks Emit() && {
-    const int64_t work =
+    const ir::Dim work =
         InstructionCount(nest_, machine_) + nest_.streamed_bytes / costs_.bytes_per_instruction;
-    const int64_t tasks =
-        nest_.scatters || nest_.is_rare
-            ? 1
-            : std::clamp<int64_t>(work / costs_.least_instructions_per_task, 1, machine_.threads);
-    const int64_t each =
-        std::min(work / costs_.least_instructions_per_task / tasks, costs_.most_pieces);
+    const ir::Dim worth = FloorDivide(work, costs_.least_instructions_per_task);
+    const int64_t tasks = nest_.scatters || nest_.is_rare
+                              ? 1
+                              : std::clamp<int64_t>(worth.most(), 1, machine_.threads);
+    const auto is_free = [](const Loop& loop) { return !loop.extent.constant(); };
+    if (std::ranges::any_of(nest_.loops, is_free)) return EmitFree(worth, tasks);
+    const int64_t each = std::min(worth.most() / tasks, costs_.most_pieces);
     const int64_t pieces = tasks > 1 && each >= costs_.fewest_pieces ? tasks * each : tasks;
-    ChooseItems(tasks, pieces);
-    if (!last_.reduced && items_ % tasks != 0 && items_ < costs_.items_per_task * tasks) {
+    const int64_t items = ChooseItems(tasks, pieces);
+    if (!last_.reduced && items % tasks != 0 && items < costs_.items_per_task * tasks) {
       strips_ = std::clamp<int64_t>(vectors_, 1, tasks);
     }
-    return Finish(std::min(tasks, items_ * strips_), std::min(pieces, items_ * strips_));
+    return EmitFixed(std::min(tasks, items * strips_), std::min(pieces, items * strips_), items);
   }
 
-  Tasks Emit(int64_t tasks) && {
-    ChooseItems(tasks, tasks);
-    return Finish(tasks, tasks);
+  // A function of the block, which the first loops run over.
+  Tasks EmitBlock(const ir::Dim& blocks) && {
+    for (ir::Dim items = 1; items != blocks; ++shared_) items = items * Trips(shared_);
+    EmitItem(function_->getArg(1), Int(0));
+    b_.CreateRetVoid();
+    return {function_};
   }
 
  private:
-  Tasks Finish(int64_t tasks, int64_t pieces) {
+  Tasks EmitFixed(int64_t tasks, int64_t pieces, int64_t items) {
     const auto emit = [&](Value* piece) {
-      ForShare(b_, piece, pieces, items_ * strips_, [&](Value* item) { EmitItem(item); });
+      ForShare(b_, piece, Int(pieces), Int(items * strips_), [&](Value* item) {
+        if (strips_ == 1) return EmitItem(item, Int(0));
+        Value* const strip = b_.CreateUDiv(item, Int(items));
+        EmitItem(b_.CreateURem(item, Int(items)), strip);
+      });
     };
-    pieces > tasks ? ForClaimed(b_, tasks, pieces, emit) : emit(function_->getArg(1));
+    pieces > tasks ? ForClaimed(b_, Int(tasks), Int(pieces), emit) : emit(function_->getArg(1));
     b_.CreateRetVoid();
     return {function_, tasks, pieces > tasks, nest_.copied_operand};
+  }
+
+  // Any loop may turn out short, so a piece is a range of the iterations of all the kept loops. The
+  // same rules say how many tasks and pieces there are, when the sizes are known.
+  Tasks EmitFree(const ir::Dim& worth, int64_t most) {
+    shared_ = nest_.loops.size() - 1;
+    std::vector<size_t> levels;
+    for (size_t loop = 0; loop < shared_; ++loop) {
+      if (nest_.loops[loop].reduced) continue;
+      Trips(loop) == 1 ? SetTrip(loop, Int(0)) : levels.push_back(loop);
+    }
+    const bool is_long = levels.empty() || vectors_ >= costs_.most_pieces;
+    if (!last_.reduced && is_long && most > 1) levels.push_back(shared_);
+    if (most == 1 || levels.empty()) {
+      shared_ = 0;
+      EmitItem(Int(0), Int(0));
+      b_.CreateRetVoid();
+      return {function_, 1, false, nest_.copied_operand};
+    }
+    Value* const tasks = sizes_.TaskCount(worth, most);
+    Value* const each = Min(b_, b_.CreateUDiv(sizes_(worth), tasks), Int(costs_.most_pieces));
+    Value* const pieces = b_.CreateSelect(b_.CreateICmpSGE(each, Int(costs_.fewest_pieces)),
+                                          b_.CreateMul(tasks, each), tasks);
+    ForClaimed(b_, tasks, pieces, [&](Value* piece) {
+      const auto [begin, end] = Share(b_, piece, pieces, Iterations(levels));
+      If(b_, b_.CreateICmpSLT(begin, end), [&] { ForIterations(levels, begin, end); });
+    });
+    b_.CreateRetVoid();
+    return {function_, most, /*are_balanced=*/true, nest_.copied_operand, worth};
+  }
+
+  Value* Iterations(std::span<const size_t> levels) {
+    ir::Dim count = 1;
+    for (const size_t loop : levels)
+      count = count * (loop == shared_ ? CeilDivide(last_.extent, lanes_) : Trips(loop));
+    return sizes_(count);
+  }
+
+  // Over a range, which is not empty, of the iterations of those loops together.
+  void ForIterations(std::span<const size_t> levels, Value* begin, Value* end) {
+    if (levels.empty() || levels[0] == shared_) {
+      if (!levels.empty()) vector_range_ = {begin, end};
+      return EmitRows(Int(0));
+    }
+    Value* const inner = Iterations(levels.subspan(1));
+    Value* const first = b_.CreateUDiv(begin, inner);
+    Value* const last = b_.CreateUDiv(b_.CreateSub(end, Int(1)), inner);
+    ForRange(b_, first, b_.CreateAdd(last, Int(1)), [&](Value* trip) {
+      SetTrip(levels[0], trip);
+      Value* const done = b_.CreateMul(trip, inner);
+      Value* const from = Max(b_, b_.CreateSub(begin, done), Int(0));
+      ForIterations(levels.subspan(1), from, Min(b_, b_.CreateSub(end, done), inner));
+    });
   }
 
   // A vector of accumulators for each store that reduces, and null for each other.
@@ -97,19 +164,30 @@ class NestEmitter {
   int64_t StrideOf(size_t loop) const {
     return transposition_ && transposition_->loop == loop ? transposition_->side : 1;
   }
-  int64_t Trips(size_t loop) const { return nest_.loops[loop].extent / StrideOf(loop); }
+  ir::Dim Trips(size_t loop) const { return FloorDivide(nest_.loops[loop].extent, StrideOf(loop)); }
+  bool HasFreeLanes() const { return !last_.extent.constant() || last_.whole; }
+
+  Value* Extent(size_t loop) {
+    const Loop& own = nest_.loops[loop];
+    Value* const extent = sizes_(own.extent);
+    if (!own.whole) return extent;
+    Value* const done = b_.CreateMul(iteration_.counter(loop - 1), extent);
+    return Min(b_, extent, b_.CreateSub(sizes_(*own.whole), done));
+  }
   void SetTrip(size_t loop, Value* trip) {
     iteration_.SetCounter(loop, b_.CreateMul(trip, Int(StrideOf(loop))));
   }
 
   // An item's counters take divisions, so they are as few as share out evenly.
-  void ChooseItems(int64_t tasks, int64_t pieces) {
+  int64_t ChooseItems(int64_t tasks, int64_t pieces) {
+    int64_t items = 1;
     const auto is_even = [&] {
-      return (items_ % tasks == 0 && items_ >= pieces) || items_ >= costs_.items_per_task * tasks;
+      return (items % tasks == 0 && items >= pieces) || items >= costs_.items_per_task * tasks;
     };
     for (; !is_even() && shared_ + 1 < nest_.loops.size(); ++shared_) {
-      if (!nest_.loops[shared_].reduced) items_ *= Trips(shared_);
+      if (!nest_.loops[shared_].reduced) items *= Trips(shared_).most();
     }
+    return items;
   }
 
   // How many loops lie outside the test of the nest's guard.
@@ -129,7 +207,7 @@ class NestEmitter {
   void ForKeptInsideGuard(size_t first, const std::function<void()>& body) {
     if (first + 1 == nest_.loops.size()) return body();
     if (nest_.loops[first].reduced) return ForKept(first + 1, body);
-    For(b_, Trips(first), [&](Value* trip) {
+    For(b_, sizes_(Trips(first)), [&](Value* trip) {
       SetTrip(first, trip);
       ForKept(first + 1, body);
     });
@@ -139,7 +217,7 @@ class NestEmitter {
   void ForReduced(size_t first, const std::function<void()>& body) {
     if (first + 1 == nest_.loops.size()) return body();
     if (!nest_.loops[first].reduced) return ForReduced(first + 1, body);
-    For(b_, nest_.loops[first].extent, [&](Value* counter) {
+    For(b_, Extent(first), [&](Value* counter) {
       iteration_.SetCounter(first, counter);
       ForReduced(first + 1, body);
     });
@@ -147,8 +225,9 @@ class NestEmitter {
 
   // Over a strip of the last loop, with the width of each vector.
   void ForVectors(Value* strip, const std::function<void(int)>& body) {
+    if (HasFreeLanes() || vector_range_) return ForVectorsInRange(body);
     if (vectors_ > 0) {
-      ForShare(b_, strip, strips_, vectors_, [&](Value* vector) {
+      ForShare(b_, strip, Int(strips_), Int(vectors_), [&](Value* vector) {
         iteration_.SetCounter(nest_.loops.size() - 1, b_.CreateNSWMul(vector, Int(lanes_)));
         body(lanes_);
       });
@@ -158,14 +237,43 @@ class NestEmitter {
     If(b_, b_.CreateICmpEQ(strip, Int(strips_ - 1)), [&] { body(tail_); });
   }
 
-  void EmitItem(Value* item) {
-    Value* const strip = strips_ > 1 ? b_.CreateUDiv(item, Int(items_)) : Int(0);
-    if (strips_ > 1) item = b_.CreateURem(item, Int(items_));
-    for (int64_t i = static_cast<int64_t>(shared_) - 1, left = items_; i >= 0; --i) {
+  void ForVectorsInRange(const std::function<void(int)>& body) {
+    const size_t loop = nest_.loops.size() - 1;
+    Value* const extent = Extent(loop);
+    Value* const whole = b_.CreateUDiv(extent, Int(lanes_));
+    const auto [begin, end] =
+        vector_range_.value_or(std::pair(Int(0), b_.CreateAdd(whole, Int(1))));
+    ForRange(b_, begin, Min(b_, end, whole), [&](Value* vector) {
+      iteration_.SetCounter(loop, b_.CreateNSWMul(vector, Int(lanes_)));
+      body(lanes_);
+    });
+    if (IsMultiple(last_.whole.value_or(last_.extent), lanes_) && IsMultiple(last_.extent, lanes_))
+      return;
+    Value* const done = b_.CreateMul(whole, Int(lanes_));
+    Value* const left = b_.CreateTrunc(b_.CreateSub(extent, done), b_.getInt32Ty());
+    iteration_.SetCounter(loop, done);
+    If(b_, b_.CreateAnd(b_.CreateIsNotNull(left), b_.CreateICmpSGT(end, whole)), [&] {
+      if (!HasFreeLanes()) return body(tail_);
+      Value* const lanes = b_.CreateStepVector(llvm::FixedVectorType::get(b_.getInt32Ty(), lanes_));
+      iteration_.set_active(b_.CreateICmpULT(lanes, b_.CreateVectorSplat(lanes_, left)));
+      body(lanes_);
+      iteration_.set_active(nullptr);
+    });
+  }
+
+  void EmitItem(Value* item, Value* strip) {
+    size_t first = 0;  // It takes what is left of the item, with no division.
+    while (first + 1 < shared_ && (nest_.loops[first].reduced || Trips(first) == 1)) ++first;
+    for (size_t i = shared_; i-- > 0;) {
       if (nest_.loops[i].reduced) continue;
-      SetTrip(i, (left /= Trips(i)) == 1 ? item : b_.CreateURem(item, Int(Trips(i))));
-      item = b_.CreateUDiv(item, Int(Trips(i)));
+      SetTrip(i, i < first ? Int(0) : (i == first ? item : b_.CreateURem(item, sizes_(Trips(i)))));
+      if (i > first) item = b_.CreateUDiv(item, sizes_(Trips(i)));
     }
+    EmitRows(strip);
+  }
+
+  // Of the kept loops that are not shared out.
+  void EmitRows(Value* strip) {
     const auto emit = transposition_
                           ? &NestEmitter::EmitTransposed
                           : (totals_.empty() ? &NestEmitter::EmitVector : &NestEmitter::EmitTile);
@@ -236,7 +344,7 @@ class NestEmitter {
 
   void EmitReductionAcrossLanes() {
     std::map<int, Accumulators> by_width;
-    if (vectors_ > 0) by_width[lanes_] = NewAccumulators(lanes_);
+    if (vectors_ > 0 || HasFreeLanes()) by_width[lanes_] = NewAccumulators(lanes_);
     if (tail_ > 0) by_width[tail_] = NewAccumulators(tail_);
     ForReduced(0, [&] {
       ForVectors(Int(0), [&](int width) {
@@ -277,14 +385,18 @@ class NestEmitter {
         for (; i < stores.size() && stores[i].guard == guard; ++i)
           EmitStore(stores[i], accumulators[i]);
       };
-      guard == kAlways ? emit() : If(b_, iteration_.Get(guard), emit);
+      const bool branches = guard != kAlways && !iteration_.Get(guard)->getType()->isVectorTy();
+      branches ? If(b_, iteration_.Get(guard), emit) : emit();
     }
   }
 
   void EmitStore(const Store& store, llvm::AllocaInst* accumulator) {
     Value* const value = iteration_.GetVector(store.value);
     if (accumulator) {
-      b_.CreateStore(Combine(store, Read(accumulator), value), accumulator);
+      Value *const before = Read(accumulator), *const after = Combine(store, before, value);
+      Value* const active = iteration_.active();
+      b_.CreateStore(active != nullptr ? b_.CreateSelect(active, after, before) : after,
+                     accumulator);
     } else if (nest_.scatter_combiner) {
       iteration_.Write(store, Combine(store, iteration_.Read(store), value));
     } else {
@@ -344,47 +456,51 @@ class NestEmitter {
   const std::optional<Transposition> transposition_;
 
   int lanes_ = 0;
-  int64_t vectors_ = 0;  // Whole ones, in the last loop.
+  int64_t vectors_ = 0;  // Whole ones, in the last loop at its bound.
   int tail_ = 0;         // The lanes left over.
   size_t shared_ = 0;    // How many loops make the items.
-  int64_t items_ = 1;
+  std::optional<std::pair<Value*, Value*>> vector_range_;  // Where a piece ends within a row.
   int64_t strips_ = 1;  // Parts of the last loop, where the others are too short to share out.
 
   Builder b_;
   llvm::Function* function_;
+  SizeValues sizes_;
   Iteration iteration_;
 };
 
 }  // namespace
 
-std::vector<Tasks> EmitKernel(const LoopKernel& kernel, size_t scratch, const Machine& machine,
-                              llvm::Module& module) {
+std::vector<Tasks> EmitKernel(const LoopKernel& kernel, size_t scratch, const Destination& to) {
   std::vector<Tasks> nests;
   for (const LoopNest& nest : kernel.nests) {
-    NestEmitter emitter(nest, machine, module);
-    nests.push_back(kernel.blocks > 0 ? std::move(emitter).Emit(kernel.blocks)
-                                      : std::move(emitter).Emit());
+    NestEmitter emitter(nest, to);
+    nests.push_back(kernel.blocks != 0 ? std::move(emitter).EmitBlock(kernel.blocks)
+                                       : std::move(emitter).Emit());
   }
   if (kernel.blocks == 0) return nests;
 
-  Builder b(module.getContext());
-  llvm::Function* const task = BeginTask(b, module, "blocks");
-  Value* const own = b.CreateAlloca(llvm::ArrayType::get(b.getPtrTy(), scratch + 1));
-  for (size_t i = 0; i <= scratch; ++i) {
-    const int64_t stride = i == scratch ? kernel.scratch_bytes / kernel.tasks : 0;
-    SetPointerAt(b, own, i, Advance(b, PointerAt(b, task->getArg(0), i), task->getArg(1), stride));
+  Builder b(to.module.getContext());
+  llvm::Function* const task = BeginTask(b, to.module, "blocks");
+  Value* const own = b.CreateConstGEP1_64(
+      b.getPtrTy(), b.CreateAlloca(llvm::ArrayType::get(b.getPtrTy(), scratch + 1 - kSizesSlot)),
+      -kSizesSlot);
+  SizeValues sizes(b, to.symbols);
+  if (sizes.table() != nullptr) SetPointerAt(b, own, kSizesSlot, sizes.table());
+  for (int64_t i = 0; std::cmp_less_equal(i, scratch); ++i) {
+    const int64_t stride = std::cmp_equal(i, scratch) ? kernel.scratch_bytes / kernel.tasks : 0;
+    SetPointerAt(b, own, i,
+                 Advance(b, PointerAt(b, task->getArg(0), i), task->getArg(1), sizes(stride)));
   }
   const auto emit = [&](Value* block) {
     for (const Tasks& nest : nests) b.CreateCall(nest.task, {own, block});
   };
   const bool balances =
-      kernel.last_nests.empty() && kernel.tasks > 1 && kernel.blocks > kernel.tasks;
-  balances ? ForClaimed(b, kernel.tasks, kernel.blocks, emit)
-           : ForShare(b, task->getArg(1), kernel.tasks, kernel.blocks, emit);
+      kernel.last_nests.empty() && kernel.tasks > 1 && kernel.blocks.most() > kernel.tasks;
+  balances ? ForClaimed(b, sizes(kernel.tasks), sizes(kernel.blocks), emit)
+           : ForShare(b, task->getArg(1), sizes(kernel.tasks), sizes(kernel.blocks), emit);
   b.CreateRetVoid();
   nests = {{task, kernel.tasks, balances}};
-  for (const LoopNest& nest : kernel.last_nests)
-    nests.push_back(NestEmitter(nest, machine, module).Emit());
+  for (const LoopNest& nest : kernel.last_nests) nests.push_back(NestEmitter(nest, to).Emit());
   return nests;
 }
 

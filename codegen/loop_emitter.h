@@ -8,6 +8,7 @@
 
 #include "codegen/loop_nest.h"
 #include "codegen/machine.h"
+#include "codegen/sizes.h"
 
 namespace kerf::codegen {
 
@@ -16,10 +17,11 @@ struct Tasks {
   int64_t count;
   bool are_balanced = false;          // See ForClaimed.
   std::optional<int> copied_operand;  // See LoopNest.
+  // If the sizes are free, no more tasks run than this, but one at least.
+  std::optional<ir::Dim> worth;
 };
 
 // To be run in order. `scratch` is the number of the kernel's last buffer, if it has scratch.
-std::vector<Tasks> EmitKernel(const LoopKernel& kernel, size_t scratch, const Machine& machine,
-                              llvm::Module& module);
+std::vector<Tasks> EmitKernel(const LoopKernel& kernel, size_t scratch, const Destination& to);
 
 }  // namespace kerf::codegen

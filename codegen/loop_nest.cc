@@ -22,31 +22,62 @@ std::vector<Affine*> AffinesOf(LoopNest& nest) {
   return affines;
 }
 
+bool IsScaled(const LoopNest& nest, int lookup, size_t loop) {
+  const Expression& term = nest.expressions[lookup];
+  return term.kind == Expression::kScaled && term.affine.loops[loop] != 0;
+}
+
 void EraseLoop(LoopNest& nest, int64_t position) {
+  for (Affine* affine : AffinesOf(nest))
+    std::erase_if(affine->lookups,
+                  [&](const auto& term) { return IsScaled(nest, term.first, position); });
   for (Affine* affine : AffinesOf(nest)) affine->loops.erase(affine->loops.begin() + position);
   nest.loops.erase(nest.loops.begin() + position);
+}
+
+// How far an iteration of the loop moves the index.
+ir::Dim StrideOf(const LoopNest& nest, const Affine& index, size_t loop) {
+  ir::Dim stride = index.loops[loop];
+  for (const auto& [lookup, coefficient] : index.lookups) {
+    if (IsScaled(nest, lookup, loop))
+      stride = stride + nest.expressions[lookup].extent * coefficient;
+  }
+  return stride;
+}
+
+// Whether every index runs through the loop and the next as through one.
+bool Continues(const LoopNest& nest, size_t outer) {
+  const auto continues = [&](const Affine& index) {
+    return index.loops.empty() || StrideOf(nest, index, outer) == StrideOf(nest, index, outer + 1) *
+                                                                      nest.loops[outer + 1].extent;
+  };
+  return std::ranges::all_of(nest.stores, continues, &Store::offset) &&
+         std::ranges::all_of(nest.expressions, [&](const Expression& each) {
+           return each.kind == Expression::kScaled || continues(each.affine);
+         });
 }
 
 // How many iterations of the loop to put in a block, or zero if splitting it is no use.
 int64_t BlockRows(const LoopNest& nest, int64_t position) {
   int64_t row = 1;
-  for (size_t i = position + 1; i < nest.loops.size(); ++i) row *= nest.loops[i].extent;
-  const int64_t extent = nest.loops[position].extent;
+  for (size_t i = position + 1; i < nest.loops.size(); ++i) row *= nest.loops[i].extent.most();
+  const ir::Dim& extent = nest.loops[position].extent;
   const bool fills_lanes = position + 1 == std::ssize(nest.loops);
   const int64_t wanted = fills_lanes
                              ? kBlockElements
                              : std::clamp(kBlockElements / row, kFewestBlockRows, kMostBlockRows);
-  if (extent < 4 * wanted) return 0;
+  if (extent.most() < 4 * wanted) return 0;
   // A divisor spares the code for a last, shorter block.
   for (int64_t rows = wanted; rows >= wanted / 4; --rows) {
-    if (extent % rows == 0) return rows;
+    if (IsMultiple(extent, rows)) return rows;
   }
   return wanted;
 }
 
 // The same nest over `count` blocks of `rows` iterations of one loop, from the iteration `first`.
 // The loop over blocks takes that loop's position.
-LoopNest Blocks(LoopNest nest, int64_t position, int64_t first, int64_t count, int64_t rows) {
+LoopNest Blocks(LoopNest nest, int64_t position, int64_t first, const ir::Dim& count,
+                int64_t rows) {
   nest.loops[position].extent = rows;
   InsertLoop(nest, position, {count});
   for (Affine* affine : AffinesOf(nest)) {
@@ -96,12 +127,8 @@ void CollapseLoops(LoopNest& nest) {
   }
   for (int64_t outer = std::ssize(nest.loops) - 2; outer >= 0; --outer) {
     Loop& inner = nest.loops[outer + 1];
-    const auto continues = [&](const Affine* affine) {
-      return affine->loops[outer] == affine->loops[outer + 1] * inner.extent;
-    };
-    if (nest.loops[outer].reduced == inner.reduced &&
-        std::ranges::all_of(AffinesOf(nest), continues)) {
-      inner.extent *= nest.loops[outer].extent;
+    if (nest.loops[outer].reduced == inner.reduced && Continues(nest, outer)) {
+      inner.extent = inner.extent * nest.loops[outer].extent;
       EraseLoop(nest, outer);
     }
   }
@@ -120,15 +147,23 @@ void AppendWithSplitReduction(LoopNest nest, int scratch_buffer, LoopKernel& ker
   const int64_t rows = position < std::ssize(nest.loops) ? BlockRows(nest, position) : 0;
   if (rows == 0) return kernel.nests.push_back(std::move(nest));
 
-  int64_t outputs = 1;
-  for (const Loop& loop : nest.loops) outputs *= loop.reduced ? 1 : loop.extent;
-  const int64_t whole = nest.loops[position].extent / rows;
-  const int64_t rest = nest.loops[position].extent % rows;
-  const int64_t blocks = whole + (rest > 0 ? 1 : 0);
-  std::vector<LoopNest> parts = {Blocks(nest, position, 0, whole, rows)};
-  if (rest > 0) parts.push_back(Blocks(nest, position, whole * rows, 1, rest));
+  ir::Dim results = 1;
+  for (const Loop& loop : nest.loops) results = results * (loop.reduced ? 1 : loop.extent);
+  const int64_t outputs = results.most();
+  const ir::Dim extent = nest.loops[position].extent;
+  const int64_t whole = extent.most() / rows, blocks = ir::CeilDivide(extent.most(), rows);
 
-  LoopNest combine = {.loops = {{blocks, true}, {outputs}}};
+  std::vector<LoopNest> parts;
+  if (extent.constant()) {
+    parts.push_back(Blocks(nest, position, 0, whole, rows));
+    if (blocks > whole)
+      parts.push_back(Blocks(nest, position, whole * rows, 1, extent.most() % rows));
+  } else {
+    parts.push_back(Blocks(nest, position, 0, CeilDivide(extent, rows), rows));
+    if (!IsMultiple(extent, rows)) parts[0].loops[position + 1].whole = extent;
+  }
+
+  LoopNest combine = {.loops = {{CeilDivide(extent, rows), true}, {results}}};
   for (size_t i = 0; i < nest.stores.size(); ++i) {
     const Store& store = nest.stores[i];
     if (!store.reduction) continue;
@@ -173,14 +208,14 @@ std::optional<Transposition> FindTransposition(const LoopNest& nest, const ir::M
   const ir::CostModel& costs = machine.costs;
   const auto side =
       static_cast<int>(std::min(machine.Lanes(DType::kFloat32), costs.largest_transposed_side));
-  if (nest.loops.back().extent < side ||
+  if (nest.loops.back().extent.constant().value_or(0) < side ||
       std::ssize(nest.expressions) > costs.most_transposed_expressions || nest.scatters ||
       nest.guard != kAlways || std::ranges::any_of(nest.loops, &Loop::reduced)) {
     return std::nullopt;
   }
   const std::vector<bool> across = VariesAlong(nest, nest.loops.size() - 1);
   for (size_t loop = 0; loop + 1 < nest.loops.size(); ++loop) {
-    if (nest.loops[loop].extent % side != 0) continue;
+    if (!IsMultiple(nest.loops[loop].extent, side)) continue;
     const std::vector<bool> along = VariesAlong(nest, loop);
     const auto varies = [&](const auto& term) { return along[term.first] || across[term.first]; };
     Transposition found = {loop, side};
@@ -214,11 +249,11 @@ std::vector<int> EpilogueLoads(const LoopNest& nest) {
   return loads;
 }
 
-int64_t InstructionCount(const LoopNest& nest, const ir::Machine& machine) {
-  int64_t kept = ir::CeilDivide(nest.loops.back().extent, machine.Lanes(DType::kFloat32));
-  int64_t reduced = 1;
+ir::Dim InstructionCount(const LoopNest& nest, const ir::Machine& machine) {
+  ir::Dim kept = CeilDivide(nest.loops.back().extent, machine.Lanes(DType::kFloat32)), reduced = 1;
   for (size_t i = 0; i + 1 < nest.loops.size(); ++i) {
-    (nest.loops[i].reduced ? reduced : kept) *= nest.loops[i].extent;
+    ir::Dim& trips = nest.loops[i].reduced ? reduced : kept;
+    trips = trips * nest.loops[i].extent;
   }
   std::vector<int> summed;
   for (const int total : Totals(nest)) summed.push_back(nest.expressions[total].operands[1]);

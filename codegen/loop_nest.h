@@ -18,7 +18,7 @@ inline constexpr int kAlways = -1;
 // A sum of multiples of loop counters and of computed indices, and a constant.
 struct Affine {
   ir::Dims loops;                  // A coefficient for each loop of the nest.
-  std::map<int, int64_t> lookups;  // Coefficients, by the number of a kClamp or a kQuotient.
+  std::map<int, int64_t> lookups;  // Coefficients, by the number of a kClamp, kQuotient or kScaled.
   int64_t constant = 0;
 
   auto operator<=>(const Affine&) const = default;
@@ -32,6 +32,7 @@ struct Expression {
     kInside,       // 0 <= affine < extent
     kClamp,        // operands[0], as an i64 within [0, extent)
     kQuotient,     // affine / extent, where affine is not negative
+    kScaled,       // affine × extent, for an extent that is no constant
     kLoad,         // buffer[affine]; zero, and nothing is read, where there is a false operands[0]
     kApply,        // op(operands...)
     kMultiplyAdd,  // operands[0] × operands[1] + operands[2], perhaps rounded only once
@@ -46,7 +47,7 @@ struct Expression {
   ir::Op op = {};
   std::vector<int> operands;
   Affine affine;
-  int64_t extent = 0;
+  ir::Dim extent;
   int buffer = 0;
   Array value;
 };
@@ -56,15 +57,17 @@ struct Store {
   Affine offset;
   int value;
   std::optional<ir::Op> reduction;  // Over the reduced loops, of which there must be one.
-  int guard = kAlways;              // The same in all lanes.
+  int guard = kAlways;
   // No later store depends on what is loaded from the places written so far. Storing now frees
   // their registers.
   bool ends_round = false;
 };
 
 struct Loop {
-  int64_t extent;
+  ir::Dim extent;
   bool reduced = false;
+  // If it and the loop before it are blocks of so many iterations, so that the last is shorter.
+  std::optional<ir::Dim> whole{};
 };
 
 // Buffers are numbered as a launch's arguments are: operands, results, scratch. In each round of an
@@ -103,7 +106,7 @@ struct LoopKernel {
 
   // If there are blocks, tasks share those out, and not the nests. A task takes each block through
   // all the nests, whose first loops run over the blocks, in its own part of the scratch.
-  int64_t blocks = 0;
+  ir::Dim blocks;
   int64_t tasks = 1;
   // Run after all the blocks, on the whole scratch. Without any, a block leaves nothing there, and
   // so any task may take it.
@@ -149,6 +152,6 @@ std::vector<int> Totals(const LoopNest& nest);
 std::vector<int> EpilogueLoads(const LoopNest& nest);
 
 // About how many instructions the nest runs.
-int64_t InstructionCount(const LoopNest& nest, const ir::Machine& machine);
+ir::Dim InstructionCount(const LoopNest& nest, const ir::Machine& machine);
 
 }  // namespace kerf::codegen

@@ -23,11 +23,11 @@ void Append(Elements nest, LoopKernel& kernel) {
 void LowerConcatenate(const ir::Function& body, const Instruction& concatenate,
                       LoopKernel& kernel) {
   const int64_t axis = concatenate.axes()[0];
-  int64_t start = 0;
+  ir::Dim start = 0;
   for (const Value part : concatenate.operands) {
-    Elements nest(body, LoopsOver(part.shape()));
+    Elements nest(body, LoopsOver(part.sizes()));
     Index index = nest.counters();
-    index[axis].constant = std::exchange(start, start + part.shape()[axis]);
+    index[axis] = index[axis] + nest.Size(std::exchange(start, start + part.size(axis)));
     nest.Write(0, index, nest.At(part, nest.counters()));
     Append(std::move(nest), kernel);
   }
@@ -46,7 +46,7 @@ bool SumsInFloat64(const Instruction& scatter) {
 // The first nest of an op that then changes some elements of its first operand.
 void CopyFirstOperand(const ir::Function& body, const Instruction& op, LoopKernel& kernel) {
   const Value whole = op.operands[0];
-  Elements copy(body, LoopsOver(whole.shape()));
+  Elements copy(body, LoopsOver(whole.sizes()));
   copy.Write(0, copy.counters(), copy.At(whole, copy.counters()));
   if (whole.producer() == nullptr) copy.nest().copied_operand = copy.ParameterBuffer(whole);
   Append(std::move(copy), kernel);
@@ -55,15 +55,15 @@ void CopyFirstOperand(const ir::Function& body, const Instruction& op, LoopKerne
 void LowerUpdateSlice(const ir::Function& body, const Instruction& update, LoopKernel& kernel) {
   CopyFirstOperand(body, update, kernel);
   const Value part = update.operands[1];
-  Elements write(body, LoopsOver(part.shape()));
-  const Index place = write.InWhole(update, part.shape(), write.counters());
+  Elements write(body, LoopsOver(part.sizes()));
+  const Index place = write.InWhole(update, part.sizes(), write.counters());
   write.Write(0, place, write.At(part, write.counters()));
   Append(std::move(write), kernel);
 }
 
 void LowerScatter(const ir::Function& body, const Instruction& scatter, LoopKernel& kernel) {
   const Value updates = scatter.operands[1];
-  const Shape& table = scatter.result().shape();
+  const ir::Sizes table = scatter.result().sizes();
   const bool widens = SumsInFloat64(scatter);
   const DType dtype = widens ? DType::kFloat64 : updates.dtype();
   const auto store = [&](Elements& nest, const Index& place, int element) {
@@ -79,7 +79,7 @@ void LowerScatter(const ir::Function& body, const Instruction& scatter, LoopKern
     CopyFirstOperand(body, scatter, kernel);
   }
 
-  Elements add(body, LoopsOver(updates.shape()));
+  Elements add(body, LoopsOver(updates.sizes()));
   const Index place = add.InTable(scatter, add.counters());
   store(add, place, add.At(updates, add.counters()));
   add.nest().scatters = true;
@@ -87,7 +87,7 @@ void LowerScatter(const ir::Function& body, const Instruction& scatter, LoopKern
   Append(std::move(add), kernel);
   if (!widens) return;
 
-  kernel.scratch_bytes = ir::Type{dtype, table}.bytes();
+  kernel.scratch_bytes = ir::Type::Of(dtype, table).bytes();
   Elements narrow(body, LoopsOver(table));
   const int sum =
       narrow.Load(narrow.ScratchBuffer(), dtype, narrow.Position(narrow.counters(), table));
@@ -101,23 +101,25 @@ void LowerReorder(const ir::Function& body, const Instruction& reorder, LoopKern
   const ir::Type& packed = reorder.result().type();
   if (packed.layout.blocks.size() != 1) throw Error("loops reorder only into panels");
   const auto [axis, width] = packed.layout.blocks[0];
-  for (const Run& run : Runs(packed.shape[axis], width)) {
-    Shape panels = packed.shape;
+  for (const Run& run : Runs(packed.sizes()[axis], width)) {
+    ir::Sizes panels = packed.sizes();
     panels[axis] = run.count;
-    Elements nest(body, LoopsOver(ir::Join(ir::Pick(panels, packed.layout.order), {run.size})));
+    Elements nest(body,
+                  LoopsOver(ir::Join<ir::Dim>(ir::Pick(panels, packed.layout.order), {run.size})));
     Index index = Pick(nest.counters(), ir::InversePermutation(packed.layout.order));
     index[axis] = index[axis] * width + nest.counters().back() + run.first;
-    nest.Write(0, index, nest.At(reorder.result(), index));
+    nest.Write(0, index,
+               nest.At(reorder.result(), index, nest.Inside(index[axis], packed.sizes()[axis])));
     Append(std::move(nest), kernel);
   }
 }
 
 void LowerSharedLoop(const ir::Function& body, LoopKernel& kernel) {
-  Shape domain = body.results()[0].shape();
+  ir::Sizes domain = body.results()[0].sizes();
   ir::Dims reduced;
   for (const Instruction& instruction : body.instructions()) {
     if (!IsReduction(instruction.op)) continue;
-    domain = instruction.operands[0].shape();
+    domain = instruction.operands[0].sizes();
     reduced = instruction.axes();
   }
   Elements nest(body, LoopsOver(domain, reduced));

@@ -11,6 +11,16 @@ namespace kerf::codegen {
 using ir::Dims;
 using ir::Op;
 
+namespace {
+
+// x × y + sum. Ranges of products of sizes are loose, and might overflow where no index does.
+int64_t Saturated(int64_t x, int64_t y, int64_t sum = 0) {
+  constexpr __int128 kFar = int64_t{1} << 60;
+  return static_cast<int64_t>(std::clamp(__int128{x} * y + sum, -kFar, kFar));
+}
+
+}  // namespace
+
 Affine operator+(Affine x, const Affine& y) {
   for (size_t i = 0; i < x.loops.size(); ++i) x.loops[i] += y.loops[i];
   for (const auto& [lookup, coefficient] : y.lookups) {
@@ -33,7 +43,9 @@ Affine operator*(Affine x, int64_t factor) {
   return x;
 }
 
-std::vector<Run> Runs(int64_t extent, int64_t tile) {
+std::vector<Run> Runs(const ir::Dim& size, int64_t tile) {
+  if (!size.constant()) return {{0, CeilDivide(size, tile), tile}};
+  const int64_t extent = size.most();
   std::vector<Run> runs;
   if (extent >= tile) runs.push_back({0, extent / tile, tile});
   if (extent % tile != 0) runs.push_back({extent - extent % tile, 1, extent % tile});
@@ -45,7 +57,7 @@ int64_t InOddLines(int64_t elements, DType dtype) {
   return (ir::CeilDivide(elements, line) | 1) * line;
 }
 
-std::vector<Loop> LoopsOver(const Shape& domain, const Dims& reduced) {
+std::vector<Loop> LoopsOver(const ir::Extents& domain, const Dims& reduced) {
   std::vector<Loop> loops;
   for (int64_t axis = 0; axis < std::ssize(domain); ++axis) {
     loops.push_back({domain[axis], ir::Contains(reduced, axis)});
@@ -55,7 +67,7 @@ std::vector<Loop> LoopsOver(const Shape& domain, const Dims& reduced) {
 
 NestBuilder::NestBuilder(std::vector<Loop> loops) : nest_{std::move(loops)} {
   counters_.assign(nest_.loops.size(), Fixed(0));
-  for (size_t i = 0; i < counters_.size(); ++i) counters_[i].loops[i] = nest_.loops[i].extent > 1;
+  for (size_t i = 0; i < counters_.size(); ++i) counters_[i].loops[i] = nest_.loops[i].extent != 1;
   if (nest_.loops.empty()) nest_.loops.push_back({1});
 }
 
@@ -66,19 +78,75 @@ Affine NestBuilder::Fixed(int64_t constant) const {
 NestBuilder::Range NestBuilder::RangeOf(const Affine& index) const {
   Range sum = {index.constant, index.constant};
   const auto add = [&](int64_t coefficient, Range term) {
-    sum.least += coefficient * (coefficient > 0 ? term.least : term.most);
-    sum.most += coefficient * (coefficient > 0 ? term.most : term.least);
+    sum.least = Saturated(coefficient, coefficient > 0 ? term.least : term.most, sum.least);
+    sum.most = Saturated(coefficient, coefficient > 0 ? term.most : term.least, sum.most);
   };
   for (size_t i = 0; i < index.loops.size(); ++i)
-    add(index.loops[i], {0, nest_.loops[i].extent - 1});
+    add(index.loops[i], {0, nest_.loops[i].extent.most() - 1});
   for (const auto& [lookup, coefficient] : index.lookups) add(coefficient, ranges_.at(lookup));
   return sum;
 }
 
+bool NestBuilder::IsWithin(const Affine& index, const ir::Dim& extent) const {
+  const auto [least, most] = RangeOf(index);
+  if (least < 0) return false;
+  if (extent.constant() || !index.lookups.empty()) return most < extent.least();
+  ir::Dim room = extent - index.constant - 1;
+  for (size_t i = 0; i < index.loops.size(); ++i) {
+    if (index.loops[i] > 0) room = room - (nest_.loops[i].extent - 1) * index.loops[i];
+  }
+  return room.least() >= 0;
+}
+
+// Each term of the index meets each of the factor, so that equal products cancel, and neighbours
+// differ by constants.
+Affine NestBuilder::Scale(const Affine& index, const ir::Dim& factor) {
+  if (const auto number = factor.constant()) return index * *number;
+  Affine product = Fixed(0);
+  for (const auto& [coefficient, factors] : factor.monomials()) {
+    if (factors.empty()) {
+      product = product + index * coefficient;
+      continue;
+    }
+    const auto add = [&](const Affine& term, int64_t times) {
+      if (times == 0) return;
+      Affine scaled = Fixed(0);
+      scaled.lookups[Scaled(term, ProductOf(factors))] = times * coefficient;
+      product = product + scaled;
+    };
+    for (size_t i = 0; i < index.loops.size(); ++i) add(counters_[i], index.loops[i]);
+    for (const auto& [lookup, times] : index.lookups)
+      add({.loops = Dims(index.loops.size()), .lookups = {{lookup, 1}}}, times);
+    add(Fixed(1), index.constant);
+  }
+  return product;
+}
+
+int NestBuilder::Scaled(Affine term, ir::Dim factor) {
+  if (!term.lookups.empty()) {
+    const Expression& inner = nest_.expressions[term.lookups.begin()->first];
+    if (inner.kind == Expression::kScaled) term = inner.affine, factor = factor * inner.extent;
+  }
+  const int64_t most = Saturated(RangeOf(term).most, factor.most());
+  const int lookup =
+      Add({.kind = Expression::kScaled, .dtype = DType::kInt64, .affine = term, .extent = factor});
+  ranges_[lookup] = {0, most};
+  return lookup;
+}
+
 // The remainder is index - divisor × quotient, so the quotient cancels in a position that puts the
 // two together again.
-std::pair<Affine, Affine> NestBuilder::Divide(const Affine& index, int64_t divisor) {
+std::pair<Affine, Affine> NestBuilder::Divide(const Affine& index, const ir::Dim& by) {
   Affine quotient = Fixed(0);
+  if (!by.constant()) {
+    if (IsWithin(index, by)) return {quotient, index};
+    const int lookup =
+        Add({.kind = Expression::kQuotient, .dtype = DType::kInt64, .affine = index, .extent = by});
+    ranges_[lookup] = {0, std::max<int64_t>(RangeOf(index).most, 0)};
+    quotient.lookups[lookup] = 1;
+    return {quotient, index - Scale(quotient, by)};
+  }
+  const int64_t divisor = by.most();
   for (size_t i = 0; i < index.loops.size(); ++i) {
     if (index.loops[i] % divisor == 0) quotient.loops[i] = index.loops[i] / divisor;
   }
@@ -97,61 +165,60 @@ std::pair<Affine, Affine> NestBuilder::Divide(const Affine& index, int64_t divis
   return {quotient, index - quotient * divisor};
 }
 
-Affine NestBuilder::Clamp(const Affine& index, int64_t extent) {
-  const auto [least, most] = RangeOf(index);
-  return least >= 0 && most < extent ? index : LookUp(Number(index, DType::kInt64), extent);
+Affine NestBuilder::Clamp(const Affine& index, const ir::Dim& extent) {
+  return IsWithin(index, extent) ? index : LookUp(Number(index, DType::kInt64), extent);
 }
 
-Affine NestBuilder::LookUp(int integer, int64_t extent) {
+Affine NestBuilder::LookUp(int integer, const ir::Dim& extent) {
   const int lookup = Add({.kind = Expression::kClamp,
                           .dtype = DType::kInt64,
                           .operands = {integer},
                           .extent = extent});
-  ranges_[lookup] = {0, extent - 1};
+  ranges_[lookup] = {0, extent.most() - 1};
   Affine index = Fixed(0);
   index.lookups[lookup] = 1;
   return index;
 }
 
-Affine NestBuilder::Position(const Index& index, const Shape& shape) const {
+Affine NestBuilder::Position(const Index& index, const ir::Extents& sizes) {
   Affine position = Fixed(0);
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    position = std::move(position) * shape[axis] + index[axis];
-  }
+  for (size_t axis = 0; axis < sizes.size(); ++axis)
+    position = Scale(position, sizes[axis]) + index[axis];
   return position;
 }
 
 Affine NestBuilder::Position(Index index, const ir::Type& type) {
-  if (type.layout.row_major()) return Position(index, type.shape);
-  Shape shape = type.shape;
+  ir::Sizes sizes = type.sizes();
+  if (type.layout.row_major()) return Position(index, sizes);
   Index within;
-  Shape tile;
+  ir::Sizes tile;
   for (const auto& [axis, size] : std::views::reverse(type.layout.blocks)) {
     auto [quotient, remainder] = Divide(index[axis], size);
     index[axis] = std::move(quotient);
-    shape[axis] = ir::CeilDivide(shape[axis], size);
+    sizes[axis] = CeilDivide(sizes[axis], size);
     within.insert(within.begin(), std::move(remainder));
     tile.insert(tile.begin(), size);
   }
   return Position(Join(Pick(index, type.layout.order), within),
-                  ir::Join(ir::Pick(shape, type.layout.order), tile));
+                  Join(Pick(sizes, type.layout.order), tile));
 }
 
-Index NestBuilder::Unflatten(Affine position, const Shape& shape) {
-  Index index(shape.size(), Fixed(0));
-  int64_t left = ElementCount(shape);
-  for (int64_t axis = std::ssize(shape) - 1; axis >= 0; --axis) {
-    if ((left /= shape[axis]) == 1) {
+Index NestBuilder::Unflatten(Affine position, const ir::Extents& sizes) {
+  Index index(sizes.size(), Fixed(0));
+  const int64_t first =
+      std::ranges::find_if(sizes, [](auto& size) { return size != 1; }) - sizes.begin();
+  for (int64_t axis = std::ssize(sizes) - 1; axis >= 0; --axis) {
+    if (axis <= first) {
       index[axis] = position;
       break;
     }
-    std::tie(position, index[axis]) = Divide(position, shape[axis]);
+    std::tie(position, index[axis]) = Divide(position, sizes[axis]);
   }
   return index;
 }
 
-int NestBuilder::Inside(const Affine& index, int64_t extent, int guard) {
-  if (const auto [least, most] = RangeOf(index); least >= 0 && most < extent) return guard;
+int NestBuilder::Inside(const Affine& index, const ir::Dim& extent, int guard) {
+  if (IsWithin(index, extent)) return guard;
   const int inside =
       Add({.kind = Expression::kInside, .dtype = DType::kBool, .affine = index, .extent = extent});
   return guard == kAlways ? inside : Apply(Op::kAnd, DType::kBool, {guard, inside});
@@ -205,10 +272,12 @@ int NestBuilder::Add(Expression e) {
   std::string bytes;
   if (e.kind == Expression::kConstant) {
     bytes.assign(reinterpret_cast<const char*>(e.value.bytes()), e.value.byte_size());
+  } else if (!e.extent.constant()) {
+    bytes = ToString(e.extent);
   }
-  const auto [entry, is_new] =
-      numbers_.emplace(Key(e.kind, e.dtype, e.op, e.operands, e.affine, e.extent, e.buffer, bytes),
-                       nest_.expressions.size());
+  const auto [entry, is_new] = numbers_.emplace(
+      Key(e.kind, e.dtype, e.op, e.operands, e.affine, e.extent.most(), e.buffer, bytes),
+      nest_.expressions.size());
   if (is_new) nest_.expressions.push_back(std::move(e));
   return entry->second;
 }

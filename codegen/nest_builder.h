@@ -25,15 +25,19 @@ using ir::Pick;
 
 // `count` tiles of one size along an axis, the first of them at `first`.
 struct Run {
-  int64_t first, count, size;
+  int64_t first;
+  ir::Dim count;
+  int64_t size;
 };
-// The whole tiles, then what is left.
-std::vector<Run> Runs(int64_t extent, int64_t tile);
+
+// The whole tiles, then what is left. An extent that is no constant has one run, which may
+// overhang.
+std::vector<Run> Runs(const ir::Dim& extent, int64_t tile);
 
 // At least so many elements. With that stride, neighbours are spread over all the sets of a cache.
 int64_t InOddLines(int64_t elements, DType dtype);
 
-std::vector<Loop> LoopsOver(const Shape& domain, const ir::Dims& reduced = {});
+std::vector<Loop> LoopsOver(const ir::Extents& domain, const ir::Dims& reduced = {});
 
 // Functions that return an int return the number of an expression.
 class NestBuilder {
@@ -44,17 +48,20 @@ class NestBuilder {
 
   const Index& counters() const { return counters_; }
   Affine Fixed(int64_t constant) const;
-  // The quotient, rounded down, and the remainder.
-  std::pair<Affine, Affine> Divide(const Affine& index, int64_t divisor);
-  Affine Clamp(const Affine& index, int64_t extent);
-  Affine LookUp(int integer, int64_t extent);  // Clamped too.
-  Affine Position(const Index& index, const Shape& shape) const;
+  Affine Scale(const Affine& index, const ir::Dim& factor);
+  Affine Size(const ir::Dim& size) { return Scale(Fixed(1), size); }
+  // The quotient, rounded down, and the remainder. Only by a constant may a negative index be
+  // divided.
+  std::pair<Affine, Affine> Divide(const Affine& index, const ir::Dim& divisor);
+  Affine Clamp(const Affine& index, const ir::Dim& extent);
+  Affine LookUp(int integer, const ir::Dim& extent);  // Clamped too.
+  Affine Position(const Index& index, const ir::Extents& sizes);
   Affine Position(Index index, const ir::Type& type);  // In its layout.
-  Index Unflatten(Affine position, const Shape& shape);
+  Index Unflatten(Affine position, const ir::Extents& sizes);
 
   // Guards.
 
-  int Inside(const Affine& index, int64_t extent, int guard = kAlways);
+  int Inside(const Affine& index, const ir::Dim& extent, int guard = kAlways);
   int Select(int guard, int if_true, int if_false);
 
   // Values.
@@ -75,6 +82,8 @@ class NestBuilder {
     int64_t least, most;
   };
   Range RangeOf(const Affine& index) const;
+  bool IsWithin(const Affine& index, const ir::Dim& extent) const;
+  int Scaled(Affine term, ir::Dim factor);
   int Add(Expression expression);
 
   LoopNest nest_;

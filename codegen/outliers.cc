@@ -81,8 +81,8 @@ LoopNest Outliers::PatchesNest() const {
   const Index at = nest.Unflatten(tiles_.Number(nest), tiles_.shape);
   const auto along = [&](int axis, int64_t offset) {
     return nest.Clamp(at[axis] * tiles_.side + counters[axis + 1] * kPatchSide +
-                          (offset - conv_.as<ir::Padding>().low[axis - 1]),
-                      x.shape()[axis]);
+                          (offset - conv_.as<ir::Padding>().low[axis - 1].most()),
+                      x.size(axis));
   };
   int energy = nest.Constant(0, tiles_.dtype);
   for (int64_t i = 0; i < kPatchSide * kPatchSide; ++i) {

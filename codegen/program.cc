@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <ranges>
 #include <unordered_map>
 
 #include "codegen/abi.h"
@@ -68,8 +69,9 @@ llvm::Function* AllTrueFunction(llvm::Module& module) {
   return function;
 }
 
-// How many launches of an entry have been emitted, those in regions included.
+// What an entry shares with its regions: its symbols, and how many launches have been emitted.
 struct Numbering {
+  ir::Symbols symbols;
   bool probed;
   int64_t probes = 0;
   int64_t externals = 0;
@@ -112,7 +114,7 @@ class EntryEmitter {
   struct Place {
     llvm::Constant* global = nullptr;
     int64_t slot = -1;
-    int64_t offset = 0;
+    ir::Dim offset;
   };
 
   void PlaceBuffers() {
@@ -131,6 +133,14 @@ class EntryEmitter {
           place.global = Global(instruction.as<ir::Literal>().value);
         if (IsLaunch(instruction)) place.offset = instruction.schedule.offsets.at(i);
       }
+    }
+    // A chain of updates writes to where its last one does.
+    for (const Instruction& launch : std::views::reverse(function_.instructions())) {
+      const ir::Value updated = UpdatedOperand(launch);
+      if (!updated) continue;
+      Place& place = places_[updated.id()];
+      if (place.slot < 0 && place.offset == ir::kOutsideArena)
+        place = places_[launch.result().id()];
     }
   }
 
@@ -162,15 +172,18 @@ class EntryEmitter {
     return b_.CreateConstGEP1_64(b_.getInt8Ty(), base, offset);
   }
 
+  llvm::Value* Size(const ir::Dim& size) { return (*sizes_)(size); }
+  llvm::Value* InArena(const ir::Dim& offset) { return b_.CreatePtrAdd(Arena(), Size(offset)); }
+
   llvm::Value* Address(ir::Value value) {
     const Place& place = places_[BufferOf(value).id()];
     if (place.global != nullptr) return place.global;
-    if (place.slot < 0) return AtByte(Arena(), place.offset);
+    if (place.slot < 0) return InArena(place.offset);
     return PointerAt(b_, Buffers(), place.slot);
   }
 
   llvm::Value* Scratch(const Instruction& launch) {
-    return AtByte(Arena(), launch.schedule.offsets.back());
+    return InArena(launch.schedule.offsets.back());
   }
 
   void ReturnUnlessZero(llvm::Value* status) {
@@ -200,12 +213,19 @@ class EntryEmitter {
                       launch->operands.size() + launch->results.size() + kScratchContextAndStatus);
     }
     llvm::Value* const arguments =
-        AtByte(b_.CreateAlloca(llvm::ArrayType::get(b_.getPtrTy(), most + 1)), sizeof(void*));
+        AtByte(b_.CreateAlloca(llvm::ArrayType::get(b_.getPtrTy(), most - kSizesSlot)),
+               -kSizesSlot * int64_t{sizeof(void*)});
     if (!serial_) {
       counters_ =
           b_.CreateAlloca(llvm::ArrayType::get(b_.getInt8Ty(), kernels_.threads() * kCounterBytes));
       counters_->setAlignment(llvm::Align(kCounterBytes));
     }
+    llvm::Value* table = nullptr;
+    if (!numbering_.symbols.all().empty()) {
+      table = b_.CreateLoad(b_.getPtrTy(), AtByte(Context(), offsetof(codegen::Context, sizes)));
+      SetPointerAt(b_, arguments, kSizesSlot, table);
+    }
+    sizes_ = std::make_unique<SizeValues>(b_, numbering_.symbols, table);
     for (const Instruction* launch : launches) {
       const int64_t number = numbering_.probes++;
       const auto probe = [&](bool is_after) {
@@ -247,17 +267,18 @@ class EntryEmitter {
 
   // Runs one part of a parallel loop, and returns its status. `address` gives those of the loop's
   // operands and results, by number.
-  static llvm::Value* CallPart(Builder& b, const Instruction& loop,
+  static llvm::Value* CallPart(Builder& b, SizeValues& sizes, const Instruction& loop,
                                const std::vector<llvm::Function*>& regions, llvm::Value* part,
                                const std::function<llvm::Value*(size_t)>& address,
                                const std::array<llvm::Value*, 3>& context_buffers_and_arena) {
     const ir::Function& body = loop.body();
-    std::vector<int64_t> part_bytes;
+    ir::Sizes part_bytes;
     for (const auto& [x, name, is_variable] : body.parameters())
-      part_bytes.push_back(is_variable ? 0 : x.type().bytes());
-    for (const ir::Value y : body.results()) part_bytes.push_back(y.type().bytes());
+      part_bytes.push_back(is_variable ? 0 : x.type().exact_bytes());
+    for (const ir::Value y : body.results()) part_bytes.push_back(y.type().exact_bytes());
     for (size_t i = 0; i < part_bytes.size(); ++i) {
-      SetPointerAt(b, context_buffers_and_arena[1], i, Advance(b, address(i), part, part_bytes[i]));
+      SetPointerAt(b, context_buffers_and_arena[1], i,
+                   Advance(b, address(i), part, sizes(part_bytes[i])));
     }
     llvm::Value* region = regions[0];
     if (regions.size() > 1) {
@@ -271,9 +292,9 @@ class EntryEmitter {
     const std::vector<llvm::Function*> regions = EmitRegions(loop);
     const std::vector<ir::Value> values = Join(loop.operands, loop.results);
     const auto address = [&](size_t i) { return Address(values[i]); };
-    For(b_, loop.as<ir::Parts>().count, [&](llvm::Value* part) {
+    For(b_, Size(loop.as<ir::Parts>().count), [&](llvm::Value* part) {
       ReturnUnlessZero(
-          CallPart(b_, loop, regions, part, address, {Context(), buffers, Scratch(loop)}));
+          CallPart(b_, *sizes_, loop, regions, part, address, {Context(), buffers, Scratch(loop)}));
     });
   }
 
@@ -287,14 +308,15 @@ class EntryEmitter {
     Builder b(module_.getContext());
     llvm::Function* const task = BeginTask(b, module_, "parts");
     llvm::Value* const buffers = b.CreateAlloca(llvm::ArrayType::get(b.getPtrTy(), values.size()));
+    SizeValues sizes(b, numbering_.symbols);
     const auto argument = [&](size_t i) { return PointerAt(b, task->getArg(0), i); };
-    llvm::Value* const arena =
-        Advance(b, argument(values.size()), task->getArg(1), at.scratch / at.tasks);
+    llvm::Value* const arena = Advance(b, argument(values.size()), task->getArg(1),
+                                       sizes(FloorDivide(at.scratch, at.tasks)));
     // The program may have been planned for more threads.
     const int64_t tasks = std::min<int64_t>(at.tasks, kernels_.threads());
-    ForClaimed(b, tasks, loop.as<ir::Parts>().count, [&](llvm::Value* part) {
-      llvm::Value* const status =
-          CallPart(b, loop, regions, part, argument, {argument(values.size() + 1), buffers, arena});
+    ForClaimed(b, sizes(tasks), sizes(loop.as<ir::Parts>().count), [&](llvm::Value* part) {
+      llvm::Value* const status = CallPart(b, sizes, loop, regions, part, argument,
+                                           {argument(values.size() + 1), buffers, arena});
       If(b, b.CreateIsNotNull(status), [&] {
         b.CreateStore(status,
                       b.CreateConstGEP1_64(b.getPtrTy(), task->getArg(0), values.size() + 2))
@@ -311,18 +333,24 @@ class EntryEmitter {
       for (int64_t i = 0; i < tasks.count; ++i)
         b_.CreateStore(b_.getInt64(0), AtByte(counters_, i * kCounterBytes));
     }
-    if (tasks.count == 1) {
-      b_.CreateCall(tasks.task, {arguments, b_.getInt64(0)});
-    } else {
+    const auto alone = [&] { b_.CreateCall(tasks.task, {arguments, b_.getInt64(0)}); };
+    llvm::Value* const count = sizes_->TaskCount(tasks.worth.value_or(tasks.count), tasks.count);
+    const auto together = [&] {
       CallBack(offsetof(codegen::Context, parallel), b_.getVoidTy(),
-               {tasks.task, arguments, b_.getInt64(tasks.count)});
-    }
+               {tasks.task, arguments, count});
+    };
+    if (tasks.count == 1) return alone();
+    if (llvm::isa<llvm::Constant>(count)) return together();
+    If(b_, b_.CreateICmpEQ(count, Size(1)), alone);
+    If(b_, b_.CreateICmpNE(count, Size(1)), together);
+  }
+
+  void Copy(llvm::Value* from, ir::Value result) {
+    b_.CreateMemCpy(Address(result), {}, from, {}, Size(result.type().exact_bytes()));
   }
 
   void CopyUnlessSame(llvm::Value* from, ir::Value result) {
-    llvm::Value* const to = Address(result);
-    If(b_, b_.CreateICmpNE(from, to),
-       [&] { b_.CreateMemCpy(to, {}, from, {}, result.type().bytes()); });
+    If(b_, b_.CreateICmpNE(from, Address(result)), [&] { Copy(from, result); });
   }
 
   // `buffers` are the body's. A carry that is updated in place is in its result from the start.
@@ -337,14 +365,15 @@ class EntryEmitter {
   // The other carries go to the result and to scratch by turns: to scratch where `turn` is odd.
   void EmitIteration(const Instruction& loop, llvm::Function* body, llvm::Value* buffers,
                      llvm::Value* turn) {
-    const ir::Dims spares = ControlFlowScratchOffsets(loop);
+    const ir::Sizes spares = ControlFlowScratchOffsets(loop);
     llvm::Value* const odd = b_.CreateTrunc(turn, b_.getInt1Ty());
     std::vector<llvm::Value*> written;
     for (int64_t i = 0; IsCarry(loop, i); ++i) {
       llvm::Value* const result = Address(loop.results[i]);
-      written.push_back(ir::Contains(loop.schedule.in_place, i)
-                            ? result
-                            : b_.CreateSelect(odd, AtByte(Scratch(loop), spares[i]), result));
+      written.push_back(
+          ir::Contains(loop.schedule.in_place, i)
+              ? result
+              : b_.CreateSelect(odd, b_.CreatePtrAdd(Scratch(loop), Size(spares[i])), result));
       Pass(written.back(), buffers, loop.operands.size() + i);
     }
     ReturnUnlessZero(b_.CreateCall(body, {Context(), buffers, Scratch(loop)}));
@@ -353,15 +382,16 @@ class EntryEmitter {
 
   // The turns count down, so that the last iteration's carries go to the results.
   void EmitScan(const Instruction& scan, llvm::Value* buffers) {
-    const int64_t length = LengthOf(scan);
+    const ir::Dim& length = LengthOf(scan);
     llvm::Function* const body = EmitRegions(scan)[0];
     BeginLoop(scan, buffers);
-    For(b_, length, [&](llvm::Value* trip) {
-      llvm::Value* const remaining = b_.CreateSub(b_.getInt64(length - 1), trip);
+    For(b_, Size(length), [&](llvm::Value* trip) {
+      llvm::Value* const remaining = b_.CreateSub(Size(length - 1), trip);
       llvm::Value* const time = scan.as<ir::Recurrence>().backwards ? remaining : trip;
       const auto pass_element = [&](ir::Value sequence, size_t position) {
-        Pass(Advance(b_, Address(sequence), time, sequence.type().bytes() / length), buffers,
-             position);
+        Pass(Advance(b_, Address(sequence), time,
+                     Size(sequence.type().WithSize(0, 1).exact_bytes())),
+             buffers, position);
       };
       for (size_t i = 0; i < scan.operands.size(); ++i) {
         if (IsSequence(scan, i)) pass_element(scan.operands[i], i);
@@ -370,6 +400,9 @@ class EntryEmitter {
         pass_element(scan.results[i], scan.operands.size() + i);
       EmitIteration(scan, body, buffers, remaining);
     });
+    // There may have been no iteration.
+    for (int64_t i = 0; !length.constant() && IsCarry(scan, i); ++i)
+      CopyUnlessSame(PointerAt(b_, buffers, i), scan.results[i]);
   }
 
   void EmitWhile(const Instruction& loop, llvm::Value* buffers) {
@@ -408,28 +441,45 @@ class EntryEmitter {
   void EmitCheck(const Instruction& check, llvm::Value* arguments) {
     const ir::Value holds = check.operands[1];
     llvm::Value* const all_hold =
-        b_.CreateCall(AllTrueFunction(module_), {Address(holds), b_.getInt64(holds.type().size())});
+        b_.CreateCall(AllTrueFunction(module_), {Address(holds), Size(ProductOf(holds.sizes()))});
     If(b_, b_.CreateNot(all_hold), [&] {
       PassOperandsAndResults(check, arguments);
       ReturnUnlessZero(CallExternal(arguments));
     });
   }
 
+  // As for a check, the runtime is called only to word a failure.
+  void EmitRange(const Instruction& range, llvm::Value* arguments) {
+    const ir::Dim symbol = range.result().size(0);
+    llvm::Value* const count =
+        Max(b_, b_.CreateLoad(b_.getInt64Ty(), Address(range.operands[0])), Size(0));
+    b_.CreateStore(count, sizes_->AddressOf(symbol, b_));
+    llvm::Value* fails = b_.CreateICmpSGT(count, Size(symbol.most()));
+    for (const ir::Dim& slack : range.as<ir::Counting>().slacks)
+      fails = b_.CreateOr(fails, b_.CreateICmpSLT(Size(slack), Size(0)));
+    If(b_, fails, [&] {
+      PassOperandsAndResults(range, arguments);
+      ReturnUnlessZero(CallExternal(arguments));
+    });
+    llvm::Value* const numbers = Address(range.result());
+    For(b_, count, [&](llvm::Value* i) {
+      b_.CreateStore(b_.CreateTrunc(i, b_.getInt32Ty()), b_.CreateGEP(b_.getInt32Ty(), numbers, i));
+    });
+  }
+
   void EmitLaunch(const Instruction& launch, llvm::Value* arguments) {
     CheckCancellation();
     if (launch.op == Op::kCheck) EmitCheck(launch, arguments);
-    if (launch.op == Op::kCopy || launch.op == Op::kCheck) {
-      llvm::Value* const to = Address(launch.result());
-      b_.CreateMemCpy(to, {}, Address(launch.operands[0]), {}, launch.result().type().bytes());
-      return;
-    }
+    if (launch.op == Op::kCopy || launch.op == Op::kCheck)
+      return Copy(Address(launch.operands[0]), launch.result());
+    if (launch.op == Op::kRange) return EmitRange(launch, arguments);
     if (launch.op == Op::kScan) return EmitScan(launch, arguments);
     if (launch.op == Op::kWhile) return EmitWhile(launch, arguments);
     if (launch.op == Op::kIf) return EmitIf(launch, arguments);
     if (launch.op == Op::kParallel && (launch.schedule.tasks == 0 || serial_))
       return EmitPartsInTurn(launch, arguments);
     const size_t count = PassOperandsAndResults(launch, arguments);
-    if (launch.schedule.scratch > 0) Pass(Scratch(launch), arguments, count);
+    if (launch.schedule.scratch != 0) Pass(Scratch(launch), arguments, count);
     if (IsExternal(launch)) return ReturnUnlessZero(CallExternal(arguments));
     if (launch.op == Op::kParallel) {
       Pass(Context(), arguments, count + 1);
@@ -438,7 +488,7 @@ class EntryEmitter {
       Run(EmitPartsAsTasks(launch), arguments);
       return ReturnUnlessZero(b_.CreateLoad(b_.getInt32Ty(), status));
     }
-    for (const Tasks& tasks : kernels_.For(launch, serial_)) {
+    for (const Tasks& tasks : kernels_.For(launch, serial_, numbering_.symbols)) {
       const auto run = [&] { Run(tasks, arguments); };
       if (!tasks.copied_operand) {
         run();
@@ -458,6 +508,7 @@ class EntryEmitter {
   std::vector<Place> places_;  // By buffer id.
   llvm::Function* current_ = nullptr;
   llvm::AllocaInst* counters_ = nullptr;  // The current part's, for balanced tasks.
+  std::unique_ptr<SizeValues> sizes_;     // Likewise.
 };
 
 std::string Emit(std::span<const EntryPoint> entries, const Machine& machine, Output output) {
@@ -474,7 +525,7 @@ void EmitEntries(std::span<const EntryPoint> entries, const Machine& machine,
   const size_t earlier = module.size();
   Kernels kernels(machine, module);
   for (const auto& [symbol, function, probed] : entries) {
-    Numbering numbering = {probed};
+    Numbering numbering = {SymbolsOf(*function), probed};
     EntryEmitter(*function, kernels, module, numbering)
         .Emit(symbol, llvm::Function::ExternalLinkage);
   }

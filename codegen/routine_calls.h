@@ -16,6 +16,10 @@ ir::RoutinePlan PlanRoutine(const ir::Function& body, const Machine& machine);
 int64_t ScratchBytes(const ir::Function& body, const ir::RoutinePlan& plan);
 
 // Adds the routine to the module too.
-Tasks EmitRoutine(const ir::Function& body, const ir::RoutinePlan& plan, llvm::Module& module);
+Tasks EmitRoutine(const ir::Function& body, const ir::RoutinePlan& plan, const Destination& to);
+
+// Adds a function of the bitcode to the module, once for each machine that the module is for.
+llvm::Function* LinkRoutine(std::string_view bitcode, const std::string& name,
+                            llvm::FunctionType* type, const Destination& to);
 
 }  // namespace kerf::codegen

@@ -20,7 +20,7 @@ using ir::Op;
 using ir::Value;
 
 int64_t TaskCount(const Contraction& contraction, const Machine& machine) {
-  const int64_t work = contraction.op.result().type().size() * ElementCount(contraction.reduction);
+  const int64_t work = contraction.op.result().type().size() * contraction.depth();
   return std::clamp<int64_t>(work / machine.costs.least_multiplications_per_task, 1,
                              machine.threads);
 }
@@ -45,7 +45,9 @@ class BlockedProduct {
         row_shape_(ir::Pick(contraction_.op.result().shape(), contraction_.rows)),
         column_shape_(ir::Pick(contraction_.op.result().shape(), contraction_.columns)),
         columns_(ElementCount(column_shape_)),
-        depth_(ElementCount(contraction_.reduction)) {}
+        depth_(ProductOf(contraction_.reduction)),
+        k_blocks_(depth_.constant() ? plan.k_blocks
+                                    : CeilDivide(depth_, plan.k_tasks * plan.depth)) {}
 
   // The product of a block.
   std::unique_ptr<ir::Function> Multiplication() const {
@@ -55,10 +57,8 @@ class BlockedProduct {
   int64_t scratch_bytes() const { return plan_.tasks * TaskElements() * ElementBytes(); }
 
   LoopKernel Lower(const Machine& machine) const {
-    LoopKernel kernel = {{CopyLeft()},
-                         scratch_bytes(),
-                         plan_.tasks * plan_.k_blocks * plan_.row_blocks,
-                         plan_.tasks};
+    LoopKernel kernel = {
+        {CopyLeft()}, scratch_bytes(), k_blocks_ * plan_.tasks * plan_.row_blocks, plan_.tasks};
     for (const Run& panels : Runs(columns_, plan_.tiles.columns)) {
       kernel.nests.push_back(CopyRight(panels));
       kernel.last_nests.push_back(AddUp(panels));
@@ -101,14 +101,14 @@ class BlockedProduct {
   // While it multiplies one block's, so that the copies need not wait for memory.
   void FetchNextBlock(LoopNest& nest, const Machine& machine) const {
     const auto* dot = std::get_if<ir::DotAxes>(&contraction_.op.attributes);
-    if (plan_.k_tasks != plan_.tasks) return;
+    if (plan_.k_tasks != plan_.tasks || !depth_.constant()) return;
     for (const Part part : {kLeft, kRight}) {
       const Value x = contraction_.op.operands[part];
       const ir::Dims summed =
           !dot ? ir::Dims() : (part == kLeft ? dot->lhs_contract : dot->rhs_contract);
       const bool k_leads = summed == ir::AxesBesides(std::ssize(summed));
       if (x.producer() || !k_leads || !machine.ComesFromMemory(x.type().bytes())) continue;
-      const int64_t block = x.type().size() * plan_.depth / depth_;
+      const int64_t block = x.type().size() * plan_.depth / depth_.most();
       Affine next = {.loops = ir::Dims(nest.loops.size()), .constant = block};
       next.loops[kTask] = block * plan_.k_blocks;
       next.loops[kDepthBlock] = block;
@@ -117,8 +117,8 @@ class BlockedProduct {
     }
   }
 
-  std::vector<Loop> Loops(const Shape& own) const {
-    return LoopsOver(ir::Join({plan_.tasks, plan_.k_blocks, plan_.row_blocks}, own));
+  std::vector<Loop> Loops(const ir::Sizes& own) const {
+    return LoopsOver(ir::Join({plan_.tasks, k_blocks_, plan_.row_blocks}, own));
   }
 
   // Copies a factor at the k that the nest's first own loop is at. Past the last, it is zero.
@@ -126,7 +126,7 @@ class BlockedProduct {
                 const Affine& place, int guard = kAlways) const {
     const Index& at = nest.counters();
     const Affine block =
-        nest.Divide(at[kTask], plan_.k_tasks).second * plan_.k_blocks + at[kDepthBlock];
+        nest.Scale(nest.Divide(at[kTask], plan_.k_tasks).second, k_blocks_) + at[kDepthBlock];
     const Affine k = block * plan_.depth + at[kOwn];
     const int factor =
         Factor(nest, contraction_.op, part, Join(row, column),
@@ -179,7 +179,8 @@ class BlockedProduct {
     const auto [row_task, own_block] = nest.Divide(block, plan_.row_blocks);
     const Affine place = row_task * (plan_.k_tasks * TaskElements()) + own_block * SizeOf(kSums) +
                          nest.Position({row, column}, TypeOf(kSums)) + Start(kSums);
-    const int sum = SumOverTasks(nest, dtype_, place, plan_.k_tasks, TaskElements());
+    const int sum = SumOverTasks(nest, dtype_, place, plan_.k_tasks, TaskElements(),
+                                 nest.Inside(nest.Fixed(0), depth_));
     const Index index =
         Join(nest.Unflatten(at[0], row_shape_), nest.Unflatten(column, column_shape_));
     return Epilogue(std::move(nest), index, sum);
@@ -190,7 +191,8 @@ class BlockedProduct {
   const Contraction contraction_;
   const DType dtype_;
   const Shape row_shape_, column_shape_;
-  const int64_t columns_, depth_;
+  const int64_t columns_;
+  const ir::Dim depth_, k_blocks_;
 };
 
 // Long runs and large blocks spare copying, but the last block is as much work as any, however few
@@ -245,7 +247,7 @@ class ChannelwiseSums {
     const int64_t stride =
         scratch_bytes() / plan_.tasks / static_cast<int64_t>(ByteSize(type_.dtype));
     const int sum =
-        SumOverTasks(last, type_.dtype, last.Position(index, type_), plan_.tasks, stride);
+        SumOverTasks(last, type_.dtype, last.Position(index, type_), plan_.tasks, stride, kAlways);
     LoopNest accumulate = Accumulate();
     AddLookahead(accumulate, machine);
     return {{clear.nest(), accumulate},
@@ -260,13 +262,13 @@ class ChannelwiseSums {
   LoopNest Accumulate() const {
     const Shape window(type_.shape.begin(), type_.shape.end() - 3);
     const int64_t taps = ElementCount(window), tile = plan_.taps;
-    const int64_t rows = CeilDivide(ElementCount(image_rows_), plan_.tasks);
+    const ir::Dim rows = CeilDivide(ProductOf(image_rows_), plan_.tasks);
     Elements nest(body_, LoopsOver({plan_.tasks, rows, taps / tile, contraction_.reduction.back(),
                                     type_.shape[contraction_.columns[0]]},
                                    {3}));
     const Index at = nest.counters();
-    const Affine row = at[0] * rows + at[1];
-    nest.nest().guard = nest.Inside(row, ElementCount(image_rows_));
+    const Affine row = nest.Scale(at[0], rows) + at[1];
+    nest.nest().guard = nest.Inside(row, ProductOf(image_rows_));
     const Unrolling unrolling = {Join(nest.Unflatten(row, image_rows_), {at[3]}),
                                  Shape(contraction_.reduction.size(), 1), /*looped=*/true};
     for (int64_t tap = 0; tap < tile; ++tap) {
@@ -285,7 +287,7 @@ class ChannelwiseSums {
   const ir::ChannelwiseSplitKPlan plan_;
   const Contraction contraction_;
   const ir::Type& type_;
-  const Shape image_rows_;  // Samples, and all spatial axes but the last.
+  const ir::Sizes image_rows_;  // Samples, and all spatial axes but the last.
 };
 
 }  // namespace
@@ -301,11 +303,12 @@ std::unique_ptr<ir::Function> AddingProduct(const ir::Type& left, const ir::Type
   return function;
 }
 
-int SumOverTasks(Elements& nest, DType dtype, const Affine& first, int64_t count, int64_t stride) {
-  int sum = nest.Load(nest.ScratchBuffer(), dtype, first);
+int SumOverTasks(Elements& nest, DType dtype, const Affine& first, int64_t count, int64_t stride,
+                 int guard) {
+  int sum = nest.Load(nest.ScratchBuffer(), dtype, first, guard);
   for (int64_t task = 1; task < count; ++task) {
     sum = nest.Apply(Op::kAdd, dtype,
-                     {sum, nest.Load(nest.ScratchBuffer(), dtype, first + task * stride)});
+                     {sum, nest.Load(nest.ScratchBuffer(), dtype, first + task * stride, guard)});
   }
   return sum;
 }
@@ -315,7 +318,7 @@ ir::SplitKPlan PlanSplitK(const ir::Function& body, const Machine& machine) {
   const Machine serial = machine.Serial();
   const Contraction contraction(AnchorOf(body));
   const ir::Type& type = contraction.op.result().type();
-  const int64_t depth = ElementCount(contraction.reduction);
+  const int64_t depth = contraction.depth();
 
   ir::SplitKPlan plan = {.tasks = TaskCount(contraction, machine)};
   plan.k_tasks = std::clamp<int64_t>(depth / costs.least_depth_per_task, 1, plan.tasks);
@@ -341,7 +344,7 @@ ir::SplitKPlan PlanSplitK(const ir::Function& body, const Machine& machine) {
 ir::ChannelwiseSplitKPlan PlanChannelwiseSplitK(const ir::Function& body, const Machine& machine) {
   const Contraction contraction(AnchorOf(body));
   const Shape& kernel = contraction.op.result().shape();
-  const int64_t image_rows = ElementCount(contraction.reduction) / contraction.reduction.back();
+  const int64_t image_rows = contraction.depth() / contraction.reduction.back().most();
   const int64_t all = ElementCount({kernel.begin(), kernel.end() - 3});
   int64_t taps = std::min(all, machine.costs.most_summed_taps);
   while (all % taps != 0) --taps;

@@ -18,7 +18,8 @@ std::unique_ptr<ir::Function> AddingProduct(const ir::Type& left, const ir::Type
                                             const ir::Type& sums, bool is_first = false);
 
 // Adds up what `count` tasks have left at one place of their scratch, `stride` elements apart.
-int SumOverTasks(Elements& nest, DType dtype, const Affine& first, int64_t count, int64_t stride);
+int SumOverTasks(Elements& nest, DType dtype, const Affine& first, int64_t count, int64_t stride,
+                 int guard);
 
 // The anchor is a conv_kernel_grad that has no groups, or a dot with no batch.
 ir::SplitKPlan PlanSplitK(const ir::Function& body, const Machine& machine);

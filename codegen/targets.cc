@@ -6,6 +6,7 @@
 #include <ranges>
 #include <vector>
 
+#include "codegen/attention_calls.h"
 #include "codegen/estimates.h"
 #include "codegen/lowering.h"
 #include "codegen/routine_calls.h"
@@ -48,7 +49,7 @@ ir::Dims ReadAtSameIndex(const ir::Function& body) {
 // Whether neighbours along the axis are neighbours in memory, behind any prologue.
 bool RunsThroughMemory(Value x, int64_t axis) {
   const Instruction* move = x.producer();
-  if (move == nullptr) return ir::RowMajorStrides(x.shape())[axis] == 1;
+  if (move == nullptr) return ir::StridesOf(x.sizes())[axis] == 1;
   const std::optional<ir::Access> access = IndexMapOf(*move).axes[axis]->front();
   return access && access->stride == 1 && RunsThroughMemory(move->operands[0], access->axis);
 }
@@ -56,7 +57,7 @@ bool RunsThroughMemory(Value x, int64_t axis) {
 // A tile holds whole windows.
 bool FitsInTile(const Instruction& pool, const Instruction& anchor, const ir::CostModel& costs) {
   const auto& at = pool.as<ir::Window>();
-  const auto is_zero = [](int64_t size) { return size == 0; };
+  const auto is_zero = [](const ir::Dim& size) { return size == 0; };
   if (at.size != at.strides || !std::ranges::all_of(ir::Join(at.low, at.high), is_zero))
     return false;
   if (anchor.op == Op::kWinogradConv) {
@@ -95,7 +96,7 @@ class Bid {
       return Decline("needs the channels to lie together");
     }
     const bool has_one_result = body_.results().size() == 1 || anchor_.op == Op::kMaxPool;
-    const bool is_sliced = !pool && body_.results()[0].shape() != anchor_.result().shape();
+    const bool is_sliced = !pool && body_.results()[0].sizes() != anchor_.result().sizes();
     if (is_sliced && !HasGates()) return Decline("takes slices only as a few rows of equal gates");
     if (anchor_.op == Op::kWinogradConv)
       return has_one_result ? OfferWinograd() : Decline(kOneResult);
@@ -142,13 +143,14 @@ class Bid {
   // Whether the epilogue's slices cut a dot's columns into equal parts, of whole vectors.
   bool HasGates() const {
     if (anchor_.op != Op::kDot || Contraction(anchor_).columns.size() != 1) return false;
+    if (anchor_.result().type().is_symbolic()) return false;
     const Shape& whole = anchor_.result().shape();
     const Shape& part = body_.results()[0].shape();
     const int64_t width = part.back();
     const auto is_gate = [&](const Instruction& op) {
       return op.op != Op::kSlice || op.position < anchor_.position ||
              (op.result().shape() == part && op.operands[0].shape() == whole &&
-              op.as<ir::Strided>().start.back() % width == 0 &&
+              op.as<ir::Strided>().start.back().most() % width == 0 &&
               op.as<ir::Strided>().strides.back() == 1);
     };
     return std::equal(part.begin(), part.end() - 1, whole.begin()) && whole.back() % width == 0 &&
@@ -161,8 +163,8 @@ class Bid {
   // Whether it is a plain product whose left operand has a long reduction axis, across memory.
   bool HasDeepStridedLeft(const Contraction& contraction) const {
     if (anchor_.op != Op::kDot || !contraction.batch.empty() || contraction.rows.empty() ||
-        contraction.columns.empty() ||
-        ElementCount(contraction.reduction) <= machine_.costs.deepest_strided_reduction) {
+        contraction.columns.empty() || anchor_.result().type().is_symbolic() ||
+        contraction.depth() <= machine_.costs.deepest_strided_reduction) {
       return false;
     }
     const int64_t last_row =
@@ -207,10 +209,10 @@ class Bid {
     if (is_dot && (product.columns == 1 || (!contiguous && !prepared && product.rows == 1))) {
       return With(ir::LoopsPlan());
     }
-    const int64_t depth = ElementCount(product.contraction.reduction);
+    const int64_t depth = product.contraction.depth();
     const int64_t panel_bytes = depth * plan.columns * static_cast<int64_t>(ByteSize(rhs_.dtype()));
     const int64_t matrix_bytes =
-        rhs_.type().bytes() / ElementCount(ir::Pick(rhs_.shape(), product.contraction.rhs_batch));
+        rhs_.type().bytes() / ElementCount(ir::Pick(rhs_.bounds(), product.contraction.rhs_batch));
     const bool is_one_panel = rhs_.producer() == nullptr && panel_bytes == matrix_bytes;
     // What fits in L1 is as quick to read wherever it lies.
     const bool worth_packing =
@@ -236,9 +238,14 @@ class Bid {
 }  // namespace
 
 std::optional<ir::KernelOffer> LoopTarget::Offer(const ir::KernelRequest& request) {
+  const Machine machine = request.serial ? machine_.Serial() : machine_;
+  if (Has(request.body.instructions().back().op, ir::kAttends)) {
+    const ir::AttentionPlan plan = PlanAttention(request.body, machine);
+    return ir::KernelOffer{.plan = plan,
+                           .scratch_bytes = ScratchBytes(request.body, plan, machine)};
+  }
   if (Has(request.body.instructions().back().op, ir::kRoutine)) {
-    const ir::RoutinePlan plan =
-        PlanRoutine(request.body, request.serial ? machine_.Serial() : machine_);
+    const ir::RoutinePlan plan = PlanRoutine(request.body, machine);
     return ir::KernelOffer{.plan = plan, .scratch_bytes = ScratchBytes(request.body, plan)};
   }
   return ir::KernelOffer{.plan = ir::LoopsPlan(),

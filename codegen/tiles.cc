@@ -19,32 +19,42 @@ using ir::CostModel;
 using ir::TilesPlan;
 
 // Tiles of `size` along an axis. The last is moved back until it fits, and leaves alone the places
-// that it then shares with the one before.
+// that it then shares with the one before. A free extent may be less than a tile, which then
+// overhangs it.
 struct Overlapped {
-  Overlapped(NestBuilder& nest, const Affine& tile, int64_t size, int64_t extent)
+  Overlapped(NestBuilder& nest, const Affine& tile, int64_t size, const ir::Dim& extent)
       : nest(nest),
+        extent(extent),
         own(tile * size),
-        first(extent % size == 0 ? own : nest.Clamp(own, extent - size + 1)),
-        shared(CeilDivide(extent, size) * size - extent) {}
+        overhangs(!extent.constant() && !IsMultiple(extent, size)),
+        first(overhangs || IsMultiple(extent, size) ? own : nest.Clamp(own, extent - size + 1)),
+        shared((CeilDivide(extent, size) * size - extent).constant().value_or(0)) {}
 
-  int Guard(int64_t place) const { return place < shared ? nest.Inside(first - own, 1) : kAlways; }
+  int Guard(int64_t place) const {
+    if (overhangs) return place == 0 ? kAlways : nest.Inside(own + place, extent);
+    return place < shared ? nest.Inside(first - own, 1) : kAlways;
+  }
 
   NestBuilder& nest;
-  Affine own, first;
+  ir::Dim extent;
+  Affine own;
+  bool overhangs;
+  Affine first;
   int64_t shared;
 };
 
 // Unrolls `counts` of each reduction axis, and appends the reduced loops over the rest.
-void AppendReducedLoops(const Shape& reduction, const Shape& counts, std::vector<Loop>& loops) {
-  for (size_t i = 0; i < reduction.size(); ++i) loops.push_back({reduction[i] / counts[i], true});
+void AppendReducedLoops(const ir::Sizes& reduction, const Shape& counts, std::vector<Loop>& loops) {
+  for (size_t i = 0; i < reduction.size(); ++i)
+    loops.push_back({FloorDivide(reduction[i], counts[i]), true});
 }
 
 // For a nest whose reduced loops come just before its last.
-Unrolling UnrollingOf(const NestBuilder& nest, const Shape& reduction, const Shape& counts,
+Unrolling UnrollingOf(const NestBuilder& nest, const ir::Sizes& reduction, const Shape& counts,
                       int64_t sums, const CostModel& costs) {
   Unrolling taken = {{nest.counters().end() - 1 - std::ssize(reduction), nest.counters().end() - 1},
                      counts,
-                     counts != reduction};
+                     ir::ToSizes(counts) != reduction};
   for (size_t i = 0; i < reduction.size(); ++i) taken.first[i] = taken.first[i] * counts[i];
   if (taken.looped)
     taken.chains = std::min(ElementCount(counts), CeilDivide(costs.busy_accumulators, sums));
@@ -58,11 +68,12 @@ void UseUnrolling(Elements& nest, const Instruction& anchor, const Unrolling& un
 }
 
 // Where a tile has too few sums, each is split into chains over neighbouring k.
-Shape UnrolledCounts(const Shape& reduction, int64_t sums, const CostModel& costs) {
-  if (ElementCount(reduction) <= costs.most_unrolled_taps) return reduction;
+Shape UnrolledCounts(const ir::Sizes& reduction, int64_t sums, const CostModel& costs) {
+  const std::optional<int64_t> taps = ProductOf(reduction).constant();
+  if (taps && *taps <= costs.most_unrolled_taps) return ToShape(reduction);
   Shape counts(reduction.size(), 1);
   counts.back() = CeilDivide(costs.busy_accumulators, sums);
-  while (reduction.back() % counts.back() != 0) --counts.back();
+  while (!IsMultiple(reduction.back(), counts.back())) --counts.back();
   return counts;
 }
 
@@ -71,7 +82,7 @@ Shape UnrolledCounts(const Shape& reduction, int64_t sums, const CostModel& cost
 // each keeps to its own part of the weights.
 int64_t TilesPerBlock(const Product& product, int64_t tile_rows, const ir::Type& rhs) {
   const std::vector<Value>& operands = product.contraction.op.operands;
-  const Shape& shape = product.body.results()[0].shape();
+  const Shape shape = product.body.results()[0].bounds();
   const int64_t batch = ElementCount(ir::Pick(shape, product.contraction.batch));
   const int64_t left = operands[0].type().bytes() / batch;
   const int64_t right = rhs.bytes() / batch;
@@ -99,15 +110,14 @@ void FetchNextRows(const Product& product, const TilesPlan& plan, bool has_all_c
     AddStream(nest, 1, static_cast<int>(buffer), type.dtype, ahead, tile, product.machine);
   };
   const Value left = product.contraction.op.operands[0];
-  const Shape& result = body.results()[0].shape();
+  const ir::Sizes result = body.results()[0].sizes();
   size_t buffer = 0;
   for (const ir::Parameter& parameter : body.parameters()) {
     const Value x = parameter.value;
-    const bool is_matrix =
-        x == left &&
-        x.type().size() == product.rows * ElementCount(product.contraction.reduction) &&
-        x.shape().back() == product.contraction.reduction.back();
-    if (is_matrix || (x != left && has_all_columns && x.shape() == result)) fetch(buffer, x.type());
+    const bool is_matrix = x == left &&
+                           x.type().size() == product.rows * product.contraction.depth() &&
+                           x.sizes().back() == product.contraction.reduction.back();
+    if (is_matrix || (x != left && has_all_columns && x.sizes() == result)) fetch(buffer, x.type());
     ++buffer;
   }
   for (const Value y : body.results()) {
@@ -120,21 +130,24 @@ LoopNest ProductNest(const Product& product, const TilesPlan& plan, const Run& p
   const CostModel& costs = product.machine.costs;
   const Contraction& contraction = product.contraction;
   const Value result = product.body.results()[0];
-  const int64_t tiles = CeilDivide(product.rows, plan.rows);
+  const ir::Sizes sizes = result.sizes(), row_shape = ir::Pick(sizes, contraction.rows);
+  const ir::Dim all_rows = ProductOf(row_shape), tiles = CeilDivide(all_rows, plan.rows);
   const int64_t block = plan.block;
+  // One block of a free number of tiles is as long as it needs to be.
+  const bool is_one_block = block >= tiles.most();
   const int64_t vectors = CeilDivide(panels.size, product.lanes);
   const bool is_one_vector =
-      std::has_single_bit(static_cast<uint64_t>(panels.size)) &&
+      panels.size > 1 && std::has_single_bit(static_cast<uint64_t>(panels.size)) &&
       std::ranges::any_of(product.body.instructions(), ir::IsTranscendental, &Instruction::op);
   const int64_t lanes = is_one_vector ? panels.size : std::min(product.lanes, panels.size);
   const int64_t sums = plan.rows * product.pooled * product.gates * vectors;
   const Shape counts = UnrolledCounts(contraction.reduction, sums, costs);
-  Shape columns = ir::Pick(result.shape(), contraction.columns);
+  ir::Sizes columns = ir::Pick(sizes, contraction.columns);
   columns.back() = contraction.groups;
-
-  const Shape batch = ir::Pick(result.shape(), contraction.batch);
-  std::vector<Loop> loops = LoopsOver(ir::Join(ir::Join(batch, {CeilDivide(tiles, block)}),
-                                               ir::Join(columns, {panels.count, block})));
+  const ir::Sizes batch = ir::Pick(sizes, contraction.batch);
+  std::vector<Loop> loops =
+      LoopsOver(Join(Join(batch, {is_one_block ? 1 : CeilDivide(tiles, block)}),
+                     Join(columns, {panels.count, is_one_block ? tiles : block})));
   AppendReducedLoops(contraction.reduction, counts, loops);
   loops.push_back({lanes});
   Elements nest(product.body, loops);
@@ -142,7 +155,7 @@ LoopNest ProductNest(const Product& product, const TilesPlan& plan, const Run& p
   UseUnrolling(nest, contraction.op, unrolling);
 
   auto counter = nest.counters().begin();
-  const auto take = [&](const Shape& axes) {
+  const auto take = [&](const ir::Sizes& axes) {
     counter += std::ssize(axes);
     return Index(counter - std::ssize(axes), counter);
   };
@@ -153,16 +166,19 @@ LoopNest ProductNest(const Product& product, const TilesPlan& plan, const Run& p
   const Affine in_block = *counter;
   nest.nest().is_one_vector = is_one_vector;
   nest.nest().guard = nest.Inside(first_tile + in_block, tiles);
-  const Overlapped rows(nest, first_tile + in_block, plan.rows, product.rows);
-
-  const Shape row_shape = ir::Pick(result.shape(), contraction.rows);
+  const Overlapped rows(nest, first_tile + in_block, plan.rows, all_rows);
   for (int64_t row = 0; row < plan.rows; ++row) {
-    const Index outer = Join(in_batch, nest.Unflatten(rows.first + row, row_shape));
+    const Affine number =
+        rows.overhangs && row > 0 ? nest.Clamp(rows.first + row, all_rows) : rows.first + row;
+    const Index outer = Join(in_batch, nest.Unflatten(number, row_shape));
     for (int64_t vector = 0; vector * lanes < panels.size; ++vector) {
       // The last vector too is moved back until it fits.
       column.back() =
           panel + nest.counters().back() + std::min(vector * lanes, panels.size - lanes);
-      nest.WriteAll(Join(outer, column), rows.Guard(row));
+      const auto exists = [&](int guard) {
+        return sizes.back().constant() ? guard : nest.Inside(column.back(), sizes.back(), guard);
+      };
+      nest.WriteAll(Join(outer, column), exists(rows.Guard(row)), exists(kAlways));
     }
     nest.nest().stores.back().ends_round = unrolling.looped;
   }
@@ -172,24 +188,28 @@ LoopNest ProductNest(const Product& product, const TilesPlan& plan, const Run& p
   // A tile's rows lie far apart, and a processor's own prefetcher follows only so many.
   nest.nest().prefetches_epilogue =
       result.type().bytes() > product.machine.cache_bytes &&
-      ElementCount(contraction.reduction) >= costs.depth_to_hide_fetching &&
+      contraction.depth() >= costs.depth_to_hide_fetching &&
       !(streams && has_all_columns && product.machine.ComesFromMemory(result.type().bytes()));
 
   // Weights come from far away, so a block's tiles each fetch their share of the next panel.
   const Value weights = contraction.op.operands[1];
   nest.nest().streamed_bytes =
-      weights.type().bytes() / product.columns * panels.count * panels.size;
+      weights.type().is_symbolic()
+          ? 0
+          : weights.type().bytes() / product.columns * panels.count.most() * panels.size;
   if (!weights.type().layout.row_major() && unrolling.looped && block >= vectors &&
-      product.gates == 1) {
+      product.gates == 1 && !weights.type().is_symbolic()) {
     const std::vector<Expression>& made = nest.nest().expressions;
     Affine place =
         std::ranges::find_if(made, [&](const Expression& load) {
           return load.kind == Expression::kLoad && load.buffer == nest.ParameterBuffer(weights);
         })->affine;
     const Affine k = nest.Position(unrolling.first, contraction.reduction);
-    const int64_t depth = ElementCount(contraction.reduction);
+    const int64_t depth = contraction.depth();
+    // There may be few tiles, so the first of a free number fetch it all.
+    const int64_t fetchers = tiles.constant() ? block : std::min(block, 2 * vectors);
     place = place - nest.counters().back() - k * plan.columns + depth * plan.columns +
-            (in_block * depth + k) * CeilDivide(plan.columns, block);
+            (nest.Clamp(in_block, fetchers) * depth + k) * CeilDivide(plan.columns, fetchers);
     nest.nest().prefetches = {nest.Load(nest.ParameterBuffer(weights), weights.dtype(), place)};
   }
   if (streams) FetchNextRows(product, plan, has_all_columns, nest.nest());
@@ -209,18 +229,19 @@ LoopNest ChannelwiseNest(const ir::Function& body, size_t which, const ir::Chann
   const Value result = body.results()[which];
   const int64_t along = RowAxis(contraction.op);
   const int64_t unit = plan.period, size = plan.pixels / unit;
-  const int64_t width = result.shape()[along] / unit;
+  const ir::Dim pixels = result.size(along), width = CeilDivide(pixels, unit);
 
   Shape counts(contraction.reduction.size(), 1);
   for (int64_t axis = std::ssize(counts) - 1; axis >= 0; --axis) {
-    if (ElementCount(counts) * contraction.reduction[axis] > costs.most_unrolled_taps) break;
-    counts[axis] = contraction.reduction[axis];
+    const int64_t taps = contraction.reduction[axis].most();
+    if (ElementCount(counts) * taps > costs.most_unrolled_taps) break;
+    counts[axis] = taps;
   }
-  Shape tiles = ir::Pick(result.shape(), contraction.rows);
+  ir::Sizes tiles = ir::Pick(result.sizes(), contraction.rows);
   tiles[along] = CeilDivide(width, size);
   std::vector<Loop> loops = LoopsOver(tiles);
   AppendReducedLoops(contraction.reduction, counts, loops);
-  loops.push_back({result.shape()[contraction.columns[0]]});
+  loops.push_back({result.size(contraction.columns[0])});
   Elements nest(body, loops);
   const Unrolling unrolling = UnrollingOf(nest, contraction.reduction, counts, plan.pixels, costs);
   UseUnrolling(nest, contraction.op, unrolling);
@@ -230,13 +251,16 @@ LoopNest ChannelwiseNest(const ir::Function& body, size_t which, const ir::Chann
   const Overlapped tile(nest, index[along], size, width);
   for (int64_t place = 0; place < size * unit; ++place) {
     index[along] = tile.first * unit + place;
+    const int exists =
+        pixels.constant() || place == 0 ? kAlways : nest.Inside(index[along], pixels);
     const auto tap = [&] {
       const ir::Type& pooled = body.results()[0].type();
       const int largest =
-          nest.Load(nest.ResultBuffer(0), pooled.dtype, nest.Position(index, pooled));
+          nest.Load(nest.ResultBuffer(0), pooled.dtype, nest.Position(index, pooled), exists);
       return WinningTap(nest, contraction.op, index, unrolling, largest);
     };
-    nest.Write(which, index, which == 0 ? nest.At(result, index) : tap(), tile.Guard(place / unit));
+    nest.Write(which, index, which == 0 ? nest.At(result, index, exists) : tap(),
+               pixels.constant() ? tile.Guard(place / unit) : exists);
   }
   return std::move(nest).Finish();
 }
@@ -256,11 +280,11 @@ Product::Product(const ir::Function& body, const Machine& machine)
     : body(body),
       machine(machine),
       contraction(AnchorOf(body)),
-      rows(ElementCount(ir::Pick(body.results()[0].shape(), contraction.rows))),
-      columns(body.results()[0].shape().back() / contraction.groups),
+      rows(ElementCount(ir::Pick(body.results()[0].bounds(), contraction.rows))),
+      columns(body.results()[0].bounds().back() / contraction.groups),
       pooled(FusedPool(body) ? ElementCount(FusedPool(body)->as<ir::Window>().size) : 1),
-      gates(ElementCount(ir::Pick(contraction.op.result().shape(), contraction.columns)) /
-            ElementCount(ir::Pick(body.results()[0].shape(), contraction.columns))),
+      gates(ElementCount(ir::Pick(contraction.op.result().bounds(), contraction.columns)) /
+            ElementCount(ir::Pick(body.results()[0].bounds(), contraction.columns))),
       lanes(machine.Lanes(contraction.op.result().dtype())) {}
 
 ir::Layout Product::PackedLayout(const TilesPlan& plan) const {
@@ -327,16 +351,18 @@ TilesPlan WithPackedPanels(const Product& product, TilesPlan plan) {
 ir::ChannelwisePlan PlanChannelwise(const ir::Function& body, const Machine& machine) {
   const Instruction& op = AnchorOf(body);
   const int64_t most = machine.costs.most_tile_rows;
-  const int64_t pixels = body.results()[0].shape()[RowAxis(op)];
+  const ir::Dim pixels = body.results()[0].size(RowAxis(op));
   const int64_t stride = IsImageGradient(op.op) ? op.as<ir::Window>().strides.back() : 1;
-  const int64_t period = stride <= most && pixels % stride == 0 ? stride : 1;
-  const int64_t periods = pixels / period;
+  const int64_t period = stride <= most && pixels.constant().value_or(0) % stride == 0 ? stride : 1;
+  const int64_t periods = CeilDivide(pixels.most(), period);
   return {CeilDivide(periods, CeilDivide(periods, most / period)) * period, period};
 }
 
 std::vector<LoopNest> ProductNests(const Product& product, const TilesPlan& plan) {
   std::vector<LoopNest> nests;
-  for (const Run& panels : Runs(product.columns, plan.columns)) {
+  const bool is_free = product.body.results()[0].shape().back() == kNone;
+  const ir::Dim columns = is_free ? product.body.results()[0].sizes().back() : product.columns;
+  for (const Run& panels : Runs(columns, plan.columns)) {
     nests.push_back(ProductNest(product, plan, panels));
   }
   return nests;

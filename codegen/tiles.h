@@ -30,6 +30,7 @@ struct Product {
   const ir::Function& body;
   const Machine& machine;
   Contraction contraction;
+  // Both are at their bounds.
   int64_t rows;     // Of the body's result, over all its row axes.
   int64_t columns;  // In one group.
   int64_t pooled;   // How many of the contraction's rows go into each of those.

@@ -24,8 +24,8 @@ ir::Dims PoolingWindow(const ir::Function& body) {
 }
 
 // What the epilogue needs of the convolution's result.
-Shape NeededImage(const ir::Function& body) {
-  const Shape& result = body.results()[0].shape();
+ir::Sizes NeededImage(const ir::Function& body) {
+  const ir::Sizes result = body.results()[0].sizes();
   const ir::Dims pooled = PoolingWindow(body);
   return {result[0], result[1] * pooled[0], result[2] * pooled[1]};
 }
@@ -63,7 +63,7 @@ class Stages {
   }
 
   LoopKernel Lower(const Machine& machine) const {
-    const bool has_blocks = tiles_.blocks > 1;
+    const bool has_blocks = tiles_.blocks != 1;
     LoopKernel kernel = {{tiles_.TransformNest(body_, conv_.operands[0],
                                                conv_.as<ir::Padding>().low, winograd_.input, 0)},
                          scratch_bytes(),
@@ -111,8 +111,7 @@ class Stages {
     const Value result = body_.results()[0];
     nest.nest().is_rare = true;
     nest.nest().guard = outliers.Found(nest);
-    const int exists =
-        nest.Inside(place[2], result.shape()[2], nest.Inside(place[1], result.shape()[1]));
+    const int exists = nest.Inside(place[2], result.size(2), nest.Inside(place[1], result.size(1)));
     nest.set_anchor_rule([&](const Instruction& op, const Index& index, int inside) {
       return &op == &conv_ ? DirectSum(nest, index, counters[5])
                            : ContractionElement(nest, op, index, Unrolled(nest, op), inside);
@@ -133,9 +132,9 @@ class Stages {
     int sum = partial;
     for (int64_t i = 0; i < std::ssize(taps); ++i) {
       for (int64_t j = 0; j < std::ssize(taps); ++j) {
-        const Affine row = index[1] + (i - conv_.as<ir::Padding>().low[0]);
-        const Affine column = index[2] + (j - conv_.as<ir::Padding>().low[1]);
-        const int inside = nest.Inside(column, x.shape()[2], nest.Inside(row, x.shape()[1]));
+        const Affine row = index[1] + (i - conv_.as<ir::Padding>().low[0].most());
+        const Affine column = index[2] + (j - conv_.as<ir::Padding>().low[1].most());
+        const int inside = nest.Inside(column, x.size(2), nest.Inside(row, x.size(1)));
         sum =
             nest.MultiplyAdd(nest.At(x, {index[0], row, column, channel}, inside), taps[i][j], sum);
       }
@@ -146,7 +145,7 @@ class Stages {
   LoopNest OutputNest() const {
     Elements nest(body_, tiles_.Loops(outputs_.shape[2]));
     const Affine number = tiles_.Number(nest);
-    nest.nest().guard = nest.Inside(number, ElementCount(tiles_.shape),
+    nest.nest().guard = nest.Inside(number, ProductOf(tiles_.shape),
                                     outliers_ ? outliers_->NotFound(nest) : kAlways);
     const Index at = nest.Unflatten(number, tiles_.shape);
     Tile tile(winograd_.inputs);
@@ -172,8 +171,10 @@ class Stages {
         const Index index = {at[0], at[1] * side[1] + i, at[2] * side[2] + j, nest.counters()[2]};
         int inside = kAlways;
         for (const auto& [axis, offset] : {std::pair(1, i), std::pair(2, j)}) {
-          if ((tiles_.shape[axis] - 1) * side[axis] + offset < result.shape()[axis]) continue;
-          inside = nest.Inside(index[axis], result.shape()[axis], inside);
+          if (offset == 0 ||
+              (result.size(axis) - (tiles_.shape[axis] - 1) * side[axis]).least() > offset)
+            continue;
+          inside = nest.Inside(index[axis], result.size(axis), inside);
         }
         nest.Write(0, index, nest.At(result, index, inside), inside);
       }

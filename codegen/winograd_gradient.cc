@@ -39,7 +39,10 @@ class Stages {
         grad_(AnchorOf(body)),
         winograd_(plan.side),
         sums_(SumsOf(grad_, plan.side)),
-        tiles_(plan, grad_.operands[1].shape(), sums_.dtype) {}
+        tiles_(plan, grad_.operands[1].sizes(), sums_.dtype),
+        own_blocks_(CeilDivide(tiles_.blocks, tiles_.tasks)) {
+    tiles_.blocks = own_blocks_ * tiles_.tasks;
+  }
 
   // The middle stage, on a block.
   std::unique_ptr<ir::Function> Products() const {
@@ -56,7 +59,7 @@ class Stages {
                           tiles_.TransformNest(body_, grad_.operands[1], {0, 0},
                                                Transposed(winograd_.output), Start(kRight))},
                          scratch_bytes(),
-                         tiles_.blocks > 1 ? tiles_.blocks : 0,
+                         tiles_.blocks != 1 ? tiles_.blocks : 0,
                          tiles_.tasks};
     if (Accumulates()) kernel.nests.push_back(Clear());
     const int scratch = Elements(body_, {}).ScratchBuffer();
@@ -68,14 +71,14 @@ class Stages {
       InsertLoop(nest, 0, {tiles_.blocks});
       kernel.nests.push_back(std::move(nest));
     }
-    (kernel.blocks > 0 ? kernel.last_nests : kernel.nests).push_back(AddUp());
+    (kernel.blocks != 0 ? kernel.last_nests : kernel.nests).push_back(AddUp());
     return kernel;
   }
 
  private:
   enum Part : uint8_t { kLeft, kRight, kSums };
 
-  bool Accumulates() const { return plan_.blocks > plan_.tasks; }
+  bool Accumulates() const { return own_blocks_ != 1; }
 
   ir::Type TypeOf(int part) const {
     return part == kSums ? sums_ : tiles_.Transformed(sums_.shape[part + 1]);
@@ -87,7 +90,7 @@ class Stages {
   LoopNest Clear() const {
     Elements nest(body_, LoopsOver({tiles_.blocks, tiles_.SizeOf(sums_)}));
     const Index at = nest.counters();
-    nest.nest().guard = nest.Inside(nest.Divide(at[0], tiles_.blocks / tiles_.tasks).second, 1);
+    nest.nest().guard = nest.Inside(nest.Divide(at[0], own_blocks_).second, 1);
     nest.nest().stores.push_back(
         {nest.ScratchBuffer(), at[1] + Start(kSums), nest.Constant(0, sums_.dtype)});
     return std::move(nest.nest());
@@ -99,8 +102,9 @@ class Stages {
     Tile tile(winograd_.inputs);
     for (int64_t point = 0; point < tiles_.points; ++point) {
       const Affine place = nest.Position(Join({nest.Fixed(point)}, channels), sums_) + Start(kSums);
-      tile[point / winograd_.inputs].push_back(SumOverTasks(nest, sums_.dtype, place, tiles_.tasks,
-                                                            Start(kSums) + tiles_.SizeOf(sums_)));
+      tile[point / winograd_.inputs].push_back(
+          SumOverTasks(nest, sums_.dtype, place, tiles_.tasks, Start(kSums) + tiles_.SizeOf(sums_),
+                       nest.Inside(nest.Fixed(0), own_blocks_)));
     }
     tile = Transform(nest, Transposed(winograd_.kernel), tile);
     nest.set_anchor_rule([&](const Instruction&, const Index& index, int) {
@@ -116,7 +120,8 @@ class Stages {
   const Instruction& grad_;
   const ir::Winograd winograd_;
   const ir::Type sums_;
-  const WinogradTiles tiles_;
+  WinogradTiles tiles_;
+  const ir::Dim own_blocks_;  // Of a task.
 };
 
 }  // namespace
@@ -128,7 +133,7 @@ std::optional<ir::WinogradPlan> PlanWinogradGradient(const ir::Function& body,
   const auto cheapest = CheapestWinograd(grad, /*fixed=*/false, machine);
   if (!cheapest) return std::nullopt;
   ir::WinogradPlan plan =
-      PlanBlocks(cheapest->side, grad.operands[1].shape(), SumsOf(grad, cheapest->side),
+      PlanBlocks(cheapest->side, grad.operands[1].sizes(), SumsOf(grad, cheapest->side),
                  machine.costs.tiles_to_hide_sums, machine);
   const Machine within = plan.blocks > 1 ? machine.Serial() : machine;
   plan.tiles = PlanTiles(Product(*Stages(body, plan).Products(), within));

@@ -8,7 +8,7 @@ namespace {
 
 using ir::CeilDivide;
 
-Shape TileCounts(int64_t side, const Shape& image) {
+ir::Sizes TileCounts(int64_t side, const ir::Sizes& image) {
   return {image[0], CeilDivide(image[1], side), CeilDivide(image[2], side)};
 }
 
@@ -42,13 +42,15 @@ ir::Type PointMatrices(DType dtype, const Shape& shape) {
   return {dtype, shape, {{0, 1, 2}, {{1, shape[1] | 1}, {2, InOddLines(shape[2], dtype)}}}};
 }
 
-ir::WinogradPlan PlanBlocks(int64_t side, const Shape& image, const ir::Type& kernel,
+ir::WinogradPlan PlanBlocks(int64_t side, const ir::Sizes& image, const ir::Type& kernel,
                             int64_t fewest, const Machine& machine) {
-  const int64_t count = ElementCount(TileCounts(side, image));
+  const ir::Dim tiles = ProductOf(TileCounts(side, image));
+  const int64_t count = tiles.most();
   const auto bytes = static_cast<int64_t>(ByteSize(kernel.dtype));
   const int64_t tile_bytes = kernel.shape[0] * (kernel.shape[1] + kernel.shape[2]) * bytes;
   const int64_t kernel_bytes = kernel.size() * bytes;
-  if (count * tile_bytes <= kernel_bytes) return {.side = side, .blocks = 1, .tasks = 1};
+  if (tiles.constant() && count * tile_bytes <= kernel_bytes)
+    return {.side = side, .blocks = 1, .tasks = 1};
 
   const int64_t room = machine.CacheShare(machine.costs.winograd_block_share),
                 least = machine.costs.fewest_winograd_tiles;
@@ -60,28 +62,28 @@ ir::WinogradPlan PlanBlocks(int64_t side, const Shape& image, const ir::Type& ke
       .side = side, .blocks = CeilDivide(CeilDivide(count, most), tasks) * tasks, .tasks = tasks};
 }
 
-WinogradTiles::WinogradTiles(const ir::WinogradPlan& plan, const Shape& image, DType dtype)
+WinogradTiles::WinogradTiles(const ir::WinogradPlan& plan, const ir::Sizes& image, DType dtype)
     : dtype(dtype),
       side(plan.side),
       points((plan.side + 2) * (plan.side + 2)),
       shape(TileCounts(plan.side, image)),
-      blocks(plan.blocks),
-      block(CeilDivide(ElementCount(shape), blocks)),
+      block(CeilDivide(ProductOf(shape).most(), plan.blocks)),
+      blocks(ProductOf(shape).constant() ? plan.blocks : CeilDivide(ProductOf(shape), block)),
       tasks(plan.tasks) {}
 
-LoopNest WinogradTiles::TransformNest(const ir::Function& body, ir::Value x, const ir::Dims& low,
+LoopNest WinogradTiles::TransformNest(const ir::Function& body, ir::Value x, const ir::Sizes& low,
                                       const ir::Winograd::Matrix& matrix, int64_t first) const {
   const int64_t channels = x.shape().back();
   Elements nest(body, Loops(channels));
   const Index at = nest.Unflatten(Number(nest), shape);
-  const int exists = nest.Inside(Number(nest), ElementCount(shape));
+  const int exists = nest.Inside(Number(nest), ProductOf(shape));
   Index pixel = {at[0], {}, {}, nest.counters()[2]};
   // Most of a tile's places lie inside the image in every tile, and need no guard.
   const auto move = [&](int axis, int64_t offset, int guard) {
-    offset -= low[axis - 1];
+    offset -= low[axis - 1].most();
     pixel[axis] = at[axis] * side + offset;
-    const bool is_safe = offset >= 0 && offset + (shape[axis] - 1) * side < x.shape()[axis];
-    return is_safe ? guard : nest.Inside(pixel[axis], x.shape()[axis], guard);
+    const bool is_safe = offset >= 0 && (x.size(axis) - (shape[axis] - 1) * side).least() > offset;
+    return is_safe ? guard : nest.Inside(pixel[axis], x.size(axis), guard);
   };
   Tile tile(matrix[0].size());
   for (int64_t i = 0; i < std::ssize(tile); ++i) {

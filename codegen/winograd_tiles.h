@@ -22,12 +22,12 @@ ir::Type PointMatrices(DType dtype, const Shape& shape);
 // Tiles go through a kernel's stages in blocks, so that what lies between stays in the cache. If
 // the transformed kernel is larger than all of that, there is one block. A block has `fewest` tiles
 // or so, unless it is cached with the kernel. The plan of the products is left to the caller.
-ir::WinogradPlan PlanBlocks(int64_t side, const Shape& image, const ir::Type& kernel,
+ir::WinogradPlan PlanBlocks(int64_t side, const ir::Sizes& image, const ir::Type& kernel,
                             int64_t fewest, const Machine& machine);
 
 struct WinogradTiles {
   // They cover so many samples, rows and columns.
-  WinogradTiles(const ir::WinogradPlan& plan, const Shape& image, DType dtype);
+  WinogradTiles(const ir::WinogradPlan& plan, const ir::Sizes& image, DType dtype);
 
   // A transform's loops.
   std::vector<Loop> Loops(int64_t channels) const { return {{blocks}, {block}, {channels}}; }
@@ -37,7 +37,7 @@ struct WinogradTiles {
 
   // Writes the transforms of a block of `x`, which has `low` padding, into the scratch from `first`
   // on. Tiles past the last are zeros.
-  LoopNest TransformNest(const ir::Function& body, ir::Value x, const ir::Dims& low,
+  LoopNest TransformNest(const ir::Function& body, ir::Value x, const ir::Sizes& low,
                          const ir::Winograd::Matrix& matrix, int64_t first) const;
 
   ir::Type Transformed(int64_t channels) const {
@@ -49,9 +49,9 @@ struct WinogradTiles {
 
   DType dtype;
   int64_t side, points;  // Pixels from tile to tile, and elements in a transformed one.
-  Shape shape;           // Samples, rows and columns of them.
-  int64_t blocks;        // As many for each task.
+  ir::Sizes shape;       // Samples, rows and columns of them.
   int64_t block;         // Tiles in each.
+  ir::Dim blocks;        // At the bounds, as many for each task.
   int64_t tasks;
 };
 

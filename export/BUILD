@@ -10,6 +10,8 @@ kerf_library(
         "library.cc",
         "prepare.cc",
         "prepare.h",
+        "sizes.cc",
+        "sizes.h",
         "state.cc",
         "weights.cc",
         "weights.h",

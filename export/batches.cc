@@ -15,7 +15,7 @@ namespace {
 
 [[noreturn]] void Refuse(const std::string& cause, const ExportedStep& step) {
   Shape shape = std::ranges::find(step.function->parameters(), false, &ir::Parameter::is_variable)
-                    ->value.shape();
+                    ->value.bounds();
   throw Error(fmt::format(
       "{}, so the batch cannot be free. Fix its size in the inputs' shapes, as --shape x0=8{}{} "
       "does.",
@@ -40,8 +40,9 @@ void CheckSamplesAreIndependent(const std::function<ExportedStep(int64_t batch)>
     const ir::Function& function =
         *functions.emplace_back(passes::Differentiate(*traced->function));
     for (const ir::Value result : function.results()) {
-      if (result.rank() > 0 && result.shape()[0] == traced->batch) continue;
-      Refuse(fmt::format("The output of \"{}\" has no row for each sample",
+      if (result.rank() > 0 && result.shape()[0] == traced->batch && !result.type().is_symbolic())
+        continue;
+      Refuse(fmt::format("The output of \"{}\" has no row of a fixed size for each sample",
                          result.producer() ? result.producer()->scope : "the model"),
              step);
     }

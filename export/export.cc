@@ -10,6 +10,7 @@
 #include "formats/descriptor.h"
 #include "formats/file.h"
 #include "kerf/base/config.h"
+#include "runtime/executable.h"
 #include "tensor/program_source.h"
 
 namespace kerf {
@@ -80,6 +81,10 @@ class Inputs {
         if (size != kNone) batch_ = size;
       }
     }
+    if (batch_.value_or(0) < kNone) {  // A batch with a bound is a size like any other.
+      specs_ = For(batch_.value_or(0));
+      has_batches_ = false;
+    }
     if (!has_batches_) batch_ = 1;
   }
 
@@ -101,11 +106,11 @@ class Inputs {
     if (std::ssize(shape) >= batch_axes &&
         std::count(shape.begin() + batch_axes, shape.end(), kNone) == 0)
       return;
-    throw Error(
-        fmt::format("The input \"{}\" has the shape {}, but in a library only the batch can be "
-                    "free, which is the first axis of every input. Give the other sizes, as with "
-                    "--shape x{}=None,... or in Python with shapes.",
-                    names_[input], ShapeToString(shape), input));
+    throw Error(fmt::format(
+        "The input \"{}\" has the shape {}, but in a library only the batch can be free of any "
+        "bound, and it is the first axis of every input. Give each other axis a size or a bound, "
+        "as with --shape x{}=None,..256 or in Python with shapes.",
+        names_[input], ShapeToString(tensor::AtBounds(TensorSpec{shape}).leaf().shape), input));
   }
 
   TensorSpecs specs_;
@@ -117,15 +122,20 @@ class Inputs {
 aot::ExportedCall Prediction(const ProgramSource& source, const Inputs& inputs) {
   TensorSpecs outputs;
   const auto trace = [&](int64_t batch) {
-    const tensor::TracedFunction traced = source.TracePrediction(inputs.For(batch));
+    const tensor::TracedFunction traced = source.TraceUpTo(inputs.For(batch));
     outputs = traced.outputs;
+    return aot::ExportedStep{traced.function, traced.variables, batch, traced.conditions};
+  };
+  const auto at_bounds = [&](int64_t batch) {
+    const tensor::TracedFunction traced =
+        source.TracePrediction(tensor::AtBounds(inputs.For(batch)));
     return aot::ExportedStep{traced.function, traced.variables, batch};
   };
   aot::ExportedCall call = {
       {trace(inputs.fixed_batch().value_or(1))}, !inputs.fixed_batch(), inputs.names()};
   call.output_names = source.OutputNames(outputs);
   if (call.has_free_batch) {
-    aot::CheckSamplesAreIndependent(trace);
+    aot::CheckSamplesAreIndependent(at_bounds);
     if (aot::GainsFromBatching(call.steps[0])) call.steps.push_back(trace(kSeveralSamples));
   }
   return call;
@@ -135,12 +145,12 @@ aot::ExportedCall Training(const ProgramSource& source, const Inputs& inputs, in
   if (batch_size < 1)
     throw Error(fmt::format("batch_size must be positive, but is {}.", batch_size));
   const int64_t batch = inputs.fixed_batch().value_or(batch_size);
-  const TensorSpecs targets = source.TargetsFor(inputs.For(batch));
-  const tensor::TracedFunction traced =
-      source.TraceTraining({inputs.For(batch), targets, {}}, /*gives_logs=*/true);
-  aot::ExportedCall call = {
-      {{traced.function, traced.variables, batch}}, false, inputs.names(), traced.outputs.keys()};
-  for (const std::string& name : source.OutputNames(targets))
+  const tensor::TracedFunction traced = source.TraceTrainingUpTo(inputs.For(batch));
+  aot::ExportedCall call = {{{traced.function, traced.variables, batch, traced.conditions}},
+                            false,
+                            inputs.names(),
+                            traced.outputs.keys()};
+  for (const std::string& name : source.OutputNames(traced.inputs.at(1)))
     call.input_names.push_back(name + "_target");
   return call;
 }
@@ -156,11 +166,27 @@ void CheckIsOwn(const std::string& path, bool (*is_own)(std::string_view)) {
       path));
 }
 
-std::string NamesAsJson(const ProgramSource& source, const Inputs& inputs) {
+// For each axis of each input, its place among the call's free sizes, or -1.
+Config SizePlaces(const aot::ExportedCall& call) {
+  const runtime::Signature signature = runtime::SignatureOf(*call.steps[0].function);
+  const ir::Sizes& given = signature.symbols.given;
+  std::vector<Shape> places;
+  for (const ir::Type& input : signature.inputs) {
+    Shape& own = places.emplace_back();
+    for (const ir::Dim& size : input.sizes())
+      own.push_back(size.symbol() ? std::ranges::find(given, size) - given.begin() : -1);
+  }
+  return places;
+}
+
+std::string NamesAsJson(const ProgramSource& source, const Inputs& inputs,
+                        const aot::ExportedCall& predict) {
   Config names = {{"features", source.columns}};
   if (source.inputs.size() == source.inputs.Flatten().size())
     names.Set("keys", source.inputs.keys());
-  if (!inputs.has_batches()) names.Set("has_batches", false);
+  const ir::Symbols symbols = SymbolsOf(*predict.steps[0].function);
+  if (!inputs.has_batches() || !symbols.computed.empty()) names.Set("has_batches", false);
+  if (!symbols.all().empty()) names.Set("sizes", SizePlaces(predict));
   return names.ToJson();
 }
 
@@ -191,7 +217,7 @@ void Export(const Program& program, const std::string& path, const ExportOptions
   plan.numbered = tensor::StoragesOf(source.Variables(options.train));
   plan.identity = source.Fingerprint(options.train);
   plan.columns = source.columns;
-  plan.names_json = NamesAsJson(source, inputs);
+  plan.names_json = NamesAsJson(source, inputs, plan.predict);
   plan.weights_path = options.external_weights ? paths[2] : path;
   const formats::Descriptor scratch = formats::OpenScratchFile(plan.weights_path);
   plan.weights_file = scratch.get();

@@ -11,8 +11,9 @@
 namespace kerf {
 
 struct ExportOptions {
-  // By default the program's own. Every size must be known but the batch's, which kNone leaves
-  // free.
+  // By default the program's own. Each size is a number or UpTo a bound, but the batch's may be
+  // kNone,
+  // which leaves it free of any bound.
   TensorSpecs inputs{};
   // Of the C symbols. By default the file's name, without "lib".
   std::string prefix{};

@@ -1,13 +1,16 @@
 #include "export/header.h"
 
+#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 #include <string_view>
 
+#include "export/sizes.h"
 #include "runtime/executable.h"
 #include "runtime/standalone/embedded.h"
 
@@ -56,12 +59,25 @@ kerf_status {p}_run(void* workspace, void* state, int64_t batch,
     const void* const* inputs, void* const* outputs);
 kerf_status {p}_run_training(void* workspace, void* state, int64_t batch,
     const void* const* inputs, void* const* outputs);
-{calls}
+{sized}{calls}
 #ifdef __cplusplus
 }}
 #endif
 
 #endif
+)";
+
+constexpr std::string_view kSizedCalls = R"(
+/* The same with the free sizes, in the order in which the calls below take them. `report` may be
+   null, and has room for their struct of sizes. A size that the library cannot take gives
+   KERF_BAD_SIZE. A workspace may be smaller than {P}_WORKSPACE_BYTES, and then gives
+   KERF_BAD_WORKSPACE for sizes that need more. */
+kerf_status {p}_run_sized(void* workspace, void* state, int64_t batch, const int64_t* sizes,
+    const void* const* inputs, void* const* outputs, int64_t* report);
+kerf_status {p}_run_training_sized(void* workspace, void* state, int64_t batch,
+    const int64_t* sizes, const void* const* inputs, void* const* outputs, int64_t* report);
+kerf_status {p}_measure(int64_t batch, const int64_t* sizes, int64_t* report);
+kerf_status {p}_measure_training(int64_t batch, const int64_t* sizes, int64_t* report);
 )";
 
 // In quotes, with nothing left that could end a comment, begin one, or be a trigraph.
@@ -81,40 +97,111 @@ std::string Upper(std::string text) {
   return text;
 }
 
-// A typed function round the one that takes lists.
+// Typed functions round those that take lists.
 class Wrapper {
  public:
-  Wrapper(std::string prefix, std::string name, const Interface::Call& call, bool has_state)
-      : prefix_(std::move(prefix)), name_(std::move(name)), call_(call), has_state_(has_state) {
-    if (has_state) parameters_ += ", void* state";
-    if (call.batch == 0) parameters_ += ", int64_t batch";
+  // `suffix` ends the names of the latter.
+  Wrapper(std::string prefix, const std::string& name, std::string suffix,
+          const Interface::Call& call, bool has_state)
+      : prefix_(std::move(prefix)),
+        name_(prefix_ + '_' + name),
+        suffix_(std::move(suffix)),
+        call_(call),
+        has_state_(has_state) {
+    if (call.batch == 0) {
+      size_parameters_ += "int64_t batch, ";
+    } else {
+      macros_ += fmt::format("#define {}_BATCH {}\n", Upper(name_), call.batch);
+    }
+    for (const ir::Dim& symbol : call.symbols.given) AddSize(symbol);
     Add(call.inputs, "in", "const ");
     Add(call.outputs, "out", "");
+    for (const ir::Condition& condition : call.conditions)
+      table_ += fmt::format("\n   It needs {} {} 0.", Spelled(condition.size),
+                            condition.is_equation ? "==" : ">=");
   }
 
-  std::string Text(std::string_view purpose, std::string_view general) const {
-    const std::string batch =
-        call_.batch == 0
-            ? ""
-            : fmt::format("#define {}_BATCH {}\n", Upper(prefix_ + '_' + name_), call_.batch);
-    return fmt::format(R"(
+  std::string Text(std::string_view purpose) const {
+    const bool has_sizes = !call_.symbols.all().empty(), reports = !call_.symbols.computed.empty();
+    std::string parameters =
+        fmt::format("void* workspace, {}{}{}", has_state_ ? "void* state, " : "", size_parameters_,
+                    array_parameters_);
+    if (reports) parameters += fmt::format("{}_sizes* report, ", name_);
+    parameters.resize(parameters.size() - 2);
+    const std::string arguments = !has_sizes ? "inputs, outputs"
+                                             : fmt::format("sizes, inputs, outputs, {}",
+                                                           reports ? "(int64_t*)report" : "NULL");
+    return fmt::format(R"({}
 /* {}
 {} */
-{}{}static inline kerf_status {}_{}(
+{}static inline kerf_status {}(
     {}) {{
-  const void* inputs[{}];
+{}  const void* inputs[{}];
   void* outputs[{}];
-{}  return {}_{}(workspace, {}, {}, inputs, outputs);
+{}  return {}_run{}{}(workspace, {}, {}, {});
 }}
 )",
-                       purpose, table_, batch, sizes_, prefix_, name_, parameters_,
-                       std::max<size_t>(call_.inputs.size(), 1),
-                       std::max<size_t>(call_.outputs.size(), 1), assignments_, prefix_, general,
-                       has_state_ ? "state" : "NULL",
-                       call_.batch == 0 ? "batch" : std::to_string(call_.batch));
+                       has_sizes ? Measure() : "", purpose, table_, macros_, name_, parameters,
+                       has_sizes ? SizeList() : "", std::max<size_t>(call_.inputs.size(), 1),
+                       std::max<size_t>(call_.outputs.size(), 1), assignments_, prefix_, suffix_,
+                       has_sizes ? "_sized" : "", has_state_ ? "state" : "NULL", Batch(),
+                       arguments);
   }
 
  private:
+  std::string Batch() const { return call_.batch == 0 ? "batch" : std::to_string(call_.batch); }
+
+  std::string SizeList() const {
+    std::vector<std::string> names;
+    for (const ir::Dim& symbol : call_.symbols.given) names.push_back(Spelled(symbol));
+    if (names.empty()) names.emplace_back("0");
+    return fmt::format("  const int64_t sizes[] = {{{}}};\n", fmt::join(names, ", "));
+  }
+
+  std::string Measure() const {
+    return fmt::format(R"(
+typedef struct {0}_sizes {{
+  int64_t workspace_bytes;
+{1}}} {0}_sizes;
+
+/* Tells the workspace that {0} needs for these sizes, and its outputs' shapes. A size
+   that depends on values is at its bound here, and the call itself reports it. */
+static inline kerf_status {0}_measure({2}{0}_sizes* report) {{
+{3}  return {4}_measure{5}({6}, sizes, (int64_t*)report);
+}}
+)",
+                       name_, shape_members_, size_parameters_, SizeList(), prefix_, suffix_,
+                       Batch());
+  }
+
+  // In the names of the parameters. A size that depends on values is written by its bound: "..64".
+  std::string Spelled(const ir::Dim& size) const {
+    std::vector<std::pair<std::string, std::string>> names;
+    for (const ir::Dim& symbol : call_.symbols.all()) {
+      const auto name = size_names_.find(symbol.symbol().value_or(""));
+      names.emplace_back(ToString(symbol), name != size_names_.end()
+                                               ? name->second
+                                               : fmt::format("..{}", symbol.most()));
+    }
+    return absl::StrReplaceAll(ToString(size), names);
+  }
+
+  // It takes its name from the first axis that has it.
+  void AddSize(const ir::Dim& symbol) {
+    for (const auto& [name, type] : call_.inputs) {
+      const ir::Sizes sizes = type.sizes();
+      const auto axis = std::ranges::find(sizes, symbol);
+      if (axis == sizes.end()) continue;
+      const std::string identifier =
+          Identifier("size", fmt::format("{}_{}", name, axis - sizes.begin()));
+      size_names_[symbol.symbol().value_or("")] = identifier;
+      size_parameters_ += fmt::format("int64_t {}, ", identifier);
+      macros_ +=
+          fmt::format("#define {}_MAX_{} {}\n", Upper(name_), Upper(identifier), symbol.most());
+      return;
+    }
+  }
+
   // The role before it keeps a name from being a keyword.
   std::string Identifier(std::string_view role, std::string_view name) {
     std::string stem = fmt::format("{}_", role);
@@ -135,31 +222,38 @@ class Wrapper {
     for (size_t i = 0; const auto& [name, type] : ports) {
       const std::string identifier = Identifier(role, name);
       const bool is_free = call_.batch == 0;
-      parameters_ += fmt::format(", {}{}* {}", qualifier, InfoOf(type.dtype).c_type, identifier);
+      array_parameters_ +=
+          fmt::format("{}{}* {}, ", qualifier, InfoOf(type.dtype).c_type, identifier);
       assignments_ += fmt::format("  {}puts[{}] = {};\n", role, i++, identifier);
-      sizes_ += fmt::format("#define {}_ELEMENTS {}{}\n",
-                            Upper(fmt::format("{}_{}_{}", prefix_, name_, identifier)), type.size(),
-                            is_free ? " /* in each sample */" : "");
+      const std::string note = fmt::format("{}{}", is_free ? "in each sample " : "",
+                                           type.is_symbolic() ? "at most " : "");
+      macros_ += fmt::format("#define {}_ELEMENTS {}{}\n", Upper(name_ + '_' + identifier),
+                             type.size(), note.empty() ? "" : " /* " + note + "*/");
+      if (role == "out" && type.rank() > 0)
+        shape_members_ += fmt::format("  int64_t {}_shape[{}];\n", identifier, type.rank());
       std::vector<std::string> shape;
-      for (const int64_t size : type.shape)
-        shape.push_back(is_free && shape.empty() ? "batch" : std::to_string(size));
+      for (const ir::Dim& size : type.sizes())
+        shape.push_back(is_free && shape.empty() ? "batch" : Spelled(size));
       table_ += fmt::format("\n   {}: {} [{}], {}", identifier, DTypeName(type.dtype),
                             fmt::join(shape, ", "), Quoted(name));
     }
   }
 
-  const std::string prefix_, name_;
+  const std::string prefix_, name_, suffix_;
   const Interface::Call& call_;
   const bool has_state_;
-  std::string parameters_ = "void* workspace";
+  std::map<std::string, std::string> size_names_;  // By symbol.
   std::set<std::string> taken_;
-  std::string table_, sizes_, assignments_;
+  std::string size_parameters_, array_parameters_;  // Each ends in a comma.
+  std::string table_, macros_, assignments_, shape_members_;
 };
 
 }  // namespace
 
 Interface::Call::Call(const ExportedCall& call)
-    : batch(call.has_free_batch ? 0 : call.steps[0].batch) {
+    : batch(call.has_free_batch ? 0 : call.steps[0].batch),
+      symbols(SymbolsOf(*call.steps[0].function)),
+      conditions(ConditionsOn(call.steps[0])) {
   const runtime::Signature signature = runtime::SignatureOf(*call.steps[0].function);
   for (const ir::Type& type : signature.inputs)
     inputs.push_back({call.input_names.at(inputs.size()), type});
@@ -179,20 +273,25 @@ std::string WriteHeader(const LibraryPlan& plan, const Interface& interface) {
   if (!plan.columns.empty()) purpose += " The inputs of a sample are these columns, in this order:";
   for (const std::string& column : plan.columns) purpose += "\n     " + Quoted(column);
   std::string calls =
-      Wrapper(plan.prefix, "predict", interface.predict, has_state).Text(purpose, "run");
+      Wrapper(plan.prefix, "predict", "", interface.predict, has_state).Text(purpose);
   if (interface.train) {
-    calls += Wrapper(plan.prefix, "train", *interface.train, has_state)
+    calls += Wrapper(plan.prefix, "train", "_training", *interface.train, has_state)
                  .Text(
                      "Takes one step on the weights in the state, and gives this batch's loss and "
-                     "metrics.",
-                     "run_training");
+                     "metrics.");
   }
+  const bool has_sizes = !interface.predict.symbols.all().empty() ||
+                         (interface.train && !interface.train->symbols.all().empty());
+  const std::string sized = has_sizes ? fmt::format(kSizedCalls, fmt::arg("p", plan.prefix),
+                                                    fmt::arg("P", Upper(plan.prefix)))
+                                      : "";
   return fmt::format(kHeader, fmt::arg("name", Quoted(plan.model_name)),
                      fmt::arg("cpus", fmt::join(interface.cpus, ", ")), fmt::arg("p", plan.prefix),
                      fmt::arg("P", Upper(plan.prefix)), fmt::arg("api", standalone::kApiHeader),
                      fmt::arg("workspace", interface.workspace_bytes),
                      fmt::arg("state", interface.state_bytes),
-                     fmt::arg("self_test", interface.self_test_bytes), fmt::arg("calls", calls));
+                     fmt::arg("self_test", interface.self_test_bytes), fmt::arg("sized", sized),
+                     fmt::arg("calls", calls));
 }
 
 }  // namespace kerf::aot

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "export/library.h"
-#include "ir/type.h"
+#include "ir/symbols.h"
 
 namespace kerf::aot {
 
@@ -22,6 +22,8 @@ struct Interface {
 
     int64_t batch;  // Zero if it is free.
     std::vector<Port> inputs, outputs;
+    ir::Symbols symbols;
+    std::vector<ir::Condition> conditions;
   };
 
   Call predict;

@@ -12,6 +12,7 @@
 #include "codegen/linker.h"
 #include "export/header.h"
 #include "export/prepare.h"
+#include "export/sizes.h"
 #include "export/state.h"
 #include "export/weights.h"
 #include "ir/buffer.h"
@@ -29,6 +30,8 @@ using standalone::Aligned;
 using standalone::Slot;
 using Words = std::vector<Word>;
 
+constexpr int64_t kPointerBytes = 8, kSlack = standalone::kAlignment;
+
 // Of each output, for the self-test, which allows for another machine's rounding.
 constexpr int64_t kMostAnswers = 16;
 constexpr double kSelfTestTolerance = 1e-3;
@@ -43,7 +46,7 @@ Variables ChangedBy(const LibraryPlan& plan) {
   if (plan.train) steps.push_back(plan.train->steps[0]);
   Variables changed;
   std::set<const runtime::Storage*> seen;
-  for (const auto& [function, variables, batch] : steps) {
+  for (const auto& [function, variables, batch, conditions] : steps) {
     const std::vector<bool> updated = runtime::SignatureOf(*function).updated;
     for (size_t i = 0; i < variables.size(); ++i) {
       if (updated[i] && seen.insert(variables[i].get()).second) changed.push_back(variables[i]);
@@ -54,7 +57,7 @@ Variables ChangedBy(const LibraryPlan& plan) {
 
 void RefuseExternalLaunches(const ir::Function& planned) {
   for (const ir::Instruction* launch : codegen::ExternalLaunches(planned)) {
-    if (launch->op == ir::Op::kCheck) continue;
+    if (launch->op == ir::Op::kCheck || launch->op == ir::Op::kRange) continue;
     throw Error(fmt::format(
         launch->op == ir::Op::kHostCall
             ? fmt::runtime(
@@ -75,7 +78,7 @@ std::vector<Array> SelfTestSample(const std::vector<ir::Type>& types, double nud
       sample[i] = standalone::SampleElement(std::ssize(inputs), i, is_float);
       if (is_float) sample[i] *= i % 2 == 0 ? 1 + nudge : 1 - nudge;
     }
-    inputs.push_back(Array(type.shape, sample).AsType(type.dtype));
+    inputs.push_back(Array(type.bounds(), sample).AsType(type.dtype));
   }
   return inputs;
 }
@@ -83,8 +86,9 @@ std::vector<Array> SelfTestSample(const std::vector<ir::Type>& types, double nud
 Word Describe(const std::vector<Interface::Port>& ports) {
   Words tensors;
   for (const auto& [name, type] : ports) {
+    const Shape shape = type.bounds();
     Append(tensors, {Word::OfBytes(name), InfoOf(type.dtype).c_constant, type.rank(),
-                     Word::Of({type.shape.begin(), type.shape.end()}), type.bytes()});
+                     Word::Of({shape.begin(), shape.end()}), type.bytes()});
   }
   return Word::Of(tensors);
 }
@@ -153,6 +157,7 @@ class Builder {
         plan_.weights_apart ? weights_.Checksum() : 0,
         initial_state,
         most_slots_,
+        LeastWorkspaceBytes(),
         static_cast<int64_t>(answers.size() * sizeof(int64_t) / sizeof(standalone::Answer)),
         Word::Of(answers),
         DescribeElementTypes()};
@@ -166,7 +171,7 @@ class Builder {
   Word AddCall(const ExportedCall& call, runtime::Compiler& compiler) {
     Words programs;
     for (const ExportedStep& step : call.steps) {
-      Words program = AddProgram(step, compiler);
+      Words program = AddProgram(call, step, compiler);
       Append(program, programs);
       programs = std::move(program);
       compiler.KeepPanels();
@@ -174,7 +179,8 @@ class Builder {
     return Word::Of(programs);
   }
 
-  Words AddProgram(const ExportedStep& step, const runtime::Compiler& compiler) {
+  Words AddProgram(const ExportedCall& call, const ExportedStep& step,
+                   const runtime::Compiler& compiler) {
     // What another call changes cannot be prepared ahead, and so is an input to this one.
     std::vector<ir::Parameter> parameters = step.function->parameters();
     const std::vector<bool> updated = runtime::SignatureOf(*step.function).updated;
@@ -193,10 +199,23 @@ class Builder {
     const Words slots = Slots(planned, storage, compiler.machine());
     const auto count = static_cast<int64_t>(slots.size() * sizeof(int64_t) / sizeof(Slot));
     most_slots_ = std::max(most_slots_, count);
-    arena_bytes_ = std::max(arena_bytes_, ArenaBytes(planned));
+    arena_bytes_ = std::max(arena_bytes_, ArenaBytes(planned).most());
     const std::string symbol = fmt::format("entry.{}", planned_.size());
     parts_.variants.back().entries.push_back({symbol, &planned});
-    return {step.batch, Word::OfEntry(symbol), count, Word::Of(slots)};
+    const ir::Symbols symbols = SymbolsOf(planned);
+    const auto [formulas, slack_count] = FormulasFor(call, step, planned);
+    parts_.formulas.push_back({symbol + ".sizes", symbols, formulas});
+    const Shape bounds = ir::BoundsOf(symbols.all());
+    return {step.batch,
+            Word::OfEntry(symbol),
+            count,
+            Word::Of(slots),
+            std::ssize(symbols.given),
+            std::ssize(bounds),
+            Word::Of({bounds.begin(), bounds.end()}),
+            Word::OfEntry(symbol + ".sizes"),
+            std::ssize(formulas),
+            slack_count};
   }
 
   Words Slots(const ir::Function& planned, const Variables& storage,
@@ -233,8 +252,9 @@ class Builder {
     const ExportedStep& step = plan_.predict.steps[0];
     runtime::Compiler compiler({.backend = Backend::kLlvm, .winograd = false, .cache = false},
                                codegen::EmulatedHere(target));
-    const auto executable = runtime::NativeExecutable(runtime::SignatureOf(*step.function),
-                                                      compiler.Link(compiler.Plan(*step.function)));
+    const std::shared_ptr<const ir::Function> planned = compiler.Plan(*step.function);
+    const auto executable =
+        runtime::NativeExecutable(runtime::SignatureOf(*planned), compiler.Link(planned));
     Variables variables = step.variables;
     const std::vector<bool>& updated = executable->signature().updated;
     for (size_t i = 0; i < variables.size(); ++i) {
@@ -271,12 +291,16 @@ class Builder {
     return answers;
   }
 
+  // Without the arena.
+  int64_t LeastWorkspaceBytes() const {
+    return kSlack + plan_.threads * standalone::kAlignment + Aligned(most_slots_ * kPointerBytes);
+  }
+
   Word Info() {
-    constexpr int64_t kPointerBytes = 8, kSlack = standalone::kAlignment;
-    interface_.workspace_bytes = kSlack + plan_.threads * standalone::kAlignment +
-                                 Aligned(most_slots_ * kPointerBytes) + Aligned(arena_bytes_);
+    interface_.workspace_bytes = LeastWorkspaceBytes() + Aligned(arena_bytes_);
     interface_.state_bytes = state_.size();
-    const auto& [batch, inputs, outputs] = interface_.predict;
+    const std::vector<Interface::Port>&inputs = interface_.predict.inputs,
+          &outputs = interface_.predict.outputs;
     interface_.self_test_bytes =
         kSlack + Aligned((std::ssize(inputs) + std::ssize(outputs)) * kPointerBytes) +
         Aligned(interface_.state_bytes);
@@ -317,6 +341,13 @@ class Builder {
 
 }  // namespace
 
-LibraryFiles BuildLibrary(const LibraryPlan& plan) { return Builder(plan).Build(); }
+LibraryFiles BuildLibrary(const LibraryPlan& plan) try {
+  return Builder(plan).Build();
+} catch (const ir::NumberNeeded& need) {
+  throw Error(
+      fmt::format("The size {} cannot be free, since {:?} has a {} that needs its number. Give "
+                  "that axis a number.",
+                  need.symbols.at(0), need.scope, need.op_name));
+}
 
 }  // namespace kerf::aot

@@ -20,6 +20,7 @@ struct ExportedStep {
   std::shared_ptr<const ir::Function> function;
   Variables variables;  // In the order of its parameters.
   int64_t batch;
+  std::vector<ir::Condition> conditions{};  // On its free sizes, besides those that its ops have.
 };
 
 struct ExportedCall {

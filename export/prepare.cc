@@ -64,7 +64,7 @@ class Preparation : private codegen::Context {
     for (const auto& operand : operands)
       buffers.push_back(const_cast<std::byte*>(operand->contents().bytes()));
     for (Array& result : results_) buffers.push_back(result.bytes());
-    Array arena = LazyZeros(ir::ArenaBytes(body_));
+    Array arena = LazyZeros(ir::ArenaBytes(body_).most());
     const int32_t failed = entry(this, buffers.data(), arena.bytes());
     if (failure_) std::rethrow_exception(failure_);
     if (failed != 0) {

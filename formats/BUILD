@@ -151,9 +151,13 @@ kerf_library(
     srcs = [
         "idx.cc",
         "numpy.cc",
+        "safetensors.cc",
     ],
     hdrs = ["numpy.h"],
-    implementation_deps = ["//base:limits"],
+    implementation_deps = [
+        "//base:config",
+        "//base:limits",
+    ],
     public_hdrs = ["array_file.h"],
     deps = [
         ":file",

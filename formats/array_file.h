@@ -1,4 +1,5 @@
-// Files of arrays: numpy's .npy and .npz, and IDX, in which MNIST and its kin are published.
+// Files of arrays: numpy's .npy and .npz; safetensors, in which pretrained weights are published;
+// and IDX, in which MNIST and its kin are.
 #pragma once
 
 #include <map>
@@ -16,6 +17,7 @@ using NamedArrays = std::map<std::string, Array>;
 KERF_API Array LoadNpy(const std::string& path);
 // Arrays of text or objects, such as the names of the classes, are left out.
 KERF_API NamedArrays LoadNpz(const std::string& path);
+KERF_API NamedArrays LoadSafetensors(const std::string& path);
 // The file may be gzipped.
 KERF_API Array LoadIdx(const std::string& path);
 

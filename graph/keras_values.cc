@@ -108,8 +108,12 @@ Config IndicesToConfig(const std::vector<Index>& indices) {
   Config::List items;
   for (const Index& index : indices) {
     if (const auto* range = std::get_if<Range>(&index)) {
+      const auto end = [](const std::optional<Size>& size) {
+        return size ? Config(size->number()) : Config();
+      };
       items.push_back(Tagged(
-          "__slice__", {{"start", range->start}, {"stop", range->stop}, {"step", range->step}}));
+          "__slice__",
+          {{"start", end(range->start)}, {"stop", end(range->stop)}, {"step", range->step}}));
     } else if (const auto* position = std::get_if<int64_t>(&index)) {
       items.emplace_back(*position);
     } else {

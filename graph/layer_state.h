@@ -12,6 +12,7 @@
 #include "graph/symbolic.h"
 #include "kerf/graph/layer.h"
 #include "tensor/compiled.h"
+#include "tensor/compiled_cache.h"
 
 namespace kerf::graph {
 

@@ -62,7 +62,7 @@ std::vector<Tensor> MatchInputs(const Network& network, const Tensors& given) {
 // As in Keras, a last axis of size 1 may be there or not, and the batch may have any size.
 Tensor Conform(const Network& network, const Tensor& given, const Tensor& declared) {
   Tensor x = given.dtype() == declared.dtype() ? given : Cast(given, declared.dtype());
-  if (x.rank() == declared.rank() + 1 && x.shape(-1) == 1) x = Squeeze(x, -1);
+  if (x.rank() == declared.rank() + 1 && x.size(-1) == 1) x = Squeeze(x, -1);
   if (x.rank() == declared.rank() - 1 && declared.shape(-1) == 1) x = ExpandDims(x, -1);
   bool fits = x.rank() == declared.rank();
   for (int axis = 1; fits && axis < x.rank(); ++axis) {

@@ -48,7 +48,7 @@ int64_t BytesMoved(const ir::Instruction& launch) {
 }
 
 std::string DescribeTrips(const ir::Instruction& op) {
-  if (op.op == ir::Op::kScan) return fmt::format("{} iterations", LengthOf(op));
+  if (op.op == ir::Op::kScan) return fmt::format("{} iterations", ToString(LengthOf(op)));
   if (op.op != ir::Op::kParallel) return "";
   return fmt::format("{} parts{}", op.as<ir::Parts>().count,
                      op.schedule.tasks > 0 ? ", shared out" : "");

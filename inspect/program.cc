@@ -52,25 +52,37 @@ ir::PrintOptions PrintOptionsFor(const tensor::TracedFunction& traced, const Tex
   return print;
 }
 
-std::string FreeText(const Program& program, const Arrays& x, const TextOptions& options) {
-  if (options.train || options.form != TextOptions::kIr || !options.only.empty() ||
-      !program.source().options.dump_dir.empty() ||
-      (!options.pass.empty() && options.pass != "trace"))
-    throw Error(
-        "Sizes are free only in the trace of a prediction. Ask for no pass, layer, dump, code or "
-        "training step.");
-  const auto [traced, fixed] = program.source().TraceFreePrediction(tensor::SpecsOf(x));
+// Whether a size can be free is known only once the passes have run.
+tensor::FreeTrace TraceFree(const Program& program, const Samples& batch, bool train) {
+  const runtime::Compiler compiler(program.source().options);
+  return program.source().TraceOpenSizes(
+      tensor::SpecsOf(Arrays{batch.x, batch.y, batch.sample_weight}), train,
+      [&](const tensor::TracedFunction& traced) { compiler.Plan(*traced.function); });
+}
+
+// A line for each size that cannot be free.
+std::string FixedSizes(const tensor::FreeTrace& trace, std::string_view lead,
+                       const std::string& only) {
   std::string text;
-  for (const auto& [symbol, scope] : fixed)
-    text += fmt::format("# {:?} fixes the size {}.\n", scope, symbol);
-  return text + ir::Print(*traced.function, PrintOptionsFor(traced, options));
+  for (const auto& [symbol, cause] : trace.fixed) {
+    if (!ir::IsWithin(cause.scope, only)) continue;
+    text += fmt::format("{}{:?}: compiled anew for each size of {}, since it {}\n", lead,
+                        cause.scope, symbol, cause.reason.substr(0, cause.reason.find('\n')));
+  }
+  return text;
 }
 
 }  // namespace
 
 std::string ProgramText(const Program& program, const Samples& batch, const TextOptions& options) {
-  if (options.free_sizes) return FreeText(program, batch.x, options);
-  const Subject subject(program, batch, options.train);
+  Subject subject(program, batch, options.train);
+  const bool gives_remarks = options.form == TextOptions::kRemarks;
+  std::string fixed_sizes;
+  if (options.free_sizes || gives_remarks) {
+    const tensor::FreeTrace free = TraceFree(program, batch, options.train);
+    fixed_sizes = FixedSizes(free, gives_remarks ? "trace: " : "# ", options.only);
+    if (options.free_sizes) subject.traced = free.traced;
+  }
   const ir::Function& traced = *subject.traced.function;
   if (!options.only.empty() && std::ranges::none_of(traced.instructions(), [&](const auto& op) {
         return IsWithin(op, options.only);
@@ -86,7 +98,7 @@ std::string ProgramText(const Program& program, const Samples& batch, const Text
     dump.emplace(compiler.dump_folder(), ir::PrintOptions{.variables = print.variables});
 
   std::optional<ir::Remarks> remarks;
-  if (options.form == TextOptions::kRemarks) remarks.emplace();
+  if (gives_remarks) remarks.emplace();
   std::string earlier, text, reasons;
   size_t stage = 0;
   const auto observe = [&](std::string_view name, const ir::Function& function,
@@ -103,11 +115,11 @@ std::string ProgramText(const Program& program, const Samples& batch, const Text
       Checked(passes::RunPasses(traced, std::span(compiler.passes()).first(count), observe));
   switch (options.form) {
     case TextOptions::kIr:
-      return text;
+      return fixed_sizes + text;
     case TextOptions::kDiff:
       return Diff(earlier, text);
     case TextOptions::kRemarks:
-      return reasons;
+      return fixed_sizes + reasons;
     default:
       if (subject.options.backend == Backend::kReference)
         throw Error("The reference backend generates no code. Choose another.");
@@ -127,7 +139,7 @@ std::string RunPasses(const std::string& text, const std::vector<std::string>& p
                       const RuntimeOptions& options) {
   ir::PrintOptions print;
   const std::unique_ptr<ir::Function> function = Checked(ir::Parse(text, &print.variables));
-  if (!passes.empty()) runtime::CheckStaticShapes(*function);
+  if (!passes.empty()) runtime::CheckSizesAreKnown(*function);
   const runtime::Compiler compiler(options);
   std::vector<passes::Pass> chosen;
   for (const std::string& name : passes)

@@ -29,8 +29,8 @@ struct TextOptions {
   std::string only{};   // Keeps to one layer: its name, or the end of its name scope.
   // Spells out large constants and the variables' values, so that the IR can be run by itself.
   bool constants = false;
-  // Prints the trace of a prediction alone, with symbols for the sizes that the inputs leave open.
-  // Comments name the layers that needed a number instead.
+  // The program for all the sizes that the inputs leave open. Comments name the layers that need a
+  // number instead, as the remarks do in any case.
   bool free_sizes = false;
 };
 

@@ -28,7 +28,7 @@ ProbedProgram::ProbedProgram(const Subject& subject, runtime::Probe probe) {
   runtime::Compiler compiler(subject.options);
   const ir::Function& function = *subject.traced.function;
   planned_ = compiler.Plan(function);
-  const runtime::Signature signature = runtime::SignatureOf(function);
+  const runtime::Signature signature = runtime::SignatureOf(*planned_);
   auto variables = subject.traced.variables;
   for (size_t i = 0; i < variables.size(); ++i) {
     if (!signature.updated[i]) continue;
@@ -37,9 +37,8 @@ ProbedProgram::ProbedProgram(const Subject& subject, runtime::Probe probe) {
   const auto executable = NativeExecutable(signature, compiler.Link(planned_, std::move(probe)));
   runner_ = runtime::Checked(executable->Bind(std::move(variables)));
   for (const Array& input : subject.inputs) inputs_.push_back(input.bytes());
-  for (const ir::Type& type : signature.outputs) {
-    outputs_.push_back(results_.emplace_back(Array::Uninitialized(type.shape, type.dtype)).bytes());
-  }
+  results_ = signature.NewOutputs({});
+  for (Array& result : results_) outputs_.push_back(result.bytes());
 }
 
 void ProbedProgram::Run() { runtime::Check(runner_->Run(inputs_, outputs_)); }

@@ -45,7 +45,8 @@ Config Buffers(const ir::Function& planned) {
       if (const auto read = buffers.find(BufferOf(operand).id()); read != buffers.end())
         read->second.Set("last", time);
     }
-    for (size_t i = 0; const int64_t offset : launch.schedule.offsets) {
+    for (size_t i = 0; const ir::Dim& place : launch.schedule.offsets) {
+      const int64_t offset = place.most();
       const ir::Value result = i < launch.results.size() ? launch.results[i] : ir::Value();
       ++i;
       if (offset == ir::kOutsideArena) continue;
@@ -53,7 +54,7 @@ Config Buffers(const ir::Function& planned) {
           {"first", time},
           {"last", time},
           {"offset", offset},
-          {"bytes", result ? result.type().bytes() : launch.schedule.scratch},
+          {"bytes", result ? result.type().bytes() : launch.schedule.scratch.most()},
           {"title", (result ? ToString(result.type()) : "scratch") + ' ' + launch.scope},
           {"scopes", ScopesOf(launch)}};
     }

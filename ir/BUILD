@@ -3,6 +3,7 @@ load("//tools:rules.bzl", "kerf_library")
 kerf_library(
     name = "ir",
     srcs = [
+        "buffer.cc",
         "builder.cc",
         "control_flow.cc",
         "cost.cc",
@@ -16,10 +17,12 @@ kerf_library(
         "printer.cc",
         "rewriter.cc",
         "specialize.cc",
+        "symbols.cc",
         "type.cc",
         "verifier.cc",
     ] + glob(["ops/*"]),
     hdrs = [
+        "attention.h",
         "attributes.h",
         "buffer.h",
         "builder.h",
@@ -38,6 +41,7 @@ kerf_library(
         "remarks.h",
         "rewriter.h",
         "specialize.h",
+        "symbols.h",
         "target.h",
         "text.h",
         "type.h",

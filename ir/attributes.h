@@ -45,7 +45,8 @@ struct Normalization {
 
 // Element i along an axis of the result is element start + i × stride of the operand.
 struct Strided {
-  Dims start, strides;
+  Extents start;
+  Dims strides;
 
   static void Fields(auto& self, auto visit) {
     visit("start", self.start);
@@ -54,7 +55,7 @@ struct Strided {
 };
 
 struct Padding {
-  Dims low, high;
+  Extents low, high;
 
   static void Fields(auto& self, auto visit) {
     visit("low", self.low);
@@ -78,7 +79,8 @@ struct DotAxes {
 // One number for each spatial axis, none negative. Pooling has a size and no dilations, and a
 // convolution takes the size from its kernel.
 struct Window {
-  Dims strides, dilations, low, high;
+  Dims strides, dilations;
+  Extents low, high;
   Dims size;
 
   int64_t dilation(size_t axis) const { return dilations.empty() ? 1 : dilations[axis]; }
@@ -119,6 +121,37 @@ struct Running {
     visit("axis", self.axis);
     visit("backwards", self.backwards);
   }
+};
+
+// Query i stands at the key `position` + i. It sees no key after that one if `causal`, and none
+// that is `window` or more away, unless that is zero.
+struct Attending {
+  double scale = 0;
+  bool causal = false;
+  int64_t window = 0;
+  bool averages = false;  // Whether a query that sees no key gets the mean value, or zeros.
+  double dropout = 0;
+
+  static void Fields(auto& self, auto visit) {
+    visit("scale", self.scale);
+    visit("causal", self.causal);
+    visit("window", self.window);
+    visit("averages", self.averages);
+    visit("dropout", self.dropout);
+  }
+};
+
+struct Measure {
+  Dim size;
+
+  static void Fields(auto& self, auto visit) { visit("of", self.size); }
+};
+
+// Of a size that the program computes. The run fails if any of these is then negative.
+struct Counting {
+  Extents slacks;
+
+  static void Fields(auto& self, auto visit) { visit("slacks", self.slacks); }
 };
 
 // What a failed check says. {} stands for the element.
@@ -166,9 +199,9 @@ struct Parts {
   static void Fields(auto& self, auto visit) { visit("parts", self.count); }
 };
 
-using Attributes =
-    std::variant<NoAttributes, Literal, Along, Normalization, Strided, Padding, DotAxes, Window,
-                 Indexing, Ordering, Running, Message, Host, Recurrence, Repetition, Parts>;
+using Attributes = std::variant<NoAttributes, Literal, Along, Normalization, Strided, Padding,
+                                DotAxes, Window, Indexing, Ordering, Running, Attending, Measure,
+                                Counting, Message, Host, Recurrence, Repetition, Parts>;
 
 // For a variant of such structs, const or not.
 void ForEachField(auto& variant, auto visit) {

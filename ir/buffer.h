@@ -43,36 +43,26 @@ inline bool IsWrittenByLaunch(Value buffer) {
 }
 
 inline int64_t AlignedBytes(int64_t bytes) {
-  return (std::max<int64_t>(bytes, 1) + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
+  return CeilDivide(std::max<int64_t>(bytes, 1), kBufferAlignment) * kBufferAlignment;
+}
+inline Dim AlignedBytes(const Dim& bytes) {
+  if (const auto number = bytes.constant()) return AlignedBytes(*number);
+  return CeilDivide(bytes, kBufferAlignment) * kBufferAlignment;
 }
 
 // How much memory the offsets of a planned function reach.
-inline int64_t ArenaBytes(const Function& planned) {
-  int64_t bytes = 0;
-  for (const Instruction& launch : planned.instructions()) {
-    const Dims& offsets = launch.schedule.offsets;
-    for (size_t i = 0; i < offsets.size(); ++i) {
-      const int64_t size =
-          i < launch.results.size() ? launch.results[i].type().bytes() : launch.schedule.scratch;
-      if (offsets[i] != kOutsideArena) bytes = std::max(bytes, offsets[i] + size);
-    }
-  }
-  return bytes;
-}
+Dim ArenaBytes(const Function& planned);
+
+// The type with each size that mentions one of the symbols at its bound. Memory is set aside before
+// a program has computed its own sizes.
+Type AtBoundsOf(const Sizes& symbols, const Type& type);
 
 // The scratch of a control-flow op is an arena for its regions, once for each task, then a second
 // buffer for each carry that is not updated in place: iterations write to that and to the result by
 // turns. Returns where each carry's begins, then where the last ends.
-inline Dims ControlFlowScratchOffsets(const Instruction& op) {
-  int64_t arena = 0;
-  for (const auto& region : op.regions) arena = std::max(arena, ArenaBytes(*region));
-  Dims offsets = {AlignedBytes(arena) * std::max<int64_t>(op.schedule.tasks, 1)};
-  for (int64_t i = 0; IsCarry(op, i); ++i) {
-    const bool has_spare = !Contains(op.schedule.in_place, i);
-    offsets.push_back(offsets.back() +
-                      (has_spare ? AlignedBytes(op.results[i].type().bytes()) : 0));
-  }
-  return offsets;
-}
+Sizes ControlFlowScratchOffsets(const Instruction& op, const Sizes& at_bounds = {});
+
+// Whether it is a kernel that changes only some elements of an operand, and which operand that is.
+Value UpdatedOperand(const Instruction& launch);
 
 }  // namespace kerf::ir

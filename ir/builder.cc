@@ -49,14 +49,10 @@ Type WithLastSize(Value x, DType dtype, const Dim& size) {
   return Type::Of(dtype, sizes);
 }
 
-Value SizeLike(Value like, const Dim& size) {
-  if (const auto number = size.constant()) return ScalarLike(like, static_cast<double>(*number));
-  return Convert(ValueOfSize(like.function(), size), like.dtype());
-}
-
 Window WindowAttributes(Value x, Window window, Dims size = {}) {
-  const auto fill = [&](Dims given, int64_t neutral) {
-    return given.empty() ? Dims(std::max<int64_t>(x.rank() - 2, 0), neutral) : std::move(given);
+  const auto fill = [&]<typename List>(List given, int64_t neutral) {
+    return given.empty() ? List(Dims(std::max<int64_t>(x.rank() - 2, 0), neutral))
+                         : std::move(given);
   };
   const bool pooling = !size.empty();
   return {.strides = fill(std::move(window.strides), 1),
@@ -82,11 +78,17 @@ Value Full(Function& function, const Type& type, double value) {
   return BroadcastTo(Scalar(function, value, type.dtype), type.sizes());
 }
 
-// A sum of ones, as many as the size is above its least value.
 Value ValueOfSize(Function& function, const Dim& size) {
-  const int64_t offset = size.is_unknown() ? 0 : std::min<int64_t>(size.least(), 0);
-  const Value count = Sum(Full(function, Type::Of(DType::kInt64, {size - offset}), 1), {0});
-  return offset == 0 ? count : count + static_cast<double>(offset);
+  return function.Append(Op::kSize, {}, Measure{size}).result();
+}
+
+Value SizeLike(Value like, const Dim& size) {
+  if (const auto number = size.constant()) return ScalarLike(like, static_cast<double>(*number));
+  return Convert(ValueOfSize(like.function(), size), like.dtype());
+}
+
+Value Range(Value count, const Dim& symbol) {
+  return Append(Op::kRange, {count}, Counting(), {Type::Of(DType::kInt32, {symbol})});
 }
 
 Value ZerosLike(Value like) { return Full(like.function(), like.type(), 0); }
@@ -127,7 +129,7 @@ Value Alias(Value x) { return Append(Op::kReshape, {x}, {}, {x.type()}); }
 
 Value Reorder(Value x, const Layout& layout) {
   if (x.type().layout == layout) return x;
-  return x.function().Append(Op::kReorder, {x}, {}, {{x.dtype(), x.shape(), layout}}).result();
+  return x.function().Append(Op::kReorder, {x}, {}, {x.type().WithLayout(layout)}).result();
 }
 
 Value Broadcast(Value x, const Extents& sizes, Dims axes) {
@@ -174,33 +176,32 @@ Value SliceOfSizes(Value x, Strided from, const Sizes& sizes) {
   return Append(Op::kSlice, {x}, std::move(from), {Type::Of(x.dtype(), sizes)});
 }
 
-Value SliceAxis(Value x, int64_t axis, int64_t start, int64_t limit) {
-  if (start == 0 && limit == SizeOf(x, axis)) return x;
-  Dims starts(x.rank(), 0);
-  Dims limits = x.shape();
-  starts.at(axis) = start;
-  limits.at(axis) = limit;
-  return Slice(x, std::move(starts), std::move(limits));
+Value SliceAxis(Value x, int64_t axis, const Dim& start, const Dim& limit) {
+  SizeOf(x, axis);
+  if (start == 0 && limit == x.size(axis)) return x;
+  Strided from = {Dims(x.rank(), 0), Dims(x.rank(), 1)};
+  from.start[axis] = start;
+  return SliceOfSizes(x, std::move(from), x.type().WithSize(axis, limit - start).sizes());
 }
 
-Value Pad(Value x, Dims low, Dims high, Value scalar) {
+Value Pad(Value x, Extents low, Extents high, Value scalar) {
   return Append(Op::kPad, {x, scalar}, Padding{std::move(low), std::move(high)});
 }
 
 Value Dilate(Value x, const Dims& strides) {
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const int64_t size = x.shape()[axis];
+    const Dim size = x.size(axis);
     const int64_t stride = strides.at(axis);
     if (stride == 1 || size == 0) continue;
     // Give each element an axis of its own to pad, then merge that axis away.
-    Shape shape = x.shape();
-    shape.insert(shape.begin() + axis + 1, 1);
-    Dims high(shape.size(), 0);
+    Sizes sizes = x.sizes();
+    sizes.insert(sizes.begin() + axis + 1, 1);
+    Dims high(sizes.size(), 0);
     high[axis + 1] = stride - 1;
-    const Value padded = Pad(Reshape(x, shape), Dims(shape.size(), 0), high, ScalarLike(x, 0));
-    shape = x.shape();
-    shape[axis] = size == kNone ? kNone : size * stride;
-    x = SliceAxis(Reshape(padded, shape), axis, 0, size == kNone ? kNone : (size - 1) * stride + 1);
+    const Value padded = Pad(Reshape(x, sizes), Dims(sizes.size(), 0), high, ScalarLike(x, 0));
+    x = Reshape(padded, x.type().WithSize(axis, size * stride).sizes());
+    // On an axis that may be empty, the zeros after the last element stay.
+    if (size.is_unknown() || size.least() > 0) x = SliceAxis(x, axis, 0, (size - 1) * stride + 1);
   }
   return x;
 }
@@ -222,9 +223,9 @@ Value Scatter(Op op, Value x, Value updates, const std::vector<Value>& indices, 
   return Append(op, Join({x, updates}, indices), at);
 }
 
-Value DynamicSlice(Value x, const std::vector<Value>& starts, Dims axes, Shape shape) {
+Value DynamicSlice(Value x, const std::vector<Value>& starts, Dims axes, const Extents& sizes) {
   return Append(Op::kDynamicSlice, Join({x}, starts), Along{std::move(axes)},
-                {{x.dtype(), std::move(shape)}});
+                {Type::Of(x.dtype(), sizes)});
 }
 
 Value UpdateSlice(Value x, Value part, const std::vector<Value>& starts, Dims axes) {

@@ -12,14 +12,6 @@
 
 namespace kerf::ir {
 
-// A shape as the passes have it, or sizes that may be symbolic.
-struct Extents : Sizes {
-  Extents() = default;
-  Extents(Sizes sizes) : Sizes(std::move(sizes)) {}
-  Extents(const Shape& shape) : Sizes(ToSizes(shape)) {}
-  Extents(std::initializer_list<int64_t> shape) : Sizes(ToSizes(shape)) {}
-};
-
 // Constants. They are part of the code, so weights are variables instead.
 
 Value Constant(Function& function, Array value);
@@ -29,6 +21,10 @@ Value Full(Function& function, const Type& type, double value);
 Value ZerosLike(Value like);
 // The size as an int64 scalar.
 Value ValueOfSize(Function& function, const Dim& size);
+Value SizeLike(Value like, const Dim& size);
+// 0, 1, ..., count - 1 as i32, for an i64 scalar. The new symbol is that many, or zero if it is
+// negative. A count beyond its bound fails the run.
+Value Range(Value count, const Dim& symbol);
 // Each element's row-major position along `axes`.
 Value Iota(Function& function, const Type& type, Dims axes);
 
@@ -76,8 +72,8 @@ Value Reverse(Value x, Dims axes);
 // of unknown size, the limit kNone gives an unknown size.
 Value Slice(Value x, Dims start, Dims limit, Dims strides = {});
 Value SliceOfSizes(Value x, Strided from, const Sizes& sizes);
-Value SliceAxis(Value x, int64_t axis, int64_t start, int64_t limit);
-Value Pad(Value x, Dims low, Dims high, Value scalar);
+Value SliceAxis(Value x, int64_t axis, const Dim& start, const Dim& limit);
+Value Pad(Value x, Extents low, Extents high, Value scalar);
 // Puts `strides[i] - 1` zeros between neighbours on each axis i.
 Value Dilate(Value x, const Dims& strides);
 Value Concatenate(std::vector<Value> parts, int64_t axis);
@@ -98,7 +94,7 @@ Value Scatter(Op op, Value x, Value updates, const std::vector<Value>& indices, 
 
 // A part of `x` that begins at a scalar start along each of the axes, which ascend. A part that
 // would stick out is moved back until it fits.
-Value DynamicSlice(Value x, const std::vector<Value>& starts, Dims axes, Shape shape);
+Value DynamicSlice(Value x, const std::vector<Value>& starts, Dims axes, const Extents& sizes);
 // `x`, with such a part written over. It is done in place where nothing needs the old `x`.
 Value UpdateSlice(Value x, Value part, const std::vector<Value>& starts, Dims axes);
 

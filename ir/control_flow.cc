@@ -152,7 +152,7 @@ std::vector<Value> While(const std::vector<Value>& initial,
 
 int64_t TripCount(const Instruction& op, size_t region) {
   if (op.op == Op::kWhile) return std::max<int64_t>(op.as<Repetition>().most_trips, 1);
-  if (op.op == Op::kScan || op.op == Op::kMap) return LengthOf(op);
+  if (op.op == Op::kScan || op.op == Op::kMap) return LengthOf(op).most();
   if (op.op != Op::kParallel || region > 0) return 1;
   return op.as<Parts>().count - (std::ssize(op.regions) - 1);
 }

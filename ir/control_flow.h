@@ -60,10 +60,8 @@ inline bool IsSequence(const Instruction& loop, size_t operand) {
   return !IsCarry(loop, operand) && !loop.body().parameters()[operand].is_variable;
 }
 
-// Of a scan or a map whose sizes are constants.
-inline int64_t LengthOf(const Instruction& scan) {
-  return scan.as<Recurrence>().length.constant().value_or(kNone);
-}
+// Of a scan or a map.
+inline const Dim& LengthOf(const Instruction& scan) { return scan.as<Recurrence>().length; }
 
 // How many times one of the op's regions runs at most. A `while` without a bound counts as once.
 int64_t TripCount(const Instruction& op, size_t region);

@@ -13,8 +13,8 @@ struct Convolution {
   Convolution(const Instruction& op, const Machine& machine)
       : machine(machine),
         is_gradient(op.op == Op::kConvKernelGrad),
-        image((is_gradient ? op.operands[1] : op.result()).shape()),
-        inputs(op.operands[0].shape().back()),
+        image((is_gradient ? op.operands[1] : op.result()).bounds()),
+        inputs(op.operands[0].bounds().back()),
         outputs(std::max(image.back(), machine.costs.fewest_winograd_channels)) {}
 
   // A weight that is used only a few times takes longer to fetch than to multiply.
@@ -30,7 +30,7 @@ struct Convolution {
 
   const Machine& machine;
   bool is_gradient;
-  const Shape& image;  // Of the output.
+  const Shape image;  // Of the output.
   int64_t inputs, outputs;
 };
 
@@ -87,7 +87,7 @@ bool WinogradApplies(const Instruction& op) {
   const Dims ones = {1, 1};
   return op.as<Window>().strides == ones && op.as<Window>().dilations == ones &&
          kernel.size() == 4 && kernel[0] == 3 && kernel[1] == 3 &&
-         op.result().dtype() == DType::kFloat32;
+         op.result().dtype() == DType::kFloat32 && !Contains(ToShape(op.as<Window>().low), kNone);
 }
 
 std::optional<WinogradChoice> CheapestWinograd(const Instruction& op, bool fixed,

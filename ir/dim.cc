@@ -15,7 +15,9 @@ namespace kerf::ir {
 namespace {
 
 // A short text could otherwise multiply out to millions of terms.
-constexpr size_t kLongestText = 1024;
+constexpr size_t kLongestText = 16384;
+
+thread_local Assumptions* assumptions = nullptr;
 
 [[noreturn]] void Overflow() { throw Error("a size is too large to compute with"); }
 
@@ -54,14 +56,34 @@ struct Dim::Factor {
 struct Dim::Terms {
   std::map<std::vector<Factor>, int64_t> coefficients;  // By sorted factors. None is zero.
   bool is_unknown = false;
+  Interval range = {0, 0};
 };
 
 Dim Dim::Of(int64_t constant, Terms terms) {
   std::erase_if(terms.coefficients, [](const auto& term) { return term.second == 0; });
   Dim dim = constant;
   if (terms.coefficients.empty()) return dim;
+  size_t length = 0;
+  terms.range = {0, 0};
+  for (const auto& [factors, coefficient] : terms.coefficients) {
+    Interval term = {coefficient, coefficient};
+    for (const Factor& factor : factors) {
+      length += factor.text.size();
+      Interval by = {0, factor.bound};
+      if (factor.divisor > 0) {
+        const auto [least, most] = factor.dividend.Range();
+        by = {FloorOf(least, factor.divisor), FloorOf(most, factor.divisor)};
+      }
+      const auto [least, most] =
+          std::minmax({CheckedProduct(term.least, by.least), CheckedProduct(term.least, by.most),
+                       CheckedProduct(term.most, by.least), CheckedProduct(term.most, by.most)});
+      term = {least, most};
+    }
+    terms.range = {CheckedSum(terms.range.least, term.least),
+                   CheckedSum(terms.range.most, term.most)};
+  }
+  if (length > kLongestText) throw Error("a size has too many terms");
   dim.terms_ = std::make_shared<const Terms>(std::move(terms));
-  if (ToString(dim).size() > kLongestText) throw Error("a size has too many terms");
   return dim;
 }
 
@@ -87,10 +109,31 @@ Dim Dim::Unknown() {
 
 bool Dim::is_unknown() const { return terms().is_unknown; }
 
+const Dim::Factor* Dim::OnlyFactor() const {
+  if (constant_ != 0 || terms().coefficients.size() != 1) return nullptr;
+  const auto& [factors, coefficient] = *terms().coefficients.begin();
+  return coefficient == 1 && factors.size() == 1 ? factors.data() : nullptr;
+}
+
 std::optional<std::string> Dim::symbol() const {
-  if (terms().coefficients.empty()) return std::nullopt;
-  const Factor& first = terms().coefficients.begin()->first[0];
-  return first.divisor == 0 && *this == Of(first) ? std::optional(first.symbol) : std::nullopt;
+  const Factor* only = OnlyFactor();
+  return only != nullptr && only->divisor == 0 ? std::optional(only->symbol) : std::nullopt;
+}
+
+std::optional<std::pair<Dim, int64_t>> Dim::quotient() const {
+  const Factor* only = OnlyFactor();
+  if (only == nullptr || only->divisor == 0) return std::nullopt;
+  return std::pair(only->dividend, only->divisor);
+}
+
+std::vector<Dim::Monomial> Dim::monomials() const {
+  std::vector<Monomial> all;
+  for (const auto& [factors, coefficient] : terms().coefficients) {
+    Monomial& monomial = all.emplace_back(coefficient);
+    for (const Factor& factor : factors) monomial.factors.push_back(Of(factor));
+  }
+  if (constant_ != 0) all.push_back({constant_});
+  return all;
 }
 
 std::vector<std::string> Dim::symbols() const {
@@ -107,41 +150,31 @@ std::vector<std::string> Dim::symbols() const {
 Dim::Interval Dim::Range() const {
   using Limits = std::numeric_limits<int64_t>;
   if (is_unknown()) return {Limits::min(), Limits::max()};
-  Interval sum = {constant_, constant_};
-  for (const auto& [factors, coefficient] : terms().coefficients) {
-    Interval term = {coefficient, coefficient};
-    for (const Factor& factor : factors) {
-      Interval by = {0, factor.bound};
-      if (factor.divisor > 0) {
-        const auto [least, most] = factor.dividend.Range();
-        by = {FloorOf(least, factor.divisor), FloorOf(most, factor.divisor)};
-      }
-      const auto [least, most] =
-          std::minmax({CheckedProduct(term.least, by.least), CheckedProduct(term.least, by.most),
-                       CheckedProduct(term.most, by.least), CheckedProduct(term.most, by.most)});
-      term = {least, most};
-    }
-    sum = {CheckedSum(sum.least, term.least), CheckedSum(sum.most, term.most)};
-  }
-  return sum;
+  return {CheckedSum(constant_, terms().range.least), CheckedSum(constant_, terms().range.most)};
 }
 
 int64_t Dim::least() const { return Range().least; }
 int64_t Dim::most() const { return Range().most; }
 
 Dim Dim::Substitute(const Bindings& bindings) const {
-  if (is_unknown()) return *this;
-  const auto value_of = [&](const Factor& factor) -> Dim {
-    if (factor.divisor > 0)
-      return FloorDivide(factor.dividend.Substitute(bindings), factor.divisor);
+  if (terms_ == nullptr) return *this;
+  return Replace([&](const Dim& symbol) -> Dim {
+    const Factor& factor = *symbol.OnlyFactor();
     const auto given = bindings.find(factor.symbol);
-    if (given == bindings.end())
-      throw Error(fmt::format("nothing gives the size {}", factor.symbol));
+    if (given == bindings.end()) return symbol;
     if (given->second < 0 || given->second > factor.bound) {
       throw Error(fmt::format("the size {} is {}, and its bound is {}", factor.symbol,
                               given->second, factor.bound));
     }
     return given->second;
+  });
+}
+
+Dim Dim::Replace(const std::function<Dim(const Dim&)>& change) const {
+  if (is_unknown()) return *this;
+  const auto value_of = [&](const Factor& factor) {
+    return factor.divisor > 0 ? FloorDivide(factor.dividend.Replace(change), factor.divisor)
+                              : change(Of(factor));
   };
   Dim sum = constant_;
   for (const auto& [factors, coefficient] : terms().coefficients) {
@@ -287,6 +320,29 @@ class DimParser {
 
 Dim ParseDim(std::string_view& text) { return DimParser(text).Sum(0); }
 
+bool MayBeAtMost(const Dim& x, const Dim& y) {
+  const Dim slack = y - x;
+  if (assumptions != nullptr && slack.least() < 0 && !slack.is_unknown())
+    assumptions->conditions.push_back({slack});
+  return slack.most() >= 0;
+}
+
+bool MayBeEqual(const Dim& x, const Dim& y) {
+  if (x == y) return true;
+  const Dim difference = x - y;
+  if (assumptions != nullptr && !difference.is_unknown())
+    assumptions->conditions.push_back({difference, /*is_equation=*/true});
+  return difference.least() <= 0 && difference.most() >= 0;
+}
+
+bool Condition::Holds(const Bindings& bindings) const {
+  const std::optional<int64_t> number = size.Substitute(bindings).constant();
+  return !number || *number == 0 || (*number > 0 && !is_equation);
+}
+
+Assumptions::Assumptions() : previous_(std::exchange(assumptions, this)) {}
+Assumptions::~Assumptions() { assumptions = previous_; }
+
 Sizes ToSizes(const Shape& shape) {
   Sizes sizes;
   sizes.reserve(shape.size());
@@ -298,6 +354,13 @@ Shape ToShape(const Sizes& sizes) {
   Shape shape;
   shape.reserve(sizes.size());
   for (const Dim& size : sizes) shape.push_back(size.constant().value_or(kNone));
+  return shape;
+}
+
+Shape BoundsOf(const Sizes& sizes) {
+  Shape shape;
+  shape.reserve(sizes.size());
+  for (const Dim& size : sizes) shape.push_back(size.is_unknown() ? kNone : size.most());
   return shape;
 }
 

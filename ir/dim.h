@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "kerf/base/shape.h"
@@ -40,8 +42,19 @@ class Dim {
   int64_t least() const;
   int64_t most() const;
 
-  // Throws Error if a symbol has no number, or one beyond its bound.
+  // A symbol without a number stays. Throws Error if one is beyond its bound.
   Dim Substitute(const Bindings& bindings) const;
+  // With what `change` makes of each symbol.
+  Dim Replace(const std::function<Dim(const Dim& symbol)>& change) const;
+
+  // It is the sum of these. A factor is a symbol or a quotient, and the constant has none.
+  struct Monomial {
+    int64_t coefficient;
+    std::vector<Dim> factors;
+  };
+  std::vector<Monomial> monomials() const;
+  // The dividend and the divisor, if it is one quotient and nothing more.
+  std::optional<std::pair<Dim, int64_t>> quotient() const;
 
   friend Dim operator+(const Dim& x, const Dim& y);
   friend Dim operator*(const Dim& x, const Dim& y);
@@ -60,6 +73,7 @@ class Dim {
   static Dim Of(Factor factor);
   const Terms& terms() const;
   Interval Range() const;
+  const Factor* OnlyFactor() const;
 
   int64_t constant_;
   std::shared_ptr<const Terms> terms_;  // Null for a constant.
@@ -68,12 +82,41 @@ class Dim {
 // Reads what ToString writes, and takes it off the front of `text`. Throws Error if it cannot.
 Dim ParseDim(std::string_view& text);
 
-// Whether x <= y can hold. A shape rule refuses only what never can, and is asked again once the
-// symbols have numbers.
-inline bool MayBeAtMost(const Dim& x, const Dim& y) { return (x - y).least() <= 0; }
-inline bool MayBeEqual(const Dim& x, const Dim& y) {
-  return x == y || (MayBeAtMost(x, y) && MayBeAtMost(y, x));
+inline Dim CeilDivide(const Dim& x, int64_t divisor) {
+  return FloorDivide(x + (divisor - 1), divisor);
 }
+// Whether it is one at every size.
+inline bool IsMultiple(const Dim& x, int64_t factor) {
+  return FloorDivide(x, factor) * factor == x;
+}
+
+// Whether x <= y can hold. A shape rule refuses only what never can, and assumes the rest.
+bool MayBeAtMost(const Dim& x, const Dim& y);
+bool MayBeEqual(const Dim& x, const Dim& y);
+
+// What must hold of the symbols' numbers: `size` is zero, or else at least zero.
+struct Condition {
+  Dim size;
+  bool is_equation = false;
+  std::string scope{};  // Of the op that needs it.
+
+  // Throws Error if a symbol is beyond its bound. It holds as long as one has no number.
+  bool Holds(const Bindings& bindings) const;
+};
+
+// Collects what MayBeAtMost and MayBeEqual assume on this thread, for as long as it lives.
+class Assumptions {
+ public:
+  Assumptions();
+  Assumptions(const Assumptions&) = delete;
+  Assumptions& operator=(const Assumptions&) = delete;
+  ~Assumptions();
+
+  std::vector<Condition> conditions;
+
+ private:
+  Assumptions* previous_;
+};
 
 using Sizes = std::vector<Dim>;
 
@@ -81,7 +124,20 @@ using Sizes = std::vector<Dim>;
 Sizes ToSizes(const Shape& shape);
 Shape ToShape(const Sizes& sizes);
 
+// The most that each can be, or kNone where that is unknown.
+Shape BoundsOf(const Sizes& sizes);
 Dim ProductOf(const Sizes& sizes);
+
+// Sizes or offsets, written in numbers or in expressions.
+// NOLINTBEGIN(google-explicit-constructor)
+struct Extents : Sizes {
+  Extents() = default;
+  Extents(Sizes sizes) : Sizes(std::move(sizes)) {}
+  Extents(const Shape& shape) : Sizes(ToSizes(shape)) {}
+  Extents(std::initializer_list<int64_t> shape) : Sizes(ToSizes(shape)) {}
+  Extents(std::initializer_list<Dim> sizes) : Sizes(sizes) {}
+};
+// NOLINTEND(google-explicit-constructor)
 
 // As ShapeToString does.
 std::string ToString(const Sizes& sizes);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/ops/definition.h"
+#include "ir/symbols.h"
 #include "kerf/base/error.h"
 
 namespace kerf::ir {
@@ -19,7 +20,7 @@ std::string Describe(const Instruction& instruction) {
 }
 
 // So that no later arithmetic on them need fear an overflow.
-void CheckSizes(const Type& type) { ElementCount(type.shape); }
+void CheckSizes(const Type& type) { type.size(); }
 
 }  // namespace
 
@@ -63,6 +64,7 @@ const Instruction& Function::Append(Op op, std::vector<Value> operands, Attribut
   }
   Instruction& appended = instructions_.emplace_back(std::move(instruction));
   for (Type& type : types) appended.results.push_back(Define(std::move(type), &appended));
+  has_symbols_ = has_symbols_ || HasSymbols(appended);
   return appended;
 }
 
@@ -71,6 +73,7 @@ size_t Function::PositionOf(Value parameter) const {
 }
 
 Value Function::Define(Type type, const Instruction* producer) {
+  has_symbols_ = has_symbols_ || type.is_symbolic();
   values_.push_back({std::move(type), this, producer, value_count()});
   return Value(&values_.back());
 }

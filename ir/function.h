@@ -27,6 +27,10 @@ class Value {
   DType dtype() const { return type().dtype; }
   const Shape& shape() const { return type().shape; }
   Sizes sizes() const { return type().sizes(); }
+  Shape bounds() const { return type().bounds(); }
+  Dim size(int64_t axis) const {
+    return type().is_symbolic() ? type().symbolic[axis] : ToSizes({shape()[axis]})[0];
+  }
   int64_t rank() const { return type().rank(); }
 
   // Dense within a function, so that analyses can use vectors.
@@ -63,8 +67,9 @@ struct Schedule {
   int64_t cycles = 0;                // Of an anchor's kernel with its reorders, as estimated.
   Dims in_place;                     // The operands that a result of the same size may overwrite.
   int64_t tasks = 0;                 // Of a parallel loop: how many threads share its parts out.
-  int64_t scratch = 0;               // Bytes.
-  Dims offsets;  // In the arena: each result's (-1 if it lies outside), then the scratch's.
+  Dim scratch;                       // Bytes.
+  Sizes offsets;  // In the arena: each result's (-1 if it lies outside), then the scratch's.
+  Dim arena;      // Of a function's first launch, if its offsets have symbols: how far they reach.
 
   // Null unless it is a kernel with a plan of that kind.
   template <typename Plan>
@@ -79,6 +84,7 @@ struct Schedule {
     visit("tasks", self.tasks);
     visit("scratch", self.scratch);
     visit("offsets", self.offsets);
+    visit("arena", self.arena);
   }
 };
 
@@ -150,6 +156,8 @@ class Function {
   const std::vector<Update>& updates() const { return updates_; }
   size_t PositionOf(Value parameter) const;  // The number of parameters, for any other value.
   int value_count() const { return static_cast<int>(values_.size()); }
+  // In a type, an attribute or a region.
+  bool has_symbols() const { return has_symbols_; }
 
  private:
   Value Define(Type type, const Instruction* producer);
@@ -160,6 +168,7 @@ class Function {
   std::vector<Value> results_;
   std::vector<Update> updates_;
   std::string scope_;
+  bool has_symbols_ = false;
 };
 
 inline bool IsEmpty(Value value) { return value.type().size() == 0; }

@@ -46,8 +46,17 @@ struct Split {
 using Splits = std::vector<std::optional<Split>>;
 
 // How to split the operands so that the same op on each part of them gives that part of a result.
-// Nothing if it cannot be done. The sizes must be constants.
+// Nothing if it cannot be done, as along an axis whose size is no constant.
 std::optional<Splits> OperandSplits(const Instruction& op, size_t result, Split split,
                                     int64_t count);
+
+// Where the elements of a view lie in the row-major value that it is made from.
+struct Addressing {
+  Dim offset;
+  Sizes strides;  // Zero for an axis along which it does not change.
+};
+
+// Nothing unless views and reshapes lead from `base` to `view`, and strides can describe them.
+std::optional<Addressing> AddressingOf(Value view, Value base);
 
 }  // namespace kerf::ir

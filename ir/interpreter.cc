@@ -4,6 +4,8 @@
 #include "ir/builder.h"
 #include "ir/ops/definition.h"
 #include "ir/rewriter.h"
+#include "ir/specialize.h"
+#include "ir/symbols.h"
 
 namespace kerf::ir {
 namespace {
@@ -19,12 +21,19 @@ Outcome Interpret(const Function& function, const std::vector<Array>& arguments)
   const std::vector<Parameter>& parameters = function.parameters();
   Require(arguments.size() == parameters.size(), "The program takes {} arguments, but got {}.",
           parameters.size(), arguments.size());
+  Bindings bindings;
+  if (function.has_symbols()) {
+    std::vector<Shape> shapes;
+    for (const Array& argument : arguments) shapes.push_back(argument.shape());
+    bindings = BindSizes(ParameterTypes(function), shapes);
+  }
   Arrays arrays(function.value_count());
   for (size_t i = 0; i < parameters.size(); ++i) {
     const Value parameter = parameters[i].value;
     const Type given = {arguments[i].dtype(), arguments[i].shape(), parameter.type().layout};
-    Require(given == parameter.type(), "The program's argument {} is {}, but got {}.", i,
-            ToString(parameter.type()), ToString(given));
+    Require(given == Specialize(parameter.type(), bindings),
+            "The program's argument {} is {}, but got {}.", i, ToString(parameter.type()),
+            ToString(given));
     arrays[parameter.id()] = arguments[i];
   }
 
@@ -32,7 +41,9 @@ Outcome Interpret(const Function& function, const std::vector<Array>& arguments)
   for (const Instruction& instruction : function.instructions()) {
     Arrays operands;
     for (const Value operand : instruction.operands) operands.push_back(arrays[operand.id()]);
-    const Arrays results = Evaluate(instruction, operands);
+    const Arrays results = Evaluate(instruction, operands, bindings);
+    if (instruction.op == Op::kRange)
+      bindings[instruction.result().size(0).symbol().value_or("")] = results[0].size();
     for (size_t i = 0; i < results.size(); ++i) arrays[instruction.results[i].id()] = results[i];
     for (const Value operand : instruction.operands) {
       if (!uses.escapes(operand) && uses.of(operand).back() == &instruction) {
@@ -41,7 +52,7 @@ Outcome Interpret(const Function& function, const std::vector<Array>& arguments)
     }
   }
 
-  Outcome outcome;
+  Outcome outcome = {.sizes = bindings};
   for (const Value result : function.results()) outcome.results.push_back(arrays[result.id()]);
   for (const Update& update : function.updates()) {
     outcome.updates.push_back(arrays[update.value.id()]);
@@ -66,6 +77,18 @@ std::vector<Array> Evaluate(const Instruction& instruction, const std::vector<Ar
   for (size_t i = 0; const Value result : Expand(instruction, inputs))
     expansion.AddResult(Convert(result, instruction.results[i++].dtype()));
   return Interpret(expansion, operands).results;
+}
+
+std::vector<Array> Evaluate(const Instruction& instruction, const std::vector<Array>& operands,
+                            const Bindings& bindings) {
+  if (bindings.empty() || !HasSymbols(instruction)) return Evaluate(instruction, operands);
+  Bindings known = bindings;
+  // A gradient may have repeated it.
+  AnyWithin(instruction, [&](const Instruction& op) {
+    if (op.op == Op::kRange) known.erase(op.result().size(0).symbol().value_or(""));
+    return false;
+  });
+  return Evaluate(Specialize(instruction, known)->instructions()[0], operands);
 }
 
 std::unique_ptr<Function> InFloat64(const Function& function) {

@@ -122,6 +122,12 @@ enum class Op : uint8_t {
   kNormalize,
   kRandomUniform,
 
+  // ops/attention.cc
+  kAttention,
+  kAttentionGrad,
+  // ops/sizes.cc
+  kSize,
+  kRange,
   // ops/structure.cc
   kStopGradient,
   kCustomGradient,
@@ -179,6 +185,8 @@ enum Trait : uint32_t {
   kRoutine = 1 << 19,
   // Its code calls the C library's function of the same name, for one element after another.
   kCallsLibm = 1 << 20,
+  // Attention or its gradient, whose kernel reads operands where they lie, through views.
+  kAttends = 1 << 21,
 };
 
 bool Has(Op op, Trait trait);

@@ -113,6 +113,10 @@ class Parser {
   void ParseInto(Dims& dims) {
     ParseList("[", "]", [&] { dims.push_back(Number<int64_t>(Next())); });
   }
+  void ParseInto(Sizes& sizes) {
+    ParseList("[", "]", [&] { ParseInto(sizes.emplace_back()); });
+  }
+
   void ParseInto(std::string& text) {
     const std::string_view token = Next();
     if (!token.starts_with('"') || !absl::CUnescape(token.substr(1, token.size() - 2), &text)) {

@@ -101,6 +101,14 @@ struct RoutinePlan {
   static void Fields(auto& self, auto visit) { visit("tasks", self.tasks); }
 };
 
+// Attention or its gradient, a block of queries against a block of keys at a time.
+struct AttentionPlan {
+  static constexpr std::string_view kName = "attention";
+  int64_t tasks = 0;
+
+  static void Fields(auto& self, auto visit) { visit("tasks", self.tasks); }
+};
+
 struct OneDnnPlan {
   static constexpr std::string_view kName = "onednn";
   std::string primitive;  // oneDNN's name for the implementation.
@@ -112,8 +120,9 @@ struct OneDnnPlan {
   }
 };
 
-using KernelPlan = std::variant<LoopsPlan, TilesPlan, ChannelwisePlan, SplitKPlan,
-                                ChannelwiseSplitKPlan, WinogradPlan, RoutinePlan, OneDnnPlan>;
+using KernelPlan =
+    std::variant<LoopsPlan, TilesPlan, ChannelwisePlan, SplitKPlan, ChannelwiseSplitKPlan,
+                 WinogradPlan, RoutinePlan, AttentionPlan, OneDnnPlan>;
 
 // An empty plan of that kind.
 std::optional<KernelPlan> PlanNamed(std::string_view name);

@@ -25,9 +25,10 @@ std::string Text(const std::optional<KernelPlan>& plan) { return plan ? Print(*p
 std::string Text(double number) { return fmt::to_string(number); }
 std::string Text(int64_t number) { return fmt::to_string(number); }
 
-std::string Text(const Dims& dims) {
+template <typename T>
+std::string Text(const std::vector<T>& dims) {
   std::string text;
-  for (const int64_t dim : dims) text += (text.empty() ? "" : ",") + Text(dim);
+  for (const T& dim : dims) text += (text.empty() ? "" : ",") + Text(dim);
   return '[' + text + ']';
 }
 

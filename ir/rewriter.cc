@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ir/ops/definition.h"
+#include "ir/symbols.h"
 
 namespace kerf::ir {
 
@@ -121,10 +122,13 @@ Outlined OutlineFrom(const Function& function, size_t first, const std::vector<V
   std::unordered_set<int> needed;  // By value id.
   for (const Value result : results) needed.insert(result.id());
   const auto is_needed = [&](Value x) { return needed.contains(x.id()); };
+  SymbolUses symbols;
   std::vector<const Instruction*> instructions;
   for (size_t i = function.instructions().size(); i-- > first;) {
     const Instruction& instruction = function.instructions()[i];
-    if (std::ranges::none_of(instruction.results, is_needed)) continue;
+    if (std::ranges::none_of(instruction.results, is_needed) && !symbols.Need(instruction))
+      continue;
+    symbols.Add(instruction);
     instructions.push_back(&instruction);
     for (const Value operand : instruction.operands) needed.insert(operand.id());
   }

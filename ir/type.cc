@@ -18,14 +18,29 @@ Type Type::Of(DType dtype, const Sizes& sizes, Layout layout) {
   return type;
 }
 
-int64_t Type::bytes() const {
+Sizes Type::padded_sizes() const {
   Dims tile(shape.size(), 1);
   for (const Layout::Block& block : layout.blocks) tile[block.axis] *= block.size;
-  Shape padded = shape;
+  Sizes padded = sizes();
   for (int64_t axis = 0; axis < rank(); ++axis) {
-    padded[axis] = (shape[axis] + tile[axis] - 1) / tile[axis] * tile[axis];
+    if (tile[axis] > 1) padded[axis] = CeilDivide(padded[axis], tile[axis]) * tile[axis];
   }
-  return static_cast<int64_t>(ByteSize(dtype, ElementCount(padded)));
+  return padded;
+}
+
+int64_t Type::bytes() const {
+  const int64_t count = layout.blocks.empty() ? size() : ElementCount(BoundsOf(padded_sizes()));
+  return static_cast<int64_t>(ByteSize(dtype, count));
+}
+
+Dim Type::exact_bytes() const {
+  return ProductOf(padded_sizes()) * static_cast<int64_t>(ByteSize(dtype));
+}
+
+Type Type::WithSize(int64_t axis, const Dim& size) const {
+  Sizes changed = sizes();
+  changed[axis] = size;
+  return Of(dtype, changed, layout);
 }
 
 std::string ToString(const Type& type) {
@@ -93,6 +108,13 @@ Dims RowMajorStrides(const Shape& shape) {
   for (int64_t axis = std::ssize(shape) - 1; axis > 0; --axis) {
     strides[axis - 1] = strides[axis] * shape[axis];
   }
+  return strides;
+}
+
+Sizes StridesOf(const Sizes& sizes) {
+  Sizes strides(sizes.size(), 1);
+  for (int64_t axis = std::ssize(sizes) - 1; axis > 0; --axis)
+    strides[axis - 1] = strides[axis] * sizes[axis];
   return strides;
 }
 

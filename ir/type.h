@@ -35,8 +35,8 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
-// Sizes may be symbolic, or unknown while a layer is traced for its output shapes. Shape rules and
-// index maps read sizes(). Passes see constants only, and read `shape`.
+// Sizes may be symbolic, or unknown while a layer is traced for its output shapes. What a program
+// means follows from sizes(), and it is planned for bounds(). Its values are dense at every size.
 struct Type {
   DType dtype = DType::kFloat32;
   Shape shape;  // kNone where a size is no constant.
@@ -47,8 +47,17 @@ struct Type {
   Sizes sizes() const { return symbolic.empty() ? ToSizes(shape) : symbolic; }
 
   int64_t rank() const { return static_cast<int64_t>(shape.size()); }
-  int64_t size() const { return ElementCount(shape); }
-  int64_t bytes() const;  // With the layout's padding.
+  Shape bounds() const { return symbolic.empty() ? shape : BoundsOf(symbolic); }
+  bool is_symbolic() const { return !symbolic.empty(); }
+  // At the bounds. Bytes include the layout's padding.
+  int64_t size() const { return symbolic.empty() ? ElementCount(shape) : ElementCount(bounds()); }
+  int64_t bytes() const;
+  // The same at any size.
+  Dim exact_bytes() const;
+  Sizes padded_sizes() const;
+  Type WithSize(int64_t axis, const Dim& size) const;
+  Type WithLayout(Layout other) const { return {dtype, shape, std::move(other), symbolic}; }
+
   bool operator==(const Type&) const = default;
 };
 
@@ -78,6 +87,7 @@ std::vector<T> Join(std::vector<T> first, const std::vector<T>& second) {
 Dims Sorted(Dims axes);
 Dims InversePermutation(const Dims& permutation);
 Dims RowMajorStrides(const Shape& shape);
+Sizes StridesOf(const Sizes& sizes);
 bool Contains(const Dims& dims, int64_t value);
 
 // For a dividend that is not negative.

@@ -26,12 +26,12 @@ void VerifyUpdates(const Function& function) {
 }
 
 void VerifySchedule(const Instruction& op) {
-  const auto& [kernel, cycles, in_place, tasks, scratch, offsets] = op.schedule;
+  const auto& [kernel, cycles, in_place, tasks, scratch, offsets, arena] = op.schedule;
   Require(op.op == Op::kFusion || !kernel, "only a fusion has a kernel");
   RequireAxes(in_place, op.op == Op::kFusion ? std::ssize(op.operands) : CarryCount(op));
   Require(tasks == 0 || (op.op == Op::kParallel && tasks > 1 && tasks <= op.as<Parts>().count),
           "{} cannot be shared among {} tasks", Name(op.op), tasks);
-  Require(offsets.empty() || offsets.size() == op.results.size() + (scratch > 0),
+  Require(offsets.empty() || offsets.size() == op.results.size() + (scratch != 0),
           "{} needs an offset for each result and for its scratch", Name(op.op));
 }
 

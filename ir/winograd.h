@@ -27,6 +27,6 @@ struct Winograd {
 };
 
 // Conv(x, kernel) for a 3×3 kernel with no stride, dilation or groups. It has no gradient.
-Value WinogradConv(Value x, Value kernel, const Winograd& winograd, Dims low, Dims high);
+Value WinogradConv(Value x, Value kernel, const Winograd& winograd, Extents low, Extents high);
 
 }  // namespace kerf::ir

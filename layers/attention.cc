@@ -5,6 +5,7 @@
 
 #include "kerf/layers/core.h"
 #include "kerf/layers/dropout.h"
+#include "kerf/tensor/attention.h"
 #include "layers/builtin.h"
 #include "tensor/tensor_impl.h"
 
@@ -131,6 +132,8 @@ class MultiHeadAttentionLayer : public Builtin<MultiHeadAttentionOptions> {
     value_ = Projection("value", "c", {key_heads_, value_dim});
     dropout_ = Track("_dropout_layer",
                      Dropout(options_.dropout, {.seed = options_.seed, .dtype = dtype()}));
+    dropout_->BuildFor(
+        Shape{kNone});  // The attention kernel draws from its state, and never calls it.
     output_ = Projection("output", "hc", output);
   }
 
@@ -138,24 +141,65 @@ class MultiHeadAttentionLayer : public Builtin<MultiHeadAttentionOptions> {
     return heads_ == key_heads_ ? x : Repeat(x, heads_ / key_heads_, -2);
   }
 
-  // Which keys each query may see, as (batch, query steps, key steps), or no tensor for all.
-  Tensor Visible(const Tensor& query, const Tensor& value, const Tensor& key,
-                 const Arguments& arguments) const {
+  // Each says which keys a query may see, and broadcasts to (batch, query steps, key steps).
+  static std::vector<Tensor> Masks(const Tensor& query, const Tensor& value, const Tensor& key,
+                                   const Arguments& arguments) {
+    std::vector<Tensor> masks;
+    const auto add_steps = [&](const char* name, const Tensor& x, int64_t new_axis) {
+      const Tensor mask = arguments.tensor(name) ? arguments.tensor(name) : x.mask();
+      if (mask) masks.push_back(ExpandDims(mask, new_axis));
+    };
+    add_steps("query_mask", query, -1);
+    add_steps("value_mask", value, -2);
+    if (!key.Is(value) || arguments.tensor("key_mask") || arguments.tensor("value_mask"))
+      add_steps("key_mask", key, -2);
+    if (const Tensor mask = arguments.tensor("attention_mask")) masks.push_back(mask);
+    return masks;
+  }
+
+  struct Heads {
+    Tensor query, key, value;
+    std::vector<Tensor> masks;
+    bool is_causal;
+    bool averages;  // Whether a query that sees no key gets the mean value, or else zeros.
+  };
+
+  Tensor AttendInOneKernel(const Heads& heads, double dropout) const {
+    DotProductAttentionOptions options = {
+        .causal = heads.is_causal,
+        .window = options_.sliding_window.value_or(0),
+        .dropout = dropout,
+        .random_state = dropout > 0 ? dropout_->variables().at(0) : Variable(),
+        .averages_if_all_hidden = heads.averages};
+    for (const Tensor& mask : heads.masks)
+      options.masks.push_back(mask.rank() == 3 ? ExpandDims(mask, 1) : mask);
+    return DotProductAttention(heads.query, heads.key, heads.value, options);
+  }
+
+  // Over any axes. Returns the mixed values and the scores.
+  std::pair<Tensor, Tensor> AttendWithScores(const Heads& heads, const Ints& attended) const {
     Tensor visible;
     const auto restrict = [&](const Tensor& mask) {
       visible = visible ? LogicalAnd(visible, mask) : Cast(mask, DType::kBool);
     };
-    const auto restrict_steps = [&](const char* name, const Tensor& x, int64_t new_axis) {
-      const Tensor mask = arguments.tensor(name) ? arguments.tensor(name) : x.mask();
-      if (mask) restrict(ExpandDims(mask, new_axis));
-    };
-    restrict_steps("query_mask", query, -1);
-    restrict_steps("value_mask", value, -2);
-    restrict_steps("key_mask", key, -2);
-    if (arguments.values.Get("use_causal_mask", false)) restrict(Lag(query, value) >= 0);
-    if (options_.sliding_window) restrict(Abs(Lag(query, value)) < *options_.sliding_window);
-    if (const Tensor mask = arguments.tensor("attention_mask")) restrict(mask);
-    return visible;
+    std::ranges::for_each(heads.masks, restrict);
+    if (heads.is_causal) restrict(Lag(heads.query, heads.value) >= 0);
+    if (options_.sliding_window)
+      restrict(Abs(Lag(heads.query, heads.value)) < *options_.sliding_window);
+
+    const Letters letters(heads.query.rank(), attended);
+    const Tensor scaled = heads.query * (1 / std::sqrt(static_cast<double>(key_dim_)));
+    Tensor scores = Einsum(letters.query + "," + letters.key + "->" + letters.scores,
+                           {scaled, ForEachHead(heads.key)});
+    Ints key_axes;
+    for (int64_t axis = -std::ssize(attended); axis < 0; ++axis) key_axes.push_back(axis);
+    while (visible && visible.rank() < scores.rank())
+      visible = ExpandDims(visible, 2 * key_axes[0] - 1);
+    scores = Softmax(visible ? Where(visible, scores, kMaskedLogit) : scores, key_axes);
+    if (visible && !heads.averages) scores = Where(visible, scores, 0);
+    return {Einsum(letters.scores + "," + letters.key + "->" + letters.query,
+                   {dropout_(scores), ForEachHead(heads.value)}),
+            scores};
   }
 
   Tensors Call(const Tensors& inputs, const Arguments& arguments) override {
@@ -164,32 +208,30 @@ class MultiHeadAttentionLayer : public Builtin<MultiHeadAttentionOptions> {
     if (!value) throw Error(R"(It needs a value too: call it with {.arguments = {{"value", v}}}.)");
     const Tensor key = arguments.tensor("key") ? arguments.tensor("key") : value;
     const bool returns_scores = arguments.values.Get("return_attention_scores", false);
-
     const Ints attended = options_.attention_axes.empty()
                               ? SpatialAxes("channels_last", query.rank() - 2)
                               : SortedAxes(options_.attention_axes, query.rank());
-    const Letters letters(query.rank() + 1, attended);
-    Tensor visible = Visible(query, value, key, arguments);
+    const std::vector<Tensor> masks = Masks(query, value, key, arguments);
     const Tensor query_mask = query.mask();
     // Keras takes the masks off the caller's own tensors, and weights are trained accordingly.
     for (const Tensor& given : {query, value, key}) {
       if (!is_grouped()) tensor::SetMask(given, {});
     }
-    const Tensor scaled = query_(query) * (1 / std::sqrt(static_cast<double>(key_dim_)));
-    Tensor scores = Einsum(letters.query + "," + letters.key + "->" + letters.scores,
-                           {scaled, ForEachHead(key_(key))});
-
-    Ints key_axes;
-    for (int64_t axis = -std::ssize(attended); axis < 0; ++axis) key_axes.push_back(axis);
-    while (visible && visible.rank() < scores.rank())
-      visible = ExpandDims(visible, 2 * key_axes[0] - 1);
-    scores = Softmax(visible ? Where(visible, scores, kMaskedLogit) : scores, key_axes);
-    // A query that sees no key gets the mean value on Keras's fused path, and zeros on its other.
-    const bool is_fused = !returns_scores && options_.dropout == 0 && query.rank() == 3;
-    if (visible && !is_fused && !always_averages_) scores = Where(visible, scores, 0);
-
-    const Tensor mixed = Einsum(letters.scores + "," + letters.key + "->" + letters.query,
-                                {dropout_(scores), ForEachHead(value_(value))});
+    // Keras averages on its own fused path, which has no dropout.
+    const bool is_plain = !returns_scores && query.rank() == 3;
+    const Heads heads = {query_(query),
+                         key_(key),
+                         value_(value),
+                         masks,
+                         arguments.values.Get("use_causal_mask", false),
+                         always_averages_ || (is_plain && options_.dropout == 0)};
+    const double dropout = training() ? options_.dropout : 0;
+    Tensor mixed, scores;
+    if (is_plain && attended == Ints(1) && (dropout == 0 || !heads.averages)) {
+      mixed = AttendInOneKernel(heads, dropout);
+    } else {
+      std::tie(mixed, scores) = AttendWithScores(heads, attended);
+    }
     const Tensor result = output_(gate_ ? mixed * gate_(query) : mixed).WithMask(query_mask);
     return returns_scores ? Tensors{result, scores} : Tensors(result);
   }

@@ -39,7 +39,7 @@ Tensor Encode(const Tensor& categories, std::string_view mode, int64_t depth, DT
               const Tensor& weights = {}) {
   const Tensor x = categories.rank() == 0 ? ExpandDims(categories, 0) : categories;
   if (mode == "one_hot") {
-    return OneHot(x.rank() > 1 && x.shape(-1) == 1 ? Squeeze(x, -1) : x, depth, dtype);
+    return OneHot(x.rank() > 1 && x.size(-1) == 1 ? Squeeze(x, -1) : x, depth, dtype);
   }
   if (weights) return tensor::CountIndices(x, depth, Cast(weights, dtype));
   const Tensor counts = tensor::CountIndices(x, depth, Ones({}, DType::kInt32));

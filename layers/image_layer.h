@@ -28,7 +28,7 @@ class ImageLayer : public Builtin<Options> {
   int64_t row_axis() const { return ChannelsFirst(this->options_.data_format) ? -2 : -3; }
 
   bool Covers(const Tensor& images, const Ints& size) const {
-    return images.shape(row_axis()) >= size[0] && images.shape(row_axis() + 1) >= size[1];
+    return images.size(row_axis()) >= size[0] && images.size(row_axis() + 1) >= size[1];
   }
 };
 

@@ -131,19 +131,20 @@ class BatchNormalizationLayer : public AffineLayer<BatchNormalizationOptions> {
   }
 
   // TensorFlow's fused kernel, which took images and volumes, gave the unbiased variance.
-  double Unbiasing(const Tensor& x) const {
+  Tensor Unbiasing(const Tensor& x) const {
     const int64_t axis = SortedAxes(options_.axis, x.rank())[0];
     if (!fused_ || x.rank() < 4 || x.rank() > 5 || (axis != 1 && axis != x.rank() - 1)) return 1;
-    const double count = CountOf(x);
-    return count > 1 ? count / (count - 1) : 1;
+    const Tensor count = CountOf(x);
+    return Where(count > 1, count / (count - 1), 1);
   }
 
   // How many elements each channel has in the whole batch.
-  double CountOf(const Tensor& x) const {
-    const int64_t channels = x.shape()[SortedAxes(options_.axis, x.rank())[0]];
-    const int64_t own = ElementCount(x.shape()) / std::max<int64_t>(channels, 1);
+  Tensor CountOf(const Tensor& x) const {
+    Sizes sizes = x.sizes();
+    sizes.erase(sizes.begin() + SortedAxes(options_.axis, x.rank())[0]);
     const graph::WholeBatch* whole = graph::WholeBatch::Current();
-    return static_cast<double>(own) * (whole != nullptr ? whole->Multiple() : 1);
+    return Cast(sizes.product(), ComputedAs(x.dtype())) *
+           (whole != nullptr ? whole->Multiple() : 1);
   }
 
   Standardized StandardizeBatch(const Tensor& x) const {

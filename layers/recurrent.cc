@@ -119,7 +119,7 @@ class RecurrentLayer : public NamedLayer {
     }
     for (size_t i = 0; i < given.size(); ++i) {
       const auto agree = [](const Size& a, const Size& b) {
-        return a.Is(b) || a.number() == b.number() || std::min(a.number(), b.number()) == kNone;
+        return a == b || std::min(a.number(), b.number()) == kNone;
       };
       if (!std::ranges::equal(given[i].sizes(), fresh[i].sizes(), agree)) {
         throw Error(fmt::format("Its state {} has shape {}, but that of initial_state has {}.", i,

@@ -184,7 +184,7 @@ class UpSamplingLayer : public Builtin<UpSamplingOptions> {
     for (size_t i = 0; i < axes.size(); ++i) repeated = Repeat(repeated, size_[i], axes[i]);
     if (options_.interpolation == "nearest") return repeated;
     return tensor::Resize(
-        x, {repeated.shape(axes[0]), repeated.shape(axes[1])},
+        x, {repeated.size(axes[0]), repeated.size(axes[1])},
         {.interpolation = options_.interpolation, .data_format = options_.data_format});
   }
 

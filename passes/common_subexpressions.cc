@@ -21,7 +21,8 @@ class Fingerprint {
     for (const Value result : instruction.results) {
       Add(result.dtype());
       Add(result.shape());
-      if (!result.type().layout.row_major()) Add(ToString(result.type()));
+      if (!result.type().layout.row_major() || result.type().is_symbolic())
+        Add(ToString(result.type()));
     }
     ir::ForEachField(instruction.attributes, [&](const char*, const auto& field) { Add(field); });
     if (const auto* literal = std::get_if<ir::Literal>(&instruction.attributes)) {
@@ -33,7 +34,7 @@ class Fingerprint {
   std::string bytes() && { return std::move(bytes_); }
 
  private:
-  void Add(const ir::Dim& dim) { Add(ToString(dim)); }
+  void Add(const ir::Dim& dim) { dim.constant() ? Add(dim.most()) : Add(ToString(dim)); }
 
   template <typename T>
   void Add(const T& field) {
@@ -41,7 +42,7 @@ class Fingerprint {
       bytes_.append(reinterpret_cast<const char*>(&field), sizeof field);
     } else {
       Add(static_cast<uint32_t>(field.size()));
-      for (const auto element : field) Add(element);
+      for (const auto& element : field) Add(element);
     }
   }
 

@@ -6,6 +6,7 @@
 #include "ir/builder.h"
 #include "ir/interpreter.h"
 #include "ir/rewriter.h"
+#include "ir/symbols.h"
 
 namespace kerf::passes {
 namespace {
@@ -19,7 +20,8 @@ constexpr int64_t kLargestFolded = 4096;
 
 // A broadcast or an iota costs nothing inside a loop, where a table would have to be read.
 bool WorthFolding(const ir::Instruction& instruction) {
-  return !instruction.operands.empty() && instruction.op != Op::kBroadcast &&
+  return (!instruction.operands.empty() || instruction.op == Op::kSize) &&
+         !HasSymbols(instruction) && instruction.op != Op::kBroadcast &&
          instruction.op != Op::kGradient && !IsControlFlow(instruction.op) &&
          !Has(instruction.op, ir::kMayFail) &&
          std::ranges::all_of(instruction.results, [](Value result) {

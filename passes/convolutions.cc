@@ -42,37 +42,53 @@ std::optional<ir::Winograd> ChooseWinograd(const Instruction& conv, bool fixed_w
 }
 
 bool IsWorthPadding(const Instruction& conv, const ir::CostModel& costs) {
-  const Dims none(conv.as<ir::Window>().low.size(), 0);
+  const ir::Sizes none(conv.as<ir::Window>().low.size());
   return conv.operands[0].shape().back() < costs.fewest_unpadded_channels &&
          (conv.as<ir::Window>().low != none || conv.as<ir::Window>().high != none);
 }
 
 // The last spatial axis is padded together with the channels, which fills the vectors.
 Value PaddedInMemory(Value x, const ir::Window& at) {
-  Shape rows(x.shape().begin(), x.shape().end() - 1);
-  const int64_t channels = x.shape().back();
-  Dims low = ir::Join({0}, at.low);
-  Dims high = ir::Join({0}, at.high);
-  for (Dims* sizes : {&rows, &low, &high}) sizes->back() *= channels;
+  ir::Sizes rows = x.sizes();
+  const ir::Dim channels = rows.back();
+  rows.pop_back();
+  ir::Sizes low = ir::Join<ir::Dim>({0}, at.low), high = ir::Join<ir::Dim>({0}, at.high);
+  const ir::Dim width = low.back() + rows.back() + high.back();
+  for (ir::Sizes* sizes : {&rows, &low, &high}) sizes->back() = sizes->back() * channels;
   const Value padded = ir::Pad(ir::Reshape(x, rows), low, high, ir::ScalarLike(x, 0));
-  Shape shape = ir::Join(padded.shape(), {channels});
-  shape.end()[-2] /= channels;
-  return ir::Reshape(padded, shape);
+  return ir::Reshape(padded,
+                     ir::Join(padded.type().WithSize(x.rank() - 2, width).sizes(), {channels}));
 }
 
 // Element q·stride + r of the result sees only the taps k for which r + low - k·dilation is a
 // multiple of the stride. For each phase r, those make a plain convolution over q.
 class Transposed {
  public:
+  // Which taps a phase has, and how far it reaches past dy, must be constants. Where they are not,
+  // it makes a larger result for which they are, and cuts that down.
   explicit Transposed(const Instruction& op)
-      : at_(op.as<ir::Window>()), shape_(op.result().shape()) {}
+      : at_(op.as<ir::Window>()),
+        wanted_(op.result().sizes()),
+        shape_(wanted_),
+        cut_(wanted_.size()) {
+    for (int64_t axis = 0; axis < std::ssize(at_.strides); ++axis) {
+      const int64_t stride = at_.strides[axis];
+      const ir::Dim steps = op.operands[0].size(axis + 1);
+      if (at_.low[axis].constant() && (CeilDivide(shape_[axis + 1], stride) - steps).constant())
+        continue;
+      const int64_t reach = (op.operands[1].shape()[axis] - 1) * at_.dilations[axis];
+      shape_[axis + 1] = (steps + CeilDivide(reach, stride)) * stride;
+      cut_[axis + 1] = std::exchange(at_.low[axis], 0);
+    }
+  }
 
   Value Make(Value dy, Value kernel) const {
     const int64_t spatial = std::ssize(at_.strides);
     limits::CheckCount("places within a transposed stride", ElementCount(at_.strides));
     Dims swapped = ir::AxesBesides(kernel.rank());
     std::swap(swapped[spatial], swapped.back());
-    return Phases(dy, ir::Transpose(kernel, swapped), {});
+    const Value all = Phases(dy, ir::Transpose(kernel, swapped), {});
+    return shape_ == wanted_ ? all : ir::SliceOfSizes(all, {cut_, Dims(cut_.size(), 1)}, wanted_);
   }
 
  private:
@@ -84,22 +100,22 @@ class Transposed {
     }
     const int64_t stride = at_.strides[axis];
     if (stride == 1) return Phase(dy, kernel, window, 0);
-    Shape interleaved = PhaseShape(axis);
+    ir::Sizes interleaved = PhaseShape(axis);
     const auto after = interleaved.begin() + axis + 2;
-    const Shape spread =
-        ir::Join(ir::Join({interleaved.begin(), after}, {1}), {after, interleaved.end()});
+    const ir::Sizes spread = ir::Join<ir::Dim>(ir::Join<ir::Dim>({interleaved.begin(), after}, {1}),
+                                               {after, interleaved.end()});
     std::vector<Value> phases;
     for (int64_t r = 0; r < stride; ++r)
       phases.push_back(ir::Reshape(Phase(dy, kernel, window, r), spread));
-    interleaved[axis + 1] *= stride;
+    interleaved[axis + 1] = interleaved[axis + 1] * stride;
     const Value all = ir::Reshape(ir::Concatenate(phases, axis + 2), interleaved);
     return interleaved[axis + 1] == shape_[axis + 1]
                ? all
                : ir::SliceAxis(all, axis + 1, 0, shape_[axis + 1]);
   }
 
-  Shape PhaseShape(int64_t axis) const {
-    Shape shape = shape_;
+  ir::Sizes PhaseShape(int64_t axis) const {
+    ir::Sizes shape = shape_;
     for (int64_t i = 0; i <= axis; ++i) shape[i + 1] = CeilDivide(shape[i + 1], at_.strides[i]);
     return shape;
   }
@@ -109,9 +125,11 @@ class Transposed {
     const int64_t stride = at_.strides[axis];
     const int64_t dilation = at_.dilations[axis];
     const int64_t size = kernel.shape()[axis];
-    const auto zeros = [&] { return ir::Full(dy.function(), {dy.dtype(), PhaseShape(axis)}, 0); };
+    const auto zeros = [&] {
+      return ir::Full(dy.function(), ir::Type::Of(dy.dtype(), PhaseShape(axis)), 0);
+    };
     int64_t first = 0;
-    while (first < size && (r + at_.low[axis] - first * dilation) % stride != 0) ++first;
+    while (first < size && (r + at_.low[axis].most() - first * dilation) % stride != 0) ++first;
     if (first == size) return zeros();
 
     Dims start(kernel.rank(), 0), tap_strides(kernel.rank(), 1);
@@ -121,22 +139,22 @@ class Transposed {
     const int64_t spacing = dilation / std::gcd(stride, dilation);
     const int64_t reach = (kernel.shape()[axis] - 1) * spacing;
     // The phase sees [begin, end) of dy.
-    const int64_t begin = (r + at_.low[axis] - first * dilation) / stride - reach;
-    const int64_t end = begin + PhaseShape(axis)[axis + 1] + reach;
-    const int64_t extent = dy.shape()[axis + 1];
-    if (begin >= extent || end <= 0) return zeros();
-    if (begin > 0 || end < extent) {
-      dy = ir::SliceAxis(dy, axis + 1, std::max<int64_t>(begin, 0), std::min(end, extent));
-    }
+    const int64_t begin = (r + at_.low[axis].most() - first * dilation) / stride - reach;
+    const ir::Dim end = PhaseShape(axis)[axis + 1] + (begin + reach);
+    const ir::Dim extent = dy.size(axis + 1);
+    const int64_t beyond = (end - extent).most();
+    if (begin >= extent.most() || end.most() <= 0) return zeros();
+    dy = ir::SliceAxis(dy, axis + 1, std::max<int64_t>(begin, 0), beyond < 0 ? end : extent);
     window.strides.push_back(1);
     window.dilations.push_back(spacing);
-    window.low.push_back(std::max<int64_t>(-begin, 0));
-    window.high.push_back(std::max<int64_t>(end - extent, 0));
+    window.low.emplace_back(std::max<int64_t>(-begin, 0));
+    window.high.emplace_back(std::max<int64_t>(beyond, 0));
     return Phases(dy, kernel, window);
   }
 
-  const ir::Window& at_;
-  const Shape& shape_;
+  ir::Window at_;
+  const ir::Sizes wanted_;
+  ir::Sizes shape_, cut_;
 };
 
 // Applies `rule(conv, operands, whether the weights are fixed)` to each `op` in scope.

@@ -7,6 +7,7 @@
 
 #include "ir/control_flow.h"
 #include "ir/rewriter.h"
+#include "ir/symbols.h"
 
 namespace kerf::passes {
 namespace {
@@ -35,8 +36,11 @@ class Liveness {
   Liveness(const Function& function, const std::vector<Value>& roots)
       : live_(function.value_count()) {
     for (const Value root : roots) live_[root.id()] = true;
+    ir::SymbolUses symbols;
     for (const Instruction& instruction : std::views::reverse(function.instructions())) {
+      if (symbols.Need(instruction)) live_[instruction.result().id()] = true;
       if (!Has(instruction)) continue;
+      symbols.Add(instruction);
       const bool has_parts = IsControlFlow(instruction.op);
       if (has_parts) parts_[instruction.position] = LiveParts(instruction);
       for (size_t i = 0; i < instruction.operands.size(); ++i) {

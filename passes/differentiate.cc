@@ -6,6 +6,7 @@
 #include <iterator>
 #include <vector>
 
+#include "ir/attention.h"
 #include "ir/builder.h"
 #include "ir/control_flow.h"
 #include "ir/dependence.h"
@@ -143,7 +144,7 @@ Values ScanGradients(const Instruction& scan, const Values& dys, const std::vect
   };
   // A scan that reads no sequence still needs something to run along.
   initial.sequences.push_back(
-      ir::Iota(scan.result().function(), {DType::kInt32, {LengthOf(scan)}}, {0}));
+      ir::Iota(scan.result().function(), ir::Type::Of(DType::kInt32, {LengthOf(scan)}), {0}));
   ir::Scan(initial, step_back, !scan.as<ir::Recurrence>().backwards);
   const Instruction& back = scan.result().function().instructions().back();
   const Values summed = AppendRecording(back, back.body(), back.operands, scan.result().function());
@@ -205,6 +206,22 @@ Values WhileGradients(const Instruction& loop, const Values& dys, const std::vec
   });
 }
 
+// The kernel gives no gradient for a bias, and has none of its own. The expansion has both.
+Values AttentionGradients(const Instruction& op, const Values& dys,
+                          const std::vector<bool>& varies) {
+  const auto is_varied = [&](Value x) { return varies[x.id()]; };
+  if (op.op == Op::kAttentionGrad ||
+      std::ranges::any_of(ir::AttentionInputs::Of(op.op, op.operands).modifiers, is_varied)) {
+    return GradientsByRedoing(op, dys, varies, [&](const Values& in) { return Expand(op, in); });
+  }
+  Values gradients;
+  for (size_t i = 0;
+       const Value gradient : ir::AttentionGradients(op, OrZeros(dys[0], op.result()))) {
+    if (is_varied(op.operands[i++])) gradients.push_back(gradient);
+  }
+  return gradients;
+}
+
 Values OperandGradients(const Instruction& instruction, const Values& dys,
                         const std::vector<bool>& varies) {
   Values gradients(instruction.operands.size());
@@ -216,6 +233,7 @@ Values OperandGradients(const Instruction& instruction, const Values& dys,
   if (instruction.op == Op::kCustomGradient) return CustomGradients(instruction, dys);
   if (instruction.op == Op::kScan) return ScanGradients(instruction, dys, varies);
   Values redone;
+  if (Has(instruction.op, ir::kAttends)) redone = AttentionGradients(instruction, dys, varies);
   if (instruction.op == Op::kIf) redone = IfGradients(instruction, dys, varies);
   if (instruction.op == Op::kWhile) redone = WhileGradients(instruction, dys, varies);
   for (size_t i = 0, next = 0; i < gradients.size(); ++i) {

@@ -18,7 +18,7 @@ Value ExpandDot(const ir::DotAxes& at, Value lhs, Value rhs) {
   const Dims rhs_free = ir::AxesBesides(rhs.rank(), Join(at.rhs_batch, at.rhs_contract));
   const Value left = ir::Transpose(lhs, Join(Join(at.lhs_batch, lhs_free), at.lhs_contract));
   const Value right = ir::Transpose(rhs, Join(Join(at.rhs_batch, at.rhs_contract), rhs_free));
-  const Shape shape = Join(left.shape(), ir::Pick(rhs.shape(), rhs_free));
+  const ir::Sizes shape = Join(left.sizes(), ir::Pick(rhs.sizes(), rhs_free));
   const int64_t first_summed = left.rank() - std::ssize(at.lhs_contract);
   const Dims lhs_only = ir::AxesBetween(std::ssize(at.lhs_batch), first_summed);
   const Value spread = ir::Unreduce(left, shape, ir::AxesBetween(left.rank(), std::ssize(shape)));

@@ -67,8 +67,11 @@ class Folder {
         continue;
       }
       // Every link of a chain is emitted, and all but the last die.
-      const Value product =
+      Value product =
           ir::Clone(*affine->contraction, rewriter_.function(), {affine->input, affine->kernel})[0];
+      if (const Instruction* rows = affine->rows)
+        product =
+            product * ir::Broadcast(rewriter_[rows->operands[0]], product.sizes(), rows->axes());
       rewriter_.Replace(instruction.result(), affine->shift ? product + affine->shift : product);
       if (uses_.only(instruction.result())) open_.emplace(instruction.result().id(), *affine);
     }
@@ -76,11 +79,12 @@ class Folder {
   }
 
  private:
-  // contraction(input, kernel) + shift
+  // contraction(input, kernel) * rows + shift
   struct Affine {
     const Instruction* contraction;
     ChannelAxes channels;
-    Value input, kernel, shift;
+    Value input, kernel, shift{};
+    const Instruction* rows = nullptr;  // The broadcast of a factor for each row.
   };
 
   // An arithmetic instruction as `x op factor`, where the factor is invariant and per channel.
@@ -92,13 +96,18 @@ class Folder {
     if (op != Op::kAdd && op != Op::kSub && op != Op::kMul && op != Op::kDiv) return std::nullopt;
     Link link = {instruction.operands[0], instruction.operands[1]};
     const bool commutes = op == Op::kAdd || op == Op::kMul;
-    if (commutes && invariant_[link.x.id()]) std::swap(link.x, link.factor);
-    if (!invariant_[link.factor.id()] || link.x.rank() == 0) return std::nullopt;
+    // A broadcast over a free size is no invariant, though what it spreads may be.
+    const auto is_fixed = [&](Value x) {
+      return invariant_[(x.ProducedBy(Op::kBroadcast) ? x.producer()->operands[0] : x).id()];
+    };
+    if (commutes && is_fixed(link.x)) std::swap(link.x, link.factor);
+    if (!is_fixed(link.factor) || link.x.rank() == 0) return std::nullopt;
     const Instruction* broadcast = link.factor.ProducedBy(Op::kBroadcast);
     if (broadcast && broadcast->axes() == Dims{link.x.rank() - 1}) {
       link.factor = broadcast->operands[0];
     }
-    if (link.factor.rank() > 0 && link.factor.shape() != Shape{link.x.shape().back()}) {
+    if (!invariant_[link.factor.id()] ||
+        (link.factor.rank() > 0 && link.factor.shape() != Shape{link.x.shape().back()})) {
       return std::nullopt;
     }
     return link;
@@ -109,14 +118,39 @@ class Folder {
     if (!channels || !invariant_[instruction.operands[1].id()]) return std::nullopt;
     Value input = instruction.operands[0];
     Value kernel = rewriter_[instruction.operands[1]];
-    while (uses_.only(input) && (input.ProducedBy(Op::kMul) || input.ProducedBy(Op::kDiv))) {
+    bool vanishes = uses_.only(input) != nullptr || FeedsDotsAlone(input);
+    while (vanishes && !open_.contains(input.id()) &&
+           (input.ProducedBy(Op::kMul) || input.ProducedBy(Op::kDiv))) {
       const std::optional<Link> link = AsLink(*input.producer());
-      if (!link || open_.contains(input.id())) break;
+      if (!link) break;
       kernel = ir::Apply(input.producer()->op,
                          {kernel, OverKernel(rewriter_[link->factor], kernel, channels->input)});
       input = link->x;
+      vanishes = uses_.only(input) != nullptr;
     }
-    return Affine{&instruction, *channels, rewriter_[input], kernel};
+    const Instruction* rows = vanishes && instruction.op == Op::kDot ? RowFactorOf(input) : nullptr;
+    return Affine{&instruction, *channels, rewriter_[rows ? input.producer()->operands[0] : input],
+                  kernel,       {},        rows};
+  }
+
+  bool FeedsDotsAlone(Value x) const {
+    return !uses_.escapes(x) && std::ranges::all_of(uses_.of(x), [&](const Instruction* user) {
+      return user->op == Op::kDot && KernelChannels(*user) && invariant_[user->operands[1].id()];
+    });
+  }
+
+  // Of x * broadcast(rsqrt(m)). Another factor might be what keeps a product from overflowing.
+  static const Instruction* RowFactorOf(Value scaled) {
+    const Instruction* product = scaled.ProducedBy(Op::kMul);
+    const Instruction* rows = product ? product->operands[1].ProducedBy(Op::kBroadcast) : nullptr;
+    if (rows == nullptr || product->operands[0].rank() == 0 ||
+        ir::Contains(rows->axes(), scaled.rank() - 1))
+      return nullptr;
+    const Value factor = rows->operands[0];
+    return (factor.ProducedBy(Op::kReshape) ? factor.producer()->operands[0] : factor)
+                   .ProducedBy(Op::kRsqrt)
+               ? rows
+               : nullptr;
   }
 
   std::optional<Affine> Extend(const Instruction& instruction) {

@@ -6,6 +6,10 @@
 //   (conv(x * r, w) + b - mean) * scale + beta
 //       =>   conv(x, w * r * scale) + ((b - mean) * scale + beta)
 //
+// An RMS normalization before some dots leaves only its statistic, which their epilogues apply:
+//
+//   dot(x * rsqrt(m) * gain, w)   =>   dot(x, w * gain) * rsqrt(m)
+//
 // A shift of the input is not folded: it would be wrong at padded borders, and would lose digits
 // where the input's mean is large.
 #pragma once

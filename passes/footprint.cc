@@ -11,7 +11,8 @@ using ir::Op;
 // A tile of its operand is cut to size, so the op only has to lose its padding.
 std::optional<OperandFootprints> OfSliding(const Instruction& op, const Footprint& result) {
   const auto& window = op.as<ir::Window>();
-  const bool pads = window.low[result.axis - 1] + window.high[result.axis - 1] > 0;
+  if (op.operands[0].shape()[result.axis] == kNone) return std::nullopt;
+  const bool pads = window.low[result.axis - 1] + window.high[result.axis - 1] != 0;
   // No value that could stand in for padding is left out of an average's count.
   if (op.op == Op::kAvgPool && pads) return std::nullopt;
 
@@ -30,8 +31,9 @@ bool SlidesAlong(const Instruction& op, int64_t axis) {
 }
 
 std::optional<OperandFootprints> FootprintsOf(const Instruction& op, const Footprint& result) {
-  if (SlidesAlong(op, result.axis)) return OfSliding(op, result);
   const int64_t size = op.result().shape()[result.axis];
+  if (size == kNone) return std::nullopt;
+  if (SlidesAlong(op, result.axis)) return OfSliding(op, result);
   const std::optional<ir::Splits> splits = OperandSplits(op, 0, {result.axis}, size);
   // Parts of the weights would be packed anew in each call.
   if (!splits || (IsAnchor(op.op) && !splits->front())) return std::nullopt;

@@ -5,6 +5,7 @@
 
 #include "ir/builder.h"
 #include "ir/rewriter.h"
+#include "ir/symbols.h"
 
 namespace kerf::passes {
 namespace {
@@ -34,7 +35,7 @@ Complex Times(const Complex& x, const Complex& y, Multiply multiply) {
 
 Complex operator*(const Complex& x, const Complex& y) { return Times(x, y, std::multiplies()); }
 
-Complex Reshaped(const Complex& x, const Shape& shape) {
+Complex Reshaped(const Complex& x, const Extents& shape) {
   return x.Each([&](Value part) { return Reshape(part, shape); });
 }
 
@@ -75,7 +76,8 @@ Complex Direct(const Complex& x, int64_t bins) {
 Complex Transform(const Complex& x, int64_t bins, const CostModel& costs);
 
 Complex CooleyTukey(const Complex& x, int64_t a, const CostModel& costs) {
-  const int64_t rows = x.real.shape()[0], n = x.real.shape()[1], b = n / a;
+  const Dim rows = x.real.size(0);
+  const int64_t n = x.real.shape()[1], b = n / a;
   const auto swapped = [](Value part) { return Transpose(part, {0, 2, 1}); };
   const Complex coarse = Direct(Reshaped(x, {rows, a, b}), a).Each(swapped);
   const Complex twiddled = coarse * RootMatrix(x.real, {a, b}, n);
@@ -110,15 +112,16 @@ Complex Transform(const Complex& x, int64_t bins, const CostModel& costs) {
 
 Values Lower(const Instruction& op, const Values& in, const CostModel& costs) {
   if ((op.op != Op::kRfft && op.op != Op::kIrfft) || IsEmpty(op.result())) return {};
-  const Shape& shape = op.result().shape();
-  const Shape matrix = {op.result().type().size() / shape.back(), in[0].shape().back()};
+  const Sizes shape = op.result().sizes();
+  const int64_t n = NumberFor(op, shape.back());
+  const Sizes matrix = {ProductOf({shape.begin(), shape.end() - 1}),
+                        NumberFor(op, in[0].sizes().back())};
   if (op.op == Op::kRfft) {
-    const Complex spectrum =
-        Reshaped(Transform(Reshaped({in[0]}, matrix), shape.back(), costs), shape);
+    const Complex spectrum = Reshaped(Transform(Reshaped({in[0]}, matrix), n, costs), shape);
     return {spectrum.real, spectrum.imaginary};
   }
   // The inverse is the real part of the transform of the conjugate.
-  const int64_t n = shape.back();
+
   const Value shares = BinMultiplicity(in[0], n) / static_cast<double>(n);
   const Complex weighted = Complex{in[0] * shares, in[1] * shares}.Conjugate();
   return {Reshape(Transform(Resized(Reshaped(weighted, matrix), n), n, costs).real, shape)};

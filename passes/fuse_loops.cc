@@ -35,8 +35,7 @@ bool RunsInLoop(const Instruction& instruction) {
 
 // Whether the user reads each element of `operand` at the very index that it is computed at.
 bool ReadsAtSameIndex(const Instruction& user, Value operand) {
-  return IsReduction(user.op) ||
-         (IsElementwise(user.op) && operand.shape() == user.result().shape());
+  return IsReduction(user.op) || (IsElementwise(user.op) && operand.rank() == user.result().rank());
 }
 
 // Whether the user may read an element many times, so that computing it there repeats work.
@@ -72,7 +71,8 @@ std::vector<bool> FindInlined(const ir::Function& function, const ir::Uses& uses
     if (!RunsInLoop(instruction)) continue;
     const Op op = instruction.op;
     const Value result = instruction.result();
-    if (op == Op::kConstant || op == Op::kIota || op == Op::kBroadcast || op == Op::kSlice) {
+    if (op == Op::kConstant || op == Op::kSize || op == Op::kIota || op == Op::kBroadcast ||
+        op == Op::kSlice) {
       const size_t depth =
           instruction.operands.empty() ? 0 : depths[instruction.operands[0].id()] + 1;
       if (depth == kLargestGroup) continue;
@@ -118,7 +118,7 @@ struct Group {
   int position;          // Where it will stand. Always after the groups that it reads.
   Instructions members;  // Empty once merged into another.
   bool is_loop;
-  Shape domain;
+  ir::Sizes domain;
   ir::Dims reduced;
 
   Instructions inlined;
@@ -133,7 +133,11 @@ class Fuser {
         uses_(source),
         inlined_(FindInlined(source, uses_, costs)),
         group_of_(source.instructions().size(), nullptr),
-        readers_(source.value_count()) {}
+        readers_(source.value_count()) {
+    for (const Instruction& op : source.instructions()) {
+      if (op.op == Op::kRange) ranges_.insert(op.position);
+    }
+  }
 
   std::unique_ptr<ir::Function> Fuse(ir::Target& target, bool serial) && {
     GroupProducersWithConsumers();
@@ -194,7 +198,7 @@ class Fuser {
             .root = &instruction,
             .position = instruction.position,
             .is_loop = is_loop && instruction.op != Op::kConstant,
-            .domain = reduces ? instruction.operands[0].shape() : result.shape(),
+            .domain = reduces ? instruction.operands[0].sizes() : result.sizes(),
             .reduced = reduces ? instruction.axes() : ir::Dims(),
         });
         frames[instruction.position] = instruction.position;
@@ -247,7 +251,9 @@ class Fuser {
       const Group* producer = Producer(input.second);
       return producer == nullptr || producer->position <= earlier.position;
     });
-    if (can_rise) return earlier.position;
+    // The later one may mention a size that is computed between them.
+    if (can_rise && ranges_.lower_bound(earlier.position) == ranges_.lower_bound(later.position))
+      return earlier.position;
     const bool can_sink = std::ranges::all_of(earlier.members, [&](const Instruction* member) {
       return std::ranges::all_of(readers_[member->result().id()], [&](const Group* reader) {
         return reader->position >= later.position;
@@ -261,7 +267,7 @@ class Fuser {
     std::vector<Group*> candidates;
     for (const auto& [id, input] : group.inputs) {
       if (Group* producer = Producer(input)) candidates.push_back(producer);
-      if (input.shape() != group.domain) continue;
+      if (input.sizes() != group.domain) continue;
       const std::vector<Group*>& readers = readers_[id];
       const auto self = std::ranges::find(readers, &group);
       candidates.insert(candidates.end(),
@@ -348,6 +354,7 @@ class Fuser {
   std::deque<Group> groups_;                  // Last first.
   std::vector<Group*> group_of_;              // By position.
   std::vector<std::vector<Group*>> readers_;  // By value id: the other groups that read it.
+  std::set<int> ranges_;                      // The positions of that op.
 };
 
 }  // namespace

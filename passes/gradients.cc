@@ -7,6 +7,7 @@
 
 #include "base/limits.h"
 #include "ir/builder.h"
+#include "ir/symbols.h"
 #include "kerf/base/error.h"
 
 namespace kerf::passes {
@@ -97,19 +98,26 @@ Value BroadcastGradient(const Instruction& broadcast, Value dy) {
   Dims carried;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     const int64_t to = broadcast.axes()[axis];
-    if (x.shape()[axis] == dy.shape()[to]) carried.push_back(to);
+    if (x.size(axis) != 1 || dy.size(to) == 1) carried.push_back(to);
   }
-  return Reshape(Sum(dy, AxesBesides(dy.rank(), carried)), x.shape());
+  return Reshape(Sum(dy, AxesBesides(dy.rank(), carried)), x.sizes());
 }
 
 // Puts `values` where a strided slice of `shape` took them from, among zeros.
-Value Unslice(Value values, const Shape& shape, const Strided& slice) {
+Value Unslice(Value values, const Sizes& shape, const Strided& slice) {
   const auto& [start, strides] = slice;
   const Value dilated = Dilate(values, strides);
-  Dims high = shape;
-  for (size_t axis = 0; axis < shape.size(); ++axis)
-    high[axis] -= start[axis] + dilated.shape()[axis];
-  return Pad(dilated, start, high, ScalarLike(values, 0));
+  Sizes high;
+  for (int64_t axis = 0; axis < values.rank(); ++axis) {
+    const bool has_surplus =
+        !values.size(axis).constant() && dilated.size(axis) == values.size(axis) * strides[axis];
+    high.push_back(shape[axis] - start[axis] - dilated.size(axis) +
+                   (has_surplus ? strides[axis] - 1 : 0));
+  }
+  const Value padded = Pad(dilated, start, high, ScalarLike(values, 0));
+  return padded.sizes() == shape
+             ? padded
+             : SliceOfSizes(padded, {Dims(shape.size()), Dims(shape.size(), 1)}, shape);
 }
 
 Value PadGradient(const Instruction& pad, Value dy, size_t operand) {
@@ -118,16 +126,14 @@ Value PadGradient(const Instruction& pad, Value dy, size_t operand) {
   if (operand == 1) {
     return Sum(dy * Pad(ZerosLike(x), at.low, at.high, ScalarLike(x, 1)), AxesBesides(x.rank()));
   }
-  Dims limit = x.shape();
-  std::ranges::transform(limit, at.low, limit.begin(), std::plus());
-  return Slice(dy, at.low, limit);
+  return SliceOfSizes(dy, {at.low, Dims(x.rank(), 1)}, x.sizes());
 }
 
 Value ConcatenateGradient(const Instruction& concatenate, Value dy, size_t operand) {
   const int64_t axis = concatenate.axes()[0];
-  int64_t start = 0;
-  for (size_t i = 0; i < operand; ++i) start += concatenate.operands[i].shape()[axis];
-  return SliceAxis(dy, axis, start, start + concatenate.operands[operand].shape()[axis]);
+  Dim start = 0;
+  for (size_t i = 0; i < operand; ++i) start = start + concatenate.operands[i].size(axis);
+  return SliceAxis(dy, axis, start, start + concatenate.operands[operand].size(axis));
 }
 
 // Element i is x's at i + distance, or `fill` where that is outside the axis.
@@ -135,7 +141,7 @@ Value Advanced(Value x, int64_t axis, int64_t distance, double fill) {
   Dims low(x.rank()), high(x.rank());
   (distance > 0 ? high : low)[axis] = std::abs(distance);
   return SliceAxis(Pad(x, low, high, ScalarLike(x, fill)), axis, high[axis],
-                   high[axis] + x.shape()[axis]);
+                   high[axis] + x.size(axis));
 }
 
 // For each element, the product of the others along `axis`. It neither divides nor tests for zero,
@@ -152,13 +158,14 @@ Value ProductOfOthers(Value x, int64_t axis) {
 Value ReductionGradient(const Instruction& reduce, Value dy) {
   const Value x = reduce.operands[0];
   const Dims& axes = reduce.axes();
-  const auto spread = [&](Value reduced) { return Unreduce(reduced, x.shape(), axes); };
+  const auto spread = [&](Value reduced) { return Unreduce(reduced, x.sizes(), axes); };
   if (reduce.op == Op::kReduceSum) return spread(dy);
   if (reduce.op == Op::kReduceProd) {
     const Dims kept = AxesBesides(x.rank(), axes), order = Join(kept, axes);
     const Value rows =
-        Reshape(Transpose(x, order), Join(dy.shape(), {ElementCount(Pick(x.shape(), axes))}));
-    const Value others = Reshape(ProductOfOthers(rows, dy.rank()), Pick(x.shape(), order));
+        Reshape(Transpose(x, order),
+                Join<Dim>(dy.sizes(), {NumberFor(reduce, ProductOf(Pick(x.sizes(), axes)))}));
+    const Value others = Reshape(ProductOfOthers(rows, dy.rank()), Pick(x.sizes(), order));
     return spread(dy) * Transpose(others, InversePermutation(order));
   }
   const Value ties = Convert(Equal(x, spread(reduce.result())), x.dtype());
@@ -193,9 +200,10 @@ Value ScatterGradient(const Instruction& scatter, Value dy, bool for_table) {
   if (scatter.op == Op::kScatterAdd) return spread(dy);
   if (scatter.op == Op::kScatterSet) {
     if (for_table) return combine(Op::kScatterSet, dy, ZerosLike(updates));
-    const Value number = Iota(y.function(), {DType::kInt64, x.shape()}, AxesBesides(x.rank()));
+    const Value number =
+        Iota(y.function(), Type::Of(DType::kInt64, x.sizes()), AxesBesides(x.rank()));
     const Value last =
-        combine(Op::kScatterSet, Full(y.function(), {DType::kInt64, y.shape()}, 0), number);
+        combine(Op::kScatterSet, Full(y.function(), Type::Of(DType::kInt64, y.sizes()), 0), number);
     return Where(Equal(pick(last), number), pick(dy));
   }
   if (scatter.op == Op::kScatterMul) {
@@ -211,7 +219,7 @@ Value UpdateSliceGradient(const Instruction& update, Value dy, bool for_whole) {
   const Value part = update.operands[1];
   const std::vector<Value> starts = OperandsFrom(update, 2);
   return for_whole ? UpdateSlice(dy, ZerosLike(part), starts, update.axes())
-                   : DynamicSlice(dy, starts, update.axes(), part.shape());
+                   : DynamicSlice(dy, starts, update.axes(), part.sizes());
 }
 
 Value CumulativeGradient(const Instruction& op, Value dy) {
@@ -221,7 +229,7 @@ Value CumulativeGradient(const Instruction& op, Value dy) {
   // over distances that double. Nothing is divided by x, which may be zero.
   const int64_t later = backwards ? -1 : 1;
   Value sums = dy, factors = Advanced(op.operands[0], axis, later, 0);
-  for (int64_t distance = 1; distance < dy.shape()[axis]; distance *= 2) {
+  for (int64_t distance = 1; distance < dy.bounds()[axis]; distance *= 2) {
     sums = sums + factors * Advanced(sums, axis, later * distance, 0);
     factors = factors * Advanced(factors, axis, later * distance, 0);
   }
@@ -233,7 +241,7 @@ Value FourierGradient(const Instruction& fft, const std::vector<Value>& dys, siz
   const bool is_inverse = fft.op == Op::kIrfft;
   const Value signal = is_inverse ? fft.result() : fft.operands[0];
   const Value bins = is_inverse ? fft.operands[0] : fft.result();
-  const int64_t length = signal.shape().back();
+  const int64_t length = NumberFor(fft, signal.sizes().back());
   const Value shares = BinMultiplicity(bins, length) / static_cast<double>(length);
   if (is_inverse) {
     const auto [real, imaginary] = Rfft(dys[0]);
@@ -278,16 +286,17 @@ Value DotGradient(const Instruction& dot, Value dy, size_t operand) {
 Value ConvGradient(const Instruction& conv, Value dy, size_t operand) {
   const auto& window = conv.as<Window>();
   const Value other = Convert(conv.operands[1 - operand], dy.dtype());
+  const Sizes sizes = conv.operands[operand].sizes();
   const Shape& shape = conv.operands[operand].shape();
   const bool first = operand == 0;
   if (conv.op == Op::kConv) {
-    return first ? ConvInputGrad(dy, other, window, shape)
+    return first ? ConvInputGrad(dy, other, window, sizes)
                  : ConvKernelGrad(other, dy, window, shape);
   }
   if (conv.op == Op::kConvInputGrad) {
     return first ? Conv(dy, other, window) : ConvKernelGrad(dy, other, window, shape);
   }
-  return first ? ConvInputGrad(other, dy, window, shape) : Conv(other, dy, window);
+  return first ? ConvInputGrad(other, dy, window, sizes) : Conv(other, dy, window);
 }
 
 // Applies a related pooling op with the same window.
@@ -302,8 +311,8 @@ Value Pool(Op op, const Instruction& pool, std::vector<Value> operands) {
 Value MaxPoolGradGradient(const Instruction& grad, Value dy) {
   const auto& at = grad.as<Window>();
   const Value taps = grad.operands[1];
-  const auto over_image = [](const Dims& spatial, int64_t elsewhere) {
-    return Join(Join({elsewhere}, spatial), {elsewhere});
+  const auto over_image = []<typename T>(const std::vector<T>& spatial, int64_t elsewhere) {
+    return Join<T>(Join<T>({elsewhere}, spatial), {elsewhere});
   };
   const Value padded = Pad(dy, over_image(at.low, 0), over_image(at.high, 0), ScalarLike(dy, 0));
   const Dims window = over_image(at.size, 1);
@@ -312,13 +321,12 @@ Value MaxPoolGradGradient(const Instruction& grad, Value dy) {
   limits::CheckCount("taps in a pooling that is differentiated twice", ElementCount(window));
   Value picked = ScalarLike(dy, 0);
   for (int64_t tap = 0; tap < ElementCount(window); ++tap) {
-    Dims start, limit;
+    Dims start;
     for (int64_t axis = 0; axis < dy.rank(); ++axis) {
       start.push_back(tap / window_strides[axis] % window[axis]);
-      limit.push_back(start.back() + (taps.shape()[axis] - 1) * strides[axis] + 1);
     }
     const Value won = Equal(taps, ScalarLike(taps, static_cast<double>(tap)));
-    picked = Select(won, Slice(padded, start, limit, strides), picked);
+    picked = Select(won, SliceOfSizes(padded, {start, strides}, taps.sizes()), picked);
   }
   return picked;
 }
@@ -327,8 +335,8 @@ Value NormalizeGradient(const Instruction& normalize, const std::vector<Value>& 
   const Value x = normalize.operands[0];
   const Value y = normalize.results[0];
   const Dims& axes = normalize.axes();
-  const auto spread = [&](Value reduced) { return Unreduce(reduced, x.shape(), axes); };
-  const auto count = static_cast<double>(ElementCount(Pick(x.shape(), axes)));
+  const auto spread = [&](Value reduced) { return Unreduce(reduced, x.sizes(), axes); };
+  const auto count = [&] { return SizeLike(x, ProductOf(Pick(x.sizes(), axes))); };
   Value dx = ZerosLike(x);
   if (const Value dy = dys[0]) {
     const Value scale = Rsqrt(normalize.results[2] + normalize.as<Normalization>().epsilon);
@@ -336,8 +344,8 @@ Value NormalizeGradient(const Instruction& normalize, const std::vector<Value>& 
     const Value correlation = Mean(dy * y, axes);
     dx = (dy - spread(mean) - y * spread(correlation)) * spread(scale);
   }
-  if (dys[1]) dx = dx + spread(dys[1] / count);
-  if (dys[2]) dx = dx + (x - spread(normalize.results[1])) * spread(dys[2] * (2 / count));
+  if (dys[1]) dx = dx + spread(dys[1] / count());
+  if (dys[2]) dx = dx + (x - spread(normalize.results[1])) * spread(dys[2] * (2 / count()));
   return dx;
 }
 
@@ -361,11 +369,11 @@ Value OperandGradient(const Instruction& instruction, const std::vector<Value>& 
     case Op::kReshape:
     case Op::kReorder:
     case Op::kCheck:
-    case Op::kCopy:           return Reshape(dy, x.shape());
+    case Op::kCopy:           return Reshape(dy, x.sizes());
     case Op::kBroadcast:      return BroadcastGradient(instruction, dy);
     case Op::kTranspose:      return Transpose(dy, InversePermutation(axes()));
     case Op::kReverse:        return Reverse(dy, axes());
-    case Op::kSlice:          return Unslice(dy, x.shape(), instruction.as<Strided>());
+    case Op::kSlice:          return Unslice(dy, x.sizes(), instruction.as<Strided>());
     case Op::kPad:            return PadGradient(instruction, dy, operand);
     case Op::kConcatenate:    return ConcatenateGradient(instruction, dy, operand);
     case Op::kGather:         return GatherGradient(instruction, dy);
@@ -383,8 +391,8 @@ Value OperandGradient(const Instruction& instruction, const std::vector<Value>& 
     case Op::kMaxPoolGrad:    return MaxPoolGradGradient(instruction, dy);
     case Op::kAvgPool:        return Pool(Op::kAvgPoolGrad, instruction, {dy});
     case Op::kAvgPoolGrad:    return Pool(Op::kAvgPool, instruction, {dy});
-    case Op::kSoftmax:        return y * (dy - Unreduce(Sum(dy * y, axes()), y.shape(), axes()));
-    case Op::kLogSoftmax:     return dy - Exp(y) * Unreduce(Sum(dy, axes()), y.shape(), axes());
+    case Op::kSoftmax:        return y * (dy - Unreduce(Sum(dy * y, axes()), y.sizes(), axes()));
+    case Op::kLogSoftmax:     return dy - Exp(y) * Unreduce(Sum(dy, axes()), y.sizes(), axes());
     case Op::kNormalize:      return NormalizeGradient(instruction, dys);
     default:                  break;
   }

@@ -1,5 +1,5 @@
 // Finds the values that are the same on every call: those made from constants, and from variables
-// that the function does not update.
+// that the function does not update, and whose sizes are constants.
 #pragma once
 
 #include <vector>

@@ -136,7 +136,7 @@ class Chooser {
   bool IsWorthKeeping(const Instructions& region) const {
     const std::vector<Value> results = ResultsOf(region);
     if (region.back()->op == Op::kSlice ||
-        std::ranges::adjacent_find(results, std::not_equal_to(), &Value::shape) != results.end()) {
+        std::ranges::adjacent_find(results, std::not_equal_to(), &Value::sizes) != results.end()) {
       return false;
     }
     const auto is_cheap = [](const Instruction* op) { return IsAnchor(op->op) || IsCheap(op->op); };
@@ -328,8 +328,7 @@ class Chooser {
   // A reorder is a kernel of the target that wants it, or else a loop. It is made once for all.
   Value InLayout(Value x, const ir::Layout& layout, ir::Target& target) {
     if (x.type().layout == layout) return x;
-    Value& reordered =
-        reorders_[{&target, x.id(), ToString(ir::Type{x.dtype(), x.shape(), layout})}];
+    Value& reordered = reorders_[{&target, x.id(), ToString(x.type().WithLayout(layout))}];
     if (reordered) return reordered;
     auto body = std::make_shared<ir::Function>();
     body->set_scope(x.function().scope());

@@ -42,13 +42,13 @@ Value Untransposed(Value x, const Dims& permutation) {
   if (broadcast == nullptr) return {};
   const Dims axes = ir::Pick(permutation, broadcast->axes());
   return ir::Broadcast(TransposeOnce(broadcast->operands[0], ir::InversePermutation(Ranks(axes))),
-                       ir::Pick(x.shape(), ir::InversePermutation(permutation)), ir::Sorted(axes));
+                       ir::Pick(x.sizes(), ir::InversePermutation(permutation)), ir::Sorted(axes));
 }
 
 // The attributes of the same op on operands that have not been through `permutation`.
 ir::Attributes BeforeTransposing(ir::Attributes attributes, const Dims& permutation) {
   const auto rename = [&](Dims& axes) { axes = ir::Sorted(ir::Pick(permutation, axes)); };
-  const auto reorder = [&](Dims& each) {
+  const auto reorder = [&](auto& each) {
     each = ir::Pick(each, ir::InversePermutation(permutation));
   };
   if (auto* along = std::get_if<ir::Along>(&attributes)) rename(along->axes);
@@ -85,7 +85,7 @@ Values SinkTranspose(const Instruction& instruction, Values operands) {
   std::vector<ir::Type> types = ir::TypesOf(instruction.results);
   for (ir::Type& type : types) {
     orders.push_back(ResultPermutation(instruction, orders.size(), permutation));
-    type.shape = ir::Pick(type.shape, ir::InversePermutation(orders.back()));
+    type = ir::Type::Of(type.dtype, ir::Pick(type.sizes(), ir::InversePermutation(orders.back())));
   }
   Values results =
       Clone(instruction, operands[0].function(), operands,

@@ -23,6 +23,9 @@ Values Widen(const Instruction& op, Values operands, ir::Function& target) {
   if (IsControlFlow(op.op) || op.op == ir::Op::kCustomGradient)
     return Clone(op, target, operands, {.regions = MapRegions(op, Legalize)});
   if (!Has(op.op, ir::kArithmetic)) return {};
+  // Its kernel is for float32 alone.
+  if (Has(op.op, ir::kAttends) && op.result().dtype() == DType::kFloat64)
+    return Expand(op, operands);
   const Values given = operands;
   for (size_t i = 0; i < operands.size(); ++i) {
     operands[i] = ir::Convert(operands[i], WorkingType(op, op.operands[i]));
@@ -30,7 +33,7 @@ Values Widen(const Instruction& op, Values operands, ir::Function& target) {
   if (operands == given) return {};
 
   std::vector<ir::Type> types;
-  for (const Value y : op.results) types.push_back({WorkingType(op, y), y.shape()});
+  for (const Value y : op.results) types.push_back(ir::Type::Of(WorkingType(op, y), y.sizes()));
   Values results = Clone(op, target, operands, {.types = types});
   for (size_t i = 0; i < results.size(); ++i) {
     results[i] = ir::Convert(results[i], op.results[i].dtype());

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <set>
 #include <utility>
 #include <vector>
 
 #include "ir/buffer.h"
+#include "ir/remarks.h"
 #include "ir/rewriter.h"
+#include "passes/arena.h"
 
 namespace kerf::passes {
 namespace {
@@ -35,7 +38,7 @@ bool CanOverwrite(Value result, Value buffer) {
     // A loop copies its carries into its results one after another, so each takes only its own.
     if (IsControlFlow(launch.op) && !(IsCarry(launch, i) && launch.results[i] == result))
       return false;
-    if (!ir::Contains(launch.schedule.in_place, i) || operand.shape() != result.shape() ||
+    if (!ir::Contains(launch.schedule.in_place, i) || operand.sizes() != result.sizes() ||
         operand.type().bytes() != result.type().bytes()) {
       return false;
     }
@@ -43,16 +46,39 @@ bool CanOverwrite(Value result, Value buffer) {
   return true;
 }
 
+// The first of a chain of kernels that each change some elements of what the one before made, as
+// those of a cache do. All of them can write to the last one's memory.
+Value FirstInChain(Value buffer, const std::vector<int>& last_read) {
+  while (buffer.producer() != nullptr) {
+    const Value updated = UpdatedOperand(*buffer.producer());
+    if (!updated || !IsWrittenByLaunch(updated) || !UpdatedOperand(*updated.producer()) ||
+        last_read[updated.id()] != buffer.producer()->position || !CanOverwrite(buffer, updated)) {
+      break;
+    }
+    buffer = updated;
+  }
+  return buffer;
+}
+
+// As LastReads, where what leaves the function counts as read at its end.
+std::vector<int> LastUses(const ir::Function& function) {
+  std::vector<int> last = LastReads(function);
+  const int end = static_cast<int>(function.instructions().size());
+  for (const Value result : function.results()) last[BufferOf(result).id()] = end;
+  for (const ir::Update& update : function.updates()) last[BufferOf(update.value).id()] = end;
+  return last;
+}
+
 // A carry of which an iteration changes only some elements, as it does a cache, keeps one buffer.
 std::vector<Value> UpdateCarriesInPlace(const Instruction& loop, const std::vector<Value>& operands,
                                         ir::Function& target) {
   if (CarryCount(loop) == 0) return {};
-  const std::vector<int> last_read = LastReads(loop.body());
+  const std::vector<int> last_read = LastUses(loop.body());
   ir::Schedule schedule = loop.schedule;
   schedule.in_place.clear();
   for (int64_t i = 0; IsCarry(loop, i); ++i) {
     const Value before = loop.body().parameters()[i].value;
-    const Value after = BufferOf(loop.body().results()[i]);
+    const Value after = FirstInChain(BufferOf(loop.body().results()[i]), last_read);
     const Instruction* kernel = after.ProducedBy(ir::Op::kFusion);
     if (kernel && Has(kernel->body().instructions().back().op, ir::kUpdatesFirstOperand) &&
         last_read[before.id()] == kernel->position && CanOverwrite(after, before)) {
@@ -100,12 +126,20 @@ std::unique_ptr<ir::Function> InsertCopies(const ir::Function& source) {
     return true;
   };
   const int last_to_fail = LastToFail(source);
+  const std::vector<int> last_use = LastUses(source);
   std::vector<ir::Update> late;
   for (const auto& [variable, value] : updates) {
     const Value buffer = BufferOf(value);
     const int read = last_read[variable.id()];
-    const int written = IsWrittenByLaunch(buffer) ? buffer.producer()->position : -1;
-    if ((read < written || (read == written && read >= 0 && CanOverwrite(buffer, variable))) &&
+    const Value first = FirstInChain(buffer, last_use);
+    const int written = IsWrittenByLaunch(first) ? first.producer()->position : -1;
+    if (written >= 0 && written <= last_to_fail && UpdatedOperand(*first.producer())) {
+      ir::Remarks::Add(
+          *first.producer(),
+          "The variable is copied, and not updated in place, since {:?} may still fail the run.",
+          source.instructions()[last_to_fail].scope);
+    }
+    if ((read < written || (read == written && read >= 0 && CanOverwrite(first, variable))) &&
         written > last_to_fail && claim(buffer)) {
       function->AddUpdate(rewriter[variable], rewriter[value]);
     } else {
@@ -121,61 +155,26 @@ std::unique_ptr<ir::Function> InsertCopies(const ir::Function& source) {
   return function;
 }
 
-// Best fit over the gaps between live buffers.
-class Arena {
- public:
-  int64_t Allocate(int64_t bytes) {
-    bytes = ir::AlignedBytes(bytes);
-    const auto fit = by_size_.lower_bound({bytes, 0});
-    if (fit == by_size_.end()) return std::exchange(top_, top_ + bytes);
-    const auto [size, offset] = *fit;
-    RemoveGap(offset);
-    if (size > bytes) AddGap(offset + bytes, size - bytes);
-    return offset;
-  }
+// What a launch's results and its scratch take, or nothing for one outside the arena.
+using Places = std::vector<std::optional<Arena::Place>>;
 
-  void Free(int64_t offset, int64_t bytes) {
-    int64_t end = offset + ir::AlignedBytes(bytes);
-    if (gaps_.contains(end)) end += RemoveGap(end);
-    if (const auto after = gaps_.lower_bound(offset); after != gaps_.begin()) {
-      const auto [start, size] = *std::prev(after);
-      if (start + size == offset) offset -= RemoveGap(start);
-    }
-    if (end == top_) {
-      top_ = offset;
-    } else {
-      AddGap(offset, end - offset);
-    }
-  }
-
- private:
-  void AddGap(int64_t offset, int64_t size) {
-    gaps_[offset] = size;
-    by_size_.emplace(size, offset);
-  }
-
-  int64_t RemoveGap(int64_t offset) {
-    const int64_t size = gaps_.extract(offset).mapped();
-    by_size_.erase({size, offset});
-    return size;
-  }
-
-  int64_t top_ = 0;                                // All above it is free.
-  std::map<int64_t, int64_t> gaps_;                // Sizes, by offset.
-  std::set<std::pair<int64_t, int64_t>> by_size_;  // The same, as (size, offset).
-};
-
-std::unique_ptr<ir::Function> AssignOffsets(const ir::Function& source) {
-  const std::vector<int> last_read = LastReads(source);
+std::unique_ptr<ir::Function> AssignOffsets(const ir::Function& source, const ir::Sizes& computed) {
+  const std::vector<int> last_read = LastUses(source);
   std::vector<bool> outside(source.value_count());
-  for (const Value result : source.results()) outside[BufferOf(result).id()] = true;
-  for (const ir::Update& update : source.updates()) outside[BufferOf(update.value).id()] = true;
+  const auto mark_outside = [&](Value leaving) {
+    const Value first = FirstInChain(leaving, last_read);
+    for (; leaving != first; leaving = UpdatedOperand(*leaving.producer()))
+      outside[leaving.id()] = true;
+    outside[first.id()] = true;
+  };
+  for (const Value result : source.results()) mark_outside(BufferOf(result));
+  for (const ir::Update& update : source.updates()) mark_outside(BufferOf(update.value));
 
   Arena arena;
-  std::map<int, int64_t> live;  // Offsets, by buffer id.
-  return ir::Rewrite(source, [&](const Instruction& launch, const std::vector<Value>& operands,
-                                 ir::Function& target) {
-    if (!IsLaunch(launch)) return std::vector<Value>();
+  std::map<int, Arena::Place> live;                 // By buffer id.
+  std::map<int, std::pair<Places, ir::Dim>> plans;  // With the scratch's bytes, by position.
+  for (const Instruction& launch : source.instructions()) {
+    if (!IsLaunch(launch)) continue;
     const auto dies = [&](Value buffer) {
       return live.contains(buffer.id()) && last_read[buffer.id()] <= launch.position;
     };
@@ -184,36 +183,48 @@ std::unique_ptr<ir::Function> AssignOffsets(const ir::Function& source) {
         const Value buffer = BufferOf(operand);
         if (dies(buffer) && CanOverwrite(result, buffer)) return live.extract(buffer.id()).mapped();
       }
-      return arena.Allocate(result.type().bytes());
+      return arena.Allocate(AtBoundsOf(computed, result.type()));
     };
-    ir::Schedule schedule = launch.schedule;
-    schedule.offsets.clear();
-    if (IsControlFlow(launch.op)) schedule.scratch = ControlFlowScratchOffsets(launch).back();
+    auto& [places, scratch] = plans[launch.position];
+    scratch = IsControlFlow(launch.op) ? ControlFlowScratchOffsets(launch, computed).back()
+                                       : launch.schedule.scratch;
     for (const Value result : launch.results) {
-      if (!outside[result.id()]) live.emplace(result.id(), place(result));
-      schedule.offsets.push_back(outside[result.id()] ? ir::kOutsideArena : live[result.id()]);
+      places.emplace_back();
+      if (!outside[result.id()])
+        places.back() = live.emplace(result.id(), place(result)).first->second;
     }
-    if (schedule.scratch > 0) {
-      schedule.offsets.push_back(arena.Allocate(schedule.scratch));
-      arena.Free(schedule.offsets.back(), schedule.scratch);
+    if (scratch != 0) {
+      const Arena::Place own = arena.Allocate(ir::Type::Of(DType::kUInt8, {scratch}));
+      places.emplace_back(own);
+      arena.Free(own);
     }
-    for (const std::vector<Value>* values : {&launch.operands, &launch.results}) {
-      for (const Value value : *values) {
-        if (const Value buffer = BufferOf(value); dies(buffer)) {
-          arena.Free(live.extract(buffer.id()).mapped(), buffer.type().bytes());
-        }
-      }
+    for (const Value value : ir::Join(launch.operands, launch.results)) {
+      if (const Value buffer = BufferOf(value); dies(buffer))
+        arena.Free(live.extract(buffer.id()).mapped());
     }
+  }
+
+  ir::Dim reach = source.has_symbols() ? arena.bytes() : 0;
+  return ir::Rewrite(source, [&](const Instruction& launch, const std::vector<Value>& operands,
+                                 ir::Function& target) {
+    if (!IsLaunch(launch)) return std::vector<Value>();
+    const auto& [places, scratch] = plans[launch.position];
+    ir::Schedule schedule = launch.schedule;
+    schedule.scratch = scratch;
+    schedule.arena = std::exchange(reach, 0);
+    schedule.offsets.clear();
+    for (const std::optional<Arena::Place>& place : places)
+      schedule.offsets.push_back(place ? arena.OffsetOf(*place) : ir::kOutsideArena);
     return Clone(launch, target, operands, {.schedule = schedule});
   });
 }
 
 }  // namespace
 
-std::unique_ptr<ir::Function> PlanMemory(const ir::Function& function) {
+std::unique_ptr<ir::Function> PlanMemory(const ir::Function& function, const ir::Sizes& computed) {
   if (std::ranges::all_of(function.instructions(), std::logical_not(), ir::CarryCount))
-    return AssignOffsets(*InsertCopies(function));
-  return AssignOffsets(*InsertCopies(*ir::Rewrite(function, UpdateCarriesInPlace)));
+    return AssignOffsets(*InsertCopies(function), computed);
+  return AssignOffsets(*InsertCopies(*ir::Rewrite(function, UpdateCarriesInPlace)), computed);
 }
 
 }  // namespace kerf::passes

@@ -17,6 +17,7 @@
 
 namespace kerf::passes {
 
-std::unique_ptr<ir::Function> PlanMemory(const ir::Function& function);
+// `computed` has the symbols that the whole program computes.
+std::unique_ptr<ir::Function> PlanMemory(const ir::Function& function, const ir::Sizes& computed);
 
 }  // namespace kerf::passes

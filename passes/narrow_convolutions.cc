@@ -33,12 +33,12 @@ class Narrow {
            product + columns * machine.costs.multiplications_per_tap_column < direct;
   }
 
-  Value Convolution(Value kernel, const Shape& result) const {
+  Value Convolution(Value kernel, const ir::Sizes& result) const {
     const Value by_channel =
         ir::Transpose(ir::Reshape(kernel, {taps_, channels_, filters_}), {1, 0, 2});
     const Value products =
         ir::Dot(Pixels(x_), ir::Reshape(by_channel, {channels_, taps_ * filters_}), {{1}, {0}});
-    Shape planes = x_.shape();
+    ir::Sizes planes = x_.sizes();
     planes.back() = taps_ * filters_;
     const Value padded = Padded(ir::Reshape(products, planes), at_.low, at_.high);
     Value sum;
@@ -53,11 +53,11 @@ class Narrow {
   Value KernelGradient(Value dy, const Shape& kernel) const {
     const Dims reach = OffsetOf(taps_ - 1);
     const Value padded = Padded(dy, reach, reach);
-    Shape plane = x_.shape();
+    ir::Sizes plane = x_.sizes();
     plane.back() = filters_;
     std::vector<Value> planes;
     for (int64_t tap = 0; tap < taps_; ++tap) {
-      Dims start = OffsetOf(tap);
+      ir::Extents start = OffsetOf(tap);
       for (int64_t i = 0; i < spatial_; ++i) start[i] = reach[i] + at_.low[i] - start[i];
       planes.push_back(ir::Transpose(Pixels(Part(padded, start, 0, plane)), {1, 0}));
     }
@@ -68,23 +68,21 @@ class Narrow {
 
  private:
   static Value Pixels(Value image) {
-    const int64_t depth = image.shape().back();
-    return ir::Reshape(image, {image.type().size() / depth, depth});
+    const ir::Sizes sizes = image.sizes();
+    return ir::Reshape(image, {ir::ProductOf({sizes.begin(), sizes.end() - 1}), sizes.back()});
   }
 
-  static Dims OnAllAxes(const Dims& spatial, int64_t channel) {
-    return ir::Join(ir::Join({0}, spatial), {channel});
+  static ir::Sizes OnAllAxes(const ir::Sizes& spatial, int64_t channel) {
+    return ir::Join<ir::Dim>(ir::Join<ir::Dim>({0}, spatial), {channel});
   }
 
-  static Value Padded(Value image, const Dims& low, const Dims& high) {
+  static Value Padded(Value image, const ir::Extents& low, const ir::Extents& high) {
     return ir::Pad(image, OnAllAxes(low, 0), OnAllAxes(high, 0), ir::ScalarLike(image, 0));
   }
 
-  static Value Part(Value image, const Dims& corner, int64_t channel, const Shape& shape) {
-    const Dims start = OnAllAxes(corner, channel);
-    Dims limit = start;
-    for (size_t i = 0; i < limit.size(); ++i) limit[i] += shape[i];
-    return ir::Slice(image, start, limit);
+  static Value Part(Value image, const ir::Extents& corner, int64_t channel,
+                    const ir::Sizes& sizes) {
+    return ir::SliceOfSizes(image, {OnAllAxes(corner, channel), Dims(sizes.size(), 1)}, sizes);
   }
 
   Dims OffsetOf(int64_t tap) const {
@@ -115,7 +113,8 @@ Value WithTapsAsColumns(const ir::Instruction& op, Value x, Value other,
   const Narrow narrow(op.as<ir::Window>(), kernel, x);
   if (!narrow.IsCheaper(machine)) return {};
   ir::Remarks::Add(op, "It has too few filters to fill a vector, so its taps become columns.");
-  return is_gradient ? narrow.KernelGradient(other, kernel) : narrow.Convolution(other, result);
+  return is_gradient ? narrow.KernelGradient(other, kernel)
+                     : narrow.Convolution(other, op.result().sizes());
 }
 
 }  // namespace kerf::passes

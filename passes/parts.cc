@@ -12,7 +12,7 @@ using ir::Value;
 std::optional<Axes> OperandAxes(const ir::Instruction& op, size_t result, int64_t axis,
                                 int64_t count) {
   const int64_t size = op.results[result].shape()[axis];
-  if (size % count != 0) return std::nullopt;
+  if (size == kNone || size % count != 0) return std::nullopt;
   const std::optional<ir::Splits> splits = OperandSplits(op, result, {axis, size / count}, count);
   if (!splits) return std::nullopt;
   Axes axes;

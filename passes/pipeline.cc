@@ -7,23 +7,28 @@
 #include <exception>
 
 #include "ir/rewriter.h"
+#include "ir/symbols.h"
 #include "ir/verifier.h"
 #include "kerf/base/cancellation.h"
+#include "passes/attention_kernels.h"
 #include "passes/differentiate.h"
 #include "passes/expand.h"
 #include "passes/fold_weights.h"
 #include "passes/fourier.h"
 #include "passes/fuse_loops.h"
+#include "passes/guard_sizes.h"
 #include "passes/hoist_weights.h"
 #include "passes/kernels.h"
 #include "passes/layouts.h"
 #include "passes/legalize.h"
 #include "passes/memory.h"
 #include "passes/recognize.h"
+#include "passes/recognize_attention.h"
 #include "passes/scan_sums.h"
 #include "passes/schedule.h"
 #include "passes/simplify.h"
 #include "passes/slice_batch.h"
+#include "passes/split_carries.h"
 #include "passes/tile_layers.h"
 
 namespace kerf::passes {
@@ -80,18 +85,26 @@ std::vector<Pass> Pipeline(const PipelineOptions& options) {
     return LowerConvolutions(f, options.convolutions, options.machine);
   };
   const auto choose_kernels = [=](const Function& f, bool serial) {
-    return ChooseKernels(f, options.kernels, options.machine, serial);
+    return ChooseKernels(*ChooseAttentionKernels(f, *options.loops, serial), options.kernels,
+                         options.machine, serial);
   };
   const auto expand = [](const Function& f) { return Simplify(*ExpandComposites(f)); };
   const auto fuse_loops = [=](const Function& f, bool serial) {
     return FuseLoops(f, *options.loops, options.machine.costs, serial);
   };
+  const auto plan_memory = [](const Function& f) {
+    const ir::Sizes computed = SymbolsOf(f).computed;
+    return Everywhere([&](const Function& each) { return PlanMemory(each, computed); })(f);
+  };
   return {
+      {"guard-sizes", GuardSizes},
       {"recognize", Everywhere(RecognizeComposites), kOptional},
+      {"recognize-attention", Everywhere(RecognizeAttention), kOptional},
       {"differentiate", Differentiate},
       {"legalize", Legalize},
       {"lower-fourier", Everywhere(lower_fourier)},
       {"simplify", Everywhere(Simplify)},
+      {"split-carries", Everywhere(SplitCarries), kOptional},
       {"sum-after-scans", Everywhere(SumAfterScans), kOptional},
       {"propagate-layouts", Everywhere(PropagateLayouts), kOptional},
       {"fold-weights", Everywhere(FoldWeights), kOptional},
@@ -103,7 +116,7 @@ std::vector<Pass> Pipeline(const PipelineOptions& options) {
       {"hoist-weights", HoistWeights, kOptional},
       {"fuse-loops", Everywhere(fuse_loops)},
       {"schedule", Everywhere(Schedule), kOptional},
-      {"plan-memory", Everywhere(PlanMemory)},
+      {"plan-memory", plan_memory},
   };
 }
 
@@ -120,6 +133,8 @@ absl::StatusOr<std::unique_ptr<ir::Function>> RunPasses(const ir::Function& func
     const auto start = std::chrono::steady_clock::now();
     try {
       current = pass.run(current ? *current : function);
+    } catch (const ir::NumberNeeded&) {
+      throw;
     } catch (const std::exception& error) {
       return absl::InvalidArgumentError(fmt::format("In the pass {}: {}", pass.name, error.what()));
     }

@@ -42,7 +42,7 @@ std::vector<Pass> ReferencePipeline();
 using Observer =
     std::function<void(std::string_view stage, const ir::Function&, double milliseconds)>;
 
-// Verifies after each pass, and names the one that broke the IR.
+// Verifies after each pass, and names the one that broke the IR. It passes ir::NumberNeeded on.
 absl::StatusOr<std::unique_ptr<ir::Function>> RunPasses(const ir::Function& function,
                                                         std::span<const Pass> passes,
                                                         const Observer& observe = nullptr);

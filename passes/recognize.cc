@@ -74,7 +74,7 @@ class Recognizer {
   std::optional<Composite> At(const Instruction& root) const {
     if (root.op != Op::kMul && root.op != Op::kDiv) return std::nullopt;
     const Value y = root.result();
-    if (!IsFloat(y.dtype()) || IsNarrowFloat(y.dtype()) || ElementCount(y.shape()) <= 0)
+    if (!IsFloat(y.dtype()) || IsNarrowFloat(y.dtype()) || y.type().size() <= 0)
       return std::nullopt;
     const Value a = root.operands[0], b = root.operands[1];
     const bool divides = root.op == Op::kDiv;
@@ -97,7 +97,7 @@ class Recognizer {
       const Dims own = LongAxes(spread.value);
       if (const Instruction* reshape = MadeBy(Op::kReshape, spread.value)) {
         const Value x = reshape->operands[0];
-        if (ir::Pick(x.shape(), LongAxes(x)) != ir::Pick(spread.value.shape(), own)) return spread;
+        if (ir::Pick(x.sizes(), LongAxes(x)) != ir::Pick(spread.value.sizes(), own)) return spread;
         spread.value = x;
       } else if (const Instruction* broadcast = MadeBy(Op::kBroadcast, spread.value)) {
         Spread narrower = {broadcast->operands[0], {}};
@@ -127,8 +127,10 @@ class Recognizer {
     if (quotient == nullptr) return nullptr;
     const Instruction* sum = Reduction(Op::kReduceSum, {quotient->operands[0], mean.axes}, whole);
     if (sum == nullptr) return nullptr;
-    const auto count = static_cast<double>(ElementCount(ir::Pick(whole.shape(), sum->axes())));
-    return ConstantValue(quotient->operands[1]) == count ? sum : nullptr;
+    const int64_t count = ElementCount(ir::Pick(whole.shape(), sum->axes()));
+    return count != kNone && ConstantValue(quotient->operands[1]) == static_cast<double>(count)
+               ? sum
+               : nullptr;
   }
 
   struct Centered {
@@ -185,7 +187,7 @@ class Recognizer {
     if (!outer) return std::nullopt;
     const Spread root = Source(scale);
     const auto [unshifted, epsilon] = Shifted(Radicand(root.value, !divides));
-    if (!unshifted || unshifted.shape() != root.value.shape()) return std::nullopt;
+    if (!unshifted || unshifted.sizes() != root.value.sizes()) return std::nullopt;
     const Spread variance = Source({unshifted, root.axes});
     const Instruction* sum = Mean(variance, centered);
     if (sum == nullptr || sum->axes() != outer->axes) return std::nullopt;
@@ -320,7 +322,7 @@ std::unique_ptr<ir::Function> RecognizeComposites(const ir::Function& function) 
     rewriter.function().set_scope(found->scope);
     if (found->results.empty())
       found->results = rewriter.function().Append(kind, {rewriter[x]}, attributes).results;
-    rewriter.Replace(op.result(), ir::Reshape(found->results[index], op.result().shape()));
+    rewriter.Replace(op.result(), ir::Reshape(found->results[index], op.result().sizes()));
   }
   return rewriter.Finish();
 }

@@ -28,7 +28,7 @@ const Instruction* AddedProduct(const ir::Function& body, const ir::Uses& uses, 
     return nullptr;
   }
   const Value product = add->operands[add->operands[0] == before ? 1 : 0];
-  const bool fits = product.shape() == after.shape() && uses.only(product);
+  const bool fits = product.sizes() == after.sizes() && uses.only(product);
   const bool sums = product.ProducedBy(Op::kDot) || product.ProducedBy(Op::kReduceSum);
   return fits && sums ? product.producer() : nullptr;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <set>
 #include <vector>
 
 #include "ir/buffer.h"
@@ -28,6 +29,7 @@ class Scheduler {
         done_(source.instructions().size()) {
     for (const Instruction& instruction : source.instructions()) {
       if (CallsHost(instruction)) host_calls_.push_back(&instruction);
+      if (instruction.op == ir::Op::kRange) ranges_.insert(instruction.position);
       for (const Value result : instruction.results) {
         for (const Instruction* user : uses_.of(result)) ++waiting_on_[user->position];
       }
@@ -78,6 +80,8 @@ class Scheduler {
 
   bool ShouldRunEarly(const Instruction& instruction) const {
     if (done_[instruction.position] || waiting_on_[instruction.position] > 0) return false;
+    // It may mention a size that is yet to be computed.
+    if (!ranges_.empty() && *ranges_.begin() < instruction.position) return false;
     // A variable is written in place only once no check is left to fail.
     if (!IsLaunch(instruction) || instruction.op == ir::Op::kCheck) return true;
     // The host may have effects of its own, so its calls stay in order.
@@ -104,6 +108,7 @@ class Scheduler {
   void Run(const Instruction& instruction) {
     rewriter_.Keep(instruction);
     done_[instruction.position] = true;
+    ranges_.erase(instruction.position);
     if (CallsHost(instruction)) host_calls_.pop_front();
     for (const Value result : instruction.results) {
       for (const Instruction* user : uses_.of(result)) {
@@ -126,6 +131,7 @@ class Scheduler {
   std::vector<bool> done_;       // By position.
   std::deque<const Instruction*> candidates_;
   std::deque<const Instruction*> host_calls_;  // Those that have yet to run.
+  std::set<int> ranges_;                       // Likewise, by position.
 };
 
 }  // namespace

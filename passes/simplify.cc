@@ -9,6 +9,7 @@
 #include "ir/control_flow.h"
 #include "ir/reduction.h"
 #include "ir/rewriter.h"
+#include "ir/symbols.h"
 #include "passes/algebra.h"
 #include "passes/common_subexpressions.h"
 #include "passes/constants.h"
@@ -37,15 +38,15 @@ struct Site {
 
   Op op() const { return instruction.op; }
   const Dims& axes() const { return instruction.axes(); }
-  const Shape& shape() const { return instruction.result().shape(); }
-  Value With(Values operands, const Attributes& attributes, const Shape& shape) const {
-    const Type type = {instruction.result().dtype(), shape};
+  Sizes sizes() const { return instruction.result().sizes(); }
+  Value With(Values operands, const Attributes& attributes, const Sizes& sizes) const {
+    const Type type = Type::Of(instruction.result().dtype(), sizes);
     return in[0].function().Append(op(), std::move(operands), attributes, {type}).result();
   }
 };
 
 bool Is(Value value, double number) { return ConstantValue(value) == number; }
-bool AllEqual(const Dims& dims, int64_t value) {
+bool AllEqual(const Extents& dims, const Dim& value) {
   return std::ranges::count(dims, value) == std::ssize(dims);
 }
 
@@ -54,7 +55,7 @@ Value Arithmetic(const Site& site) {
   const bool keeps_type = site.in[0].dtype() == site.instruction.result().dtype();
   const Value simpler =
       site.op() == Op::kConvert && keeps_type ? site.in[0] : SimplerArithmetic(site.op(), site.in);
-  return simpler ? BroadcastTo(simpler, site.shape()) : simpler;
+  return simpler ? BroadcastTo(simpler, site.sizes()) : simpler;
 }
 
 // f(broadcast(x), broadcast(y)) => broadcast(f(x, y)), and a broadcast scalar is just a scalar.
@@ -67,21 +68,21 @@ Value ComputeBeforeBroadcasting(const Site& site) {
   }
   const auto tensor = std::ranges::find_if(operands, [](Value x) { return x.rank() > 0; });
   if (operands != site.in) {
-    const Shape shape = tensor == operands.end() ? Shape() : site.shape();
-    return BroadcastTo(site.With(operands, {}, shape), site.shape());
+    const Sizes shape = tensor == operands.end() ? Sizes() : site.sizes();
+    return BroadcastTo(site.With(operands, {}, shape), site.sizes());
   }
   const Instruction* first =
       tensor == operands.end() ? nullptr : tensor->ProducedBy(Op::kBroadcast);
   if (first == nullptr) return {};
-  const Shape& small = first->operands[0].shape();
+  const Sizes small = first->operands[0].sizes();
   for (Value& operand : operands) {
     if (operand.rank() == 0) continue;
     const Instruction* broadcast = operand.ProducedBy(Op::kBroadcast);
     if (!broadcast || broadcast->axes() != first->axes()) return {};
     operand = broadcast->operands[0];
-    if (operand.shape() != small) return {};
+    if (operand.sizes() != small) return {};
   }
-  return Broadcast(site.With(operands, {}, small), site.shape(), first->axes());
+  return Broadcast(site.With(operands, {}, small), site.sizes(), first->axes());
 }
 
 // A broadcast's operand is no broadcast, and has no axis of size 1. This sees through the reshape
@@ -89,9 +90,9 @@ Value ComputeBeforeBroadcasting(const Site& site) {
 Value CanonicalBroadcast(const Site& site) {
   if (site.op() != Op::kBroadcast) return {};
   const Value x = site.in[0];
-  if (x.shape() == site.shape()) return x;
+  if (x.sizes() == site.sizes()) return x;
   if (const Instruction* inner = x.ProducedBy(Op::kBroadcast)) {
-    return Broadcast(inner->operands[0], site.shape(), Pick(site.axes(), inner->axes()));
+    return Broadcast(inner->operands[0], site.sizes(), Pick(site.axes(), inner->axes()));
   }
   Dims kept;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
@@ -99,7 +100,7 @@ Value CanonicalBroadcast(const Site& site) {
   }
   if (std::ssize(kept) == x.rank()) return {};
   const Value source = x.ProducedBy(Op::kReshape) ? x.producer()->operands[0] : x;
-  return Broadcast(Reshape(source, Pick(x.shape(), kept)), site.shape(), Pick(site.axes(), kept));
+  return Broadcast(Reshape(source, Pick(x.sizes(), kept)), site.sizes(), Pick(site.axes(), kept));
 }
 
 Value Movement(const Site& site) {
@@ -111,15 +112,80 @@ Value Movement(const Site& site) {
   const Value x = site.in[0];
   const Instruction* broadcast = x.ProducedBy(Op::kBroadcast);
   if (selects && broadcast && broadcast->operands[0].rank() == 0) {
-    return BroadcastTo(broadcast->operands[0], site.shape());
+    return BroadcastTo(broadcast->operands[0], site.sizes());
   }
   const Instruction* same = x.ProducedBy(op);
-  if (op == Op::kReshape && same) return Reshape(same->operands[0], site.shape());
+  if (op == Op::kReshape && same) return Reshape(same->operands[0], site.sizes());
   if (op == Op::kTranspose && same) {
     return Transpose(same->operands[0], Pick(same->axes(), site.axes()));
   }
   if (op == Op::kTranspose) return std::ranges::is_sorted(site.axes()) ? x : Value();
-  return op != Op::kReverse && x.shape() == site.shape() ? x : Value();
+  return op != Op::kReverse && x.sizes() == site.sizes() ? x : Value();
+}
+
+// slice(concatenate(a, b)) => slice(a), if it takes nothing of b.
+Value SliceOfOnePart(const Site& site) {
+  const Instruction* joined =
+      site.op() == Op::kSlice ? site.in[0].ProducedBy(Op::kConcatenate) : nullptr;
+  if (joined == nullptr) return {};
+  const int64_t axis = joined->axes()[0];
+  Strided from = site.instruction.as<Strided>();
+  if (from.strides[axis] != 1) return {};
+  for (const Value part : joined->operands) {
+    if (from.start[axis].least() < 0) break;
+    if ((part.size(axis) - from.start[axis] - site.sizes()[axis]).least() >= 0)
+      return part.sizes() == site.sizes() ? part : SliceOfSizes(part, from, site.sizes());
+    from.start[axis] = from.start[axis] - part.size(axis);
+  }
+  return {};
+}
+
+// f(keepdims(x)) => keepdims(f(x)), so that a statistic's arithmetic joins the loop that makes it.
+Value ComputeBeforeKeepingAxes(const Site& site) {
+  if (!IsPointwise(site.op()) || std::ranges::count_if(site.in, &Value::rank) != 1) return {};
+  Values operands = site.in;
+  Value& x = *std::ranges::find_if(operands, &Value::rank);
+  if (!x.ProducedBy(Op::kReshape)) return {};
+  x = x.producer()->operands[0];
+  Value statistic = x;
+  while (statistic.producer() != nullptr && IsPointwise(statistic.producer()->op))
+    statistic = statistic.producer()->operands[0];
+  if (statistic.producer() == nullptr || !IsReduction(statistic.producer()->op) || x.rank() == 0)
+    return {};
+  return Reshape(site.With(operands, {}, x.sizes()), site.sizes());
+}
+
+// The halves of x, swapped and perhaps negated, as in a rotary embedding. A concatenation is a
+// copy, but this joins the loop that reads it:
+//
+//   concatenate(-x[h:], x[:h]) => select(i < h, -pad(x[h:]), pad(x[:h]))
+Value SwappedHalves(const Site& site) {
+  if (site.op() != Op::kConcatenate || site.in.size() != 2) return {};
+  const auto unwrapped = [](Value x, Op op) {
+    return x.ProducedBy(op) ? x.producer()->operands[0] : x;
+  };
+  const Value first = unwrapped(site.in[0], Op::kReshape),
+              second = unwrapped(site.in[1], Op::kReshape);
+  const Instruction *a = unwrapped(first, Op::kNeg).ProducedBy(Op::kSlice),
+                    *b = unwrapped(second, Op::kNeg).ProducedBy(Op::kSlice);
+  if (!a || !b || a->operands[0] != b->operands[0] || first.type() != second.type()) return {};
+  const Value x = a->operands[0];
+  const int64_t last = x.rank() - 1, half = first.shape()[last];
+  const Sizes part = site.in[0].sizes();
+  if (half == kNone || x.type() != first.type().WithSize(last, 2 * half) ||
+      ProductOf({part.begin() + site.axes()[0], part.end()}) != half) {
+    return {};
+  }
+  const auto placed = [&](Value signed_part, const Instruction& slice, bool comes_first) {
+    const Dims none(x.rank()), gap = Join(Dims(last), {half});
+    const Value padded =
+        Pad(slice.result(), comes_first ? none : gap, comes_first ? gap : none, ScalarLike(x, 0));
+    return signed_part == slice.result() ? padded : -padded;
+  };
+  const Value place = Iota(x.function(), Type::Of(DType::kInt32, x.sizes()), {last});
+  const Value is_first = Less(place, ScalarLike(place, static_cast<double>(half)));
+  const Value front = placed(first, *a, true), back = placed(second, *b, false);
+  return Reshape(Select(is_first, front, back), site.sizes());
 }
 
 // check(x, true) => x
@@ -145,14 +211,14 @@ Value AdjacentPads(const Site& site) {
   const Match m = MatchOp(sum, site.op(), site.in);
   if (!m) return {};
   const Instruction *earlier = m[first].producer(), *later = m[second].producer();
-  if (later->as<Padding>().low < earlier->as<Padding>().low) std::swap(earlier, later);
-
-  const Dims& low = earlier->as<Padding>().low;
+  if (BoundsOf(later->as<Padding>().low) < BoundsOf(earlier->as<Padding>().low))
+    std::swap(earlier, later);
+  const Sizes& low = earlier->as<Padding>().low;
   const int64_t axis = std::ranges::mismatch(low, later->as<Padding>().low).in1 - low.begin();
   if (axis == std::ssize(low)) return {};
-  Dims next_low = low, high = earlier->as<Padding>().high;
-  next_low[axis] += earlier->operands[0].shape()[axis];
-  high[axis] -= later->operands[0].shape()[axis];
+  Sizes next_low = low, high = earlier->as<Padding>().high;
+  next_low[axis] = next_low[axis] + earlier->operands[0].size(axis);
+  high[axis] = high[axis] - later->operands[0].size(axis);
   if (later->as<Padding>().low != next_low || later->as<Padding>().high != high) return {};
 
   Values parts;
@@ -165,13 +231,13 @@ Value AdjacentPads(const Site& site) {
 
 // Adds padding of the whole image to a window's, if it is spatial and leaves the window something
 // real to see everywhere.
-bool AddPadding(Window& at, const Dims& window, const Dims& low, const Dims& high) {
+bool AddPadding(Window& at, const Dims& window, const Sizes& low, const Sizes& high) {
   if (!AllEqual({low.front(), low.back(), high.front(), high.back()}, 0)) return false;
   for (size_t axis = 0; axis < at.low.size(); ++axis) {
-    at.low[axis] += low[axis + 1];
-    at.high[axis] += high[axis + 1];
+    at.low[axis] = at.low[axis] + low[axis + 1];
+    at.high[axis] = at.high[axis] + high[axis + 1];
     const int64_t reach = (window[axis] - 1) * at.dilation(axis);
-    if (std::max(at.low[axis], at.high[axis]) > reach) return false;
+    if (std::max(at.low[axis].most(), at.high[axis].most()) > reach) return false;
   }
   return true;
 }
@@ -193,9 +259,9 @@ Value PaddingIntoWindow(const Site& site) {
   Window at = site.instruction.as<Window>();
   const Dims window = op == Op::kMaxPool ? at.size
                       : op == Op::kConv  ? site.in[1].shape()
-                                         : site.shape();
+                                         : site.instruction.result().shape();
   if (!AddPadding(at, window, low, high)) return {};
-  return site.With(operands, at, site.shape());
+  return site.With(operands, at, site.sizes());
 }
 
 // The transpose of the rule above: slice(conv_input_grad(dy)) => conv_input_grad(dy).
@@ -204,11 +270,12 @@ Value SliceIntoWindow(const Site& site) {
   const auto& [start, strides] = site.instruction.as<Strided>();
   const Instruction* conv = site.in[0].ProducedBy(Op::kConvInputGrad);
   if (!conv || !AllEqual(strides, 1) || !site.uses.only(site.instruction.operands[0])) return {};
-  Dims high = conv->result().shape();
-  for (size_t axis = 0; axis < high.size(); ++axis) high[axis] -= start[axis] + site.shape()[axis];
+  Sizes high = conv->result().sizes();
+  for (size_t axis = 0; axis < high.size(); ++axis)
+    high[axis] = high[axis] - start[axis] - site.sizes()[axis];
   Window window = conv->as<Window>();
   if (!AddPadding(window, conv->operands[1].shape(), start, high)) return {};
-  return ConvInputGrad(conv->operands[0], conv->operands[1], window, site.shape());
+  return ConvInputGrad(conv->operands[0], conv->operands[1], window, site.sizes());
 }
 
 // A ReLU's gradient passes where the maximum that was taken of it is positive, so it is applied to
@@ -267,6 +334,7 @@ Values WithoutEmptyTensors(const Site& site, Function& function) {
       (site.op() == Op::kScan && LengthOf(site.instruction) == 0)) {
     Values known(site.in.begin(), site.in.begin() + CarryCount(site.instruction));
     for (size_t i = known.size(); i < results.size(); ++i) {
+      for (const Dim& size : results[i].sizes()) NumberFor(site.instruction, size);
       known.push_back(Constant(function, Array::Zeros(results[i].shape(), results[i].dtype())));
     }
     return known;
@@ -274,7 +342,7 @@ Values WithoutEmptyTensors(const Site& site, Function& function) {
   if (!site.instruction.regions.empty()) return {};
   if (std::ranges::none_of(site.in, ir::IsEmpty)) return {};
   if (IsComposite(site.op())) return Expand(site.instruction, site.in);
-  if (site.op() == Op::kPad) return {BroadcastTo(site.in[1], site.shape())};
+  if (site.op() == Op::kPad) return {BroadcastTo(site.in[1], site.sizes())};
   if (Has(site.op(), kUpdatesFirstOperand)) return {site.in[0]};
   if (site.op() == Op::kConcatenate) {
     Values parts = site.in;
@@ -284,7 +352,7 @@ Values WithoutEmptyTensors(const Site& site, Function& function) {
   // All that is left reduces, or sums products, over nothing.
   const Op reduction = IsReduction(site.op()) ? site.op() : Op::kReduceSum;
   const Array identity = ReductionIdentity(reduction, results[0].dtype());
-  return {BroadcastTo(Constant(function, identity), site.shape())};
+  return {BroadcastTo(Constant(function, identity), site.sizes())};
 }
 
 std::unique_ptr<Function> ApplyRules(const Function& function, bool& changed) {
@@ -294,9 +362,9 @@ std::unique_ptr<Function> ApplyRules(const Function& function, bool& changed) {
     Values results = WithoutEmptyTensors(site, target);
     if (results.empty()) results = PoolFirst(site);
     if (results.empty()) results = SettledBranch(site, target);
-    for (const auto rule :
-         {Arithmetic, ComputeBeforeBroadcasting, CanonicalBroadcast, Movement, SettledCheck,
-          AdjacentPads, PaddingIntoWindow, SliceIntoWindow, BeforeUnpooling}) {
+    for (const auto rule : {Arithmetic, ComputeBeforeBroadcasting, CanonicalBroadcast, Movement,
+                            ComputeBeforeKeepingAxes, SliceOfOnePart, SwappedHalves, SettledCheck,
+                            AdjacentPads, PaddingIntoWindow, SliceIntoWindow, BeforeUnpooling}) {
       if (!results.empty()) break;
       if (const Value simpler = rule(site)) {
         results = instruction.results.size() == 1 ? Values{simpler} : simpler.producer()->results;

@@ -13,6 +13,7 @@
 #include "ir/cost.h"
 #include "ir/remarks.h"
 #include "ir/rewriter.h"
+#include "ir/symbols.h"
 #include "passes/dead_code.h"
 #include "passes/invariance.h"
 #include "passes/sample_flow.h"
@@ -28,7 +29,9 @@ using Values = std::vector<Value>;
 // Bounds the search for a number of slices.
 constexpr int64_t kMostSlices = 4096;
 
-bool IsHeavy(const Instruction& op) { return IsAnchor(op.op) || op.op == Op::kScan; }
+bool IsHeavy(const Instruction& op) {
+  return IsAnchor(op.op) || Has(op.op, ir::kAttends) || op.op == Op::kScan;
+}
 
 // What runs before the slices, in each, and after them all.
 struct Region {
@@ -68,7 +71,8 @@ std::optional<Region> FindRegion(const ir::Function& function) {
   const auto& parameters = function.parameters();
   const auto input = std::ranges::find(parameters, false, &ir::Parameter::is_variable);
   if (input == parameters.end() || input->value.rank() == 0 || input->value.shape()[0] < 2 ||
-      std::ranges::any_of(function.instructions(), CallsHost)) {
+      std::ranges::any_of(function.instructions(), CallsHost) ||
+      std::ranges::any_of(function.instructions(), ir::ComputesSize)) {
     return std::nullopt;
   }
   Region region = {input->value.shape()[0]};
@@ -153,9 +157,7 @@ int64_t ChooseCount(const Region& region, const ir::Machine& machine) {
 
 // The type of `x` for so many of the batch's samples.
 ir::Type SliceType(Value x, Axis axis, int64_t batch, int64_t samples) {
-  ir::Type type = x.type();
-  if (axis) type.shape[*axis] = type.shape[*axis] / batch * samples;
-  return type;
+  return axis ? x.type().WithSize(*axis, x.shape()[*axis] / batch * samples) : x.type();
 }
 
 // Writes ops into `target` as they are for a slice of so many samples.
@@ -229,13 +231,14 @@ class Stacking {
       : whole_(whole),
         axis_(axis),
         places_{whole.shape[axis], whole.shape[axis] / samples.extent * samples.size},
-        equal_(whole.shape) {
+        equal_(whole.sizes()) {
     equal_[axis] = places_.size;
     equal_.insert(equal_.begin() + axis, places_.extent / places_.size);
   }
 
   ir::Type stacked() const {
-    return {whole_.dtype, places_.is_ragged() ? Shape{whole_.size()} : ir::Pick(equal_, Order())};
+    return ir::Type::Of(whole_.dtype, places_.is_ragged() ? ir::Sizes{ProductOf(whole_.sizes())}
+                                                          : ir::Pick(equal_, Order()));
   }
 
   Value Stack(Value x) const {
@@ -247,29 +250,29 @@ class Stacking {
   }
 
   Value Unstack(Value x) const {
-    const int64_t split = ElementCount(equal_);
+    const ir::Dim split = ProductOf(equal_);
     const Value slices = places_.is_ragged() ? ir::SliceAxis(x, 0, 0, split) : x;
-    Shape shape = whole_.shape;
+    ir::Sizes shape = whole_.sizes();
     shape[axis_] = EqualPlaces();
     const Value equal = ir::Reshape(ir::Transpose(ir::Reshape(slices, ir::Pick(equal_, Order())),
                                                   ir::InversePermutation(Order())),
                                     shape);
     if (!places_.is_ragged()) return equal;
     shape[axis_] = places_.last_size();
-    const Value last = ir::Reshape(ir::SliceAxis(x, 0, split, whole_.size()), shape);
+    const Value last = ir::Reshape(ir::SliceAxis(x, 0, split, x.size(0)), shape);
     return ir::Concatenate({equal, last}, axis_);
   }
 
  private:
-  static Value Flat(Value x) { return ir::Reshape(x, {x.type().size()}); }
-  int64_t EqualPlaces() const { return equal_[axis_] * places_.size; }
+  static Value Flat(Value x) { return ir::Reshape(x, {ProductOf(x.sizes())}); }
+  int64_t EqualPlaces() const { return places_.extent / places_.size * places_.size; }
   // Brings the axis that counts slices to the front.
   ir::Dims Order() const { return ir::Join({axis_}, ir::AxesBesides(std::ssize(equal_), {axis_})); }
 
   const ir::Type& whole_;
   const int64_t axis_;
   const Partition places_;
-  Shape equal_;  // Of all the slices that are of one size, with an axis that counts them.
+  ir::Sizes equal_;  // Of all the slices that are of one size, with an axis that counts them.
 };
 
 // What the region makes that is needed after it.
@@ -309,7 +312,8 @@ void AppendSlices(const ir::Function& source, const Region& region, Partition sl
   std::vector<ir::Type> types;
   for (const Value x : leaving) {
     const Axis axis = axis_of(x);
-    const ir::Type partial_sums = {x.dtype(), ir::Join({slices.count()}, x.shape())};
+    const ir::Type partial_sums =
+        ir::Type::Of(x.dtype(), ir::Join<ir::Dim>({slices.count()}, x.sizes()));
     types.push_back(!axis ? partial_sums : (axis == 0 ? x.type() : stacking(x, *axis).stacked()));
   }
   const Values made =

@@ -26,10 +26,8 @@ using ir::Value;
 // The tiles' places are listed in a table.
 constexpr int64_t kLongestAxis = 1 << 24;
 
-Shape TileShape(Value x, const Footprint& footprint, int64_t rows) {
-  Shape shape = x.shape();
-  shape[footprint.axis] = footprint.Size(rows);
-  return shape;
+ir::Type TileType(Value x, const Footprint& footprint, int64_t rows) {
+  return x.type().WithSize(footprint.axis, footprint.Size(rows));
 }
 
 // Instructions that are run tile by tile. Only the last one's result leaves them.
@@ -65,7 +63,7 @@ class Grouper {
 
   // The group that ends with `last`, if tiling it pays. Instructions are offered last first.
   std::optional<Group> Find(const Instruction& last) {
-    const Shape& shape = last.result().shape();
+    const Shape shape = last.result().bounds();
     const auto first_long = std::ranges::find_if(shape, [](int64_t size) { return size > 1; });
     if (first_long == shape.end() || IsFree(last.result())) return std::nullopt;
     const Footprint footprint = {first_long - shape.begin()};
@@ -152,7 +150,7 @@ class Grouper {
       return std::ranges::all_of(
           std::views::values(group.members), [&](const Group::Member& member) {
             const Value x = member.op->result();
-            return machine_.Fits(ir::Type{x.dtype(), TileShape(x, member.footprint, rows)}.bytes());
+            return machine_.Fits(TileType(x, member.footprint, rows).bytes());
           });
     };
     const auto largest = [&](bool may_be_ragged) {
@@ -231,11 +229,11 @@ class Tiler {
 
   // Tiles that lie one after another need no copy. Places outside a gather's table are clamped.
   Value Cut(Value x, const Footprint& footprint) {
-    const Shape tile = TileShape(x, footprint, rows_);
+    const Shape tile = x.bounds();
     if (footprint.offset == 0 && footprint.span == footprint.stride &&
         ElementCount({tile.begin(), tile.begin() + footprint.axis}) == 1 &&
         footprint.Size(group_.tiles.extent) == x.shape()[footprint.axis]) {
-      return loop_.Part({x.dtype(), tile}, [&] { return rewriter_[x]; });
+      return loop_.Part(TileType(x, footprint, rows_), [&] { return rewriter_[x]; });
     }
     const Value places = Table(footprint, Places(footprint), DType::kInt32);
     return ir::Gather(loop_.Whole(rewriter_[x]), places, footprint.axis);
@@ -253,7 +251,7 @@ class Tiler {
     std::vector<int32_t> inside = Places(footprint);
     for (int32_t& place : inside) place = place >= 0 && place < extent;
     const Value mask =
-        ir::Broadcast(Table(footprint, inside, DType::kBool), tile.shape(), {footprint.axis});
+        ir::Broadcast(Table(footprint, inside, DType::kBool), tile.sizes(), {footprint.axis});
     return ir::Select(mask, tile, ir::ScalarLike(tile, fill));
   }
 
@@ -269,13 +267,13 @@ class Tiler {
     ir::Attributes attributes = op.attributes;
     if (SlidesAlong(op, footprint.axis)) {
       auto& sliding = std::get<ir::Window>(attributes);
-      const int64_t low = std::exchange(sliding.low[footprint.axis - 1], 0);
-      const int64_t high = std::exchange(sliding.high[footprint.axis - 1], 0);
+      const int64_t low = std::exchange(sliding.low[footprint.axis - 1], 0).most();
+      const int64_t high = std::exchange(sliding.high[footprint.axis - 1], 0).most();
       const double fill = op.op == Op::kConv ? 0 : -std::numeric_limits<double>::infinity();
       const int64_t extent = op.operands[0].shape()[footprint.axis];
       if (low + high > 0) operands[0] = Filled(operands[0], *footprints[0], extent, fill);
     }
-    const ir::Type type = {op.result().dtype(), TileShape(op.result(), footprint, rows_)};
+    const ir::Type type = TileType(op.result(), footprint, rows_);
     return Clone(op, loop_.region(), operands, {attributes, std::vector{type}})[0];
   }
 

@@ -1,5 +1,7 @@
 #include "passes/vectorize.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <optional>
 #include <vector>
@@ -8,6 +10,7 @@
 #include "ir/control_flow.h"
 #include "ir/index_map.h"
 #include "ir/rewriter.h"
+#include "ir/symbols.h"
 #include "passes/dead_code.h"
 #include "passes/invariance.h"
 
@@ -55,15 +58,15 @@ Value MoveAxis(Value x, int64_t from, int64_t to) {
 
 // Makes one axis of `axis` and the next.
 Value MergeAxes(Value x, int64_t axis) {
-  Shape shape = x.shape();
-  shape[axis + 1] *= shape[axis];
-  shape.erase(shape.begin() + axis);
-  return ir::Reshape(x, shape);
+  ir::Sizes sizes = x.sizes();
+  sizes[axis + 1] = sizes[axis + 1] * sizes[axis];
+  sizes.erase(sizes.begin() + axis);
+  return ir::Reshape(x, sizes);
 }
 
 // Each element's `x` if its flag is set, and otherwise its `y`.
 Value Choose(Value flags, Value x, Value y) {
-  return ir::Select(ir::Broadcast(flags, x.shape(), {0}), x, y);
+  return ir::Select(ir::Broadcast(flags, x.sizes(), {0}), x, y);
 }
 
 Value Any(Value flags) { return ir::Reduce(Op::kReduceMax, flags, {0}); }
@@ -77,9 +80,9 @@ std::optional<ir::Attributes> WithLeadingAxis(const Instruction& op) {
   } else if (auto* normalization = std::get_if<ir::Normalization>(&attributes)) {
     normalization->axes = Shifted(normalization->axes);
   } else if (auto* slice = std::get_if<ir::Strided>(&attributes)) {
-    *slice = {Join({0}, slice->start), Join({1}, slice->strides)};
+    *slice = {Join<ir::Dim>({0}, slice->start), Join({1}, slice->strides)};
   } else if (auto* padding = std::get_if<ir::Padding>(&attributes)) {
-    *padding = {Join({0}, padding->low), Join({0}, padding->high)};
+    *padding = {Join<ir::Dim>({0}, padding->low), Join<ir::Dim>({0}, padding->high)};
   } else if (auto* indexing = std::get_if<ir::Indexing>(&attributes)) {
     *indexing = {indexing->axis + 1, indexing->batch + 1};
   } else if (auto* running = std::get_if<ir::Running>(&attributes)) {
@@ -113,7 +116,7 @@ std::vector<bool> MappedResults(const Function& function, const std::vector<bool
 
 class Vectorizer {
  public:
-  Vectorizer(Function& target, int64_t count) : target_(target), count_(count) {}
+  Vectorizer(Function& target, ir::Dim count) : target_(target), count_(std::move(count)) {}
 
   Operands Inline(const Function& body, const Operands& arguments) {
     Operands known(body.value_count());
@@ -134,7 +137,7 @@ class Vectorizer {
 
   // With the mapped axis, whether the elements differ or not.
   Value Spread(const Batched& x) const {
-    return x.is_mapped ? x.value : ir::BroadcastTo(x.value, Join({count_}, x.value.shape()));
+    return x.is_mapped ? x.value : ir::BroadcastTo(x.value, Join({count_}, x.value.sizes()));
   }
   Values Spread(const Operands& operands) const {
     Values values;
@@ -149,7 +152,13 @@ class Vectorizer {
     if (IsPointwise(op.op)) return Tagged(Pointwise(op, in));
     if (op.op == Op::kDot) return {{Dot(op, in[0], in[1])}};
     if (op.op == Op::kGather && !in[0].is_mapped) return {{GatherFromSharedTable(op, in)}};
-    if (op.op == Op::kRandomUniform) return Expanded(op, in);
+    if (op.op == Op::kRandomUniform || Has(op.op, ir::kAttends)) return Expanded(op, in);
+    if (op.op == Op::kRange) {
+      throw Error(fmt::format(
+          "In {:?}, a size depends on values that differ between the elements of a Vmap. Pad to a "
+          "fixed size there.",
+          op.scope));
+    }
     if (op.op == Op::kCustomGradient) return Tagged(CustomGradient(op, in));
     if (op.op == Op::kScan) return Scan(op, in);
     // A host would see the extra work that a divergent branch or loop does.
@@ -163,7 +172,8 @@ class Vectorizer {
 
   std::vector<ir::Type> MappedTypes(const Values& values) const {
     std::vector<ir::Type> types;
-    for (const Value x : values) types.push_back({x.dtype(), Join({count_}, x.shape())});
+    for (const Value x : values)
+      types.push_back(ir::Type::Of(x.dtype(), Join({count_}, x.sizes())));
     return types;
   }
 
@@ -174,7 +184,7 @@ class Vectorizer {
       if (op.operands[operands.size()].rank() > 0) {
         operands.push_back(Spread(x));
       } else {
-        operands.push_back(x.is_mapped ? ir::Broadcast(x.value, types[0].shape, {0}) : x.value);
+        operands.push_back(x.is_mapped ? ir::Broadcast(x.value, types[0].sizes(), {0}) : x.value);
       }
     }
     return Clone(op, target_, operands, {.types = types});
@@ -205,10 +215,10 @@ class Vectorizer {
       operands.push_back(access ? MergeAxes(Spread(x), 0) : x.value);
     }
     std::vector<ir::Type> types = TypesOf(op.results);
-    for (ir::Type& type : types) type.shape[0] *= count_;
+    for (ir::Type& type : types) type = type.WithSize(0, type.sizes()[0] * count_);
     Values results = Clone(op, target_, operands, {.types = types});
     for (size_t i = 0; i < results.size(); ++i)
-      results[i] = ir::Reshape(results[i], Join({count_}, op.results[i].shape()));
+      results[i] = ir::Reshape(results[i], Join({count_}, op.results[i].sizes()));
     return results;
   }
 
@@ -240,8 +250,9 @@ class Vectorizer {
 
   // Each element's channels are a group of their own.
   Value GroupedConv(const Instruction& conv, const Operands& in) {
+    NumberFor(conv, count_);
     const int64_t spatial = conv.operands[0].rank() - 2;
-    const auto with_groups = [&](Shape kernel) {
+    const auto with_groups = [&](ir::Sizes kernel) {
       if (std::ssize(kernel) == spatial + 2) kernel.insert(kernel.end() - 1, 1);
       return kernel;
     };
@@ -250,18 +261,19 @@ class Vectorizer {
     const int64_t place = spatial + 1;
     const bool makes_kernel = conv.op == Op::kConvKernelGrad;
     const auto grouped = [&](size_t operand, bool is_kernel) {
-      const Shape& own = conv.operands[operand].shape();
+      const ir::Sizes own = conv.operands[operand].sizes();
       const Value x =
           ir::Reshape(Spread(in[operand]), Join({count_}, is_kernel ? with_groups(own) : own));
       return MergeAxes(MoveAxis(x, 0, place), place);
     };
     const Value y = conv.result();
-    Shape apart = makes_kernel ? with_groups(y.shape()) : y.shape(), merged = apart;
-    merged[place] *= count_;
+    ir::Sizes apart = makes_kernel ? with_groups(y.sizes()) : y.sizes(), merged = apart;
+    merged[place] = merged[place] * count_;
     apart.insert(apart.begin() + place, count_);
     const Value first = grouped(0, false), second = grouped(1, !makes_kernel);
-    const Value all = Clone(conv, target_, {first, second}, {.types = {{{y.dtype(), merged}}}})[0];
-    return ir::Reshape(MoveAxis(ir::Reshape(all, apart), place, 0), Join({count_}, y.shape()));
+    const Value all =
+        Clone(conv, target_, {first, second}, {.types = {{ir::Type::Of(y.dtype(), merged)}}})[0];
+    return ir::Reshape(MoveAxis(ir::Reshape(all, apart), place, 0), Join({count_}, y.sizes()));
   }
 
   // The table is not copied for each element.
@@ -362,7 +374,8 @@ class Vectorizer {
       if (IsSequence(scan, i)) initial.sequences.push_back(is_mapped ? MoveAxis(x, 0, 1) : x);
     }
     // A scan that reads no sequence still needs something to run along.
-    initial.sequences.push_back(ir::Iota(target_, {DType::kInt32, {LengthOf(scan)}}, {0}));
+    initial.sequences.push_back(
+        ir::Iota(target_, ir::Type::Of(DType::kInt32, {LengthOf(scan)}), {0}));
     Operands results;
     const auto step = [&](const ir::ScanValues& given) {
       const Values elements(given.sequences.begin(), given.sequences.end() - 1);
@@ -436,23 +449,24 @@ class Vectorizer {
   }
 
   Function& target_;
-  const int64_t count_;
+  const ir::Dim count_;
 };
 
 }  // namespace
 
-std::unique_ptr<Function> Vectorize(const Function& body, int64_t count) {
+std::unique_ptr<Function> Vectorize(const Function& body, const ir::Dim& count) {
   Function vectorized;
   Operands arguments;
   for (const auto& [x, name, is_variable] : body.parameters()) {
-    arguments.push_back({is_variable
-                             ? vectorized.AddVariable(x.type(), name)
-                             : vectorized.AddInput({x.dtype(), Join({count}, x.shape())}, name),
-                         !is_variable});
+    arguments.push_back(
+        {is_variable ? vectorized.AddVariable(x.type(), name)
+                     : vectorized.AddInput(ir::Type::Of(x.dtype(), Join({count}, x.sizes())), name),
+         !is_variable});
   }
   if (count == 0) {
     for (const Value y : body.results())
-      vectorized.AddResult(ir::Full(vectorized, {y.dtype(), Join({0}, y.shape())}, 0));
+      vectorized.AddResult(
+          ir::Full(vectorized, ir::Type::Of(y.dtype(), Join({count}, y.sizes())), 0));
   } else {
     Vectorizer vectorizer(vectorized, count);
     for (const Value y : vectorizer.Spread(vectorizer.Inline(body, arguments)))

@@ -16,6 +16,6 @@ namespace kerf::passes {
 
 // The inputs and the results gain a first axis of size `count`, and the variables do not. The body
 // holds no gradient and no map, but for those in the rule of a custom gradient.
-std::unique_ptr<ir::Function> Vectorize(const ir::Function& body, int64_t count);
+std::unique_ptr<ir::Function> Vectorize(const ir::Function& body, const ir::Dim& count);
 
 }  // namespace kerf::passes

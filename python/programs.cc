@@ -80,8 +80,8 @@ ProgramHandle FromSteps(const std::string& json, nb::handle predict, nb::handle 
   const Config config = Config::FromJson(json);
   front_end::Steps steps = {.name = config.Get<std::string>("name"),
                             .output_names = config.Get<std::vector<std::string>>("outputs"),
-                            .predict = TracedBy(predict),
-                            .train = TracedBy(train),
+                            .predict = TracedAsProgramBy(predict),
+                            .train = TracedAsProgramBy(train),
                             .options = Read<RuntimeOptions>(config.At("runtime"))};
   for (const Config& input : config.At("inputs").items()) {
     const auto [shape, dtype] = SpecFrom(input);

@@ -5,6 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "kerf/graph/keras_op.h"
 #include "kerf/tensor/all_reduce.h"
 #include "kerf/tensor/bits.h"
@@ -15,6 +17,7 @@
 #include "kerf/tensor/ops.h"
 #include "kerf/training/distributed/distribution.h"
 #include "python/arrays.h"
+#include "python/sizes.h"
 #include "python/turns.h"
 
 namespace kerf::python {
@@ -65,10 +68,12 @@ nb::object CallKerasOp(Text name, const List& operands, const nb::dict& settings
 Index IndexFrom(nb::handle key) {
   if (key.is_none()) return kNewAxis;
   if (!nb::isinstance<nb::slice>(key)) return nb::cast<int64_t>(key);
-  const auto part = [&](const char* name) {
-    return nb::cast<std::optional<int64_t>>(key.attr(name));
+  const auto end = [&](const char* name) {
+    const nb::object given = key.attr(name);
+    return given.is_none() ? std::nullopt : std::optional(SizeFrom(given));
   };
-  return Range{part("start"), part("stop"), part("step").value_or(1)};
+  return Range{end("start"), end("stop"),
+               nb::cast<std::optional<int64_t>>(key.attr("step")).value_or(1)};
 }
 
 // The key holds integers, slices and None.
@@ -80,8 +85,14 @@ Tensor Item(const Tensor& x, const nb::list& key) {
 
 Tensor Number(nb::handle number) {
   if (nb::isinstance<nb::bool_>(number)) return nb::cast<bool>(number);
-  return nb::isinstance<nb::int_>(number) ? Tensor(nb::cast<int64_t>(number))
-                                          : Tensor(nb::cast<double>(number));
+  return nb::isinstance<nb::float_>(number) ? Tensor(nb::cast<double>(number))
+                                            : Tensor(SizeFrom(number));
+}
+
+nb::tuple ShapeOf(const Tensor& x, nb::handle wrap) {
+  nb::list shape;
+  for (const Size& size : x.sizes()) shape.append(ToPython(size, wrap));
+  return nb::tuple(shape);
 }
 
 nb::object Numbers(const Tensor& x) {
@@ -94,7 +105,7 @@ void BindClasses(nb::module_& module) {
       .def_static("number", Number)
       .def_static("copy_of",
                   [](nb::handle array) { return Tensor(Loan().Borrow(array).leaf().Clone()); })
-      .def("shape", [](const Tensor& x) { return nb::tuple(nb::cast(x.shape())); })
+      .def("shape", ShapeOf)
       .def("dtype", [](const Tensor& x) { return std::string(DTypeName(x.dtype())); })
       .def("numpy", Numbers);
   nb::class_<Variable, Tensor>(module, "Variable")
@@ -110,18 +121,33 @@ void BindClasses(nb::module_& module) {
       .def("close", [](OpenScope& self) { self.reset(); });
 }
 
+// Their sizes may be free, which no setting of a keras.ops can be.
+void BindOpsOnSizes(nb::module_& module) {
+  module.def("full", [](nb::handle shape, double value, Text dtype) {
+    return Op(Full)(SizesFrom(shape), value, DTypeNamed(dtype));
+  });
+  module.def("arange",
+             [](nb::handle stop) { return Op([size = SizeFrom(stop)] { return Arange(size); }); });
+  module.def("unknown", [](nb::handle shape, Text dtype) {
+    return front_end::Unknown(SizesFrom(shape), DTypeNamed(dtype));
+  });
+  module.def("uniform", [](const Tensor& state, nb::handle shape, Text dtype) {
+    return Op(front_end::UniformFrom)(state, SizesFrom(shape), DTypeNamed(dtype));
+  });
+  module.def("reshape",
+             [](const Tensor& x, nb::handle shape) { return Op(Reshape)(x, SizesFrom(shape)); });
+  module.def("broadcast_to", [](const Tensor& x, nb::handle shape) {
+    return Op(BroadcastTo)(x, SizesFrom(shape));
+  });
+  module.def("dynamic_slice", [](const Tensor& x, const List& starts, nb::handle shape) {
+    return Op(DynamicSlice)(x, starts, SizesFrom(shape));
+  });
+  module.def("arange_to", Op(+[](const Tensor& stop) { return ArangeTo(stop); }));
+  module.def("nonzero", Op(Nonzero));
+}
+
 // Those that are no keras.ops, or that no saved graph may hold.
 void BindOtherOps(nb::module_& module) {
-  module.def("full", Op(+[](const Shape& shape, double value, Text dtype) {
-               return Full(shape, value, DTypeNamed(dtype));
-             }));
-  module.def("arange", Op(+[](int64_t stop) { return Arange(stop); }));
-  module.def("unknown", [](const Shape& shape, Text dtype) {
-    return front_end::Unknown({shape, DTypeNamed(dtype)});
-  });
-  module.def("uniform", Op(+[](const Tensor& state, const Shape& shape, Text dtype) {
-               return front_end::UniformFrom(state, shape, DTypeNamed(dtype));
-             }));
   module.def("checked", Op(front_end::Checked));
   module.def("maximum", Op(front_end::MaximumSharingTies));
   module.def("minimum", Op(front_end::MinimumSharingTies));
@@ -143,7 +169,7 @@ void BindOtherOps(nb::module_& module) {
   module.def("get_item", Item);
   module.def("gather", Op(Gather));
   module.def("scatter", Op(Scatter));
-  module.def("dynamic_slice", Op(DynamicSlice));
+
   module.def("update_slice", Op(UpdateSlice));
 
   module.def("rfft", Op(Rfft));
@@ -175,9 +201,26 @@ TensorFunction TracedBy(nb::handle function) {
   };
 }
 
+TensorFunction TracedAsProgramBy(nb::handle function) {
+  return [traced = TracedBy(function)](const Tensors& inputs) {
+    try {
+      return traced(inputs);
+    } catch (const nb::python_error& error) {
+      const auto is_free = [](const Tensor& x) {
+        return std::ranges::any_of(x.sizes(), &Size::is_free);
+      };
+      const WithGil gil;
+      if (!error.matches(PyExc_Exception) || std::ranges::none_of(inputs.Flatten(), is_free)) throw;
+      throw Error(nb::str(error.value()).c_str());
+    }
+  };
+}
+
 void BindTensors(nb::module_& module) {
+  BindSizes(module);
   BindClasses(module);
   module.def("keras_op", CallKerasOp);
+  BindOpsOnSizes(module);
   BindOtherOps(module);
 }
 

@@ -14,6 +14,9 @@ DType DTypeNamed(const std::string& name);
 // A Python function of a flat list of tensors, which gives such a list or a dict. It is borrowed,
 // and may be called without the GIL.
 TensorFunction TracedBy(nb::handle function);
+// The same for a whole program. With free sizes its exceptions are Errors, so that the tracer tries
+// again with numbers.
+TensorFunction TracedAsProgramBy(nb::handle function);
 
 // Tensor, Variable and the ops.
 void BindTensors(nb::module_& module);

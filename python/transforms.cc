@@ -10,6 +10,7 @@
 #include "kerf/tensor/front_end.h"
 #include "kerf/tensor/gradient.h"
 #include "kerf/tensor/jit.h"
+#include "kerf/tensor/stream.h"
 #include "python/arrays.h"
 #include "python/options.h"
 #include "python/tensors.h"
@@ -20,7 +21,7 @@ namespace {
 
 using List = std::vector<Tensor>;
 
-// A function's programs, one for each combination of shapes and types.
+// A function's programs.
 class Programs : JitCache {
  public:
   explicit Programs(const std::string& json)
@@ -34,7 +35,7 @@ class Programs : JitCache {
       inputs.push_back(nb::isinstance<Tensor>(x) ? nb::cast<Tensor>(x) : loan.Borrow(x).leaf());
     return ToPython([&] {
       const LoneTurn turn;
-      return Run(inputs, {}, TracedBy(function));
+      return Run(inputs, {}, TracedAsProgramBy(function));
     }());
   }
 };
@@ -88,6 +89,14 @@ void BindGradients(nb::module_& module) {
   });
 }
 
+void BindStreams(nb::module_& module) {
+  nb::class_<Stream>(module, "Stream")
+      .def(nb::init<>())
+      .def("run", [](const Stream& self,
+                     nb::handle work) { return self.Run([&] { return CallPython(work); }); })
+      .def("reset", &Stream::Reset);
+}
+
 }  // namespace
 
 void BindTransforms(nb::module_& module) {
@@ -104,6 +113,7 @@ void BindTransforms(nb::module_& module) {
   module.def("rehearse", [](nb::handle work) { front_end::Rehearse([&] { CallPython(work); }); });
   BindControlFlow(module);
   BindGradients(module);
+  BindStreams(module);
 }
 
 }  // namespace kerf::python

@@ -9,8 +9,10 @@
 #include <utility>
 #include <vector>
 
+#include "codegen/abi.h"
 #include "ir/buffer.h"
 #include "ir/interpreter.h"
+#include "ir/specialize.h"
 #include "ir/text.h"
 
 namespace kerf::runtime {
@@ -155,17 +157,24 @@ void CheckAgainstInterpreter(const Instruction& launch, const Arrays& operands,
 Probe CheckingProbe(std::shared_ptr<const ir::Function> planned, const RuntimeOptions& options) {
   if (!options.check && !options.check_finite) return nullptr;
   std::vector<const Instruction*> launches = ir::AllLaunches(*planned);
-  return [planned = std::move(planned), launches = std::move(launches), options](
+  const ir::Symbols symbols = SymbolsOf(*planned);
+  return [symbols, planned = std::move(planned), launches = std::move(launches), options](
              int64_t number, bool is_after, void* const* arguments) {
-    const Instruction& launch = *launches[number];
-    if (launch.op != ir::Op::kFusion && launch.op != ir::Op::kHostCall) return;
+    const Instruction& generic = *launches[number];
+    if (generic.op != ir::Op::kFusion && generic.op != ir::Op::kHostCall) return;
+    std::unique_ptr<ir::Function> sized;
+    if (HasSymbols(generic)) {
+      const auto* table = static_cast<const int64_t*>(arguments[codegen::kSizesSlot]);
+      sized = Specialize(generic, symbols.Bind(table, symbols.all().size()));
+    }
+    const Instruction& launch = sized ? sized->instructions()[0] : generic;
     // Results may overwrite them. A host call may run other programs in between.
     thread_local std::vector<std::pair<const Instruction*, Arrays>> pending;
     // A launch that failed never reached its second probe.
-    const auto own = std::ranges::find(pending, &launch, &decltype(pending)::value_type::first);
+    const auto own = std::ranges::find(pending, &generic, &decltype(pending)::value_type::first);
     const Arrays operands = own != pending.end() ? std::move(own->second) : Arrays();
     pending.erase(own, pending.end());
-    if (!is_after) return pending.push_back({&launch, Unpacked(launch.operands, arguments)});
+    if (!is_after) return pending.push_back({&generic, Unpacked(launch.operands, arguments)});
     const Arrays results = Unpacked(launch.results, arguments + operands.size());
     if (options.check_finite) CheckFinite(launch, operands, results);
     if (options.check && launch.op == ir::Op::kFusion)

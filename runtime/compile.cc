@@ -19,7 +19,13 @@ absl::StatusOr<std::shared_ptr<const Executable>> Compile(const ir::Function& fu
   if (options.backend == Backend::kReference) return ReferenceExecutable(planned);
   NativeProgram program = compiler.Link(planned, CheckingProbe(planned, options));
   program.probe_may_fail = program.probe != nullptr;
-  return NativeExecutable(SignatureOf(function), std::move(program));
+  Signature signature = SignatureOf(function);
+  // The passes may have dropped a size that it computed, or taken another that is equal.
+  signature.symbols = SymbolsOf(*planned);
+  signature.outputs = ir::TypesOf(planned->results());
+  return NativeExecutable(std::move(signature), std::move(program));
+} catch (const ir::NumberNeeded&) {
+  throw;
 } catch (const std::exception& error) {
   return absl::InvalidArgumentError(error.what());
 }

@@ -11,7 +11,7 @@
 
 namespace kerf::runtime {
 
-// The function's shapes must be static. It need not outlive the result.
+// The function need not outlive the result. If it has symbols, this may throw ir::NumberNeeded.
 absl::StatusOr<std::shared_ptr<const Executable>> Compile(const ir::Function& function,
                                                           const RuntimeOptions& options);
 

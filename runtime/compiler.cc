@@ -112,7 +112,7 @@ std::vector<passes::Pass> Compiler::PassesFor(const RuntimeOptions& options) {
 }
 
 std::shared_ptr<const ir::Function> Compiler::Plan(const ir::Function& function) const {
-  CheckStaticShapes(function);
+  CheckSizesAreKnown(function);
   if (dump_folder_.empty()) return Checked(passes::RunPasses(function, passes_));
   Dump dump(dump_folder_);
   return Checked(passes::RunPasses(function, passes_, std::bind_front(&Dump::Add, &dump)));
@@ -157,24 +157,34 @@ Stage Compiler::MakeStage(const std::shared_ptr<const ir::Function>& planned,
   for (const ir::Instruction* launch : codegen::ExternalLaunches(*planned)) {
     stage.externals.push_back(launch->schedule.plan<ir::OneDnnPlan>()
                                   ? onednn_.Instantiate(*launch)
-                                  : InterpretedKernel({planned, launch}));
+                                  : InterpretedKernel({planned, launch}, SymbolsOf(*planned)));
   }
   return stage;
 }
 
-void CheckStaticShapes(const ir::Function& function) {
-  const auto check = [](ir::Value value) {
-    if (!ir::Contains(value.shape(), kNone)) return;
+void CheckSizesAreKnown(const ir::Function& function) {
+  const ir::Sizes symbols = SymbolsOf(function).all();
+  const auto is_known = [&](const ir::Dim& size) {
+    const auto is_given = [&](const ir::Dim& symbol) {
+      return std::ranges::count(symbols, symbol) > 0 ? 0 : symbol;
+    };
+    return size.constant() || size.Replace(is_given).constant();
+  };
+  const auto check = [&](ir::Value value) {
+    if (!ir::Contains(value.shape(), kNone) || std::ranges::all_of(value.sizes(), is_known)) return;
     throw Error("A program is compiled for known sizes, but this one has a " +
                 ToString(value.type()) + ".");
   };
   for (const ir::Parameter& parameter : function.parameters()) check(parameter.value);
-  for (const ir::Instruction& instruction : function.instructions()) {
-    std::ranges::for_each(instruction.results, check);
-    if (std::holds_alternative<ir::Recurrence>(instruction.attributes) &&
-        LengthOf(instruction) == kNone)
-      throw Error("A program is compiled for known sizes, but a scan of this one has no length.");
-    for (const auto& region : instruction.regions) CheckStaticShapes(*region);
+  for (const ir::Instruction& outer : function.instructions()) {
+    AnyWithin(outer, [&](const ir::Instruction& op) {
+      std::ranges::for_each(op.results, check);
+      for (const auto& region : op.regions)
+        std::ranges::for_each(region->parameters(), check, &ir::Parameter::value);
+      if (std::holds_alternative<ir::Recurrence>(op.attributes) && !is_known(LengthOf(op)))
+        throw Error("A program is compiled for known sizes, but a scan of this one has no length.");
+      return false;
+    });
   }
 }
 

@@ -29,7 +29,7 @@ class Compiler {
   // Empty if there is to be no dump.
   const std::string& dump_folder() const { return dump_folder_; }
 
-  // Runs all the passes. The function's shapes must be static.
+  // Runs all the passes.
   std::shared_ptr<const ir::Function> Plan(const ir::Function& function) const;
 
   // From now on, weights of a shape that has been packed are packed in the same way.
@@ -54,7 +54,8 @@ class Compiler {
   const std::vector<passes::Pass> passes_;
 };
 
-void CheckStaticShapes(const ir::Function& function);
+// Each size must be a constant, or an expression in symbols that its inputs give or it computes.
+void CheckSizesAreKnown(const ir::Function& function);
 
 // The program's, and that of its `prepare` region if it has one.
 std::vector<codegen::EntryPoint> EntriesOf(const ir::Function& planned);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ir/function.h"
+#include "ir/symbols.h"
 #include "kerf/base/array.h"
 #include "kerf/base/error.h"
 #include "runtime/storage.h"
@@ -30,6 +31,15 @@ T Checked(absl::StatusOr<T> result) {
 struct Signature {
   std::vector<ir::Type> inputs, variables, outputs;
   std::vector<bool> updated;  // For each variable.
+  ir::Symbols symbols;
+
+  // The numbers that inputs of these shapes give to the symbols, in their order. Throws Error if
+  // they do not fit.
+  std::vector<int64_t> GivenSizes(const std::vector<Shape>& shapes) const;
+  // With room for the bounds of the sizes that the program computes.
+  std::vector<Array> NewOutputs(std::span<const int64_t> given) const;
+  // Cuts those down, given all the sizes after a run.
+  void Trim(std::vector<Array>& arrays, std::span<const int64_t> sizes) const;
 };
 
 Signature SignatureOf(const ir::Function& function);
@@ -41,14 +51,27 @@ class Runner {
 
   // Each pointer is to a dense array of the signature's type, and no output overlaps anything
   // else. Updates the variables in place. Allocates nothing, unless a variable has been written
-  // from outside and its weights must be prepared again.
-  virtual absl::Status Run(std::span<const void* const> inputs, std::span<void* const> outputs) = 0;
+  // from outside and its weights must be prepared again, or the given sizes have changed.
+  absl::Status Run(std::span<const void* const> inputs, std::span<void* const> outputs,
+                   std::span<const int64_t> given_sizes = {});
+
+  // Of all the symbols, after a run. One that is beyond its bound is why the run failed.
+  std::span<const int64_t> sizes() const { return sizes_; }
 
   // Folds and packs the weights now, and not in the next Run.
   virtual absl::Status Prepare() { return absl::OkStatus(); }
 
   // Gives the arena's pages back to the system. The next Run takes new ones as it touches them.
   virtual void ReleaseArena() {}
+
+ protected:
+  explicit Runner(const ir::Symbols& symbols) : sizes_(symbols.all().size()) {}
+
+  std::vector<int64_t> sizes_;
+
+ private:
+  virtual absl::Status RunAtSizes(std::span<const void* const> inputs,
+                                  std::span<void* const> outputs, bool sizes_have_changed) = 0;
 };
 
 // Immutable, and safe to share between threads.
@@ -61,7 +84,8 @@ class Executable : public std::enable_shared_from_this<Executable> {
 
   // The memory that each runner takes, and what all of them take together besides.
   struct Footprint {
-    int64_t each = 0, shared = 0;
+    ir::Dim each;
+    int64_t shared = 0;
   };
   virtual Footprint footprint() const { return {}; }
 

@@ -26,12 +26,13 @@ Array Bytes(int64_t count) { return Array::Uninitialized({count}, DType::kUInt8)
 // A stage with an arena and external calls of its own.
 class StageRunner : private codegen::Context {
  public:
-  StageRunner(const Stage& stage, const NativeProgram& program, bool flushes = false)
-      : Context{flushes ? FlushedParallel : PoolParallel, CallExternal, CallProbe},
+  StageRunner(const Stage& stage, const NativeProgram& program, int64_t* sizes = nullptr,
+              bool flushes = false)
+      : Context{flushes ? FlushedParallel : PoolParallel, CallExternal, CallProbe, sizes},
         flushes_(flushes),
         probe_(program.probe),
         entry_(stage.entry),
-        arena_(Bytes(stage.arena_bytes)) {
+        arena_(Bytes(stage.arena_bytes.constant().value_or(0))) {
     for (const ExternalKernel& kernel : stage.externals) calls_.push_back(kernel());
   }
 
@@ -42,6 +43,16 @@ class StageRunner : private codegen::Context {
     if (!has_failed_.load(std::memory_order_relaxed)) return absl::OkStatus();
     has_failed_ = false;
     return absl::UnknownError(failure_);
+  }
+
+  // It grows geometrically, and pages that no call reaches are never touched.
+  void Reserve(int64_t bytes, int64_t most) {
+    if (bytes <= arena_.size()) return;
+    const int64_t grown =
+        std::clamp(arena_.size() + arena_.size() / 2, bytes, std::max(bytes, most));
+    ReleaseArena();
+    arena_ = Bytes(0);
+    arena_ = Bytes(grown);
   }
 
   // Freeing it would often leave it in the heap of the thread that made it.
@@ -168,10 +179,12 @@ class NativeRunner : public Runner {
  public:
   NativeRunner(std::shared_ptr<const Executable> owner, const NativeProgram& program,
                std::vector<std::shared_ptr<Storage>> variables)
-      : owner_(std::move(owner)),
+      : Runner(owner->signature().symbols),
+        owner_(std::move(owner)),
         program_(program),
         variables_(std::move(variables)),
-        run_(program.run, program, std::ranges::count(owner_->signature().updated, true) > 0),
+        run_(program.run, program, sizes_.data(),
+             std::ranges::count(owner_->signature().updated, true) > 0),
         buffers_(program.is_variable.size() + owner_->signature().outputs.size() +
                  program.prepare.results.size()) {
     for (const ir::Type& type : program.prepare.results) {
@@ -183,8 +196,12 @@ class NativeRunner : public Runner {
     output_slots_ = buffers_.data() + program.is_variable.size();
   }
 
-  absl::Status Run(std::span<const void* const> inputs, std::span<void* const> outputs) override {
+  absl::Status RunAtSizes(std::span<const void* const> inputs, std::span<void* const> outputs,
+                          bool sizes_have_changed) override {
     const std::lock_guard lock(*hold_);
+    if (sizes_have_changed || !has_arena_) {
+      if (absl::Status status = ReserveArena(); !status.ok()) return status;
+    }
     // A program that updates a variable makes a later version itself, and so always looks again.
     if (const uint64_t latest = Storage::LatestVersion(); latest != seen_ || HasLostPrepared()) {
       if (absl::Status status = PrepareIfStale(); !status.ok()) return status;
@@ -204,6 +221,17 @@ class NativeRunner : public Runner {
   void ReleaseArena() override { run_.ReleaseArena(); }
 
  private:
+  absl::Status ReserveArena() try {
+    has_arena_ = false;
+    const ir::Dim& bytes = program_.run.arena_bytes;
+    const ir::Bindings sizes = owner_->signature().symbols.Bind(sizes_.data(), sizes_.size());
+    run_.Reserve(bytes.Substitute(sizes).most(), bytes.most());
+    has_arena_ = true;
+    return absl::OkStatus();
+  } catch (const Error& error) {
+    return absl::ResourceExhaustedError(error.what());
+  }
+
   absl::Status PrepareIfStale() {
     if (!IsStale()) return absl::OkStatus();
     const Preparation& prepare = program_.prepare;
@@ -278,6 +306,7 @@ class NativeRunner : public Runner {
   const NativeProgram& program_;
   std::vector<std::shared_ptr<Storage>> variables_;
   StageRunner run_;
+  bool has_arena_ = program_.run.arena_bytes.constant().has_value();
   std::vector<void*> buffers_;
   std::vector<void**> input_slots_, variable_slots_;  // Among those.
   void** output_slots_;

@@ -14,7 +14,7 @@ namespace kerf::runtime {
 
 struct Stage {
   codegen::Entry entry = nullptr;
-  int64_t arena_bytes = 0;
+  ir::Dim arena_bytes;
   std::vector<ExternalKernel> externals;
 };
 

@@ -39,6 +39,10 @@ struct RuntimeOptions {
   std::string dump_dir{};
   std::vector<std::string> disabled_passes{};
 
+  // A bound for each axis of the inputs that is to be free from the first call on, or else zero. By
+  // default an axis becomes free once it has varied.
+  std::vector<std::int64_t> max_sizes{};
+
   bool operator==(const RuntimeOptions&) const = default;
 
   // Calls visit(field, keyword, flag, help) for each option. Python and the command line have no
@@ -55,6 +59,7 @@ struct RuntimeOptions {
     visit(check_finite,    "check_finite",    "--check-finite", "Name the first layer that makes a NaN or an infinity");
     visit(dump_dir,        "dump_dir",        "--dump-dir",     "Write each program there after each pass");
     visit(disabled_passes, "disabled_passes", "--disable",      "Passes to turn off: a,b");
+    visit(max_sizes,       "max_sizes",       "--max-sizes",    "Compile once for all inputs up to these sizes: 0,512");
     // clang-format on
   }
 };

@@ -14,6 +14,7 @@ namespace kerf::runtime {
 std::shared_ptr<const Executable> ReferenceExecutable(std::shared_ptr<const ir::Function> function);
 
 // For a host call, and for the rare op that no target takes, such as a convolution of doubles.
-ExternalKernel InterpretedKernel(std::shared_ptr<const ir::Instruction> launch);
+ExternalKernel InterpretedKernel(std::shared_ptr<const ir::Instruction> launch,
+                                 ir::Symbols symbols);
 
 }  // namespace kerf::runtime

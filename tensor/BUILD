@@ -2,6 +2,7 @@ load("//tools:rules.bzl", "kerf_library")
 
 PUBLIC_HEADERS = [
     "all_reduce.h",
+    "attention.h",
     "bits.h",
     "control_flow.h",
     "fourier.h",
@@ -18,6 +19,7 @@ PUBLIC_HEADERS = [
     "program.h",
     "random.h",
     "size.h",
+    "stream.h",
     "tensor.h",
     "transforms.h",
     "variable.h",

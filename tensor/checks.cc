@@ -28,14 +28,22 @@ Tensor AsIndices(const Tensor& x) {
   return Cast(x, is_wide ? DType::kInt64 : DType::kInt32);
 }
 
-Tensor WrappedIndices(const Tensor& indices, int64_t size) {
+Tensor WrappedIndices(const Tensor& indices, const Size& size) {
   if (IsFloat(indices.dtype())) throw Error("Indices must be integers. Cast them to int32.");
-  const Tensor inside = Checked(
-      indices, IsWithin(indices, -size, size),
-      fmt::format("The index {{}} is outside an axis of size {}. Keep indices from {} to {}.", size,
-                  -size, size - 1));
-  const Tensor wide = AsIndices(inside);
-  return Where(wide < 0, wide + size, wide);
+  const int64_t number = size.is_free() ? kNone : size.number();
+  const auto is_within = [&](const Tensor& x) {
+    return LogicalAnd(x >= Tensor(0 - size), x < Tensor(size));
+  };
+  const Tensor inside =
+      size.is_free()
+          ? Checked(indices, is_within(Cast(indices, DType::kFloat64)),
+                    "The index {} is outside its axis. Keep indices below the size of that.")
+          : Checked(indices, IsWithin(indices, -number, number),
+                    fmt::format(
+                        "The index {{}} is outside an axis of size {}. Keep indices from {} to {}.",
+                        number, -number, number - 1));
+  const Tensor signed_indices = AsIndices(inside);
+  return Where(signed_indices < 0, signed_indices + Tensor(size), signed_indices);
 }
 
 Tensor TakeClamped(const Tensor& x, const Tensor& indices, int64_t axis) {

@@ -20,7 +20,7 @@ Tensor IsWithin(const Tensor& x, int64_t low, int64_t end);
 Tensor AsIndices(const Tensor& x);
 
 // The same, counted from the start of an axis of that size, and checked to lie within it.
-Tensor WrappedIndices(const Tensor& indices, int64_t size);
+Tensor WrappedIndices(const Tensor& indices, const Size& size);
 
 // Take for indices that are known to be right, or whose wrong rows go unused. None counts from the
 // end, and none is checked: one outside the axis is clamped into it.

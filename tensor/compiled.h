@@ -1,16 +1,13 @@
-// A function of tensors, traced for fixed shapes and then compiled, and a cache of such programs.
+// A function of tensors, traced and then compiled.
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
-#include <string_view>
-#include <unordered_map>
 #include <vector>
 
+#include "ir/dim.h"
 #include "kerf/runtime/options.h"
 #include "kerf/tensor/tensor.h"
 #include "kerf/tensor/variable.h"
@@ -20,11 +17,8 @@ class Function;
 }
 
 namespace kerf::runtime {
-class Executable;
-class Runner;
-class SpareRunners;
 class Storage;
-}  // namespace kerf::runtime
+}
 
 namespace kerf::tensor {
 
@@ -33,8 +27,10 @@ TensorSpecs SpecsOf(const Tensors& tensors);
 
 struct TracedFunction {
   std::shared_ptr<const ir::Function> function;
-  TensorSpecs inputs, outputs;
+  TensorSpecs inputs, outputs;                               // A size that is no constant is kNone.
   std::vector<std::shared_ptr<runtime::Storage>> variables;  // In the order of the parameters.
+  // What comparisons of free sizes came to as it was traced.
+  std::vector<ir::Condition> conditions{};
 };
 
 // The flattened inputs have those names, or else "x0" and so on.
@@ -44,12 +40,17 @@ TracedFunction TraceFunction(const TensorFunction& function, const TensorSpecs& 
 std::shared_ptr<runtime::Storage> StorageOf(const Variable& variable);
 std::vector<std::shared_ptr<runtime::Storage>> StoragesOf(const std::vector<Variable>& variables);
 
+class Runners;
+
 // Bound to the variables that the function used. Threads may share it: each concurrent call takes
 // an arena of its own, and they take turns if it updates variables. Everything here throws Error.
 class Compiled {
  public:
+  // If the function has symbols, this may throw ir::NumberNeeded.
   Compiled(TracedFunction traced, const RuntimeOptions& options);
-  ~Compiled();
+
+  // The same code and arenas for inputs of these shapes, or null if it does not hold for them.
+  std::shared_ptr<const Compiled> For(const TensorSpecs& inputs) const;
 
   // Goes on with copies of the variables as they are now, and keeps no copy of those that it reads
   // only in a prepared form. For before the first call.
@@ -57,51 +58,24 @@ class Compiled {
 
   const TensorSpecs& inputs() const { return inputs_; }
   const TensorSpecs& outputs() const { return outputs_; }
+  // Whether outputs() has all their sizes, as Run needs.
+  bool knows_outputs() const { return knows_outputs_; }
 
-  // About how much memory it keeps, variables aside.
+  // About how much memory its code takes, variables aside. Programs of one `code` share that.
   int64_t bytes() const;
+  const void* code() const { return runners_.get(); }
 
   // Checks the inputs, and allocates the outputs.
   Arrays Call(const Arrays& inputs) const;
-
-  // Takes dense arrays of the flattened specs on trust. Once warm, it allocates nothing.
+  // These take dense arrays of the flattened specs on trust. Once warm, Run allocates nothing.
+  Arrays Compute(std::span<const void* const> inputs) const;
   void Run(std::span<const void* const> inputs, std::span<void* const> outputs) const;
 
  private:
-  std::unique_ptr<runtime::Runner> NewRunner() const;
-
+  std::shared_ptr<Runners> runners_;
   TensorSpecs inputs_, outputs_;
-  std::shared_ptr<const runtime::Executable> executable_;
-  std::vector<std::shared_ptr<runtime::Storage>> variables_;
-  bool has_updates_;
-  mutable std::recursive_mutex updating_;
-  // A lone caller takes the first runner, which needs no lock.
-  mutable std::atomic_flag first_is_busy_;
-  mutable std::unique_ptr<runtime::Runner> first_runner_;
-  std::unique_ptr<runtime::SpareRunners> spare_runners_;
-};
-
-// Keeps the programs that were used last, within a bound on their memory. Threads may share it.
-class CompiledCache {
- public:
-  // Traces and compiles `function` unless there is a program for these inputs, options and
-  // `variant`, which stands for whatever else the trace depends on.
-  std::shared_ptr<const Compiled> Get(const TensorFunction& function, const TensorSpecs& inputs,
-                                      const RuntimeOptions& options, std::string_view variant = "");
-  void Clear();
-
- private:
-  struct Entry;
-
-  std::shared_ptr<Entry> FindOrAdd(const TensorSpecs& inputs, const RuntimeOptions& options,
-                                   std::string_view variant);
-  void Trim();
-
-  // One trace at a time, since a function may make its variables when it is first called.
-  std::recursive_mutex tracing_;
-  std::mutex mutex_;
-  std::unordered_multimap<size_t, std::shared_ptr<Entry>> entries_;  // By a hash of the key.
-  uint64_t clock_ = 0;
+  std::vector<int64_t> sizes_;  // Those that the inputs give.
+  bool knows_outputs_;
 };
 
 }  // namespace kerf::tensor

@@ -47,11 +47,20 @@ class StepsSource final : public tensor::ProgramSource {
 
   TensorSpecs TargetsFor(const TensorSpecs& x) const override {
     std::vector<TensorSpec> targets = steps_.targets;
-    for (TensorSpec& target : targets) target.shape.at(0) = x.Flatten().at(0).shape.at(0);
+    const std::vector<TensorSpec> outputs = TracePrediction(x).outputs.Flatten();
+    for (size_t i = 0; TensorSpec& target : targets) {
+      target.shape.at(0) = x.Flatten().at(0).shape.at(0);
+      for (size_t axis = 1; axis < target.shape.size(); ++axis) {
+        if (target.shape[axis] == kNone) target.shape[axis] = outputs.at(i).shape.at(axis);
+      }
+      ++i;
+    }
     return targets;
   }
 
  private:
+  TensorFunction Prediction() const override { return steps_.predict; }
+  TensorFunction Training(const TensorSpecs& /*batch*/) const override { return steps_.train; }
   Steps steps_;
 };
 
@@ -80,13 +89,19 @@ void Rehearse(const std::function<void()>& work) {
   work();
 }
 
-Tensor Unknown(const TensorSpec& spec) {
-  return tensor::Wrap(ir::StandIn(Trace::For("Unknown").function(), {spec.dtype, spec.shape}));
+Tensor Unknown(const Sizes& shape, DType dtype) {
+  return tensor::Wrap(
+      ir::StandIn(Trace::For("Unknown").function(), ir::Type::Of(dtype, tensor::DimsOf(shape))));
 }
 
 std::optional<Array> ValueIfKnown(const Tensor& x) {
   if (tensor::IsConstant(x) || !IsTracing()) return x.ToArray();
   return tensor::EvaluateEarly(tensor::ValueOf(x));
+}
+
+int64_t ExampleOf(const Size& size) {
+  const ir::Bindings& example = tensor::Trace::For("A free Size").example_sizes;
+  return size.dim().Substitute(example).constant().value_or(kNone);
 }
 
 Tensor Checked(const Tensor& x, const Tensor& holds, const std::string& message) {
@@ -97,9 +112,10 @@ Tensor MaximumSharingTies(const Tensor& x, const Tensor& y) { return Extreme(ir:
 
 Tensor MinimumSharingTies(const Tensor& x, const Tensor& y) { return Extreme(ir::Op::kMin, x, y); }
 
-Tensor UniformFrom(const Tensor& state, const Shape& shape, DType dtype) {
+Tensor UniformFrom(const Tensor& state, const Sizes& shape, DType dtype) {
   const auto formula = [&] {
-    return tensor::Wrap(ir::RandomUniform(tensor::ValueOf(state, DType::kInt64), {dtype, shape}));
+    return tensor::Wrap(ir::RandomUniform(tensor::ValueOf(state, DType::kInt64),
+                                          ir::Type::Of(dtype, tensor::DimsOf(shape))));
   };
   return tensor::InTrace(formula).leaf();
 }

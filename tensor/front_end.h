@@ -22,10 +22,14 @@ KERF_API void OutsideTrace(const std::function<void()>& work);
 // Traces `work` for the shapes that it finds, and runs none of it. It must assign to nothing.
 KERF_API void Rehearse(const std::function<void()>& work);
 // In a trace: a tensor whose numbers nothing can know.
-KERF_API Tensor Unknown(const TensorSpec& spec);
+KERF_API Tensor Unknown(const Sizes& shape, DType dtype);
 
 // The numbers, unless they depend on what a program is given or on a loop's iteration.
 KERF_API std::optional<Array> ValueIfKnown(const Tensor& x);
+
+// In a trace: what a free size is in the example that the trace began with, or kNone if it depends
+// on values. It fixes nothing.
+KERF_API std::int64_t ExampleOf(const Size& size);
 
 // `x`, or a failed run unless `holds` is true throughout. {} stands for the first element at fault.
 KERF_API Tensor Checked(const Tensor& x, const Tensor& holds, const std::string& message);
@@ -35,7 +39,7 @@ KERF_API Tensor MaximumSharingTies(const Tensor& x, const Tensor& y);
 KERF_API Tensor MinimumSharingTies(const Tensor& x, const Tensor& y);
 
 // Floats in [0, 1) that depend on `state` alone, an int64 seed and counter.
-KERF_API Tensor UniformFrom(const Tensor& state, const Shape& shape, DType dtype);
+KERF_API Tensor UniformFrom(const Tensor& state, const Sizes& shape, DType dtype);
 
 // If `initial` has not been computed yet, it never is unless the variable is read before it is set.
 KERF_API Variable VariableFrom(const std::string& path, const Tensor& initial);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tensor/compiled.h"
+#include "tensor/compiled_cache.h"
 #include "tensor/recorded.h"
 #include "tensor/trace.h"
 

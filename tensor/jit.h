@@ -120,8 +120,9 @@ class Jitted : private JitCache {
 //   auto hypotenuse = Jit([](Tensor a, Tensor b) { return Sqrt(a * a + b * b); });
 //   Array c = hypotenuse(as, bs);
 //
-// The function runs once for each combination of shapes and types, to be traced. Variables that it
-// reads and assigns are read and assigned on every call; all else that it captures is fixed then.
+// The function runs only to be traced: for the first shapes, and again with free sizes once they
+// vary. Variables that it reads and assigns are read and assigned on every call; all else that it
+// captures is fixed then.
 template <typename Function>
 Jitted<Function> Jit(Function function, const RuntimeOptions& options = {}) {
   return {std::move(function), options};

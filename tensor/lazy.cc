@@ -14,6 +14,8 @@
 #include "kerf/base/cancellation.h"
 #include "passes/differentiate.h"
 #include "tensor/compiled.h"
+#include "tensor/compiled_cache.h"
+#include "tensor/stream_state.h"
 #include "tensor/trace.h"
 
 namespace kerf::tensor {
@@ -90,7 +92,9 @@ std::vector<Array> Run(const ir::Function& function, const std::vector<Array>& a
   if (HasAny(function, [&](const ir::Instruction& op) { return AnyWithin(op, is_host_call); }))
     return Compiled(TraceFunction(inlined, SpecsOf(given)), {}).Call(given).Flatten();
   static auto* const cache = new CompiledCache;
-  return cache->Get(inlined, SpecsOf(given), {}, ir::Print(function))->Call(given).Flatten();
+  return cache->Get(inlined, SpecsOf(given), {}, ir::Print(function), CompiledCache::kExact)
+      ->Call(given)
+      .Flatten();
 }
 
 // An op and all that wait before it, as one function.
@@ -164,7 +168,7 @@ std::vector<Operand> OperandsOf(Trace& trace) {
   std::vector<Operand> operands;
   for (const ir::Parameter& parameter : trace.function().parameters()) {
     if (parameter.is_variable) {
-      operands.emplace_back((*storage++)->contents());
+      operands.emplace_back(InStream(*storage++)->contents());
     } else if (const Tensor& x = *constant++; As<Pending>(x) != nullptr) {
       operands.emplace_back(*As<Pending>(x));
     } else {
@@ -265,7 +269,8 @@ std::optional<Array> EvaluateEarly(ir::Value value) {
   const auto is_unknown = [](const ir::Instruction& op) {
     return op.op == ir::Op::kCopy || op.op == ir::Op::kHostCall;  // A copy is a stand-in.
   };
-  if (HasAny(*body, is_unknown) || !(parameters.empty() || trace.is_eager())) return std::nullopt;
+  if (HasAny(*body, is_unknown) || body->has_symbols() || !(parameters.empty() || trace.is_eager()))
+    return std::nullopt;
   const std::vector<Operand> operands =
       parameters.empty() ? std::vector<Operand>() : OperandsOf(trace);
   std::vector<Array> arguments;

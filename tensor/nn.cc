@@ -87,11 +87,17 @@ class Image {
     for (int64_t axis = 0; axis < rank(); ++axis) {
       const int64_t span = (extent[axis] - 1) * (dilations.empty() ? 1 : dilations[axis]) + 1;
       // Only then does the padding depend on the size.
-      const int64_t length = same_ && strides[axis] > 1 && span > 1 ? size(axis).number() : kNone;
-      const int64_t last_step = length == kNone ? 1 : (length - 1) % strides[axis] + 1;
-      const int64_t total = same_ ? std::max<int64_t>(span - last_step, 0) : 0;
-      window.low.push_back(total / 2);
-      window.high.push_back(total - total / 2);
+      const bool varies = same_ && strides[axis] > 1 && span > 1;
+      // A window that is shorter than its stride may need less than none.
+      const Size length = varies && span < strides[axis] ? size(axis).number() : size(axis);
+      ir::Dim total = same_ ? span - 1 : 0;
+      if (varies && length.dim() != kNone && !length.dim().is_unknown()) {
+        const ir::Dim before_last = length.dim() - 1;
+        total = total - (before_last - FloorDivide(before_last, strides[axis]) * strides[axis]);
+        if (total.most() < 0) total = 0;
+      }
+      window.low.push_back(FloorDivide(total, 2));
+      window.high.push_back(total - window.low.back());
     }
     return window;
   }
@@ -274,7 +280,7 @@ Tensor ConvTranspose(const Tensor& x, const Tensor& kernel, const WindowOptions&
       const int64_t last = extra.empty() ? (image.same() ? stride : std::max(span, stride))
                                          : (image.same() ? span % 2 : span) + extra[axis];
       const int64_t cropped = std::max<int64_t>(span - last, 0);
-      window.low.push_back(image.same() ? cropped / 2 : 0);
+      window.low.emplace_back(image.same() ? cropped / 2 : 0);
       window.high.push_back(cropped - window.low.back());
       shape.push_back((image.size(axis) - 1) * stride + last);
     }

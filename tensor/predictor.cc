@@ -1,15 +1,27 @@
 #include "kerf/tensor/predictor.h"
 
+#include "kerf/base/error.h"
 #include "tensor/program_source.h"
 
 namespace kerf {
 
 Predictor::Predictor(const Program& program, const TensorSpecs& inputs) {
   const tensor::ProgramSource& source = program.source();
-  auto compiled = std::make_shared<tensor::Compiled>(
-      source.TracePrediction(inputs.empty() ? source.inputs : inputs), source.options);
+  std::shared_ptr<tensor::Compiled> compiled;
+  source.TraceUpTo(inputs.empty() ? source.inputs : inputs,
+                   [&](const tensor::TracedFunction& traced) {
+                     compiled = std::make_shared<tensor::Compiled>(traced, source.options);
+                   });
   compiled->Detach();
   compiled_ = std::move(compiled);
+}
+
+Predictor Predictor::For(const TensorSpecs& inputs) const {
+  Predictor sized = *this;
+  sized.compiled_ = compiled_->For(inputs);
+  if (sized.compiled_ != nullptr) return sized;
+  throw Error(
+      "The Predictor does not take inputs of these shapes and types. Give it larger bounds.");
 }
 
 const TensorSpecs& Predictor::inputs() const { return compiled_->inputs(); }

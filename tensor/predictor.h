@@ -1,4 +1,4 @@
-// A program's prediction for one shape of batch, for serving.
+// A program's prediction for shapes that are settled ahead, for serving.
 #pragma once
 
 #include <memory>
@@ -21,18 +21,23 @@ class Compiled;
 //   Array scores = predict(image).leaf();
 class KERF_API Predictor {
  public:
-  // The shapes include the batch axis, and are by default the program's own. It compiles with the
-  // runtime options of the model or the Jit function.
+  // The shapes include the batch axis, and are by default the program's own. A size may be UpTo a
+  // bound. It compiles with the runtime options of the model or the Jit function.
   explicit Predictor(const Program& program, const TensorSpecs& inputs = {});
 
+  // The same code, weights and arenas, for these among the shapes that its bounds allow.
+  Predictor For(const TensorSpecs& inputs) const;
+
+  // A size that is free, or depends on values, is kNone.
   const TensorSpecs& inputs() const;
   const TensorSpecs& outputs() const;
 
-  // The arrays must have the shapes and types of inputs().
+  // The arrays must have the types of inputs(), and shapes that it allows.
   Arrays operator()(const Arrays& x) const;
 
-  // The same on the caller's memory: a dense array for each flattened input and output, of which no
-  // output overlaps another array. It checks nothing, and once warm it allocates nothing.
+  // The same on the caller's memory, if all sizes are known: a dense array for each flattened input
+  // and output, of which no output overlaps another array. It checks nothing, and once warm it
+  // allocates nothing.
   void Run(std::span<const void* const> inputs, std::span<void* const> outputs) const;
 
  private:

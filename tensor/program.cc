@@ -14,68 +14,6 @@
 namespace kerf {
 namespace tensor {
 
-TracedFunction ProgramSource::TraceTraining(const TensorSpecs& /*batch*/,
-                                            bool /*gives_logs*/) const {
-  RefuseTraining();
-}
-
-TensorSpecs ProgramSource::TargetsFor(const TensorSpecs& /*x*/) const { RefuseTraining(); }
-
-void ProgramSource::RefuseTraining() const {
-  throw Error(fmt::format(
-      "{} has one step, which trains if it assigns to variables. Ask for no training step besides.",
-      title));
-}
-
-FreeTrace ProgramSource::TraceFreePrediction(const TensorSpecs& example) const {
-  const TensorFunction prediction = Prediction();
-  if (!prediction) return {TracePrediction(example)};
-  std::vector<std::vector<std::string>> symbols;
-  for (const TensorSpec& input : (inputs.empty() ? example : inputs).Flatten()) {
-    std::vector<std::string>& names = symbols.emplace_back(input.shape.size());
-    for (size_t axis = 0; axis < names.size(); ++axis) {
-      if (input.shape[axis] != kNone) continue;
-      names[axis] =
-          axis == 0 && takes_batches ? "batch" : fmt::format("x{}_{}", symbols.size() - 1, axis);
-    }
-  }
-  return TraceWithFreeSizes(prediction, TracePrediction(example).inputs, symbols);
-}
-
-std::vector<std::string> ProgramSource::OutputNames(const TensorSpecs& outputs) const {
-  const size_t count = outputs.Flatten().size();
-  if (output_names.size() == count) return output_names;
-  if (!takes_batches && outputs.keys().size() == count) return outputs.keys();
-  std::vector<std::string> names;
-  while (names.size() < count) names.push_back(fmt::format("y{}", names.size()));
-  return names;
-}
-
-void ProgramSource::RequireCompilable() const {
-  if (!is_planned) return;
-  throw Error(fmt::format(
-      "{} was planned for one machine already, so it can be run but not compiled. Print it before "
-      "the pass slice-batch.",
-      title));
-}
-
-std::vector<TensorSpec> ProgramSource::WithOwnTypes(const TensorSpecs& x) const {
-  std::vector<TensorSpec> specs = x.Flatten();
-  if (specs.size() != input_names.size()) {
-    throw Error(
-        fmt::format("{} has {} inputs, but got {}.", title, input_names.size(), specs.size()));
-  }
-  if (x.is_map())
-    throw Error(fmt::format("{} takes a list of its inputs, in order, and no map.", title));
-  for (size_t i = 0; i < specs.size(); ++i) {
-    specs[i].dtype = inputs[i].dtype;
-    if (ElementCount(specs[i].shape) != kNone) continue;
-    throw Error(fmt::format("The input \"{}\" has the shape {}. Give all its sizes.",
-                            input_names[i], ShapeToString(specs[i].shape)));
-  }
-  return specs;
-}
-
 namespace {
 
 class FunctionSource final : public ProgramSource {
@@ -149,7 +87,7 @@ class TextSource final : public ProgramSource {
     const std::vector<TensorSpec> specs = WithOwnTypes(x);
     std::vector<Shape> shapes;
     for (const TensorSpec& spec : specs) shapes.push_back(spec.shape);
-    const std::shared_ptr<const ir::Function> function = ir::Specialize(*function_, shapes);
+    const std::shared_ptr<const ir::Function> function = ir::SpecializeFor(*function_, shapes);
     return {function, specs, SpecsOf(TypesOf(function->results())), variables_};
   }
 

@@ -17,12 +17,20 @@ class ProgramSource {
 
   // The result's inputs have these shapes, and may have other types, to which a caller casts.
   virtual TracedFunction TracePrediction(const TensorSpecs& x) const = 0;
-  // The same with symbols for the sizes that the inputs leave open, if there is a Prediction.
-  FreeTrace TraceFreePrediction(const TensorSpecs& example) const;
+  // The same with symbols for the sizes that are given as UpTo. Throws Error if one cannot be free.
+  TracedFunction TraceUpTo(const TensorSpecs& x,
+                           const std::function<void(const TracedFunction&)>& use = nullptr) const;
+  // With symbols for all the sizes that the inputs leave open, as far as they can be free. The
+  // example is a batch, as below, of which a prediction takes the inputs alone.
+  FreeTrace TraceOpenSizes(const TensorSpecs& example, bool trains,
+                           const std::function<void(const TracedFunction&)>& use = nullptr) const;
+
   // The batch is a list of the inputs, the targets and the sample weights. With `gives_logs` the
   // outputs are this batch's loss and metrics, by key. By default these two throw Error.
   virtual TracedFunction TraceTraining(const TensorSpecs& batch, bool gives_logs) const;
   virtual TensorSpecs TargetsFor(const TensorSpecs& x) const;
+  // A training step that gives its logs, for inputs as TraceUpTo takes them.
+  TracedFunction TraceTrainingUpTo(const TensorSpecs& x) const;
 
   // The variables that a library's state can be read back into, in an order that lasts, and what
   // tells that state from another program's.
@@ -44,13 +52,19 @@ class ProgramSource {
   RuntimeOptions options;
 
  protected:
+  // The steps as functions, with their layers built for inputs like these. Without a prediction, no
+  // size can be free.
   virtual TensorFunction Prediction() const { return nullptr; }
+  virtual TensorFunction Training(const TensorSpecs& batch) const;
 
   // The shapes of `x`, with the types of the inputs.
   std::vector<TensorSpec> WithOwnTypes(const TensorSpecs& x) const;
 
  private:
   [[noreturn]] void RefuseTraining() const;
+  TracedFunction RequireFree(FreeTrace trace) const;
+  // Those of the inputs, and then the targets', which follow the prediction's.
+  InputSizes WithTargetSizes(const TensorSpecs& batch, InputSizes sizes) const;
 };
 
 }  // namespace kerf::tensor

@@ -1,17 +1,23 @@
 #include "kerf/tensor/random.h"
 
+#include <algorithm>
 #include <mutex>
 #include <numbers>
 #include <random>
+#include <tuple>
 
 #include "ir/builder.h"
+#include "kerf/tensor/nn.h"
 #include "kerf/tensor/ops.h"
 #include "tensor/checks.h"
+#include "tensor/draws.h"
 #include "tensor/lazy.h"
 #include "tensor/trace.h"
 
 namespace kerf {
 namespace {
+
+using tensor::DrawUnit;
 
 struct Seeds {
   std::mutex mutex;
@@ -31,9 +37,17 @@ const Variable& ProcessRandomState() {
   return state;
 }
 
-Tensor DrawUnit(const Sizes& shape, DType dtype) {
+// Strictly between 0 and 1, with 48 bits where one draw has 24.
+Tensor DrawFine(const Sizes& shape) {
+  const Tensor coarse = DrawUnit(shape, DType::kFloat64);
+  return coarse + (DrawUnit(shape, DType::kFloat64) + 0x1p-25) * 0x1p-24;
+}
+
+}  // namespace
+
+Tensor tensor::DrawUnit(const Sizes& shape, DType dtype, Variable state) {
   const tensor::Trace& trace = *tensor::Trace::Current();
-  Variable state = trace.observer ? trace.observer->RandomState() : Variable();
+  if (!state && trace.observer) state = trace.observer->RandomState();
   if (!state) state = ProcessRandomState();
   Tensor key = state;
   if (trace.element) {
@@ -46,14 +60,6 @@ Tensor DrawUnit(const Sizes& shape, DType dtype) {
   state.AssignAdd(Array({2}, {int64_t{0}, int64_t{1}}));
   return unit;
 }
-
-// Strictly between 0 and 1, with 48 bits where one draw has 24.
-Tensor DrawFine(const Sizes& shape) {
-  const Tensor coarse = DrawUnit(shape, DType::kFloat64);
-  return coarse + (DrawUnit(shape, DType::kFloat64) + 0x1p-25) * 0x1p-24;
-}
-
-}  // namespace
 
 Variable tensor::NewRandomState(std::optional<int64_t> seed) {
   Variable state("seed_generator_state", InitialState(seed ? *seed : NextRandomSeed()),
@@ -108,6 +114,31 @@ Tensor RandomCategorical(const Tensor& logits, int64_t count) {
         total, total > 0,
         "A row of logits has a NaN, plus infinity, or no finite value, so it has no softmax.");
     return Sum(sums <= draws * checked, -1);
+  };
+  return tensor::InTrace(formula).leaf();
+}
+
+Tensor Sample(const Tensor& logits, const SampleOptions& options) {
+  if (logits.rank() == 0 || !(options.temperature >= 0) || options.top_k < 0 ||
+      !(options.top_p > 0 && options.top_p <= 1)) {
+    throw Error(
+        "Sample needs logits with a last axis of classes, a temperature and a top_k from 0, and a "
+        "top_p above 0 and at most 1.");
+  }
+  if (options.temperature == 0) return ArgMax(logits, -1);
+  const auto formula = [&] {
+    Tensor kept = Cast(StopGradient(logits), DType::kFloat32), classes;
+    if (options.top_k > 0 || options.top_p < 1) {
+      const int64_t all = logits.shape(-1);
+      std::tie(kept, classes) = TopK(kept, options.top_k > 0 ? std::min(options.top_k, all) : all);
+    }
+    Tensor odds = Softmax(kept / options.temperature);
+    if (options.top_p < 1) odds = Where(Cumsum(odds, -1) - odds < options.top_p, odds, 0);
+    const Tensor sums = Cumsum(Cast(odds, DType::kFloat64), -1), total = Max(sums, -1, kKeepDims);
+    const Tensor place = Sum(sums <= DrawFine(total.sizes()) * total, -1, kKeepDims);
+    if (!classes) return Squeeze(place, -1);
+    return Squeeze(
+        tensor::Wrap(ir::TakeAlongLastAxis(tensor::ValueOf(classes), tensor::ValueOf(place))), -1);
   };
   return tensor::InTrace(formula).leaf();
 }

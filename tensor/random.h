@@ -23,6 +23,16 @@ KERF_API Tensor RandomNormal(const Sizes& shape, double mean = 0, double stddev 
 
 // `count` classes, drawn from the softmax of the last axis, whose place they take.
 KERF_API Tensor RandomCategorical(const Tensor& logits, std::int64_t count);
+struct SampleOptions {
+  double temperature = 1;  // Zero takes the likeliest class.
+  std::int64_t top_k = 0;  // Only among so many of the likeliest, unless this is zero.
+  double top_p = 1;        // Only among the fewest of the likeliest that have so much probability.
+};
+
+// One class from the softmax of the last axis, as int32. Unlike RandomCategorical it cannot fail,
+// and so lets a cache be updated in place. A row with a NaN gives one of its classes.
+KERF_API Tensor Sample(const Tensor& logits, const SampleOptions& options = {});
+
 KERF_API Tensor RandomShuffle(const Tensor& x, std::int64_t axis = 0);
 
 }  // namespace kerf

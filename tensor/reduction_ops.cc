@@ -247,7 +247,7 @@ Tensor ArgSort(const Tensor& x, int64_t axis) {
 }
 
 std::pair<Tensor, Tensor> TopK(const Tensor& x, int64_t k) {
-  if (k < 0 || (k > x.shape(-1) && x.shape(-1) != kNone)) {
+  if (k < 0 || !MayBeAtMost(k, x.size(-1).dim())) {
     throw Error(fmt::format(
         "k cannot exceed the size of the last axis, or be negative, but is {} for the shape {}.", k,
         ShapeToString(x.shape())));

@@ -20,7 +20,7 @@ void CheckInterpolation(const std::string& name);
 
 // To {height, width}, with pixel centres at half-integers. There need be no batch axis. The result
 // is of floats unless the interpolation is "nearest".
-Tensor Resize(const Tensor& images, const Ints& size, const ResizeOptions& options = {});
+Tensor Resize(const Tensor& images, const Sizes& size, const ResizeOptions& options = {});
 
 // The middle `size` elements of an axis. An odd one out is cut from the end.
 Tensor CropCentrally(const Tensor& x, int64_t size, int64_t axis);

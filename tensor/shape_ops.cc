@@ -55,12 +55,13 @@ Sizes InferFreeSizes(Sizes from, Sizes to) {
   if (std::ranges::count_if(to, is_missing) != 1) return to;
   int64_t divisor = 1;
   for (const Size& size : to) {
-    const auto same = std::ranges::find_if(from, [&](const Size& own) { return own.Is(size); });
-    if (same != from.end()) {
-      from.erase(same);
-    } else if (!is_missing(size)) {
-      divisor *= size.number();
-    }
+    if (is_missing(size)) continue;
+    // It may be a multiple of the size that it cancels.
+    const int64_t times = size.is_free() ? size.dim().monomials()[0].coefficient : 1;
+    const auto same = std::ranges::find_if(
+        from, [&](const Size& own) { return own.Is(size) || (own * times).Is(size); });
+    divisor *= same == from.end() ? size.number() : (same->Is(size) ? 1 : times);
+    if (same != from.end()) from.erase(same);
   }
   *std::ranges::find_if(to, is_missing) = FloorDivide(from.product(), divisor);
   return to;
@@ -68,50 +69,46 @@ Sizes InferFreeSizes(Sizes from, Sizes to) {
 
 // x[index] on one axis: a slice, of the axis as it is or reversed.
 struct AxisSlice {
-  int64_t start;
+  Size start;
   Size count;
   int64_t stride = 1;
   bool from_end = false;
 };
 
-// Free sizes are taken to be large enough that no bound is clamped. A program refuses others.
-std::optional<AxisSlice> FreeSliceOf(const Range& range, const Size& size, int64_t stride) {
-  if (range.step < 0) {
-    if (range.start || range.stop) return std::nullopt;
-    return AxisSlice{0, FloorDivide(size + (stride - 1), stride), stride, true};
-  }
-  const int64_t start = range.start.value_or(0);
-  if (start < 0 || (range.stop && *range.stop >= 0)) return std::nullopt;
-  return AxisSlice{start, FloorDivide(size + (range.stop.value_or(0) - start + stride - 1), stride),
-                   stride};
+// A size that depends on values is taken to need no clamping, and the program tests that.
+bool IsAtMost(const Size& x, const Size& y) {
+  const ir::Dim slack = (y - x).dim();
+  return Tracing() && tensor::Trace::Current()->IsComputed(slack) ? slack.most() >= 0 : x <= y;
 }
 
-AxisSlice SliceOf(const Range& range, const Size& whole) {
+AxisSlice SliceOf(const Range& range, const Size& size) {
   if (range.step == 0) throw Error("A Range cannot have a step of zero.");
   const int64_t stride = std::abs(limits::CheckedSize("A Range's step", range.step));
-  if (const auto free = whole.is_free() ? FreeSliceOf(range, whole, stride) : std::nullopt)
-    return *free;
-  const auto up_to = [&](int64_t start, int64_t stop) {
-    return AxisSlice{start, stop > start ? (stop - start - 1) / stride + 1 : 0, stride,
-                     range.step < 0};
+  const auto up_to = [&](const Size& start, const Size& stop) {
+    return AxisSlice{start,
+                     IsAtMost(start, stop) ? FloorDivide(stop - start + (stride - 1), stride) : 0,
+                     stride, range.step < 0};
   };
-  const int64_t size = whole.number();
-  if (size == kNone) {
-    const int64_t start = range.start.value_or(0);
+  const auto is_unknown = [](const std::optional<Size>& x) { return x && x->dim().is_unknown(); };
+  if (is_unknown(range.start) || is_unknown(range.stop))
+    return {0, Size(ir::Dim::Unknown()), stride};
+  if (is_unknown(size)) {
+    const Size start = range.start.value_or(0);
     return range.step > 0 && start >= 0 && range.stop >= start ? up_to(start, *range.stop)
-                                                               : AxisSlice{0, whole, stride};
+                                                               : AxisSlice{0, size, stride};
   }
   const int64_t lowest = range.step > 0 ? 0 : -1;
-  const auto clamp = [&](std::optional<int64_t> bound, int64_t fallback) {
-    return bound ? std::clamp(*bound < 0 ? *bound + size : *bound, lowest, size + lowest)
-                 : fallback;
+  const auto clamp = [&](const std::optional<Size>& bound, const Size& fallback) -> Size {
+    if (!bound) return fallback;
+    if (IsAtMost(0, *bound)) return IsAtMost(*bound, size + lowest) ? *bound : size + lowest;
+    return IsAtMost(lowest, *bound + size) ? *bound + size : lowest;
   };
   if (range.step > 0) return up_to(clamp(range.start, 0), clamp(range.stop, size));
   return up_to(size - 1 - clamp(range.start, size - 1), size - 1 - clamp(range.stop, -1));
 }
 
 AxisSlice SliceOf(int64_t position, const Size& whole) {
-  if (whole.is_free()) return {position < 0 ? -(position + 1) : position, 1, 1, position < 0};
+  if (whole.is_free()) return {position < 0 ? whole + position : position, 1};
   const int64_t size = whole.number();
   if (size == kNone) return {0, 1};
   if (position < -size || position >= size) {
@@ -164,7 +161,7 @@ Tensor ExpandDims(const Tensor& x, int64_t axis) {
 Tensor Squeeze(const Tensor& x, const Ints& axes) {
   return Recorded({"Squeeze", {x}, {{"axis", axes}}}, [&] {
     Dims dropped = ResolveAxes(axes, x.rank());
-    if (axes.empty()) std::erase_if(dropped, [&](int64_t axis) { return x.shape(axis) != 1; });
+    if (axes.empty()) std::erase_if(dropped, [&](int64_t axis) { return x.size(axis) != 1; });
     for (const int64_t axis : dropped) {
       if (x.shape(axis) != 1 && x.shape(axis) != kNone) {
         throw Error(
@@ -319,7 +316,7 @@ Tensor GetItem(const Tensor& x, const std::vector<Index>& indices) {
       const auto* range = std::get_if<Range>(&index);
       const AxisSlice slice = range != nullptr ? SliceOf(*range, x.size(axis))
                                                : SliceOf(std::get<int64_t>(index), x.size(axis));
-      from.start.push_back(slice.start);
+      from.start.push_back(slice.start.dim());
       from.strides.push_back(slice.stride);
       counts.push_back(slice.count);
       if (slice.from_end) reversed.push_back(axis);
@@ -333,7 +330,7 @@ Tensor GetItem(const Tensor& x, const std::vector<Index>& indices) {
 
 Tensor Take(const Tensor& x, const Tensor& indices, int64_t axis) {
   return Recorded({"Take", {x, indices}, {{"axis", axis}}}, [&] {
-    const ir::Value positions = ValueOf(tensor::WrappedIndices(indices, x.shape(axis)));
+    const ir::Value positions = ValueOf(tensor::WrappedIndices(indices, x.size(axis)));
     return Wrap(ir::Gather(ValueOf(x), positions, ResolveAxis(axis, x.rank())));
   });
 }
@@ -360,7 +357,7 @@ Tensor TakeAlongAxis(const Tensor& x, const Tensor& indices, int64_t axis) {
       return ir::Reshape(ir::Transpose(value, ir::Join(kept, of_size_one)),
                          ir::Pick(value.sizes(), kept));
     };
-    const ir::Value positions = ValueOf(tensor::WrappedIndices(indices, x.shape(along)));
+    const ir::Value positions = ValueOf(tensor::WrappedIndices(indices, x.size(along)));
     const ir::Value taken = ir::Gather(arranged(ValueOf(x), of_table, of_indices),
                                        {arranged(positions, of_indices, of_table)},
                                        {.axis = std::ssize(batch), .batch = std::ssize(batch)});

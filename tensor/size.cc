@@ -18,6 +18,17 @@ int64_t Size::number() const {
   return is_free() ? tensor::Trace::For("A free Size").Fix(*expression_) : number_;
 }
 
+bool operator==(const Size& x, const Size& y) {
+  if (!x.is_free() && !y.is_free()) return x.number() == y.number();
+  return x.Is(y) ||
+         tensor::Trace::For("A free Size").Decide({x.dim() - y.dim(), /*is_equation=*/true});
+}
+
+bool operator<=(const Size& x, const Size& y) {
+  if (!x.is_free() && !y.is_free()) return x.number() <= y.number();
+  return tensor::Trace::For("A free Size").Decide({y.dim() - x.dim()});
+}
+
 Size operator+(const Size& x, const Size& y) { return Size(x.dim() + y.dim()); }
 Size operator-(const Size& x, const Size& y) { return Size(x.dim() - y.dim()); }
 Size operator*(const Size& x, const Size& y) { return Size(x.dim() * y.dim()); }

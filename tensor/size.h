@@ -1,7 +1,6 @@
 // The size of an axis, for formulas that are to hold at any size.
 #pragma once
 
-#include <compare>
 #include <cstdint>
 #include <initializer_list>
 #include <iterator>
@@ -33,11 +32,12 @@ class KERF_API Size {
   // Whether they are sure to be equal at every size. It fixes nothing.
   bool Is(const Size& other) const;
 
-  // These compare the numbers.
-  friend bool operator==(const Size& x, const Size& y) { return x.number() == y.number(); }
-  friend std::strong_ordering operator<=>(const Size& x, const Size& y) {
-    return x.number() <=> y.number();
-  }
+  // These compare the numbers. The program is then for the sizes that compare in the same way.
+  friend KERF_API bool operator==(const Size& x, const Size& y);
+  friend KERF_API bool operator<=(const Size& x, const Size& y);
+  friend bool operator>=(const Size& x, const Size& y) { return y <= x; }
+  friend bool operator<(const Size& x, const Size& y) { return !(y <= x); }
+  friend bool operator>(const Size& x, const Size& y) { return !(x <= y); }
 
   friend KERF_API Size operator+(const Size& x, const Size& y);
   friend KERF_API Size operator-(const Size& x, const Size& y);
@@ -53,6 +53,9 @@ class KERF_API Size {
   std::int64_t number_ = 0;
   std::shared_ptr<const ir::Dim> expression_;  // Null for a number.
 };
+
+// In the shape of an input to Export or to a Predictor: any size from 0 to `bound`.
+constexpr std::int64_t UpTo(std::int64_t bound) { return -bound - 1; }
 
 // A shape, written in sizes or in numbers: `{x.size(0), 10}`.
 struct KERF_API Sizes : std::vector<Size> {

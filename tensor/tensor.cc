@@ -8,6 +8,7 @@
 #include "kerf/tensor/ops.h"
 #include "tensor/lazy.h"
 #include "tensor/promotion.h"
+#include "tensor/stream_state.h"
 #include "tensor/trace.h"
 
 namespace kerf {
@@ -108,7 +109,7 @@ Array Tensor::ToArray() const {
   if (const auto* pending = As<tensor::Pending>(*this)) return tensor::Evaluate(*pending);
   if (const auto* state = As<std::shared_ptr<tensor::VariableState>>(*this)) {
     const tensor::TracePause pause;
-    return (*state)->storage()->contents().Clone();
+    return tensor::InStream((*state)->storage())->contents().Clone();
   }
   throw Error(fmt::format(
       "A {} tensor of shape {} has no numbers. Call a model or a Jit function on arrays for them, "

@@ -28,7 +28,7 @@ struct Ints : std::vector<std::int64_t> {
 
 // numpy's indexing: x[:, 1:-1, None, ..., 0] is x[{kAll, Range{1, -1}, kNewAxis, kEllipsis, 0}].
 struct Range {
-  std::optional<std::int64_t> start{}, stop{};
+  std::optional<Size> start{}, stop{};
   std::int64_t step = 1;
 };
 struct NewAxis {};

@@ -72,7 +72,35 @@ Tensor Trace::Wrap(ir::Value value, Tensor mask, bool weak) const {
   return MakeTensor({{value.shape(), value.dtype()}, std::move(traced)});
 }
 
+bool Trace::IsComputed(const ir::Dim& size) const {
+  return !size.is_unknown() && !size.Substitute(example_sizes).constant();
+}
+
+ir::Dim Trace::NewSymbol(int64_t bound) {
+  return ir::Dim::Symbol(fmt::format("count{}", symbol_count_++), bound);
+}
+
+bool Trace::Decide(ir::Condition condition) {
+  ir::Dim& size = condition.size;
+  if (size.is_unknown()) return false;
+  if (size.least() > 0 || size.most() < 0 || size.constant() ||
+      (size.least() == 0 && !condition.is_equation))
+    return condition.is_equation ? size == 0 : size.least() >= 0;
+  if (IsComputed(size)) Fix(size);
+  const int64_t number = size.Substitute(example_sizes).most();
+  const bool holds = number == 0 || (number > 0 && !condition.is_equation);
+  if (!holds) condition = {(number > 0 ? size : size * -1) - 1};
+  condition.scope = NameScope::current();
+  conditions.push_back(std::move(condition));
+  return holds;
+}
+
 int64_t Trace::Fix(const ir::Dim& size) {
+  if (IsComputed(size)) {
+    throw Error(
+        "It asks for the number of a size that depends on values, which is known only as the "
+        "program runs. Use the Size itself, or pad to a fixed size.");
+  }
   for (const std::string& symbol : size.symbols())
     fixed_sizes.emplace(symbol, NameScope::current());
   return size.Substitute(example_sizes).constant().value_or(kNone);

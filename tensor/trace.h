@@ -91,6 +91,11 @@ class Trace {
 
   // Its number in the example. The symbols in it are fixed from now on.
   int64_t Fix(const ir::Dim& size);
+  // Whether it holds in the example. That, or what holds instead, joins the conditions.
+  bool Decide(ir::Condition condition);
+  // A symbol for a size that the program is to compute.
+  ir::Dim NewSymbol(int64_t bound);
+  bool IsComputed(const ir::Dim& size) const;
 
   // The values that a variable has had, oldest first. Each is an ir::Value of its own.
   const Values& Versions(const std::shared_ptr<VariableState>& state) {
@@ -127,6 +132,7 @@ class Trace {
   // A number for each free size, and for those that were fixed, the name scope that did so.
   ir::Bindings example_sizes;
   std::map<std::string, std::string> fixed_sizes;
+  std::vector<ir::Condition> conditions;
 
  private:
   struct Binding {
@@ -147,6 +153,7 @@ class Trace {
   std::unordered_map<const Tensor::Impl*, std::pair<Tensor, ir::Value>> parameters_;
   std::vector<Tensor> constants_as_inputs_;
   size_t region_start_ = 0;
+  int64_t symbol_count_ = 0;
 };
 
 // Sets the current trace aside, for work that is to happen now and not in the program.

@@ -56,7 +56,7 @@ class MappedArguments {
           "in_axes, or choose another axis.",
           *given, argument, ShapeToString(x.shape())));
     }
-    const int64_t axis = ResolveAxis(*given, x.rank()), size = x.shape(axis);
+    const int64_t axis = ResolveAxis(*given, x.rank()), size = x.impl().spec.shape[axis];
     if (size != kNone && count_ != kNone && size != count_) {
       throw Error(
           fmt::format("Vmap needs one size along the mapped axes, but argument {} has {} "
@@ -177,7 +177,7 @@ class Linearization {
     Tensor total = Zeros({}, ys.empty() ? DType::kFloat32 : ComputedAs(ys[0].dtype()));
     for (size_t i = 0; i < ys.size(); ++i) {
       const auto fits = [](int64_t a, int64_t b) { return a == b || a == kNone || b == kNone; };
-      if (!std::ranges::equal(ys[i].shape(), ws[i].shape(), fits)) {
+      if (!std::ranges::equal(ys[i].impl().spec.shape, ws[i].impl().spec.shape, fits)) {
         throw Error(fmt::format("The {} must have the shape {}, but has {}.", role,
                                 ShapeToString(ys[i].shape()), ShapeToString(ws[i].shape())));
       }

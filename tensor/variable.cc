@@ -13,6 +13,7 @@
 #include "kerf/tensor/name_scope.h"
 #include "kerf/tensor/ops.h"
 #include "kerf/tensor/random.h"
+#include "tensor/stream_state.h"
 #include "tensor/trace.h"
 
 namespace kerf {
@@ -48,7 +49,7 @@ void VariableState::Store(const Array& value) {
     storage_ = std::make_shared<runtime::Storage>(value.Clone());
     options.initializer = nullptr;
   } else {
-    std::copy_n(value.bytes(), value.byte_size(), storage_->Write());
+    std::copy_n(value.bytes(), value.byte_size(), OwnInStream(storage_)->Write());
   }
 }
 

@@ -59,6 +59,12 @@ def idx_files() -> Iterator[bytes]:
         yield from (plain, gzip.compress(plain))
 
 
+def safetensors_files() -> Iterator[bytes]:
+    for dtype, size in ("BF16", 2), ("BOOL", 1), ("F64", 8):
+        header = f'{{"a":{{"dtype":"{dtype}","shape":[2,3],"data_offsets":[0,{6 * size}]}}}}'
+        yield len(header).to_bytes(8, "little") + header.encode() + bytes(6 * size)
+
+
 def tables() -> Iterator[bytes]:
     for text in 'a,b,y\n1,2.5,cat\n"3",NA,"d""og"\n', "a;y\r\n1.000,5;2\r\n", "sep=|\n1|2\n3|4":
         yield from (text.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16"))
@@ -71,6 +77,7 @@ TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], int]] = {
     "numpy": (arrays, 4000),
     "csv": (tables, 1000),
     "idx": (idx_files, 2000),
+    "safetensors": (safetensors_files, 1000),
     "cache": (lambda: iter([bytes(80)]), 300),
 }
 

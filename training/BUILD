@@ -84,7 +84,6 @@ kerf_library(
     name = "training",
     srcs = [
         "adapt.cc",
-        "batch_sizes.cc",
         "callbacks/backup.cc",
         "callbacks/callback_list.h",
         "callbacks/callbacks.cc",
@@ -110,7 +109,6 @@ kerf_library(
         "trainer.cc",
     ],
     hdrs = [
-        "batch_sizes.h",
         "callbacks/backup.h",
         "callbacks/progress.h",
         "divergence.h",

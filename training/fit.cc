@@ -76,7 +76,7 @@ class Run {
                            : Identity()),
         parts_(Divide(data, options)),
         training_(trainer, Mode::kTrain, parts_.first,
-                  {options.batch_size, options.shuffle, options.class_weight}),
+                  {options.batch_size, options.shuffle, options.class_weight, options.epochs}),
         validation_(ValidationPass(trainer, parts_.second, options)),
         callbacks_(options.callbacks, trainer.model(),
                    {options.epochs,

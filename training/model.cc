@@ -36,7 +36,10 @@ const Arrays* EmptyInputs(const Data& data) {
 
 // A trace for one sample gives the shapes, and runs nothing.
 Arrays PredictNothing(training::Trainer& trainer, const Arrays& x) {
-  const TensorSpecs sample = training::WithRows(tensor::SpecsOf(x), 1);
+  const TensorSpecs sample = tensor::SpecsOf(x).Map([](TensorSpec spec) {
+    spec.shape[0] = 1;
+    return spec;
+  });
   return trainer.Trace(Mode::kPredict, {sample, {}, {}}).outputs.Map([](TensorSpec spec) {
     if (spec.shape.empty()) spec.shape.emplace_back();
     spec.shape[0] = 0;
@@ -174,7 +177,7 @@ Tensors Model::PredictStep(const Tensors& x) { return Apply(x, {.training = fals
 
 Tensor Model::Measure(const Batch& batch, const Tensors& predictions) {
   return trainer_->objective().Measure(*this, predictions, batch.y, batch.sample_weight,
-                                       batch.x.Flatten().at(0).shape(0));
+                                       batch.x.Flatten().at(0).size(0));
 }
 
 void Model::Report(const std::string& key, const Tensor& values) {

@@ -53,8 +53,12 @@ tensor::TracedFunction ModelSource::TracePrediction(const TensorSpecs& x) const 
 }
 
 tensor::TracedFunction ModelSource::TraceTraining(const TensorSpecs& batch, bool gives_logs) const {
-  Trainer& trainer = Trainer::Of(*model_);
-  return gives_logs ? trainer.TraceTrainOnBatch(batch) : trainer.Trace(Mode::kTrain, batch);
+  return gives_logs ? tensor::TraceFunction(Training(batch), batch)
+                    : Trainer::Of(*model_).Trace(Mode::kTrain, batch);
+}
+
+TensorFunction ModelSource::Training(const TensorSpecs& batch) const {
+  return Trainer::Of(*model_).TrainOnBatchStep(batch);
 }
 
 TensorFunction ModelSource::Prediction() const {

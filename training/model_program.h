@@ -21,6 +21,7 @@ class ModelSource final : public tensor::ProgramSource {
 
  private:
   TensorFunction Prediction() const override;
+  TensorFunction Training(const TensorSpecs& batch) const override;
 
   Ref<Model> model_;
 };

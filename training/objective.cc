@@ -78,7 +78,7 @@ T& Objective::Reported(const std::string& key) {
 }
 
 Tensor Objective::Measure(const Network& model, const Tensors& predictions, const Tensors& targets,
-                          const Tensors& sample_weights, int64_t batch_size) {
+                          const Tensors& sample_weights, const Size& batch_size) {
   // A loss or a metric may call layers itself, after which these would be gone.
   const std::vector<Tensor> added_losses = model.losses();
   const std::vector<AddedMetric> added_metrics = model.added_metrics();
@@ -125,7 +125,7 @@ std::vector<Objective::Comparison> Objective::Pair(const Tensors& predictions,
 }
 
 std::vector<Tensor> Objective::MeasureLosses(const std::vector<Comparison>& comparisons,
-                                             int64_t batch_size, Keys& keys) {
+                                             const Size& batch_size, Keys& keys) {
   const NameScope scope("loss");
   // Of one layer's outputs, Keras reports the last under the plain key.
   std::map<const Output*, std::string> key_of;

@@ -20,7 +20,7 @@ class Objective {
   // Inside a trace, right after the call of `model` that gave `predictions`: updates the metrics,
   // and returns what training minimises.
   Tensor Measure(const Network& model, const Tensors& predictions, const Tensors& targets,
-                 const Tensors& sample_weights, int64_t batch_size);
+                 const Tensors& sample_weights, const Size& batch_size);
 
   // Inside a trace, adds to the logs.
   void Report(const std::string& key, const Tensor& values);
@@ -54,8 +54,8 @@ class Objective {
 
   std::vector<Comparison> Pair(const Tensors& predictions, const Tensors& targets,
                                const Tensors& sample_weights) const;
-  std::vector<Tensor> MeasureLosses(const std::vector<Comparison>& comparisons, int64_t batch_size,
-                                    Keys& keys);
+  std::vector<Tensor> MeasureLosses(const std::vector<Comparison>& comparisons,
+                                    const Size& batch_size, Keys& keys);
   void MeasureMetrics(const std::vector<Comparison>& comparisons, bool weighted, Keys& keys);
   void MeasureAdded(const AddedMetric& added, const Keys& keys);
   // The metric that is reported under `key`, made on first use.

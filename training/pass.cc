@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <bit>
 #include <set>
 
 #include "data/samples.h"
@@ -49,22 +48,6 @@ class Joined {
   int64_t used_ = 0;
 };
 
-std::vector<FedBatch> InPowersOfTwo(const FedBatch& batch) {
-  std::vector<FedBatch> pieces;
-  std::vector<const void*> next = batch.data;
-  for (uint64_t left = batch.shard.rows; left > 0; left -= std::bit_floor(left)) {
-    const auto rows = static_cast<int64_t>(std::bit_floor(left));
-    pieces.push_back({WithRows(batch.specs, rows), next, Shard::Whole(rows)});
-    auto array = next.begin();
-    pieces.back().specs.ForEach([&](const TensorSpec& spec) {
-      *array =
-          static_cast<const std::byte*>(*array) + ElementCount(spec.shape) * ByteSize(spec.dtype);
-      ++array;
-    });
-  }
-  return pieces;
-}
-
 void RefuseList(const TensorSpecs& x, const Model& model) {
   if (x.is_map()) return;
   throw Error(fmt::format(
@@ -92,6 +75,10 @@ Pass::Pass(Trainer& trainer, Mode mode, const Data& data, const PassOptions& opt
     : trainer_(trainer), mode_(mode), feed_(Feed::Open(data, ForFeed(trainer, mode, options))) {
   const std::vector<const FedBatch*> batches = feed_->Foresee();
   first_batch_ = batches[0]->specs;
+  const bool is_uniform = std::holds_alternative<Samples>(data.source);
+  full_batches_ =
+      is_uniform ? feed_->steps().value_or(1) * std::clamp<int64_t>(options.epochs, 1, INT16_MAX)
+                 : 1;
   if (!trainer.model().names.input_keys.empty()) RefuseList(first_batch_.at(0), trainer.model());
   if (mode == Mode::kPredict) return;
   keeps_objective_ = trainer.in_use;
@@ -108,7 +95,10 @@ const tensor::Compiled& Pass::ProgramFor(const FedBatch& batch) {
   };
   if (fits(latest_)) return *latest_.program;
   std::swap(latest_, previous_);
-  if (!fits(latest_)) latest_ = {batch.shard, trainer_.ProgramFor(mode_, batch.specs, batch.shard)};
+  if (!fits(latest_)) {
+    const int64_t calls = batch.specs == first_batch_ ? full_batches_ : 1;
+    latest_ = {batch.shard, trainer_.ProgramFor(mode_, batch.specs, batch.shard, calls)};
+  }
   return *latest_.program;
 }
 
@@ -177,6 +167,13 @@ Arrays Pass::Predict(std::optional<int64_t> steps, const CallbackList& callbacks
       structure = program.outputs();
       structure.ForEach([&](const TensorSpec& /*spec*/) { results.emplace_back(); });
     }
+    if (!program.knows_outputs()) {
+      for (size_t i = 0; const Array& output : program.Compute(batch.data).Flatten()) {
+        void* const place = results.at(i++).Extend({output.shape(), output.dtype()}, batches);
+        std::copy_n(output.bytes(), output.byte_size(), static_cast<std::byte*>(place));
+      }
+      return;
+    }
     places.clear();
     program.outputs().ForEach([&](const TensorSpec& spec) {
       places.push_back(results.at(places.size()).Extend(spec, batches));
@@ -186,12 +183,7 @@ Arrays Pass::Predict(std::optional<int64_t> steps, const CallbackList& callbacks
   callbacks.Call(&Callback::OnPredictBegin);
   for (int64_t step = 0; Continues(step, steps); ++step) {
     callbacks.Call(&Callback::OnPredictBatchBegin, step);
-    const FedBatch& batch = *feed_->Peek();
-    if (trainer_.PredictsInPieces(batch.specs, batch.shard.rows)) {
-      std::ranges::for_each(InPowersOfTwo(batch), predict);
-    } else {
-      predict(batch);
-    }
+    predict(*feed_->Peek());
     feed_->Advance();
     callbacks.Call(&Callback::OnPredictBatchEnd, step);
   }

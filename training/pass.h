@@ -17,6 +17,7 @@ struct PassOptions {
   int64_t batch_size = 32;
   bool shuffle = false;
   ClassWeights class_weight{};
+  int64_t epochs = 1;  // How often the caller means to go through the data.
 };
 
 class Pass {
@@ -57,6 +58,7 @@ class Pass {
   std::shared_ptr<void> keeps_objective_;
   std::unique_ptr<Feed> feed_;
   TensorSpecs first_batch_;
+  int64_t full_batches_;       // About how many of that shape are to come.
   Variant latest_, previous_;  // A full batch's and the last one's, without asking the trainer.
 };
 

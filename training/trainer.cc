@@ -46,35 +46,27 @@ Objective& Trainer::objective() {
 }
 
 std::shared_ptr<const tensor::Compiled> Trainer::ProgramFor(Mode mode, const TensorSpecs& batch,
-                                                            const Shard& shard) {
+                                                            const Shard& shard, int64_t calls) {
   const std::string variant = fmt::format("{} {} {}", static_cast<int>(mode),
                                           shard.is_shared ? shard.batch_size : 0, shard.is_idle);
   return programs_.Get(shard.is_shared ? ShardedStepFor(mode, batch, shard) : StepFor(mode), batch,
-                       model_.runtime_options(), variant);
+                       model_.runtime_options(), variant,
+                       shard.is_shared ? tensor::CompiledCache::kExact : calls);
 }
 
-bool Trainer::PredictsInPieces(const TensorSpecs& batch, int64_t rows) {
-  return batch_sizes_.RunsInPieces(
-      batch, rows, [this](const TensorSpecs& specs) { return Trace(Mode::kPredict, specs); });
-}
-
-void Trainer::ForgetPrograms() {
-  programs_.Clear();
-  batch_sizes_.Clear();
-}
+void Trainer::ForgetPrograms() { programs_.Clear(); }
 
 tensor::TracedFunction Trainer::Trace(Mode mode, const TensorSpecs& batch) {
   return tensor::TraceFunction(StepFor(mode), batch);
 }
 
-tensor::TracedFunction Trainer::TraceTrainOnBatch(const TensorSpecs& batch) {
+TensorFunction Trainer::TrainOnBatchStep(const TensorSpecs& batch) {
   Outline(Mode::kTrain, batch);  // Metrics make their totals when they first see a batch.
-  const auto step = [&](const Tensors& tensors) {
+  return [this](const Tensors& tensors) {
     for (const Variable& total : objective().totals()) total.Assign(0);
     StepFor(Mode::kTrain)(tensors);
     return objective().Results();
   };
-  return tensor::TraceFunction(step, batch);
 }
 
 TensorSpecs Trainer::TargetsFor(const TensorSpecs& x) {

@@ -10,9 +10,8 @@
 
 #include "graph/trainable_state.h"
 #include "kerf/training/model.h"
-#include "tensor/compiled.h"
+#include "tensor/compiled_cache.h"
 #include "tensor/outline.h"
-#include "training/batch_sizes.h"
 #include "training/distributed/shard.h"
 #include "training/objective.h"
 
@@ -38,17 +37,15 @@ class Trainer {
   // A step takes a list of three: x, y and the sample weights. Predicting gives the model's
   // outputs; the other two give nothing, and change variables.
   TensorFunction StepFor(Mode mode);
+  // The caller means to make about so many calls of it.
   std::shared_ptr<const tensor::Compiled> ProgramFor(Mode mode, const TensorSpecs& batch,
-                                                     const Shard& shard = {});
+                                                     const Shard& shard = {}, int64_t calls = 1);
   tensor::TracedFunction Trace(Mode mode, const TensorSpecs& batch);
   // A training step whose outputs are the logs of its own batch, by key.
-  tensor::TracedFunction TraceTrainOnBatch(const TensorSpecs& batch);
+  TensorFunction TrainOnBatchStep(const TensorSpecs& batch);
   // The targets that the losses take for these inputs, flattened.
   TensorSpecs TargetsFor(const TensorSpecs& x);
   tensor::Outline Outline(Mode mode, const TensorSpecs& batch);
-
-  // Whether to predict on this batch by programs for smaller ones.
-  bool PredictsInPieces(const TensorSpecs& batch, int64_t rows);
 
   // For when the model's graph has changed.
   void ForgetPrograms();
@@ -66,7 +63,6 @@ class Trainer {
   std::optional<Objective> objective_;
   graph::TrainableState trainable_;
   tensor::CompiledCache programs_;
-  BatchSizes batch_sizes_;
 };
 
 }  // namespace kerf::training

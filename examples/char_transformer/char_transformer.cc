@@ -6,7 +6,6 @@
 #include <cmath>
 #include <cstdio>
 #include <fstream>
-#include <random>
 
 #include "kerf/kerf.h"
 
@@ -19,6 +18,7 @@ constexpr int kHeads = 4;
 constexpr int kBlocks = 2;
 constexpr int kBatchSize = 16;
 constexpr int kEpochs = 4;
+constexpr int kWritten = 300;
 
 // A text as numbers, with each run of white space as one space.
 struct Text {
@@ -67,46 +67,74 @@ class Windows : public kerf::Dataset {
   const std::vector<int>& tokens_;
 };
 
-class AddPositions : public kerf::Layer {
-  void Build(const kerf::Shape& input) override {
-    positions_ = AddWeight("positions", {input[1], input[2]}, "random_normal");
-  }
-  Tensor Call(const Tensor& x) override { return x + positions_; }
+// While the model writes, this counts the characters that it has read. In training it is no tensor.
+using Position = std::shared_ptr<Tensor>;
 
-  kerf::Variable positions_;
+// Each character attends to a window of those before it.
+class Attention : public kerf::Layer {
+ public:
+  explicit Attention(Position position) : position_(std::move(position)) {}
+
+ private:
+  Tensor Call(const Tensor& x) override {
+    const Tensor start = *position_ ? *position_ : 0;
+    const auto parts =
+        Split(Reshape(split_(x), {x.size(0), x.size(1), 3 * kHeads, kWidth / kHeads}), 3, 2);
+    Tensor key = Rotary(parts[1], start), value = parts[2];
+    if (*position_) {
+      keys_.Assign(key = UpdateSlice(keys_, {0, start, 0, 0}, key));
+      values_.Assign(value = UpdateSlice(values_, {0, start, 0, 0}, value));
+    }
+    const Tensor mixed =
+        DotProductAttention(Rotary(parts[0], start), key, value,
+                            {.position = start, .causal = true, .window = kWindow});
+    return join_(Reshape(mixed, x.sizes()));
+  }
+
+  Position position_;
+  kerf::Ref<Layer> split_ = Track("split", L::Dense(3 * kWidth)),
+                   join_ = Track("join", L::Dense(kWidth));
+  const Array empty_ = Array::Zeros({1, kWindow + kWritten, kHeads, kWidth / kHeads});
+  kerf::Variable keys_{"keys", empty_}, values_{"values", empty_};  // The cache.
 };
 
-Tensor Block(Tensor x) {
-  const Tensor normal = L::LayerNormalization()(x);
-  x += L::MultiHeadAttention(kHeads, kWidth / kHeads)(
-      normal, {.arguments = {{"value", normal}, {"use_causal_mask", true}}});
+Tensor Block(Tensor x, const Position& position) {
+  x += kerf::Make<Attention>(position)(L::LayerNormalization()(x));
   const Tensor hidden = L::Dense(2 * kWidth, {.activation = "gelu"})(L::LayerNormalization()(x));
   return x + L::Dropout(0.1)(L::Dense(kWidth)(hidden));
 }
 
-// Goes on from the text's first window, drawing each character from the model's prediction.
-std::string Write(kerf::Model& model, const Text& text, int length) {
-  constexpr double kTemperature = 0.6;
-  std::mt19937_64 random(kerf::NextRandomSeed());
-  std::vector<int> tokens(text.tokens.begin(), text.tokens.begin() + kWindow);
-  for (int i = 0; i < length; ++i) {
-    const Array logits = model.Predict(Array::Borrow({1, kWindow}, &tokens[i]));
-    std::vector<double> odds =
-        logits.Reshape({kWindow, -1}).Rows(kWindow - 1, kWindow).ToVector<double>();
-    for (double& value : odds) value = std::exp(value / kTemperature);
-    tokens.push_back(std::discrete_distribution<int>(odds.begin(), odds.end())(random));
-  }
+// Goes on from the text's first window. One program reads that, and then loops over one new
+// character at a time.
+std::string Write(kerf::Model& model, const Position& position, const Text& text) {
+  const auto next = [&](const Tensor& tokens, const Tensor& start) {
+    *position = start;
+    return Sample(model(tokens)[{kerf::kAll, kerf::Range{-1}}],
+                  {.temperature = 0.6, .top_p = 0.95});
+  };
+  const auto write = kerf::Jit([&](const Tensor& window) {
+    const auto step = [&](const kerf::Tensors& token, const kerf::Tensors& start) {
+      return kerf::Scanned{next(token.leaf(), start.leaf()), token};
+    };
+    return kerf::Scan(step, next(window, 0), kerf::Arange(kWritten) + kWindow).output.leaf();
+  });
+  const Array window =
+      Array({1, kWindow}, std::vector(text.tokens.begin(), text.tokens.begin() + kWindow));
   std::string written;
-  for (const int token : tokens) written += text.alphabet[token];
+  for (const Array& part : {window, write(window)}) {
+    for (const int token : part.ToVector<int>()) written += text.alphabet[token];
+  }
+  *position = {};
   return written;
 }
 
 bool Run(const std::string& path, int steps) {
   kerf::SetRandomSeed(1);
   const Text text(path);
-  const Tensor tokens = kerf::Input({kWindow}, {.dtype = kerf::DType::kInt32});
-  Tensor x = kerf::Make<AddPositions>()(L::Embedding(std::ssize(text.alphabet), kWidth)(tokens));
-  for (int i = 0; i < kBlocks; ++i) x = Block(x);
+  const Tensor tokens = kerf::Input({kerf::kNone}, {.dtype = kerf::DType::kInt32});
+  const auto position = std::make_shared<Tensor>();
+  Tensor x = L::Embedding(std::ssize(text.alphabet), kWidth)(tokens);
+  for (int i = 0; i < kBlocks; ++i) x = Block(x, position);
   kerf::Model model(tokens, L::Dense(std::ssize(text.alphabet))(L::LayerNormalization()(x)));
 
   model.Compile({.optimizer = kerf::optimizers::AdamW({kerf::schedules::CosineDecay(0.006, steps)}),
@@ -119,7 +147,7 @@ bool Run(const std::string& path, int steps) {
                                                           .validation_steps = 60});
   const double loss = history.at("val_loss").back();
   std::printf("%s\n\n%.2f nats a character on held-out text, where letter frequencies give %.2f\n",
-              Write(model, text, 300).c_str(), loss, text.Entropy());
+              Write(model, position, text).c_str(), loss, text.Entropy());
   return loss < 0.9 * text.Entropy();
 }
 

@@ -117,7 +117,9 @@ Tensors CallRepeat(Given& x) {
 // `skip` is 1 to leave the edge out of its own reflection.
 Tensor Mirror(Tensor x, const PadWidths& widths, int64_t skip) {
   for (int64_t axis = 0; const auto& [before, after] : widths) {
-    if (x.shape(axis) != kNone && std::max(before, after) + skip > std::max(x.shape(axis), skip)) {
+    const int64_t width = std::max(before, after);
+    if (const Size size = x.size(axis);
+        width > 0 && size < width + skip && size.number() != kNone) {
       throw Error("The padding is wider than what it is to reflect.");
     }
     std::vector<Tensor> parts = {x};

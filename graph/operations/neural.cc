@@ -3,6 +3,7 @@
 
 #include "graph/operations/row.h"
 #include "kerf/graph/named_function.h"
+#include "kerf/tensor/attention.h"
 #include "tensor/checks.h"
 #include "tensor/promotion.h"
 #include "tensor/resample.h"
@@ -96,19 +97,18 @@ Tensors CallRmsNorm(Given& x) {
   return ScaleAndShift(x[0] * Rsqrt(power + x.number("epsilon", kEpsilon)), x.tensor("scale"), {});
 }
 
-// The operands are (batch, steps, heads, depth), and the keys may have fewer heads.
-Tensors CallAttention(Given& x) {
-  x.options().Ignore("flash_attention").Require(x[0].rank() == 4, "The query needs four axes");
+// A cap on the scores is the one thing that the attention kernel lacks.
+Tensor CappedAttention(Given& x, double scale, double cap) {
   const auto per_head = [&](const Tensor& shared) {
     return Repeat(shared, x[0].shape(2) / std::max<int64_t>(shared.shape(2), 1), 2);
   };
-  const double scale = x.number("scale", 1 / std::sqrt(static_cast<double>(x[0].shape(3))));
+
   const DType dtype = tensor::FloatResultType({x[0], x[1], x[2]});
   Tensor logits =
       Einsum("bthd,bshd->bhts", {Cast(x[0], ComputedAs(dtype)), per_head(x[1])}) * scale;
   if (const Tensor bias = x.tensor("bias")) logits += bias;
-  if (const double cap = x.number("attn_logits_soft_cap", 0); cap != 0)
-    logits = Tanh(logits / cap) * cap;
+
+  logits = Tanh(logits / cap) * cap;
   constexpr double kMasked = -0.7 * std::numeric_limits<float>::max();
   if (const Tensor mask = x.tensor("mask")) logits = Where(mask, logits, kMasked);
   if (x.flag("is_causal")) {
@@ -116,6 +116,20 @@ Tensors CallAttention(Given& x) {
     logits = Where(is_past, logits, kMasked);
   }
   return Einsum("bhts,bshd->bthd", {Cast(Softmax(logits), dtype), per_head(x[2])});
+}
+
+// The operands are (batch, steps, heads, depth), and the keys may have fewer heads.
+Tensors CallAttention(Given& x) {
+  x.options().Ignore("flash_attention").Require(x[0].rank() == 4, "The query needs four axes");
+  const double scale = x.number("scale", 1 / std::sqrt(static_cast<double>(x[0].shape(3))));
+  if (const double cap = x.number("attn_logits_soft_cap", 0); cap != 0)
+    return CappedAttention(x, scale, cap);
+  DotProductAttentionOptions options = {.scale = scale,
+                                        .bias = x.tensor("bias"),
+                                        .causal = x.flag("is_causal"),
+                                        .averages_if_all_hidden = true};
+  if (const Tensor mask = x.tensor("mask")) options.masks.push_back(mask);
+  return DotProductAttention(x[0], x[1], x[2], options);
 }
 
 // Images.
@@ -157,6 +171,13 @@ Tensors CallResize(Given& x) {
   tensor::CheckInterpolation(options.interpolation);
   const Tensor resized = tensor::Resize(x[0], size, options);
   return IsFloat(x[0].dtype()) ? resized : Cast(Round(resized), x[0].dtype());
+}
+
+// Keras 2's resizing to the height and width of other images. Keras 3 has no such op.
+Tensors CallResizeLike(Given& x) {
+  x.options().Require(x[0].rank() >= 3 && x[1].rank() == 4, "It takes two batches of images");
+  return tensor::Resize(x[0], {x[1].size(1), x[1].size(2)},
+                        {x.text("interpolation", "bilinear"), x.flag("antialias")});
 }
 
 Tensors CallRgbToGrayscale(Given& x) {
@@ -211,6 +232,7 @@ constexpr OperationRow kRows[] = {
   {"nn",    "AveragePool",   1, KERF_CALL(AveragePool(x[0], x.ints("pool_size"), Window(x)))},
   {"nn",    "SeparableConv", 3, CallSeparableConv},
   {"image", "Resize",        1, CallResize},
+  {"image", "ResizeLike",    2, CallResizeLike},
   {"image", "ExtractPatches", 1, CallExtractPatches},
   {"image", "RGBToGrayscale", 1, CallRgbToGrayscale},
 };

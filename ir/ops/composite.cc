@@ -6,6 +6,7 @@
 #include "base/element.h"
 #include "ir/builder.h"
 #include "ir/ops/definition.h"
+#include "ir/ops/hashing.h"
 
 namespace kerf::ir {
 namespace {
@@ -38,21 +39,21 @@ Values ExpandGeluTanh(const Instruction& /*gelu*/, const Values& in) {
 
 // Keeps exp from overflowing.
 Value LessLargest(Value x, const Dims& axes) {
-  return x - Unreduce(Reduce(Op::kReduceMax, x, axes), x.shape(), axes);
+  return x - Unreduce(Reduce(Op::kReduceMax, x, axes), x.sizes(), axes);
 }
 
 Values ExpandSoftmax(const Instruction& softmax, const Values& in) {
   const Value x = in[0];
   const Dims& axes = softmax.axes();
   const Value weights = Exp(LessLargest(x, axes));
-  return {weights * Unreduce(1 / Sum(weights, axes), x.shape(), axes)};
+  return {weights * Unreduce(1 / Sum(weights, axes), x.sizes(), axes)};
 }
 
 Values ExpandLogSoftmax(const Instruction& softmax, const Values& in) {
   const Value x = in[0];
   const Dims& axes = softmax.axes();
   const Value shifted = LessLargest(x, axes);
-  return {shifted - Unreduce(Log(Sum(Exp(shifted), axes)), x.shape(), axes)};
+  return {shifted - Unreduce(Log(Sum(Exp(shifted), axes)), x.sizes(), axes)};
 }
 
 Types InferNormalize(const Instruction& normalize, const Types& declared) {
@@ -70,10 +71,10 @@ Values ExpandNormalize(const Instruction& normalize, const Values& in) {
   const Value x = in[0];
   const Dims& axes = normalize.axes();
   const Value mean = Mean(x, axes);
-  const Value centered = x - Unreduce(mean, x.shape(), axes);
+  const Value centered = x - Unreduce(mean, x.sizes(), axes);
   const Value variance = Mean(centered * centered, axes);
   const Value scale = Rsqrt(variance + normalize.as<Normalization>().epsilon);
-  return {centered * Unreduce(scale, x.shape(), axes), mean, variance};
+  return {centered * Unreduce(scale, x.sizes(), axes), mean, variance};
 }
 
 Types InferRandomUniform(const Instruction& random, const Types& declared) {
@@ -81,20 +82,6 @@ Types InferRandomUniform(const Instruction& random, const Types& declared) {
   const Type& type = OnlyDeclared(declared);
   RequireFloat(type);
   return {Type::Of(type.dtype, type.sizes())};
-}
-
-Value Xor(Value x, Value y) { return Apply(Op::kXor, {x, y}); }
-
-Value UnsignedShift(Value x, int bits) {
-  const Value shifted = Apply(Op::kShiftRight, {x, ScalarLike(x, bits)});
-  return Apply(Op::kAnd, {shifted, ScalarLike(x, UINT32_MAX >> bits)});
-}
-
-// MurmurHash3's finaliser: a bijection on 32 bits in which each bit affects every other.
-Value Mix(Value x) {
-  x = Xor(x, UnsignedShift(x, 16)) * static_cast<int32_t>(0x85ebca6b);
-  x = Xor(x, UnsignedShift(x, 13)) * static_cast<int32_t>(0xc2b2ae35);
-  return Xor(x, UnsignedShift(x, 16));
 }
 
 // Hashes each element's position under two keys that the whole state went into.
@@ -110,7 +97,8 @@ Values ExpandRandomUniform(const Instruction& random, const Values& in) {
     keys[1] = Mix(Xor(keys[1], high) + keys[0]);
   }
   const Type& type = random.result().type();
-  const Value positions = Iota(function, {DType::kInt32, type.shape}, AxesBesides(type.rank()));
+  const Value positions =
+      Iota(function, Type::Of(DType::kInt32, type.sizes()), AxesBesides(type.rank()));
   const Value bits = Mix(Xor(Mix(positions + keys[0]), keys[1]));
   // With more digits than the type has, the largest numbers would round to 1.
   const int digits = std::min(InfoOf(type.dtype).digits, 24);

@@ -7,9 +7,24 @@
 #include "ir/cost.h"
 #include "ir/interpreter.h"
 #include "ir/ops/definition.h"
+#include "ir/symbols.h"
 
 namespace kerf::ir {
 namespace {
+
+// A size that a region computes may differ each time, and means nothing afterwards.
+Types ResultsOf(const Function& region) {
+  Types types = TypesOf(region.results());
+  for (const Dim& computed : SymbolsOf(region).computed) {
+    for (const Type& type : types) {
+      for (const Dim& size : type.symbolic) {
+        Require(std::ranges::count(size.symbols(), computed.symbol()) == 0,
+                "a size that depends on values cannot leave a loop or a branch");
+      }
+    }
+  }
+  return types;
+}
 
 void RequireLoopBody(const Instruction& loop, const Function& body) {
   const std::vector<Parameter>& parameters = body.parameters();
@@ -20,7 +35,7 @@ void RequireLoopBody(const Instruction& loop, const Function& body) {
   Require(carries >= 0 && carries <= std::ssize(body.results()) &&
               carries <= std::ranges::count(parameters, false, &Parameter::is_variable),
           "the body cannot have {} carries", carries);
-  const Types results = TypesOf(body.results()), operands = TypesOf(loop.operands);
+  const Types results = ResultsOf(body), operands = TypesOf(loop.operands);
   RequireTypes({results.begin(), results.begin() + carries},
                {operands.begin(), operands.begin() + carries}, "carry");
 }
@@ -58,7 +73,7 @@ Types InferScan(const Instruction& scan, const Types& /*declared*/) {
 
 Arrays EvaluateScan(const Instruction& scan, const Arrays& operands) {
   const auto& at = scan.as<Recurrence>();
-  const int64_t length = LengthOf(scan);
+  const int64_t length = at.length.most();
   Arrays arguments = operands;
   Arrays results(operands.begin(), operands.begin() + at.carries);
   for (size_t i = at.carries; i < scan.results.size(); ++i) {
@@ -95,9 +110,9 @@ void RequireParts(const Type& whole, const Type& part, const Type& last, int64_t
     RequireSameDType(whole, *type);
     Require(type->layout.row_major(), "only row-major values are cut into parts");
   }
-  Require(
-      ProductOf(part.sizes()) * (count - 1) + ProductOf(last.sizes()) == ProductOf(whole.sizes()),
-      "the {} parts do not make up the whole", count);
+  Require(MayBeEqual(ProductOf(part.sizes()) * (count - 1) + ProductOf(last.sizes()),
+                     ProductOf(whole.sizes())),
+          "the {} parts do not make up the whole", count);
 }
 
 Types InferParallel(const Instruction& loop, const Types& declared) {
@@ -182,9 +197,9 @@ Types InferIf(const Instruction& branch, const Types& /*declared*/) {
   for (const auto& region : branch.regions) {
     RequireTypes(TypesOf(branch.operands), ParameterTypes(*region), "operand");
   }
-  Types results = TypesOf(branch.body().results());
+  Types results = ResultsOf(branch.body());
   Require(!results.empty(), "needs a result");
-  RequireTypes(TypesOf(branch.regions[1]->results()), results, "result");
+  RequireTypes(ResultsOf(*branch.regions[1]), results, "result");
   return results;
 }
 

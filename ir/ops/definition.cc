@@ -13,9 +13,9 @@ namespace {
 const Definitions& ByOp() {
   static const auto* const table = [] {
     auto* const by_op = new Definitions;
-    for (const auto family :
-         {ElementwiseOps, MovementOps, IndexingOps, SequenceOps, FourierOps, ReductionOps,
-          WindowOps, WinogradOps, CompositeOps, StructureOps, ControlFlowOps}) {
+    for (const auto family : {ElementwiseOps, MovementOps, IndexingOps, SequenceOps, FourierOps,
+                              ReductionOps, WindowOps, WinogradOps, CompositeOps, AttentionOps,
+                              SizeOps, StructureOps, ControlFlowOps}) {
       for (OpDefinition& definition : family()) {
         const auto number = static_cast<size_t>(definition.op);
         by_op->resize(std::max(by_op->size(), number + 1));
@@ -41,6 +41,7 @@ void RequireModestAttributes(const Attributes& attributes) {
     if constexpr (std::is_same_v<T, int64_t>) require(field);
     if constexpr (std::is_same_v<T, Dim>) require(field.constant().value_or(0));
     if constexpr (std::is_same_v<T, Dims>) std::ranges::for_each(field, require);
+    if constexpr (std::is_same_v<T, Extents>) std::ranges::for_each(BoundsOf(field), require);
   });
 }
 
@@ -70,7 +71,7 @@ Types InferResultTypes(const Instruction& instruction, const Types& declared) {
   Require(instruction.attributes.index() == definition.attributes.index(),
           "was given another op's attributes");
   RequireModestAttributes(instruction.attributes);
-  for (const Type& type : declared) ElementCount(type.shape);  // It refuses impossible sizes.
+  for (const Type& type : declared) type.size();  // It refuses impossible sizes.
   return definition.infer(instruction, declared);
 }
 
@@ -85,6 +86,8 @@ void RequireWithin(std::string_view name, const Dims& numbers, int64_t most) {
             most);
   }
 }
+
+bool MayBeOffset(const Dim& number) { return !number.is_unknown() && MayBeAtMost(0, number); }
 
 void RequireAxes(const Dims& axes, int64_t rank) {
   for (const int64_t axis : axes) {
@@ -134,7 +137,7 @@ Sizes Unify(const Sizes& a, const Sizes& b) {
   }
   Sizes known = a;
   for (size_t axis = 0; axis < a.size(); ++axis) {
-    if (a[axis].is_unknown()) known[axis] = b[axis];
+    if (a[axis].is_unknown() || b[axis].constant()) known[axis] = b[axis];
   }
   return known;
 }

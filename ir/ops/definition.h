@@ -65,6 +65,8 @@ Definitions ReductionOps();
 Definitions WindowOps();
 Definitions WinogradOps();
 Definitions CompositeOps();
+Definitions AttentionOps();
+Definitions SizeOps();
 Definitions StructureOps();
 Definitions ControlFlowOps();
 
@@ -76,6 +78,8 @@ void Require(bool holds, fmt::format_string<Args...> message, Args&&... args) {
 }
 const Type& OnlyDeclared(const Types& declared);
 void RequireWithin(std::string_view name, const Dims& numbers, int64_t most);  // In magnitude.
+// Of padding, and of the start of a slice.
+bool MayBeOffset(const Dim& number);
 void RequireAxes(const Dims& axes, int64_t rank);  // In range, and distinct.
 void RequireAscendingAxes(const Dims& axes, int64_t rank);
 void RequireSameDType(const Type& a, const Type& b);

@@ -22,6 +22,13 @@ int64_t Clamped(const Array& indices, int64_t position, int64_t most) {
 
 size_t FirstIndex(const Instruction& op) { return op.op == Op::kGather ? 1 : 2; }
 
+// An empty axis takes no index.
+bool MayIndex(const Dim& size, const Dim& count) {
+  if (size.is_unknown() || count == 0 || size.least() > 0) return true;
+  if (count.is_unknown() || count.least() > 0) return MayBeAtMost(1, size);
+  return MayBeAtMost(count, size * count.most());
+}
+
 Sizes PickedSizes(const Instruction& op) {
   const auto [axis, batch] = op.as<Indexing>();
   const auto indices = std::span(op.operands).subspan(FirstIndex(op));
@@ -33,7 +40,7 @@ Sizes PickedSizes(const Instruction& op) {
   for (int64_t indexed = axis; const Value index : indices) {
     RequireIndex(index);
     picks = Unify(picks, index.sizes());
-    Require(table[indexed++] != 0 || IsEmpty(index), "cannot index an empty axis");
+    Require(MayIndex(table[indexed++], ProductOf(index.sizes())), "cannot index an empty axis");
   }
   Sizes picked =
       Unify({table.begin(), table.begin() + batch}, {picks.begin(), picks.begin() + batch});

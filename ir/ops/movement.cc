@@ -156,7 +156,8 @@ Types InferSlice(const Instruction& slice, const Types& declared) {
     Require(strides[axis] > 0, "strides must be positive");
     const Dim end =
         part[axis] == 0 ? start[axis] : (part[axis] - 1) * strides[axis] + start[axis] + 1;
-    Require(start[axis] >= 0 && MayBeAtMost(end, whole[axis]), "does not lie within axis {}", axis);
+    Require(MayBeOffset(start[axis]) && MayBeAtMost(end, whole[axis]),
+            "does not lie within axis {}", axis);
   }
   return {Type::Of(slice.operands[0].dtype(), part)};
 }
@@ -174,7 +175,7 @@ Arrays EvaluateSlice(const Instruction& slice, const Arrays& operands) {
   const auto& at = slice.as<Strided>();
   return Rearrange(slice, operands, [&](Dims& index) {
     for (size_t axis = 0; axis < index.size(); ++axis) {
-      index[axis] = at.start[axis] + index[axis] * at.strides[axis];
+      index[axis] = at.start[axis].most() + index[axis] * at.strides[axis];
     }
     return 0;
   });
@@ -188,17 +189,17 @@ Types InferPad(const Instruction& pad, const Types& /*declared*/) {
   Require(at.low.size() == shape.size() && at.high.size() == shape.size(),
           "needs low and high padding for each axis");
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    Require(at.low[axis] >= 0 && at.high[axis] >= 0, "padding cannot be negative");
+    Require(MayBeOffset(at.low[axis]) && MayBeOffset(at.high[axis]), "padding cannot be negative");
     shape[axis] = shape[axis] + (at.low[axis] + at.high[axis]);
   }
   return {Type::Of(pad.operands[0].dtype(), shape)};
 }
 
 IndexMap MapPad(const Instruction& pad, size_t /*result*/) {
-  const Dims& low = pad.as<Padding>().low;
+  const Sizes& low = pad.as<Padding>().low;
   IndexMap map;
   for (int64_t axis = 0; axis < std::ssize(low); ++axis) {
-    map.axes.emplace_back(Accesses{Access{.axis = axis, .offset = -low[axis]}, std::nullopt});
+    map.axes.emplace_back(Accesses{Access{.axis = axis, .offset = low[axis] * -1}, std::nullopt});
   }
   return map;
 }
@@ -206,7 +207,7 @@ IndexMap MapPad(const Instruction& pad, size_t /*result*/) {
 Arrays EvaluatePad(const Instruction& pad, const Arrays& operands) {
   return Rearrange(pad, operands, [&](Dims& index) {
     for (size_t axis = 0; axis < index.size(); ++axis) {
-      index[axis] -= pad.as<Padding>().low[axis];
+      index[axis] -= pad.as<Padding>().low[axis].most();
       if (index[axis] < 0 || index[axis] >= operands[0].shape()[axis]) return 1;
     }
     return 0;

@@ -87,7 +87,7 @@ IndexMap MapDot(const Instruction& dot, size_t /*result*/) {
 
 int64_t CountDot(const Instruction& dot) {
   return dot.result().type().size() *
-         ElementCount(Pick(dot.operands[0].shape(), dot.as<DotAxes>().lhs_contract));
+         ElementCount(Pick(dot.operands[0].bounds(), dot.as<DotAxes>().lhs_contract));
 }
 
 struct DotOperand {

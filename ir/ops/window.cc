@@ -12,8 +12,6 @@ namespace {
 
 using Doubles = std::vector<double>;
 
-Dims Spatial(const Shape& image) { return {image.begin() + 1, image.end() - 1}; }
-
 void RequireImage(const Type& x) {
   Require(x.rank() >= 3 && x.rank() <= 5, "needs one to three spatial axes");
 }
@@ -30,7 +28,7 @@ Sizes Slide(Sizes input, const Dims& window, const Window& at, const Dim& channe
   for (size_t axis = 0; axis < rank; ++axis) {
     Require(window[axis] > 0 && at.strides[axis] > 0 && at.dilation(axis) > 0,
             "window sizes, strides and dilations must be positive");
-    Require(at.low[axis] >= 0 && at.high[axis] >= 0, "padding cannot be negative");
+    Require(MayBeOffset(at.low[axis]) && MayBeOffset(at.high[axis]), "padding cannot be negative");
     const Dim padded = input[axis + 1] + (at.low[axis] + at.high[axis]);
     const int64_t span = (window[axis] - 1) * at.dilation(axis) + 1;
     Require(MayBeAtMost(span, padded), "a window that spans {} does not fit in a size of {}", span,
@@ -52,7 +50,8 @@ IndexMap MapSliding(const Instruction& op, const Dims& window) {
   };
   add({0});
   for (int64_t axis = 0; axis < std::ssize(at.strides); ++axis) {
-    add({axis + 1, at.strides[axis], -at.low[axis], (window[axis] - 1) * at.dilation(axis) + 1});
+    add({axis + 1, at.strides[axis], at.low[axis] * -1,
+         (window[axis] - 1) * at.dilation(axis) + 1});
   }
   return map;
 }
@@ -66,8 +65,8 @@ void ForEachTap(const Shape& input, const Dims& window, const Shape& output, con
     ForEachIndex(window, [&](const Dims& offset, int64_t tap) {
       int64_t pixel = index[0];
       for (size_t axis = 0; axis < window.size(); ++axis) {
-        const int64_t place =
-            index[axis + 1] * at.strides[axis] + offset[axis] * at.dilation(axis) - at.low[axis];
+        const int64_t place = index[axis + 1] * at.strides[axis] +
+                              offset[axis] * at.dilation(axis) - at.low[axis].most();
         if (place < 0 || place >= input[axis + 1]) return;
         pixel = pixel * input[axis + 1] + place;
       }
@@ -94,12 +93,12 @@ Sizes ConvSizes(const Type& x, const Type& kernel, const Window& at) {
   RequireImage(x);
   Require(kernel.rank() == x.rank() || kernel.rank() == x.rank() + 1,
           "the kernel's rank does not suit the input's");
-  Require(kernel.size() != kNone, "the kernel's shape must be known");
+  Require(ElementCount(kernel.shape) != kNone, "the kernel's shape must be known");
   Require(std::ssize(at.dilations) == x.rank() - 2 && at.size.empty(),
           "needs a dilation for each spatial axis, and takes its window from the kernel");
   const KernelShape k(kernel.shape, x.rank() - 2);
-  Require(x.shape.back() == kNone || x.shape.back() == k.inputs * k.groups,
-          "the kernel takes {} channels, not {}", k.inputs * k.groups, x.shape.back());
+  Require(MayBeEqual(x.sizes().back(), k.inputs * k.groups), "the kernel takes {} channels, not {}",
+          k.inputs * k.groups, x.shape.back());
   return Slide(x.sizes(), k.window, at, k.groups * k.outputs);
 }
 
@@ -141,8 +140,9 @@ template <Role kResult>
 int64_t CountConv(const Instruction& conv) {
   const std::vector<Value> values = ByRole(conv.operands, kResult, conv.result());
   const Type& output = values[kOutput].type();
-  return output.size() == 0 ? 0
-                            : output.size() / output.shape.back() * values[kKernel].type().size();
+  return output.size() == 0
+             ? 0
+             : output.size() / output.bounds().back() * values[kKernel].type().size();
 }
 
 template <Role kResult>
@@ -191,7 +191,9 @@ Sizes PoolSizes(const Type& x, const Window& at) {
   Require(at.dilations.empty(), "takes no dilations");
   const Sizes shape = Slide(x.sizes(), at.size, at, x.sizes().back());
   for (size_t axis = 0; axis < at.size.size(); ++axis) {
-    Require(std::max(at.low[axis], at.high[axis]) < at.size[axis] && Spatial(x.shape)[axis] != 0,
+    Require(MayBeAtMost(at.low[axis], at.size[axis] - 1) &&
+                MayBeAtMost(at.high[axis], at.size[axis] - 1) &&
+                MayBeAtMost(1, x.sizes()[axis + 1]),
             "a window would hold nothing but padding");
   }
   return shape;

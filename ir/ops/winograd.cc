@@ -53,7 +53,8 @@ Types InferWinogradConv(const Instruction& conv, const Types& /*declared*/) {
   sizes[3] = kernel.sizes()[2];
   for (const int axis : {0, 1}) {
     sizes[axis + 1] = sizes[axis + 1] + (at.low[axis] + at.high[axis] - 2);
-    Require(at.low[axis] >= 0 && at.high[axis] >= 0 && MayBeAtMost(1, sizes[axis + 1]),
+    Require(at.low[axis].constant() >= 0 && MayBeOffset(at.high[axis]) &&
+                MayBeAtMost(1, sizes[axis + 1]),
             "padding cannot be negative, and must leave room for the window");
   }
   return {Type::Of(x.dtype, sizes)};
@@ -109,7 +110,7 @@ Winograd::Winograd(int64_t outputs) : outputs(outputs), inputs(outputs + 2), out
 
 Winograd::Winograd(const Instruction& conv) : Winograd(conv.operands[1].shape()[0] == 16 ? 2 : 4) {}
 
-Value WinogradConv(Value x, Value kernel, const Winograd& winograd, Dims low, Dims high) {
+Value WinogradConv(Value x, Value kernel, const Winograd& winograd, Extents low, Extents high) {
   Function& function = x.function();
   const Value transform = Constant(function, Kronecker(winograd.kernel).AsType(x.dtype()));
   const Value taps = Reshape(kernel, {9, kernel.shape()[2], kernel.shape()[3]});

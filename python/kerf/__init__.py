@@ -8,6 +8,7 @@ from ._core import Error
 from ._keras import Comparison, compare, from_keras
 from ._model import History, Model, Optimizer, load
 from ._programs import Profile, export, ir, profile, view
+from ._stream import Stream
 
 __all__ = [
     "Comparison",
@@ -16,6 +17,7 @@ __all__ = [
     "Model",
     "Optimizer",
     "Profile",
+    "Stream",
     "callbacks",
     "compare",
     "export",

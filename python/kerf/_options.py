@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ import numpy as np
 from ._core import Error
 
 Path: TypeAlias = str | os.PathLike[str]
-Shape: TypeAlias = Sequence[int | None]
+Shape: TypeAlias = Sequence[int | str | None]
 
 
 def keras_of(thing: object) -> Any:
@@ -63,5 +64,16 @@ def as_json(**options: Any) -> str:
     return json.dumps(options, default=_plain)
 
 
+def _size(size: int | str | None) -> int:
+    """As C++ writes it: kNone, a number, or UpTo a bound."""
+    if size is None:
+        return -1
+    if isinstance(size, str) and re.fullmatch(r"\.\.[1-9][0-9]{0,17}", size):
+        return -int(size[2:]) - 1
+    if isinstance(size, str) or size < 0:
+        raise Error(f'A size is a number, None, or a bound such as "..256", and not {size!r}.')
+    return size
+
+
 def sizes(shape: Shape) -> list[int]:
-    return [-1 if size is None else size for size in shape]
+    return [_size(size) for size in shape]

@@ -61,18 +61,26 @@ struct Convolution {
 
   dnnl::convolution_forward::primitive_desc Forward(prop_kind kind,
                                                     const Epilogue& epilogue = {}) const {
-    return {Engine(),   kind,       algorithm::convolution_direct,
-            x,          weights,    epilogue.bias,
-            y,          at.strides, gaps,
-            at.low,     at.high,    epilogue.attributes,
+    return {Engine(),
+            kind,
+            algorithm::convolution_direct,
+            x,
+            weights,
+            epilogue.bias,
+            y,
+            at.strides,
+            gaps,
+            ToShape(at.low),
+            ToShape(at.high),
+            epilogue.attributes,
             kAllowEmpty};
   }
 
   template <typename Backward>
   dnnl::primitive_desc Gradient() const {
     return typename Backward::primitive_desc(
-        Engine(), algorithm::convolution_direct, x, weights, y, at.strides, gaps, at.low, at.high,
-        Forward(prop_kind::forward_training), SharableAttributes(), kAllowEmpty);
+        Engine(), algorithm::convolution_direct, x, weights, y, at.strides, gaps, ToShape(at.low),
+        ToShape(at.high), Forward(prop_kind::forward_training), SharableAttributes(), kAllowEmpty);
   }
 
   const ir::Window& at;
@@ -127,8 +135,8 @@ std::optional<Primitive> DescribePool(const Instruction& anchor) {
   const Dims gaps(at.size.size(), 0);
   const dnnl::pooling_forward::primitive_desc pooling(
       Engine(), forward ? prop_kind::forward_inference : prop_kind::forward_training, kind,
-      Image(x.shape()), Image(y.shape()), at.strides, at.size, gaps, at.low, at.high,
-      SharableAttributes(), kAllowEmpty);
+      Image(x.shape()), Image(y.shape()), at.strides, at.size, gaps, ToShape(at.low),
+      ToShape(at.high), SharableAttributes(), kAllowEmpty);
   if (!pooling) return std::nullopt;
 
   std::vector<Binding> bindings = {{forward ? DNNL_ARG_SRC : DNNL_ARG_DIFF_SRC, x},
@@ -144,7 +152,7 @@ std::optional<Primitive> DescribePool(const Instruction& anchor) {
   if (forward) return Bind(pooling, bindings);
   return Bind(dnnl::pooling_backward::primitive_desc(
                   Engine(), kind, Image(x.shape()), Image(y.shape()), at.strides, at.size, gaps,
-                  at.low, at.high, pooling, SharableAttributes(), kAllowEmpty),
+                  ToShape(at.low), ToShape(at.high), pooling, SharableAttributes(), kAllowEmpty),
               bindings);
 }
 

@@ -213,6 +213,7 @@ Target::~Target() = default;
 std::optional<ir::KernelOffer> Target::Offer(const ir::KernelRequest& request) {
   const ir::Function& body = request.body;
   const ir::Instruction& anchor = Anchor(body);
+  if (body.has_symbols()) return request.Decline("onednn needs fixed sizes");
   if (!IsAnchorAndEpilogue(body))
     return request.Decline("onednn takes only a chain of elementwise ops, after its own");
   if (anchor.op == ir::Op::kMaxPool) return request.Decline("onednn's max pooling drops NaN");
@@ -276,7 +277,7 @@ ExternalKernel Target::Instantiate(const ir::Instruction& fusion) {
   for (const Binding& binding : primitive->bindings) {
     arguments.push_back({binding.argument, ArgumentPosition(body, binding.value), binding.memory});
   }
-  if (fusion.schedule.scratch > 0) {
+  if (fusion.schedule.scratch != 0) {
     arguments.push_back({DNNL_ARG_SCRATCHPAD, fusion.operands.size() + fusion.results.size(),
                          primitive->description.scratchpad_desc()});
   }

@@ -32,6 +32,7 @@ kerf_library(
             "library.cc",
             "pool.cc",
             "pool.h",
+            "sizes.h",
             "system.h",
             "//codegen:abi.h",
         ],

@@ -17,7 +17,10 @@ typedef enum kerf_status {
   KERF_WRONG_ANSWER = 7,    /* The self-test failed. */
   /* An id, index or label is out of range, or an integer was divided by zero. The state is as it
      was, and the outputs mean nothing. */
-  KERF_BAD_VALUE = 8
+  KERF_BAD_VALUE = 8,
+  /* A size is beyond its bound, or does not fit the model. If the call computed it, the state is as
+     it was, and the outputs mean nothing. */
+  KERF_BAD_SIZE = 9
 } kerf_status;
 
 /* A bool is a byte that holds 0 or 1. A float16 or a bfloat16 is its bits, in a uint16_t. */
@@ -37,7 +40,8 @@ enum {
   KERF_UINT16 = 12
 };
 
-/* A dense, row-major array. Where the batch is free, this describes a batch of one. */
+/* A dense, row-major array. A free batch is described as one sample, and any other free size as
+   its bound. */
 typedef struct kerf_tensor {
   const char* name; /* UTF-8 */
   int64_t dtype;

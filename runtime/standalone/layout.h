@@ -19,6 +19,14 @@ struct Program {
   codegen::Entry entry;
   int64_t slot_count;
   const Slot* slots;
+
+  // Its symbols: first those that the caller gives, then those that it computes.
+  int64_t given_count, size_count;
+  const int64_t* bounds;
+  // They give the arena's bytes; slacks, which are negative at sizes that do not fit; each input's
+  // and output's bytes, for one sample if the batch is free; and the outputs' shapes.
+  codegen::Formulas formulas;
+  int64_t formula_count, slack_count;
 };
 
 // The code for one kind of processor.
@@ -48,6 +56,7 @@ struct Library {
   int64_t weights_checksum;
   int64_t initial_state;  // An offset in the weights.
   int64_t most_slots;
+  int64_t least_workspace_bytes;  // Without an arena.
   int64_t answer_count;
   const Answer* answers;
   const ElementType* types;  // By kerf_tensor::dtype.

@@ -3,6 +3,7 @@
 #include "runtime/standalone/float_mode.h"
 #include "runtime/standalone/layout.h"
 #include "runtime/standalone/pool.h"
+#include "runtime/standalone/sizes.h"
 #include "runtime/standalone/system.h"
 
 #ifdef __x86_64__
@@ -76,6 +77,7 @@ struct Session : codegen::Context {
   bool is_training;  // In the current call.
   int process;       // The one that has the workers' threads.
   int64_t worker_count;
+  int64_t arena_bytes;
   decltype(kerf_options::parallel_for) parallel_for;
   void* user;
 };
@@ -99,7 +101,7 @@ void Parallel(codegen::Context* context, Task task, void* const* arguments, int6
   Worker::ShareOut(session.workers(), session.worker_count, in_mode, &argument, count);
 }
 
-// A library has no external launches but checks, which are called when they have failed.
+// A library has no external launches but checks and ranges, which are called when they have failed.
 int32_t FailedCheck(codegen::Context* /*context*/, int64_t /*index*/, void* const* /*arguments*/) {
   return KERF_BAD_VALUE;
 }
@@ -134,14 +136,53 @@ void UnmapWeights(const Session& session) {
   munmap(const_cast<unsigned char*>(session.weights), Own().weights_bytes);
 }
 
+// Predicting, or training.
+struct Step {
+  static Step Prediction() { return {Own().info->predict, &Variant::predict}; }
+  static Step Training() { return {Own().info->train, &Variant::train}; }
+
+  kerf_status CheckBatch(int64_t batch) const {
+    if (signature == nullptr) return KERF_BAD_ARGUMENT;
+    return batch < 0 || (signature->batch > 0 && batch != signature->batch) ? KERF_BAD_BATCH
+                                                                            : KERF_OK;
+  }
+
+  // The report holds for any processor, and has the workspace's bytes and then the outputs' shapes.
+  kerf_status Measure(int64_t batch, const int64_t* given, int64_t* report) const {
+    if (const kerf_status status = CheckBatch(batch); status != KERF_OK) return status;
+    if (report == nullptr) return KERF_BAD_ARGUMENT;
+    int64_t arena_bytes = 0;
+    for (int64_t i = 0; i < Own().variant_count; ++i) {
+      for (const Program* program = Own().variants[i].*programs;; ++program) {
+        Sizes sizes(
+            *program, *signature,
+            static_cast<int64_t*>(__builtin_alloca(Sizes::WordsFor(*program) * sizeof(int64_t))));
+        if (const kerf_status status = sizes.Give(given); status != KERF_OK) return status;
+        if (sizes.arena_bytes() > arena_bytes) arena_bytes = sizes.arena_bytes();
+        sizes.WriteOutputShapes(batch, report + 1);
+        if (signature->batch > 0 || program->batch == 1) break;
+      }
+    }
+    report[0] = Own().least_workspace_bytes + Aligned(arena_bytes);
+    return KERF_OK;
+  }
+
+  const kerf_signature* signature;  // Null if the library lacks the step.
+  const Program* Variant::* programs;
+};
+
 struct Call {
-  const kerf_signature& signature;
+  Step step;
   void* state;
+  int64_t batch;
+  const int64_t* given;
   const void* const* inputs;
   void* const* outputs;
+  int64_t* report;
 
-  kerf_status Check(int64_t batch) const {
-    if (batch < 0 || (signature.batch > 0 && batch != signature.batch)) return KERF_BAD_BATCH;
+  kerf_status Check() const {
+    if (const kerf_status status = step.CheckBatch(batch); status != KERF_OK) return status;
+    const kerf_signature& signature = *step.signature;
     if (Own().info->state_bytes > 0 && (state == nullptr || !HasOwnHeader(state)))
       return KERF_BAD_STATE;
     for (int64_t i = 0; i < signature.input_count; ++i) {
@@ -153,35 +194,55 @@ struct Call {
     return KERF_OK;
   }
 
-  const void* Address(const Session& session, const Slot& slot, int64_t sample) const {
+  const void* Address(const Session& session, const Slot& slot, const Sizes& sizes,
+                      int64_t sample) const {
     const auto after = [](const void* base, int64_t bytes) {
       return static_cast<const char*>(base) + bytes;
     };
     switch (slot.kind) {
       case Slot::kInput:
-        return after(inputs[slot.at], sample * signature.inputs[slot.at].bytes);
+        return after(inputs[slot.at], sample * sizes.sample_bytes(slot.at));
       case Slot::kOutput:
-        return after(outputs[slot.at], sample * signature.outputs[slot.at].bytes);
+        return after(outputs[slot.at],
+                     sample * sizes.sample_bytes(step.signature->input_count + slot.at));
       default:
         return after(slot.kind == Slot::kState ? state : session.weights, slot.at);
     }
   }
 
-  kerf_status Run(void* workspace, const Program* Variant::* programs, int64_t batch) const {
-    Session* const session = Session::In(workspace);
-    if (session == nullptr) return KERF_BAD_WORKSPACE;
-    if (const kerf_status status = Check(batch); status != KERF_OK) return status;
-    session->is_training = programs == &Variant::train;
-    const FloatMode mode(session->is_training);
-    const Program* program = session->variant->*programs;
-    for (int64_t sample = 0; sample < batch; sample += program->batch) {
-      while (program->batch > batch - sample) ++program;
-      for (int64_t i = 0; i < program->slot_count; ++i) {
-        session->slots()[i] = const_cast<void*>(Address(*session, program->slots[i], sample));
-      }
-      if (program->entry(session, session->slots(), session->arena()) != 0) return KERF_BAD_VALUE;
+  // Runs it as often as the samples that are left fill its batch.
+  kerf_status RunProgram(Session& session, const Program& program, int64_t& sample) const {
+    Sizes sizes(
+        program, *step.signature,
+        static_cast<int64_t*>(__builtin_alloca(Sizes::WordsFor(program) * sizeof(int64_t))));
+    if (const kerf_status status = sizes.Give(given); status != KERF_OK) return status;
+    if (sizes.arena_bytes() > session.arena_bytes) return KERF_BAD_WORKSPACE;
+    session.sizes = sizes.table();
+    for (; program.batch <= batch - sample; sample += program.batch) {
+      for (int64_t i = 0; i < program.slot_count; ++i)
+        session.slots()[i] = const_cast<void*>(Address(session, program.slots[i], sizes, sample));
+      if (program.entry(&session, session.slots(), session.arena()) != 0)
+        return sizes.AreWithinBounds() ? KERF_BAD_VALUE : KERF_BAD_SIZE;
+    }
+    if (report != nullptr) {
+      sizes.Update();
+      sizes.WriteOutputShapes(batch, report + 1);
     }
     return KERF_OK;
+  }
+
+  kerf_status Run(void* workspace) const {
+    Session* const session = Session::In(workspace);
+    if (session == nullptr) return KERF_BAD_WORKSPACE;
+    kerf_status status = Check();
+    if (status == KERF_OK && report != nullptr) status = step.Measure(batch, given, report);
+    session->is_training = step.programs == &Variant::train;
+    const FloatMode mode(session->is_training);
+    const Program* program = session->variant->*step.programs;
+    for (int64_t sample = 0; status == KERF_OK && sample < batch; ++program) {
+      if (program->batch <= batch - sample) status = RunProgram(*session, *program, sample);
+    }
+    return status;
   }
 };
 
@@ -247,9 +308,12 @@ const kerf_info* kerf_api_info() { return Own().info; }
 kerf_status kerf_api_init(void* workspace, size_t bytes, const kerf_options* given) {
   const kerf_options options = given != nullptr ? *given : kerf_options{};
   if (workspace == nullptr || options.threads < 0) return KERF_BAD_ARGUMENT;
-  if (bytes < static_cast<size_t>(Own().info->workspace_bytes)) return KERF_BAD_WORKSPACE;
+  const bool has_free_sizes = Own().variants->predict->given_count > 0;
+  const int64_t least = has_free_sizes ? Own().least_workspace_bytes : Own().info->workspace_bytes;
+  if (bytes < static_cast<size_t>(least)) return KERF_BAD_WORKSPACE;
   Session& session = *reinterpret_cast<Session*>(AlignedStart(workspace));
   session = {{Parallel, FailedCheck}};
+  session.arena_bytes = static_cast<int64_t>(bytes) - Own().least_workspace_bytes;
   for (int64_t i = Own().variant_count - 1, level = CpuLevel(); i >= 0; --i) {
     if (Own().variants[i].level <= level) session.variant = &Own().variants[i];
   }
@@ -289,17 +353,35 @@ kerf_status kerf_api_reset(void* workspace, void* state) {
 
 kerf_status kerf_api_run(void* workspace, void* state, int64_t batch, const void* const* inputs,
                          void* const* outputs) {
-  return Call{*Own().info->predict, state, inputs, outputs}.Run(workspace, &Variant::predict,
-                                                                batch);
+  return Call{Step::Prediction(), state, batch, nullptr, inputs, outputs, nullptr}.Run(workspace);
 }
 
 kerf_status kerf_api_run_training(void* workspace, void* state, int64_t batch,
                                   const void* const* inputs, void* const* outputs) {
-  if (Own().info->train == nullptr) return KERF_BAD_ARGUMENT;
-  return Call{*Own().info->train, state, inputs, outputs}.Run(workspace, &Variant::train, batch);
+  return Call{Step::Training(), state, batch, nullptr, inputs, outputs, nullptr}.Run(workspace);
 }
 
-// The scratch holds the arrays' addresses, a state, then the arrays.
+kerf_status kerf_api_run_sized(void* workspace, void* state, int64_t batch, const int64_t* sizes,
+                               const void* const* inputs, void* const* outputs, int64_t* report) {
+  return Call{Step::Prediction(), state, batch, sizes, inputs, outputs, report}.Run(workspace);
+}
+
+kerf_status kerf_api_run_training_sized(void* workspace, void* state, int64_t batch,
+                                        const int64_t* sizes, const void* const* inputs,
+                                        void* const* outputs, int64_t* report) {
+  return Call{Step::Training(), state, batch, sizes, inputs, outputs, report}.Run(workspace);
+}
+
+kerf_status kerf_api_measure(int64_t batch, const int64_t* sizes, int64_t* report) {
+  return Step::Prediction().Measure(batch, sizes, report);
+}
+
+kerf_status kerf_api_measure_training(int64_t batch, const int64_t* sizes, int64_t* report) {
+  return Step::Training().Measure(batch, sizes, report);
+}
+
+// The scratch holds the arrays' addresses, a state, then the arrays. Free sizes are at their
+// bounds.
 kerf_status kerf_api_self_test(void* workspace, void* scratch) {
   if (scratch == nullptr) return KERF_BAD_ARGUMENT;
   const FloatMode mode(/*flushes=*/false);
@@ -324,11 +406,12 @@ kerf_status kerf_api_self_test(void* workspace, void* scratch) {
 
   kerf_status status = kerf_api_reset(workspace, state);
   if (status == KERF_OK) {
-    status =
-        kerf_api_run(workspace, state, signature.batch > 0 ? signature.batch : 1, inputs, outputs);
+    status = kerf_api_run_sized(workspace, state, signature.batch > 0 ? signature.batch : 1,
+                                Own().variants->predict->bounds, inputs, outputs, nullptr);
   }
   // There are no answers if the model refused the sample in the compiler too.
-  if (status == KERF_BAD_VALUE) return Own().answer_count == 0 ? KERF_OK : KERF_WRONG_ANSWER;
+  if (status == KERF_BAD_VALUE || status == KERF_BAD_SIZE)
+    return Own().answer_count == 0 ? KERF_OK : KERF_WRONG_ANSWER;
   for (int64_t i = 0; status == KERF_OK && i < Own().answer_count; ++i) {
     const Answer& answer = Own().answers[i];
     const Elements elements(signature.outputs[answer.output], outputs[answer.output]);

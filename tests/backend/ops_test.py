@@ -80,7 +80,7 @@ class Errors(unittest.TestCase):
         for function, words in [
             (lambda x: x if ops.sum(x) > 0 else -x, "ops.cond"),
             (ops.svd, "cannot compile svd.*run_eagerly"),
-            (ops.nonzero, "cannot compile nonzero"),
+            (lambda x: ops.unique(x, axis=0), "cannot compile unique"),
         ]:
             with self.assertRaisesRegex(kerf.Error, words):
                 compiled(function)(np.eye(2))

@@ -12,14 +12,14 @@ from functools import partial
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[2] / "tools"))
-from check import MODES, Failure, Kerf, Refusal, verdict
+from check import MODES, Failure, Irrelevant, Kerf, Refusal, verdict
 from pack import unpack_all
 from tally import Tally, fail, skip
 from workspace import CORES, ROOT
 
 HERE = Path(__file__).resolve().parent
 TIMEOUT = 120
-DEFAULT_MODES = ("run", "roundtrip", "train", "aot")
+DEFAULT_MODES = ("run", "roundtrip", "train", "aot", "sizes")
 
 
 def built_kerf(*other_targets: str) -> Path:
@@ -59,7 +59,10 @@ def run_mode(kerf: Kerf, mode: str, roots: Sequence[Path], args: argparse.Namesp
     cases = [case for case in find_cases(roots, mode) if matches(case, args.only)][:: args.every]
     counts, pruned = Tally(), 0
     with ThreadPoolExecutor(max(args.jobs, 1)) as pool:
-        for case, failure in zip(cases, pool.map(partial(verdict, kerf, mode), cases)):
+        for case, failure in zip(list(cases), pool.map(partial(verdict, kerf, mode), cases)):
+            if isinstance(failure, Irrelevant):
+                cases.remove(case)
+                continue
             name = label(case)
             if args.prune and failure is None and name in entries:
                 entries.remove(name)

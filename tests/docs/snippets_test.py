@@ -34,6 +34,7 @@ CONTEXTS = {
         "Tensor q = Input({4, 8}), k = q, x = q; @",
     ],
     "docs/tensors.md": ["Array xs = Array::Zeros({2, 3}), ys = Array::Zeros({2, 1}); @", *"@@@"],
+    "docs/sizes.md": [*"@@"],
     "docs/layers.md": ["Tensor source = Input({5, 2}), target = source, ids = Input({5}); @"],
     "docs/custom-layers.md": [
         "Tensor x = Input({2}); @",

@@ -92,21 +92,18 @@ class ProgramTest(CliCase):
         model = self.with_weights(
             self.sequential([None, None, 2], *layers), np.ones((1, 1, 2)), np.ones((1, 3))
         )
-        flags = "--free-sizes", "--constants", "--shape", "x0=None,4,2"
+        flags = "--free-sizes", "--after", "trace", "--constants", "--shape", "x0=None,4,2"
         Path("free.kir").write_text(self.kerf("ir", model, *flags))
         for shape in (1, 1, 2), (3, 7, 2):
             x = np.random.default_rng(0).normal(size=shape)
             np.testing.assert_allclose(
                 self.run_whole("free.kir", x0=x), self.predict(model, x), atol=1e-6
             )
-        strided = (
-            "Conv1D",
-            {"filters": 1, "kernel_size": 3, "strides": 2, "padding": "same", "name": "c"},
+        resizing = "Resizing", {"height": 2, "width": 2, "antialias": True, "name": "r"}
+        text = self.kerf(
+            "ir", self.sequential([None, None, 2, 1], resizing), *flags[:-1], "x0=None,4,2,1"
         )
-        text = self.kerf("ir", self.sequential([None, None, 2], strided), *flags)
-        self.assertRegex(
-            text, r'# "model/c" fixes the size x0_1.\nfunc \(%x0: f32\[batch..\d+,4,2\]'
-        )
+        self.assertRegex(text, r'# "model/r": .* x0_1, .*\nfunc \(%x0: f32\[batch..\d+,4,2,1\]')
 
     def test_a_batch_is_not_free_where_each_call_assigns(self):
         Path("it.kir").write_text("""func (%x: f32[n..64], var %calls: f32[] = 1) {

@@ -75,6 +75,37 @@ TEST(Idx, ReadsPlainAndGzippedFiles) {
   EXPECT_THAT(bytes.values<uint8_t>(), ElementsAre(7, 255));
 }
 
+std::string Safetensors(const std::string& header, std::string_view data) {
+  return Scratch("weights.safetensors", static_cast<char>(header.size()) + std::string(7, '\0') +
+                                            header + std::string(data));
+}
+
+TEST(Safetensors, KeepsTypesAndShapes) {
+  const NamedArrays arrays = LoadSafetensors(Safetensors(
+      R"({"a":{"dtype":"BF16","shape":[2,1],"data_offsets":[1,5]},"b":{"dtype":"I8","shape":[],"data_offsets":[0,1]}} )",
+      "\xfe\xc0\x3f\x20\xc1"));
+  EXPECT_EQ(arrays.at("a").dtype(), DType::kBFloat16);
+  EXPECT_EQ(arrays.at("a").shape(), (Shape{2, 1}));
+  EXPECT_THAT(Values(arrays.at("a")), ElementsAre(1.5, -10));
+  EXPECT_THAT(Values(arrays.at("b")), ElementsAre(-2));
+}
+
+TEST(Safetensors, NamesWhatIsWrong) {
+  const std::pair<const char*, const char*> cases[] = {
+      {R"({"a":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}})", "beyond the end"},
+      {R"({"a":{"dtype":"F32","shape":[2],"data_offsets":[0,4]}})", "does not fit"},
+      {R"({"a":{"dtype":"U8","shape":[-1,-4],"data_offsets":[0,4]}})", "does not fit"},
+      {R"({"a":{"dtype":"F8_E4M3","shape":[4],"data_offsets":[0,4]}})", "no type \"F8_E4M3\""},
+      {R"({"a":{"dtype":"I32","shape":[],"data_offsets":[0,4]},"b":{"dtype":"I32","shape":[],"data_offsets":[0,4]}})",
+       "\"b\" is unreadable"},
+      {"[]", "not a safetensors file"},
+  };
+  for (const auto& [header, cause] : cases) {
+    EXPECT_THAT([&] { LoadSafetensors(Safetensors(header, "abcd")); },
+                testing::ThrowsMessage<Error>(testing::HasSubstr(cause)));
+  }
+}
+
 TEST(KerasFile, ReadsWhatKerasWrote) {
   const KerasFile file = ReadKerasFile(Fixture("dense.keras"));
   EXPECT_EQ(file.config.Get<std::string>("class_name"), "Sequential");

@@ -112,6 +112,10 @@ void FeedNumpy(std::string_view bytes) {
 
 void FeedIdx(std::string_view bytes) { Touch(LoadIdx(MemoryFile(bytes).path())); }
 
+void FeedSafetensors(std::string_view bytes) {
+  for (const auto& [name, array] : LoadSafetensors(MemoryFile(bytes).path())) Touch(array);
+}
+
 void FeedCsv(std::string_view bytes) {
   const MemoryFile file(bytes);
   for (const CsvOptions& options :
@@ -176,8 +180,13 @@ void FeedCache(std::string_view bytes) {
 
 void Feed(std::string_view target, std::string_view bytes) {
   static const std::map<std::string_view, void (*)(std::string_view)> targets = {
-      {"cache", FeedCache}, {"csv", FeedCsv},     {"idx", FeedIdx},
-      {"ir", FeedIr},       {"keras", FeedKeras}, {"numpy", FeedNumpy}};
+      {"cache", FeedCache},
+      {"csv", FeedCsv},
+      {"idx", FeedIdx},
+      {"ir", FeedIr},
+      {"keras", FeedKeras},
+      {"numpy", FeedNumpy},
+      {"safetensors", FeedSafetensors}};
   Attempt([&] { targets.at(target)(bytes); });
 }
 

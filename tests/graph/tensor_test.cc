@@ -195,7 +195,10 @@ TEST(Jit, KeepsTheDigitsOfADoubleUntilItMeetsATensor) {
 
 TEST(Jit, ForgetsTheOldestOfManyShapes) {
   int traces = 0;
-  const auto function = Jit([&](X x) { return x + ++traces; }, {.backend = Backend::kReference});
+  const auto with_number = [&](X x) {
+    return x * x.shape(0) + (x.size(0).is_free() ? 0 : ++traces);
+  };
+  const auto function = Jit(with_number, {.backend = Backend::kReference});
   for (int64_t size = 1; size <= 1100; ++size) function(Array::Zeros({size}));
   function(Array::Zeros({1100}));
   EXPECT_EQ(traces, 1100);

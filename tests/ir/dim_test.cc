@@ -72,7 +72,7 @@ TEST(Specialize, GivesOneProgramEverySize) {
   ASSERT_TRUE(Parse(Print(**function)).ok());
   for (const int64_t n : {1, 2, 7, 64}) {
     const Array x = Array::Full({3, n, 1}, 1);
-    const Outcome outcome = Interpret(*Specialize(**function, {x.shape()}), {x});
+    const Outcome outcome = Interpret(*SpecializeFor(**function, {x.shape()}), {x});
     EXPECT_EQ(outcome.results[0].shape(), Shape({3, n + (n + 1) / 2, 1}));
     EXPECT_EQ(outcome.results[1].At(0), 3 * (n - 1));
   }
@@ -81,7 +81,8 @@ TEST(Specialize, GivesOneProgramEverySize) {
 TEST(Specialize, RefusesWhatDoesNotFit) {
   const auto function = Parse(kAnyLength);
   const auto refusal = [&](const Shape& shape, const char* cause) {
-    EXPECT_THAT([&] { Specialize(**function, {shape}); }, ThrowsMessage<Error>(HasSubstr(cause)));
+    EXPECT_THAT([&] { SpecializeFor(**function, {shape}); },
+                ThrowsMessage<Error>(HasSubstr(cause)));
   };
   refusal({1, 65, 1}, "n is 65, and its bound is 64");
   refusal({1, 4, 2}, "but got shape (1, 4, 2)");

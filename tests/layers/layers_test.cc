@@ -114,8 +114,9 @@ TEST(Layers, LeaveTheBatchFree) {
       const auto call = [&](const Tensors& x) {
         return test.layer->Apply(x, {.training = training});
       };
-      const tensor::FreeTrace trace =
-          tensor::TraceWithFreeSizes(call, TensorSpec{ir::Join({2}, test.input)}, {{"batch"}});
+      const tensor::FreeTrace trace = tensor::TraceWithFreeSizes(
+          call, TensorSpec{ir::Join({2}, test.input)},
+          tensor::DeclaredSizes(TensorSpec{ir::Join({UpTo(64)}, test.input)}));
       EXPECT_TRUE(trace.fixed.empty()) << test.layer->name() << (training ? " in training" : "");
     }
   }

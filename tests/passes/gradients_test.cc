@@ -6,6 +6,7 @@
 #include <random>
 #include <set>
 
+#include "ir/attention.h"
 #include "ir/builder.h"
 #include "ir/control_flow.h"
 #include "ir/interpreter.h"
@@ -45,6 +46,14 @@ std::vector<Value> Pairs(Value like) {
           Constant(like.function(), Array({2, 2}, {0, 9, 1, 1}))};
 }
 Value Start(Value like, int start) { return Scalar(like.function(), start, DType::kInt32); }
+
+// The fourth operand is a bias. Under a causal mask the first query sees no key.
+Value Attended(In x, const Attending& how) {
+  AttentionInputs in = {x[0], x[1], x[2], Start(x[0], -1), {x[3]}};
+  if (how.dropout > 0)
+    in.modifiers.push_back(Constant(x[0].function(), Array({1, 1, 3, 1}, {5, 6, 7})));
+  return Attention(in, how);
+}
 
 // The first operand, less its own values where the mask is 1.
 Value WithZeros(Value x, const std::vector<double>& mask) {
@@ -156,6 +165,17 @@ std::vector<Case> Cases() {
       {"avg_pool_grad",
        {{1, 5, 4, 2}},
        [=](In x) { return Slope(AvgPool(x[0], {3, 2}, padded), x[0]); }},
+      {"attention",
+       {{1, 3, 4, 2}, {1, 4, 2, 2}, {1, 4, 2, 3}, {1, 4, 1, 4}},
+       [](In x) {
+         return Attended(x, {.scale = 0.5, .causal = true, .window = 2, .averages = true});
+       }},
+      {"attention_with_dropout",
+       {{1, 3, 2, 2}, {1, 4, 1, 2}, {1, 4, 1, 3}, {1, 1, 3, 4}},
+       [](In x) { return Attended(x, {.scale = 0.5, .dropout = 0.25}); }},
+      {"attention_grad",
+       {{1, 3, 2, 2}, {1, 4, 1, 2}, {1, 4, 1, 2}, {1, 1, 1, 4}},
+       [](In x) { return Slope(Attended(x, {.scale = 0.5, .causal = true}), x[1]); }},
       {"softmax", {{2, 3, 4}}, [](In x) { return Softmax(x[0], {0, 2}); }},
       {"log_softmax", {{2, 3, 4}}, [](In x) { return LogSoftmax(x[0], {1}); }},
       {"normalize", {{3, 2, 4}}, [](In x) { return Normalize(x[0], {0, 2}, 0.1).value; }},
@@ -256,7 +276,7 @@ TEST(GradientCases, CoverEveryOpThatTakesAndGivesFloats) {
   std::set<Op> covered = {// No float comes in, or none goes out.
                           Op::kAnd, Op::kOr, Op::kXor, Op::kShiftLeft, Op::kShiftRight,
                           Op::kBitcast, Op::kEqual, Op::kNotEqual, Op::kLessEqual, Op::kIota,
-                          Op::kRandomUniform,
+                          Op::kRandomUniform, Op::kSize, Op::kRange,
                           // Made after differentiation.
                           Op::kReorder, Op::kWinogradConv, Op::kFusion, Op::kPrepare, Op::kParallel,
                           // Their point is to depart from the differences. See below.

@@ -248,8 +248,12 @@ TEST(Schedule, UpdatesAWeightOnceItsGradientIsMadeAndItsLastReaderHasRun) {
       return %back })");
 }
 
+std::unique_ptr<ir::Function> PlanFixedSizes(const ir::Function& function) {
+  return PlanMemory(function, {});
+}
+
 TEST(PlanMemory, ReusesWhatIsDeadAndWorksInPlaceWhereTheKernelCan) {
-  ExpectRewrite(PlanMemory, R"(func (%x: f32[20]) {
+  ExpectRewrite(PlanFixedSizes, R"(func (%x: f32[20]) {
       %a = exp %x : f32[20]
       %b = fusion %a {in_place=[0], scratch=8} : f32[20] { %n = neg %a : f32[20] return %n }
       %view = reshape %b : f32[4,5]
@@ -268,7 +272,7 @@ TEST(PlanMemory, ReusesWhatIsDeadAndWorksInPlaceWhereTheKernelCan) {
 }
 
 TEST(PlanMemory, SwapsVariablesThroughTheArena) {
-  ExpectRewrite(PlanMemory, R"(func (var %a: f32[4], var %b: f32[4]) {
+  ExpectRewrite(PlanFixedSizes, R"(func (var %a: f32[4], var %b: f32[4]) {
       update %a = %b
       update %b = %a
       return %a })",

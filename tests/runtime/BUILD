@@ -19,12 +19,14 @@ kerf_library(
     name = "random_programs",
     testonly = True,
     srcs = [
+        "free_program.cc",
         "oracle.cc",
         "random_network.cc",
         "random_program.cc",
         "shrink.cc",
     ],
     hdrs = [
+        "free_program.h",
         "oracle.h",
         "random_program.h",
         "shrink.h",

@@ -98,10 +98,13 @@ Values InvertedResidual(Operands& o) {
   return {ir::Conv(mixed, o.Weight({1, 1, 52, 6}), {}) + x};
 }
 
+// With a cap on its scores, it is no work for the attention kernel.
+template <bool kIsCapped>
 Values Attention(Operands& o) {
   const Shape shape = {1, 61, 12, 9};
   const Value scores = ir::Dot(o.Input(shape), o.Input(shape), {{3}, {3}, {0, 2}, {0, 2}});
-  return {ir::Dot(ir::Softmax(scores * 0.3, {3}), o.Input(shape), {{3}, {1}, {0, 1}, {0, 2}})};
+  return {ir::Dot(ir::Softmax(kIsCapped ? ir::Tanh(scores * 0.3) : scores * 0.3, {3}),
+                  o.Input(shape), {{3}, {1}, {0, 1}, {0, 2}})};
 }
 
 Case Recurrence(int64_t batch, int64_t units, std::string planned) {
@@ -233,7 +236,8 @@ std::vector<Case> Cases() {
       WinogradGradient(2, {23, 6, 6, 50}, 53, same),
       {"InvertedResidual", "parallel", InvertedResidual<48>},
       {"RaggedInvertedResidual", "parallel", InvertedResidual<47>},
-      {"Attention", "parallel", Attention},
+      {"Attention", "attention(tasks=2)", Attention<false>},
+      {"CappedAttention", "parallel", Attention<true>},
       Recurrence(3, 203, "scan"),
       Recurrence(18, 67, "tasks=2"),
       Recurrence(19, 67, "tasks=2"),

@@ -99,6 +99,18 @@ Compiler CompilerFor(const Setting& setting) {
           machine};
 }
 
+std::shared_ptr<const Executable> CompileFor(const Setting& setting, const ir::Function& function,
+                                             std::string* planned,
+                                             std::vector<ir::Condition>* conditions = nullptr) {
+  Compiler compiler = CompilerFor(setting);
+  const auto plan = compiler.Plan(function);
+  if (planned != nullptr) *planned = ir::Print(*plan);
+  if (conditions != nullptr) *conditions = ConditionsOf(*plan);
+  Signature signature = SignatureOf(function);
+  signature.symbols = SymbolsOf(*plan);
+  return NativeExecutable(signature, compiler.Link(plan));
+}
+
 // Each float element becomes change(the element, a number between -1 and 1).
 template <typename Change>
 Numbers Disturbed(Numbers widened, uint32_t seed, Change change) {
@@ -210,6 +222,12 @@ std::string Oracle::CheckCompiled(const Setting& setting, std::string* planned) 
 
 std::string Oracle::CheckCompiled(const ir::Function& function, const Setting& setting,
                                   std::string* planned) const try {
+  return CheckRun(function, *CompileFor(setting, function, planned));
+} catch (const std::exception& error) {
+  return error.what();
+}
+
+std::string Oracle::CheckRun(const ir::Function& function, const Executable& executable) const try {
   ir::Outcome got;
   Numbers inputs;
   std::vector<std::shared_ptr<Storage>> variables;
@@ -221,11 +239,7 @@ std::string Oracle::CheckCompiled(const ir::Function& function, const Setting& s
       inputs.push_back(argument);
     }
   }
-  Compiler compiler = CompilerFor(setting);
-  const auto plan = compiler.Plan(function);
-  if (planned != nullptr) *planned = ir::Print(*plan);
-  const auto executable = NativeExecutable(SignatureOf(function), compiler.Link(plan));
-  got.results = Checked(executable->Call(*Checked(executable->Bind(variables)), inputs));
+  got.results = Checked(executable.Call(*Checked(executable.Bind(variables)), inputs));
   return Mismatch(got, want_);
 } catch (const std::exception& error) {
   return error.what();
@@ -238,7 +252,9 @@ std::string Oracle::CheckEachPass(const Setting& setting) const try {
     const std::string text = ir::Print(function);
     const bool is_new = std::exchange(previous, text) != text;
     if (!is_new || !cause.empty() || stage == "trace" || stage == "differentiate") return;
-    cause = Mismatch(Exactly(function, widened_), want_);
+    const bool is_early = stage == "guard-sizes" || stage.starts_with("recognize");
+    cause =
+        Mismatch(Exactly(is_early ? *passes::Differentiate(function) : function, widened_), want_);
     if (!cause.empty()) cause = fmt::format("after {}, {}", stage, cause);
   };
   Check(passes::RunPasses(*program_.function, CompilerFor(setting).passes(), check).status());
@@ -288,6 +304,33 @@ bool Oracle::IsWellConditioned() const {
     if (!Mismatch(Exactly(*differentiated, nudged), want_).empty()) return false;
   }
   return true;
+}
+
+std::string CheckAtEachSize(const FreeProgram& program, const Setting& setting, bool* has_run) try {
+  std::vector<ir::Condition> conditions;
+  const auto executable = CompileFor(setting, *program.function, nullptr, &conditions);
+  if (has_run != nullptr) *has_run = true;
+  for (const auto& [size, instance] : program.instances) {
+    for (const ir::Condition& condition : conditions) {
+      if (!condition.Holds({{"n", size}}))
+        return fmt::format("a pass assumes {} >= 0, which fails at n = {}",
+                           ToString(condition.size), size);
+    }
+    const Oracle oracle(instance);
+    const std::string cause = oracle.CheckRun(*program.function, *executable);
+    // Other sizes have other numbers, on which a jump may fall where rounding moves it.
+    const bool is_numerical =
+        cause.find(", element ") != std::string::npos || cause.ends_with("the integers differ");
+    if (cause.empty() ||
+        (is_numerical && !oracle.CheckCompiled(setting).empty() && !oracle.IsWellConditioned()))
+      continue;
+    return fmt::format("at n = {}, {}", size, cause);
+  }
+  return "";
+} catch (const ir::NumberNeeded&) {
+  return "";
+} catch (const std::exception& error) {
+  return fmt::format("with free sizes, {}", error.what());
 }
 
 }  // namespace kerf::runtime

@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "kerf/runtime/options.h"
-#include "tests/runtime/random_program.h"
+#include "runtime/executable.h"
+#include "tests/runtime/free_program.h"
 
 namespace kerf::runtime {
 
@@ -45,6 +46,9 @@ class Oracle {
   // with its batch cut into slices.
   std::string CheckAll(const Setting& setting) const;
 
+  // The same for a program that has been compiled already.
+  std::string CheckRun(const ir::Function& function, const Executable& executable) const;
+
   // Whether a change in the arguments' last digits leaves the answers within the tolerance. If not,
   // no order of rounding is more right than another.
   bool IsWellConditioned() const;
@@ -60,5 +64,10 @@ class Oracle {
   std::vector<Array> widened_;
   ExpectedOutcome want_;
 };
+
+// Compiles it once, and checks each instance that is well-conditioned. `has_run` is false if an op
+// needs the number of the size.
+std::string CheckAtEachSize(const FreeProgram& program, const Setting& setting,
+                            bool* has_run = nullptr);
 
 }  // namespace kerf::runtime

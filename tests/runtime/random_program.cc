@@ -6,6 +6,7 @@
 #include <random>
 
 #include "base/element.h"
+#include "ir/attention.h"
 #include "ir/builder.h"
 #include "ir/control_flow.h"
 #include "ir/interpreter.h"
@@ -294,6 +295,9 @@ class Generator {
     const Value x = Any();
     if (x.rank() == 0) return {};
     const int64_t axis = Between(0, x.rank() - 1);
+    if (const int64_t last = x.rank() - 1, half = x.shape()[last] / 2;
+        IsFloat(x.dtype()) && Chance(3))
+      return Concatenate({-SliceAxis(x, last, half, 2 * half), SliceAxis(x, last, 0, half)}, axis);
     Type other = x.type();
     other.shape[axis] = Between(0, 3);
     return Concatenate({x, Parameter(other), Chance(2) ? x : Iota(*function_, other, {axis})},
@@ -385,6 +389,22 @@ class Generator {
           [&](State state) { return Less(state[0], count); }, append, Between(1, 6));
       return caches[1] - caches[2];
     }
+    if (x.rank() > 0 && !ir::IsEmpty(x) &&
+        Chance(4)) {  // Two in one stack, which split-carries takes apart.
+      const int64_t rows = x.shape()[0];
+      const auto append = [&](State state) {
+        const Value keys = SliceAxis(state[1], 0, 0, rows),
+                    values = SliceAxis(state[1], 0, rows, 2 * rows);
+        const Value row = Tanh(SliceAxis(values, 0, 0, 1));
+        return std::vector{state[0] + 1,
+                           Concatenate({UpdateSlice(keys, row, {state[0]}, {0}),
+                                        UpdateSlice(values, row * 0.5, {state[0]}, {0})},
+                                       0)};
+      };
+      return While(
+          {ScalarLike(count, 0), Concatenate({x, x + y}, 0)},
+          [&](State state) { return Less(state[0], count); }, append, Between(1, 6))[1];
+    }
     const bool branches = Chance(2);
     const std::vector<Value> last = While(
         {ScalarLike(count, 0), x, x}, [&](State state) { return Less(state[0], count); },
@@ -407,6 +427,11 @@ class Generator {
     if (!IsFloat(x.dtype())) return Reduce(OneOf({Op::kReduceSum, Op::kReduceProd}), x, axes);
     const int64_t count = ElementCount(Pick(x.shape(), axes));
     if (Chance(5) && count < 20) return Reduce(Op::kReduceProd, Tanh(x), axes);
+    if (Chance(5) && count > 0) {
+      Shape kept = x.shape();
+      for (const int64_t axis : axes) kept[axis] = 1;
+      return x * Rsqrt(Reshape(Mean(x * x, axes), kept) + 0.25);
+    }
     if (Chance(3) && count > 0) return x - Unreduce(Mean(x, axes), x.shape(), axes);
     return count > 20 ? Mean(x, axes) : Sum(x, axes);
   }
@@ -419,6 +444,56 @@ class Generator {
     const auto [y, mean, variance] = Normalize(x, axes, 0.25);
     Keep(Chance(2) ? mean : variance);
     return y;
+  }
+
+  Value Attend() {
+    const int64_t batch = Between(1, 2), groups = Between(1, 2), heads = groups * Between(1, 3);
+    const int64_t queries = OneOf({1, 5, 7, 17, 33, 70}),
+                  keys = Chance(2) ? queries : OneOf({1, 5, 16, 64, 150});
+    const int64_t depth = OneOf({1, 4, 8, 20, 32});
+    const DType dtype = Chance(8) ? DType::kFloat64 : DType::kFloat32;
+    const auto operand = [&](int64_t steps, int64_t count, int64_t width) {
+      if (Chance(4))
+        return Transpose(Parameter({dtype, {batch, count, steps, width}}), {0, 2, 1, 3});
+      return Parameter({dtype, {batch, steps, count, width}});
+    };
+    AttentionInputs in = {
+        operand(queries, heads, depth), operand(keys, groups, depth),
+        operand(keys, groups, Chance(2) ? depth : Between(1, 18)),
+        Chance(2) ? Parameter({DType::kInt32, {}}) : Scalar(*function_, 0, DType::kInt32)};
+    const Shape scores = {batch, heads, queries, keys};
+    for (int64_t more = Between(0, 2); more > 0; --more) {
+      Shape shape = scores;
+      for (const int64_t axis : SomeAxes(4)) shape[axis] = 1;
+      in.modifiers.push_back(Parameter({Chance(3) ? dtype : DType::kBool, shape}));
+    }
+    if (Chance(3)) return SpelledAttention(in);
+    Attending how = {0.25, Chance(2), Chance(4) ? Between(1, 40) : 0, Chance(2)};
+    if (!how.averages && Chance(3)) {
+      how.dropout = 0.25;
+      in.modifiers.push_back(Parameter({DType::kInt32, {batch, heads, queries, 1}}));
+    }
+    return Attention(in, how);
+  }
+
+  // As KerasHub writes it.
+  Value SpelledAttention(const AttentionInputs& in) {
+    const auto repeated = [&](Value x) {
+      const int64_t heads = in.query.shape()[2];
+      const Shape& own = x.shape();
+      return Reshape(Unreduce(x, {own[0], own[1], own[2], heads / own[2], own[3]}, {3}),
+                     {own[0], own[1], heads, own[3]});
+    };
+    Value scores = Dot(in.query, repeated(in.key), {{3}, {3}, {0, 2}, {0, 2}}) * 0.25, mask;
+    for (const Value x : in.modifiers) {
+      if (IsFloat(x.dtype())) scores = (scores + x) / 2;
+      if (x.dtype() == DType::kBool) mask = x;
+    }
+    Value weights = Softmax(mask ? Select(mask, scores, ScalarLike(scores, -1e9)) : scores, {3});
+    if (mask && Chance(2)) weights = Select(mask, weights, ScalarLike(weights, 0));
+    const Value value = repeated(in.value);
+    return Chance(2) ? Dot(weights, value, {{3}, {1}, {0, 1}, {0, 2}})
+                     : Dot(value, weights, {{1}, {3}, {0, 2}, {0, 1}});
   }
 
   // What follows a contraction in a network, and what folding and epilogues look for.
@@ -440,7 +515,11 @@ class Generator {
     Value x = Wide(Any());
     if (x.dtype() == DType::kBool || x.type().size() > kMostInSmallShape) return {};
     if (x.rank() > 0 && Chance(2)) {
+      if (Chance(4) && IsFloat(x.dtype()) && !IsEmpty(x))
+        x = x * Unreduce(Rsqrt(Mean(x * x, {x.rank() - 1}) + 0.25), x.shape(), {x.rank() - 1});
       if (Chance(3)) x = x * Partner(x, false);
+      if (Chance(6))
+        Keep(Dot(x, Weight({x.shape().back(), Size()}, x.dtype()), {{x.rank() - 1}, {0}}));
       return WithEpilogue(
           Dot(x, Weight({x.shape().back(), Chance(4) ? Between(120, 300) : Size()}, x.dtype()),
               {{x.rank() - 1}, {0}}));
@@ -581,6 +660,7 @@ class Generator {
   Value Step() {
     if (Chance(20)) return Recurrence();
     if (Chance(25)) return BranchOrLoop();
+    if (Chance(25)) return Attend();
     if (Chance(50)) return Bits();
     if (Chance(20)) return NarrowArithmetic();
     if (Chance(20)) return AtAnOffset();

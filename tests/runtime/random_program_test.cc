@@ -26,6 +26,18 @@ TEST(RandomPrograms, MatchTheInterpreterAndFiniteDifferences) {
   }
 }
 
+TEST(RandomPrograms, MatchTheInterpreterAtEverySizeOfOneCompilation) {
+  uint32_t ran = 0;
+  for (uint32_t seed = 0; seed < kSeeds / 2; ++seed) {
+    bool has_run = false;
+    if (const auto free = WithFreeSizes(GenerateForSeed(seed), seed)) {
+      ASSERT_EQ(CheckAtEachSize(*free, SettingFor(seed), &has_run), "") << "Seed " << seed;
+    }
+    ran += has_run ? 1 : 0;
+  }
+  EXPECT_GT(ran, kSeeds / 4);
+}
+
 TEST(RandomPrograms, ShrinkToTheOpAtFault) {
   const auto has_a_dot = [](const RandomProgram& program) {
     return std::ranges::count(program.function->instructions(), ir::Op::kDot,
@@ -136,7 +148,9 @@ TEST(RandomPrograms, UseEveryOpThatATraceCanHold) {
   for (uint32_t seed = 0; seed < 10 * kSeeds && seen.size() < ir::AllOps().size(); ++seed) {
     const RandomProgram program = GenerateProgram(seed);
     const auto differentiated = passes::Differentiate(*program.function);
-    for (const ir::Function* function : {program.function.get(), differentiated.get()}) {
+    const auto free = WithFreeSizes(program, seed);
+    for (const ir::Function* function : {program.function.get(), differentiated.get(),
+                                         (free ? free->function : differentiated).get()}) {
       for (const ir::Instruction& instruction : function->instructions())
         seen.insert(instruction.op);
     }
@@ -160,7 +174,7 @@ TEST(RandomPrograms, ReachEveryKindOfGeneratedKernel) {
       {ir::Op::kWinogradConv, "winograd 2x2"},
       {ir::Op::kWinogradConv, "winograd 4x4"}};
   const Compiler compiler({Backend::kLlvm});
-  for (uint32_t seed = 0; seed < 5 * kSeeds && !missing.empty(); ++seed) {
+  for (uint32_t seed = 0; seed < 20 * kSeeds && !missing.empty(); ++seed) {
     const auto plan = compiler.Plan(*GenerateForSeed(seed).function);
     for (const ir::Instruction* step : ir::AllLaunches(*plan)) {
       std::erase_if(missing, [&](const auto& kind) {

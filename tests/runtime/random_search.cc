@@ -32,7 +32,13 @@ Verdict Judge(const RandomProgram& program, uint32_t seed, bool explains) {
   }
   alarm(300);
   const Oracle oracle(program);
-  const std::string cause = oracle.CheckAll(SettingFor(seed));
+  std::string cause = oracle.CheckAll(SettingFor(seed));
+  if (const auto free = cause.empty() ? WithFreeSizes(program, seed) : std::nullopt) {
+    if (explains)
+      fmt::print("{}", ir::Print(*free->function, {.names = false, .largest_constant = 16}));
+    std::fflush(stdout);
+    cause = CheckAtEachSize(*free, SettingFor(seed));
+  }
   if (cause.empty()) std::_Exit(kMatches);
   const bool is_numerical = cause.find(", element ") != std::string::npos;
   if (is_numerical && IsSeedOfNetwork(seed) && !oracle.IsWellConditioned())

@@ -264,7 +264,7 @@ TEST(Runtime, UpdatesAPartOfAVariableWithoutACopyOfIt) {
     append.AddUpdate(cache, next);
     append.AddResult(ir::Sum(next, {0, 1}));
     const Bound run(append, {Filled({1000, 64}, 0)});
-    EXPECT_LT(run.executable->footprint().each, cache.type().bytes() / 8);
+    EXPECT_LT(run.executable->footprint().each.most(), cache.type().bytes() / 8);
     EXPECT_EQ(run(Array({}, {3})).At(0), 7 * 64);
     EXPECT_EQ(run(Array({}, {999})).At(0), 2 * 7 * 64);
     EXPECT_EQ(run(Array({}, {3})).At(0), 2 * 7 * 64);
@@ -286,7 +286,7 @@ TEST(Runtime, UpdatesAPartOfACarryWithoutACopyOfIt) {
   fill.AddUpdate(cache, filled);
   fill.AddResult(ir::Sum(filled, {0, 1}));
   const Bound run(fill, {Filled({1000, 64}, 0)});
-  EXPECT_LT(run.executable->footprint().each, cache.type().bytes() / 8);
+  EXPECT_LT(run.executable->footprint().each.most(), cache.type().bytes() / 8);
   EXPECT_EQ(run(Array({}, {0})).At(0), 0);
   EXPECT_EQ(run(Array({}, {5})).At(0), (1 + 2 + 3 + 4) * 64);
 }
@@ -320,7 +320,7 @@ TEST(Runtime, CompilesDeeplyNestedBranches) {
 TEST(Runtime, SortsInMemoryThatIsLinearInTheInput) {
   ir::Function sort;
   sort.AddResult(ir::Sort(sort.AddInput(Floats({50'000}))).values);
-  EXPECT_LT(Bound(sort).executable->footprint().each, 50'000 * 40);
+  EXPECT_LT(Bound(sort).executable->footprint().each.most(), 50'000 * 40);
 }
 
 // Collatz's sequence from 27 reaches 1 after 111 steps. The check is in the branch that 0 would

@@ -45,9 +45,9 @@ constexpr SizeCase kCases[] = {
   {"",   [](X x) { return Inv(Matmul(SwapAxes(x, 1, 2), x) + Eye(2)); }},
   {"",   [](X x) { return Grad([](X y) { return Sum(Square(RunningSum(y))); })(x); }},
   {"t",  [](X x) { return x * x.shape(1); }},
-  {"t",  [](X x) { return MaxPool(x, 3, {.strides = 2, .padding = "same"}); }},
-  {"t",  [](X x) { return x[{kAll, Range{0, 4}}]; }},
-  {"t",  [](X x) { return x.size(1) > 4 ? x : -x; }},
+  {"",   [](X x) { return MaxPool(x, 3, {.strides = 2, .padding = "same"}); }},
+  {"",   [](X x) { return x[{kAll, Range{0, 4}}]; }},
+  {"",   [](X x) { return x.size(1) > 4 ? x : -x; }},
   {"n",  [](X x) { return Scan([](const Tensors& s, const Tensors& i) { return Scanned{i.leaf() + s.leaf()}; }, Zeros({x.shape(0), 2}), SwapAxes(x, 0, 1)).carry.leaf(); }},
   {"nt", [](X x) { return x + Ones(x.shape()); }},
 };
@@ -56,16 +56,21 @@ constexpr SizeCase kCases[] = {
 TEST(Size, StaysFreeUntilItsNumberIsAskedFor) {
   for (const SizeCase& test : kCases) {
     SCOPED_TRACE(&test - kCases);
-    const auto [traced, fixed] =
-        tensor::TraceWithFreeSizes([&](const Tensors& x) { return test.function(x.leaf()); },
-                                   TensorSpec{{2, 5, 2}}, {{"n", "t"}});
+    const auto [traced, fixed] = tensor::TraceWithFreeSizes(
+        [&](const Tensors& x) { return test.function(x.leaf()); }, TensorSpec{{2, 5, 2}},
+        {{ir::Dim::Symbol("n", 9), ir::Dim::Symbol("t", 9), 2}});
     std::string names;
     for (const auto& [name, scope] : fixed) names += name;
     EXPECT_EQ(names, test.fixed);
     for (const int64_t size : {2, 3, 6}) {
       const Array x =
           Noise({fixed.contains("n") ? 2 : size - 1, fixed.contains("t") ? 5 : size, 2});
-      const auto function = passes::Differentiate(*ir::Specialize(*traced.function, {x.shape()}));
+      const auto holds = [&](const ir::Condition& condition) {
+        return condition.Holds({{"n", x.shape()[0]}, {"t", x.shape()[1]}});
+      };
+      if (size < 5 && !std::ranges::all_of(traced.conditions, holds)) continue;
+      const auto function =
+          passes::Differentiate(*ir::SpecializeFor(*traced.function, {x.shape()}));
       EXPECT_TRUE(Near(ir::Interpret(*function, {x}).results[0], test.function(x).ToArray()));
     }
   }

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <filesystem>
 #include <random>
 #include <thread>
 
@@ -65,7 +66,35 @@ TEST(Serving, EverChangingBatchSizesNeedFewPrograms) {
   for (int64_t samples = 1; samples <= 200; ++samples) {
     ASSERT_EQ(model.PredictOnBatch(Counting(samples, 1)).leaf().At(samples - 1), 2 * samples - 1);
   }
-  EXPECT_LT(model.traces, 30);
+  EXPECT_LE(model.traces, 4);
+}
+
+TEST(Serving, RaggedBatchesTrainOnOneProgramAsOnExactOnes) {
+  const auto make = [] {
+    SetRandomSeed(1);
+    const Tensor tokens = Input({kNone}, {.dtype = DType::kInt32});
+    Tensor x = layers::Embedding(9, 4, {.mask_zero = true})(tokens);
+    x = layers::MultiHeadAttention(2, 3)(x,
+                                         {.arguments = {{"value", x}, {"use_causal_mask", true}}});
+    x = layers::LSTM(3, {.return_sequences = true})(layers::BatchNormalization()(x));
+    return Make<Model>(tokens, layers::Dense(9, {.activation = "softmax"})(x));
+  };
+  const auto compile = [](Model& model) {
+    model.Compile(
+        {.optimizer = "sgd", .loss = "sparse_categorical_crossentropy", .metrics = {"accuracy"}});
+  };
+  const Ref<Model> free = make(), exact = make();
+  const std::string dumps = testing::TempDir() + "ragged";
+  free->set_runtime_options({.dump_dir = dumps});
+  exact->set_runtime_options({.backend = Backend::kReference});
+  compile(*free);
+  for (const auto& [rows, steps] : {std::pair(2, 5), {3, 9}, {1, 2}, {7, 30}, {4, 1}}) {
+    const Array x = Reshape(Mod(Arange(rows * steps) * 7 + 1, 9), {rows, steps}).ToArray();
+    compile(*exact);  // Its next shape is then its first.
+    const Logs got = free->TrainOnBatch(x, x), want = exact->TrainOnBatch(x, x);
+    for (const auto& [key, value] : want) EXPECT_NEAR(got.at(key), value, 1e-5) << key << steps;
+  }
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(dumps), {}), 2);
 }
 
 TEST(Serving, ABatchWhoseSamplesMeetIsNeverCut) {
@@ -108,9 +137,9 @@ TEST(Serving, APredictorRefusesOtherKeysThanItWasMadeFor) {
 TEST(Serving, ProgramsAreDroppedOnceTheyTakeTooMuchMemory) {
   int traces = 0;
   const auto spread = Jit([&](const Tensor& x) {
-    ++traces;
+    traces += x.size(0).is_free() ? 0 : 1;
     const Tensor wide =
-        Exp(BroadcastTo(Sum(x), {4096, 4096}) * Cast(Arange(4096), DType::kFloat32));
+        Exp(BroadcastTo(Sum(x) * x.shape(0), {4096, 4096}) * Cast(Arange(4096), DType::kFloat32));
     // It must store `wide`, which takes 64 MiB.
     return Sum(Matmul(wide, wide[{kAll, Range{0, 2}}]));
   });

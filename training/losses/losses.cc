@@ -74,7 +74,7 @@ Function CosineSimilarity(OptionList& options) {
 // Distributions over classes.
 
 void CheckOneForOne(const Tensor& y, const Tensor& p) {
-  if (y.shape() == p.shape()) return;
+  if (y.sizes() == p.sizes()) return;
   throw Error(fmt::format(
       "The targets must have the predictions' shape {}, but have shape {}. For class numbers, use "
       "\"sparse_categorical_crossentropy\".",
@@ -102,8 +102,9 @@ Tensor LogShares(const Tensor& p, int64_t axis) {
   return Log(AwayFromCertainty(p / Sum(p, axis, kKeepDims)));
 }
 
-Tensor Smooth(const Tensor& y, double smoothing, int64_t classes) {
-  return smoothing == 0 ? y : y * (1 - smoothing) + smoothing / static_cast<double>(classes);
+Tensor Smooth(const Tensor& y, double smoothing, const Size& classes) {
+  return smoothing == 0 ? y
+                        : y * (1 - smoothing) + smoothing / static_cast<double>(classes.number());
 }
 
 // What a cross-entropy takes for logits, if anything.
@@ -160,7 +161,7 @@ Function CategoricalCrossentropy(OptionList& options) {
   const auto o = ReadCrossentropy<losses::CrossentropyOptions>(options);
   return [o, axis = ReadSmoothingAxis(options, o.axis)](const Tensor& y, const Tensor& p) {
     CheckOneForOne(y, p);
-    const Tensor wanted = Smooth(y, o.label_smoothing, y.shape(axis));
+    const Tensor wanted = Smooth(y, o.label_smoothing, y.size(axis));
     const Tensor logits = Logits(p, o.from_logits);
     if (!logits) return -Sum(wanted * LogShares(p, o.axis), o.axis);
     // TensorFlow's gradient takes the targets to sum to 1. Where they do not, a term whose value is
@@ -233,7 +234,7 @@ Function CategoricalFocalCrossentropy(OptionList& options) {
   return [o, is_legacy = ReadLegacy(options), axis = ReadSmoothingAxis(options, o.axis)](
              const Tensor& target, const Tensor& prediction) {
     CheckOneForOne(target, prediction);
-    const Tensor y = Smooth(target, o.label_smoothing, target.shape(axis));
+    const Tensor y = Smooth(target, o.label_smoothing, target.size(axis));
     const Tensor logits =
         is_legacy ? Logits(prediction, o.from_logits) : (o.from_logits ? prediction : Tensor());
     const Tensor scores = logits ? Softmax(logits, o.axis) : prediction;
@@ -269,8 +270,8 @@ Function SparseCategoricalFocalCrossentropy(OptionList& options) {
 // What the bare name "crossentropy" means.
 Function CrossentropyByShape(OptionList& /*options*/) {
   return [](const Tensor& y, const Tensor& p) {
-    if (p.shape(-1) == 1) return losses::BinaryCrossentropy().PerSample(y, p);
-    const bool is_sparse = y.rank() < p.rank() || y.shape(-1) == 1;
+    if (p.size(-1) == 1) return losses::BinaryCrossentropy().PerSample(y, p);
+    const bool is_sparse = y.rank() < p.rank() || y.size(-1) == 1;
     return (is_sparse ? losses::SparseCategoricalCrossentropy() : losses::CategoricalCrossentropy())
         .PerSample(y, p);
   };

@@ -88,7 +88,7 @@ class ConfusionMetric : public BuiltIn<Metric> {
   static Aligned Align(const Tensor& y_true, const Tensor& y_pred, const Tensor& weight) {
     const auto [y, p] = MatchRanks(y_true, y_pred);
     CheckComparable(y, p);
-    return {BroadcastTo(y, p.shape()), p, weight ? Spread(weight, p) : OnesLike(p)};
+    return {BroadcastTo(y, p.sizes()), p, weight ? Spread(weight, p) : OnesLike(p)};
   }
 
   void Count(const Aligned& batch, const Thresholds& thresholds, int64_t labels = 1) {
@@ -255,7 +255,7 @@ class FScore final : public ConfusionMetric {
   // A target between 0 and 1 counts in part as a positive, and in part as a negative.
   void Accumulate(const Tensor& y_true, const Tensor& y_pred, const Tensor& weight) override {
     const auto [y, p] = MatchRanks(y_true, y_pred);
-    if (y.shape() != p.shape() || p.rank() != 2) {
+    if (y.sizes() != p.sizes() || p.rank() != 2) {
       throw Error(
           fmt::format("{} needs one-hot targets and predictions of one shape, (samples, classes), "
                       "but they have "

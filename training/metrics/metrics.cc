@@ -52,7 +52,7 @@ MeanMetric::MeanMetric(std::string name, Function function)
 // As in Keras, each sample counts once however many values it has.
 void MeanMetric::Add(const Tensor& values, const Tensor& weight) {
   const Tensor samples = Cast(values.rank() == 0 ? ExpandDims(values, 0) : values, DType::kFloat32);
-  const int64_t size = samples.shape(0);
+  const Tensor size = samples.size(0);
   const Tensor spread = weight ? training::Spread(weight, samples) : Tensor();
   total_.AssignAdd(size * Mean(weight ? samples * spread : samples));
   count_.AssignAdd(weight ? size * Mean(spread) : size);
@@ -139,8 +139,8 @@ class AccuracyByShape final : public MeanMetric {
   Config Serialize() const override { return name(); }
   std::optional<bool> higher_is_better() const override { return kUp; }
   void Accumulate(const Tensor& y, const Tensor& p, const Tensor& weight) override {
-    if (p.rank() == 1 || p.shape(-1) == 1) return Add(BitsMatch(y, p, 0.5), weight);
-    const bool is_sparse = y.rank() < p.rank() || y.shape(-1) == 1;
+    if (p.rank() == 1 || p.size(-1) == 1) return Add(BitsMatch(y, p, 0.5), weight);
+    const bool is_sparse = y.rank() < p.rank() || y.size(-1) == 1;
     Add(Equal(LabelsOf(y, p, is_sparse), ArgMax(p, -1)), weight);
   }
 };
@@ -204,7 +204,7 @@ class R2Score final : public BuiltIn<Metric> {
     training::CheckComparable(targets, predictions);
     const int64_t columns = predictions.rank() > 1 ? predictions.shape(-1) : 1;
     const auto table = [&](const Tensor& x) {
-      return Reshape(Cast(BroadcastTo(x, predictions.shape()), DType::kFloat64), {-1, columns});
+      return Reshape(Cast(BroadcastTo(x, predictions.sizes()), DType::kFloat64), {-1, columns});
     };
     const Tensor y = table(targets);
     const Tensor w = table(weight ? training::Spread(weight, predictions) : OnesLike(predictions));

@@ -50,7 +50,7 @@ class Overlap final : public BuiltIn<Metric> {
   void Accumulate(const Tensor& y_true, const Tensor& y_pred, const Tensor& weight) override {
     const Tensor wanted = Labels(y_true, o_.sparse_y_true);
     const Tensor found = Labels(is("Binary") ? y_pred >= threshold_ : y_pred, o_.sparse_y_pred);
-    if (ElementCount(wanted.shape()) != ElementCount(found.shape())) {
+    if (wanted.sizes().product() != found.sizes().product()) {
       throw Error(fmt::format(
           "Labels of shape {} do not fit predicted ones of shape {}. If the predictions are scores "
           "for each class, set sparse_y_pred to false.",

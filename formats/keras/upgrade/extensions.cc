@@ -157,6 +157,7 @@ Warnings FindLostMeanings(const Config& model) {
     if (loses_flag && IsEverBound(object, true))
       only_for_kerf("is always called with training=True");
     if (AddsLosses(object)) only_for_kerf("has losses added to its graph");
+    if (object["class_name"] == "ResizeLike") only_for_kerf("resizes to another tensor's size");
     if (loses_flag && IsEverBound(object, false)) {
       warnings.push_back(fmt::format(
           "\"{}\" is called with training=False. Kerf keeps to that, but Keras 3's fit would not.",

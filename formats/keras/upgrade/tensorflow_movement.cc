@@ -41,20 +41,32 @@ const Config& FirstInputOf(const Config& layer) {
   return nodes.size() == 1 ? nodes[size_t{0}]["args"][size_t{0}] : none;
 }
 
+// The y of a `size` that is tf.shape(y)[index], or else null.
+const Config* MeasuredBy(const Call& call, const Config& size, const Config& index) {
+  const Config* item = call.ProducerOf(size);
+  if (item == nullptr || ClassOf(*item) != "GetItem" ||
+      AsList((*item)["inbound_nodes"][size_t{0}]["args"][1]) != List(1, index)) {
+    return nullptr;
+  }
+  const Config* shape = call.ProducerOf(FirstInputOf(*item));
+  const bool is_shape =
+      shape != nullptr && IsOneOf(ClassOf(*shape), "tf.shape tf.compat.v1.shape tf.Shape");
+  return is_shape ? &FirstInputOf(*shape) : nullptr;
+}
+
+// The sizes one by one, if tf.stack has made a tensor of them.
+Config Unstacked(const Call& call, const Config& sizes) {
+  const Config* stack = call.ProducerOf(sizes);
+  return stack != nullptr && ClassOf(*stack) == "Stack" ? FirstInputOf(*stack) : sizes;
+}
+
 // Whether `size` is tf.shape(y)[0], for a y from which layers alone, which keep the batch, lead to
 // x.
 bool IsBatchSizeOf(const Call& call, const Config& size, const Config& x) {
-  const Config* item = call.ProducerOf(size);
-  if (item == nullptr || ClassOf(*item) != "GetItem" ||
-      AsList((*item)["inbound_nodes"][size_t{0}]["args"][1]) != List(1, 0)) {
-    return false;
-  }
-  const Config* shape = call.ProducerOf(FirstInputOf(*item));
-  if (shape == nullptr || !IsOneOf(ClassOf(*shape), "tf.shape tf.compat.v1.shape tf.Shape")) {
-    return false;
-  }
+  const Config* measured = MeasuredBy(call, size, 0);
+  if (measured == nullptr) return false;
   const Config* later = nullptr;
-  for (const Config* tensor = &x; *tensor != FirstInputOf(*shape); tensor = &FirstInputOf(*later)) {
+  for (const Config* tensor = &x; *tensor != *measured; tensor = &FirstInputOf(*later)) {
     const Config* producer = call.ProducerOf(*tensor);
     if (producer == nullptr || (later != nullptr && producer >= later) || IsOperation(*producer) ||
         IsUntranslated(*producer) || ClassOf(*producer) == "Lambda") {
@@ -68,11 +80,7 @@ bool IsBatchSizeOf(const Call& call, const Config& size, const Config& x) {
 // Keras 3 cannot compute a size, but it can infer one.
 void Reshape(Call& call, Name name) {
   const Config x = call.Operand("x");
-  Config shape = call.Take("shape");
-  if (const Config* stack = call.ProducerOf(shape);
-      stack != nullptr && ClassOf(*stack) == "Stack") {
-    shape = FirstInputOf(*stack);
-  }
+  const Config shape = Unstacked(call, call.Take("shape"));
   List sizes = AsList(shape);
   const auto is_free = [](const Config& size) { return !size.is_integer() || size == -1; };
   const auto free_count = std::ranges::count_if(sizes, is_free);
@@ -276,8 +284,25 @@ void FlipImages(Call& call, Name name) {
   call.Apply(name, call.Operand("x"), {{"axis", kAxis}});
 }
 
+// The images whose height and width `size` is, or else null.
+Config ImagesOfSize(const Call& call, const Config& size) {
+  if (const Config* images = MeasuredBy(call, size, Slice(1, 3))) return *images;
+  const List sides = AsList(Unstacked(call, size));
+  if (sides.size() != 2) return {};
+  const Config *tall = MeasuredBy(call, sides[0], 1), *wide = MeasuredBy(call, sides[1], 2);
+  return tall != nullptr && wide != nullptr && *tall == *wide ? *tall : Config();
+}
+
 void ResizeBy(Call& call, const Config& method) {
-  const Config size = call.Constant("size");
+  const Config size = call.Take("size");
+  if (const Config images = ImagesOfSize(call, size); !images.is_null()) {
+    call.Emit("ResizeLike", {call.Operand("x"), images},
+              {{"interpolation", method}, {"antialias", call.Flag("antialias")}});
+    return;
+  }
+  if (const List sides = AsList(size);
+      sides.size() != 2 || !std::ranges::all_of(sides, &Config::is_integer))
+    throw Error("Its argument \"size\" must be a constant, or the height and width of a tensor.");
   // TensorFlow interpolates integers to floats, which the layer would round.
   Config x = call.Operand("x");
   if (method != "nearest") x = call.ApplyLayer("Rescaling", x, UnitScale());

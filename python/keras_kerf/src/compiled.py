@@ -1,5 +1,6 @@
-"""A Python function of nested tensors, as one compiled program for each shape."""
+"""A Python function of nested tensors, as compiled programs."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from kerf import _core, _runtime
 
 from . import changes, dtypes
 from .operands import Handles, as_array, cast, flatten, tensors_of
+from .size import is_free
 from .tensor import Tensor
 from .tracing import temporaries
 from .variable import Variable
@@ -28,7 +30,11 @@ class _Layout:
         leaves = [x.value if isinstance(x, Variable) else x for x in leaves]
         self.handles = [x.handle for x in leaves if isinstance(x, Tensor)]
         self._types = [x.dtype for x in leaves if isinstance(x, Tensor)]
-        self._fixed = [(i, x) for i, x in enumerate(leaves) if not isinstance(x, Tensor)]
+        self._fixed = [
+            (i, int(x) if is_free(x) else x)
+            for i, x in enumerate(leaves)
+            if not isinstance(x, Tensor)
+        ]
 
     def fill(self, arrays: list[np.ndarray]) -> Any:
         leaves = [x.astype(dtype, copy=False) for x, dtype in zip(arrays, self._types)]
@@ -45,7 +51,8 @@ class Compiled:
         self._function = function
         self._current_census = census
         self._programs: dict[optree.PyTreeSpec, _core.Programs] = {}
-        self._layouts: dict[Any, _Layout] = {}
+        self._layouts: dict[int, _Layout] = {}  # A program gives the number of its own last.
+        self._numbers = itertools.count()
         self._census: object = None
         self._checked_at = -1
 
@@ -62,17 +69,18 @@ class Compiled:
             self._programs.clear()
         leaves, structure = flatten(arguments)
         inputs = [x if type(x) in (np.ndarray, Tensor) else as_array(x) for x in leaves]
-        key = (structure, *[(x.shape, x.dtype) for x in inputs])
 
         def trace(handles: Handles) -> Handles:
             with temporaries():
                 given = structure.unflatten(map(as_input, tensors_of(handles)))
-                layout = self._layouts[key] = _Layout(self._function(*given))
+                layout = _Layout(self._function(*given))
+                self._layouts[number := next(self._numbers)] = layout
+                mark = cast(number, "int32").handle
             self._take_census()  # Layers, metrics and optimizers are built on their first call.
             handles, layout.handles = layout.handles, []
-            return handles
+            return [*handles, mark]
 
         if (programs := self._programs.get(structure)) is None:
             programs = self._programs[structure] = _core.Programs(_runtime.current)
         arrays = programs.call(trace, [x.handle if type(x) is Tensor else x for x in inputs])
-        return self._layouts[key].fill(arrays)
+        return self._layouts[arrays.pop().item()].fill(arrays)

@@ -1,13 +1,27 @@
 """The backend's part of every layer."""
 
 import functools
+import importlib
 from typing import Any
 
 from keras.src.backend.common.name_scope import current_path
 
 from . import changes
+from .size import is_free
 from .tensor import Tensor
 from .tracing import outside_trace
+
+
+def _keep_sizes_free_in_input_checks() -> None:
+    """Keras takes the int of each size there, unless it is JAX's or PyTorch's, and has no hook."""
+    checks: Any = importlib.import_module("keras.src.layers.input_spec")
+    standardize = checks.standardize_shape
+    checks.standardize_shape = lambda shape: (
+        shape if type(shape) is tuple and any(map(is_free, shape)) else standardize(shape)
+    )
+
+
+_keep_sizes_free_in_input_checks()
 
 
 class BackendLayer:

@@ -11,6 +11,7 @@ from keras.src.backend.common.variables import Variable
 from kerf import Error, _core
 
 from . import dtypes
+from .size import is_free
 from .tensor import Tensor
 
 Operand: TypeAlias = Any  # Whatever convert_to_tensor takes.
@@ -28,8 +29,8 @@ def is_tensor(x: object) -> bool:
 
 def _holds_tensors(x: object) -> bool:
     if isinstance(x, list | tuple):
-        return any(_holds_tensors(item) for item in x if not is_number(item))
-    return isinstance(x, Tensor | Variable)
+        return any(_holds_tensors(item) for item in x if type(item) not in (int, float))
+    return isinstance(x, Tensor | Variable) or is_free(x)
 
 
 def as_array(x: Any) -> np.ndarray:
@@ -52,6 +53,8 @@ def convert_to_tensor(
         raise Error(f"Kerf does not implement {'sparse' if sparse else 'ragged'}=True.")
     if isinstance(x, Variable):
         x = x.value
+    elif is_free(x):
+        x = keras_op("Cast", x, dtype=dtypes.name_of(dtype or "int32"))
     elif not isinstance(x, Tensor) and _holds_tensors(x):
         x = keras_op("Stack", *promoted_tensors(*x))
     name = None if dtype is None else dtypes.name_of(dtype)
@@ -102,7 +105,8 @@ def known(x: Operand) -> np.ndarray | None:
 
 def numbers_for(op: str, x: Operand) -> np.ndarray:
     """For an op that NumPy computes, or whose result's shape depends on numbers."""
-    if (values := convert_to_tensor(x).known()) is None:
+    numbers = optree.tree_map(lambda leaf: int(leaf) if is_free(leaf) else leaf, x)
+    if (values := convert_to_tensor(numbers).known()) is None:
         raise Error(
             f"Kerf cannot compile {op}, which needs the numbers of its argument. Call it outside "
             "the step, or pass run_eagerly=True to compile()."
@@ -113,7 +117,21 @@ def numbers_for(op: str, x: Operand) -> np.ndarray:
 def sizes(shape: Any) -> tuple[int, ...]:
     """A shape or a list of axes, of which one alone may be a bare number."""
     is_bare = isinstance(shape, int) or getattr(shape, "ndim", 1) == 0
-    return tuple(map(operator.index, [shape] if is_bare else shape))
+    return tuple(n if is_free(n) else operator.index(n) for n in ([shape] if is_bare else shape))
+
+
+def broadcast(x: Operand, shape: Any) -> Tensor:
+    tensor, wanted = convert_to_tensor(x), sizes(shape)
+    if any(map(is_free, wanted)):
+        return Tensor(_core.broadcast_to(tensor.handle, wanted))
+    return keras_op("BroadcastTo", tensor, shape=wanted)
+
+
+def nonzero_of(x: Operand) -> tuple[Tensor, ...]:
+    tensor = convert_to_tensor(x)
+    if (values := tensor.known()) is None:
+        return tuple(tensors_of(_core.nonzero(tensor.handle)))
+    return tuple(map(convert_to_tensor, np.nonzero(values)))
 
 
 def handle_of(x: Operand) -> _core.Tensor:

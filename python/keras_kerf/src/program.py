@@ -8,13 +8,12 @@ import numpy as np
 from keras.src import losses, tree
 from keras.src.backend.common.keras_tensor import KerasTensor
 from kerf import Error, _core, _runtime
+from kerf._options import Shape, sizes
 
 from . import dtypes
 from .operands import Handles, as_array, convert_to_tensor, flatten, handles_of, tensors_of
 from .shapes import compute_output_spec
 from .tracing import temporaries
-
-Shape = Sequence[int | None]
 
 
 def _spec(x: Any) -> KerasTensor:
@@ -54,6 +53,7 @@ class ProgramSource:
         return getattr(functional, "_inputs_struct", None)
 
     def _inputs(self, x: Any = None, shapes: Sequence[Shape] = ()) -> Any:
+        shapes = [[n if n >= 0 else None for n in sizes(shape)] for shape in shapes]
         declared = self._declared_inputs()
         known = next((s for s in (declared, x, self._seen_x) if s is not None), None)
         if known is None and shapes:

@@ -122,7 +122,7 @@ def categorical(
     def with_gumbel_noise(stream: _Stream) -> Tensor:
         return knp.argmax(scores[:, None] - knp.log(-knp.log(stream.unit() + _STEP / 4)), -1)
 
-    return _draw((len(scores), num_samples, scores.shape[1]), dtype, seed, with_gumbel_noise)
+    return _draw((scores.shape[0], num_samples, scores.shape[1]), dtype, seed, with_gumbel_noise)
 
 
 def dropout(

@@ -15,6 +15,7 @@ from kerf import _core
 from . import distribution
 from .compiled import Compiled
 from .operands import convert_to_tensor, flatten, handle_of, tensors_of
+from .size import example_of
 from .tensor import Tensor
 from .tracing import in_trace
 from .variable import Variable
@@ -153,7 +154,9 @@ class Steps(BaseTrainer):
 
     def _note_batch(self, data: Any) -> None:
         leaves, structure = flatten(unpack_x_y_sample_weight(data)[:2])
-        x, y = structure.unflatten(np.broadcast_to(np.zeros((), a.dtype), a.shape) for a in leaves)
+        x, y = structure.unflatten(
+            np.broadcast_to(np.zeros((), a.dtype), [*map(example_of, a.shape)]) for a in leaves
+        )
         if y is not None or self._kerf.batch[1] is None:
             self._kerf.batch = x, y
 

@@ -12,6 +12,7 @@ from keras.src.backend.common.keras_tensor import KerasTensor
 from kerf import Error, _core
 
 from . import dtypes, tracing
+from .size import Size
 
 
 def _unary(name: str) -> Callable[..., "Tensor"]:
@@ -43,7 +44,7 @@ class Tensor:
 
     def __init__(self, handle: _core.Tensor) -> None:
         self.handle = handle
-        self.shape = handle.shape()
+        self.shape = handle.shape(Size)
         self.dtype_name = handle.dtype()
         if tracing.made.tensors is not None:
             tracing.made.tensors.append(weakref.ref(self))

@@ -19,6 +19,8 @@ class _Made(threading.local):
     """The tensors of the eager trace that is under way."""
 
     tensors: list[weakref.ref[Holder]] | None = None
+    # While a trace is set aside: what is to be done in it afterwards.
+    put_off: list[Callable[[], object]] | None = None
 
 
 made = _Made()
@@ -71,7 +73,16 @@ def _through(enter: Callable[[Callable[[], None]], None], work: Callable[[], Res
 
 def outside_trace(work: Callable[[], Result]) -> Result:
     """Does `work` now, even in the middle of a trace."""
-    return _through(_core.outside_trace, work) if _core.is_tracing() else work()
+    if not _core.is_tracing():
+        return work()
+    put_off: list[Callable[[], object]] = []
+    outer, made.put_off = made.put_off, put_off
+    try:
+        return _through(_core.outside_trace, work)
+    finally:
+        made.put_off = outer
+        for action in put_off:
+            action()
 
 
 def rehearse(work: Callable[[], Result]) -> Result:

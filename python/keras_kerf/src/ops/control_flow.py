@@ -1,6 +1,5 @@
 """Branches and loops. Python runs those whose conditions it can know."""
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from ..operands import (
     handles_of,
     keras_op,
     known,
+    sizes,
     tensors_of,
 )
 from ..tensor import Tensor
@@ -141,9 +141,9 @@ def scan(
         raise Error(f"`unroll` must be an positive integer or boolean, and not {unroll!r}.")
     leaves, structure = flatten(xs)
     sequences = [convert_to_tensor(x) for x in leaves]
-    lengths = {len(x) for x in sequences} | (set() if length is None else {operator.index(length)})
-    if len(lengths) != 1:
-        raise Error(f"Give values to scan over and a `length` that agree, not {sorted(lengths)}.")
+    lengths = [x.shape[0] for x in sequences] + ([] if length is None else [*sizes(length)])
+    if not lengths or any(other != lengths[0] for other in lengths):
+        raise Error(f"Give values to scan over and a `length` that agree, not {lengths}.")
     outputs: list[optree.PyTreeSpec] = []
 
     def trace() -> tuple[Any, Any]:
@@ -163,7 +163,7 @@ def scan(
                 outputs.append(y_structure)
                 return carry.pack(state) + [handle_of(convert_to_tensor(y)) for y in ys]
 
-        scanned = handles_of(sequences) or [_core.arange(min(lengths))]
+        scanned = handles_of(sequences) or [_core.arange(lengths[0])]
         results = _core.scan(step, carry.initial, scanned, reverse)
         return carry.unpack(results), outputs[0].unflatten(tensors_of(results[count:]))
 

@@ -1,7 +1,6 @@
 """Reading and writing parts of a tensor."""
 
 import builtins
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,10 +14,11 @@ from ..operands import (
     handles_of,
     keras_op,
     keras_op_list,
-    numbers_for,
+    nonzero_of,
     sizes,
 )
 from ..scopes import at_users_line
+from ..size import is_free
 from ..tensor import Tensor
 
 _WHOLE = builtins.slice(None)
@@ -43,13 +43,13 @@ def _index(part: Any) -> list[Any]:
         return [part]
     if isinstance(part, builtins.slice):
         bounds = (part.start, part.stop, part.step)
-        return [builtins.slice(*(n if n is None else operator.index(n) for n in bounds))]
-    if isinstance(part, int | np.integer):
+        return [builtins.slice(*(n if n is None else sizes(n)[0] for n in bounds))]
+    if isinstance(part, int | np.integer) and not is_free(part):
         return [int(part)]
     index = convert_to_tensor(part, "int32" if isinstance(part, list) and not part else None)
     if index.dtype_name != "bool":
         return [index]
-    return [convert_to_tensor(i) for i in np.nonzero(numbers_for("indexing by a mask", index))]
+    return list(nonzero_of(index))
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
@@ -92,7 +92,9 @@ def scatter(indices: Operand, values: Operand, shape: Any) -> Tensor:
 
 def slice(inputs: Operand, start_indices: Any, shape: Any) -> Tensor:
     x, starts = convert_to_tensor(inputs), list(start_indices)
-    wanted = [x.shape[i] - int(starts[i]) if n == -1 else n for i, n in enumerate(sizes(shape))]
+    wanted = [
+        x.shape[i] - sizes(starts[i])[0] if n == -1 else n for i, n in enumerate(sizes(shape))
+    ]
     return Tensor(_core.dynamic_slice(x.handle, handles_of(starts), wanted))
 
 

@@ -49,7 +49,7 @@ def associative_scan(
         raise TypeError(f"`f` should be a callable. Received: f={f!r}")
     leaves, structure = flatten(elems)
     xs = [convert_to_tensor(x) for x in leaves]
-    if len({x.shape[axis] for x in xs}) != 1:
+    if any(x.shape[axis] != xs[0].shape[axis] for x in xs):
         shapes = [x.shape for x in xs]
         raise Error(f"Inputs must have the same first dimension, along the axis, but got {shapes}.")
 

@@ -88,7 +88,7 @@ def _grid(images: Tensor) -> tuple[Tensor, Tensor]:
 
 def _warp(x: Tensor, rows: Tensor, columns: Tensor, interpolation: str, *fill: Any) -> Tensor:
     check_choice("interpolation", interpolation, _ORDERS)
-    image = knp.arange(len(x))[:, None, None]
+    image = knp.arange(x.shape[0])[:, None, None]
     return _sample(x, [image], [rows, columns], _ORDERS[interpolation], *fill)
 
 

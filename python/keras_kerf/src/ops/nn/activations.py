@@ -122,8 +122,8 @@ def dot_product_attention(
     flash_attention: bool | None = None,
     attn_logits_soft_cap: float | None = None,
 ) -> Tensor:
-    if flash_attention:
-        raise Error("Kerf does not implement flash_attention=True. Leave it as None.")
+    if flash_attention and attn_logits_soft_cap:
+        raise Error("Kerf does not implement flash_attention=True with attn_logits_soft_cap.")
     q, k, v = promoted_tensors(query, key, value, to_float=True)
     if {q.ndim, k.ndim, v.ndim} != {4}:
         shapes = ", ".join(str(x.shape) for x in (q, k, v))

@@ -149,7 +149,7 @@ def unfold(
     x = convert_to_tensor(input)
     pixels, _, margins = _patch_pixels(x.shape[2:], kernel_size, dilation, padding, stride)
     flat = knp.pad(x, [(0, 0), (0, 0), *zip(margins, margins)]).reshape(*x.shape[:2], -1)
-    return knp.take(flat, pixels, 2).reshape(len(x), -1, pixels.shape[1])
+    return knp.take(flat, pixels, 2).reshape(x.shape[0], -1, pixels.shape[1])
 
 
 def fold(
@@ -164,7 +164,7 @@ def fold(
     pixels, (height, width), (top, left) = _patch_pixels(
         output_size, kernel_size, dilation, padding, stride
     )
-    terms = patches.reshape(len(patches), -1, *pixels.shape).transpose(2, 3, 0, 1)
+    terms = patches.reshape(patches.shape[0], -1, *pixels.shape).transpose(2, 3, 0, 1)
     zeros = knp.zeros((height * width, *terms.shape[2:]), patches.dtype)
     sums = combine_at(zeros, [pixels], terms, "add").reshape(height, width, *terms.shape[2:])
     return sums[top : height - top, left : width - left].transpose(2, 3, 0, 1)

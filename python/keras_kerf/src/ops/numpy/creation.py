@@ -10,14 +10,16 @@ from ... import dtypes
 from ...operands import (
     Operand,
     as_float,
+    broadcast,
     cast,
     convert_to_tensor,
     is_number,
     keras_op,
-    numbers_for,
+    known,
     promoted_tensors,
     sizes,
 )
+from ...size import is_free
 from ...tensor import Tensor
 
 
@@ -30,9 +32,9 @@ copy = array
 
 def full(shape: Any, fill_value: Operand, dtype: Any = None) -> Tensor:
     name = dtypes.name_of(dtype)
-    if is_number(fill_value) and float(fill_value) == fill_value:
+    if is_number(fill_value) and not is_free(fill_value) and float(fill_value) == fill_value:
         return Tensor(_core.full(sizes(shape), fill_value, name))
-    return keras_op("BroadcastTo", cast(fill_value, name), shape=sizes(shape))
+    return broadcast(cast(fill_value, name), shape)
 
 
 def zeros(shape: Any, dtype: Any = None) -> Tensor:
@@ -63,13 +65,27 @@ def arange(start: Operand, stop: Operand = None, step: Operand = None, dtype: An
     given = [x for x in (start, stop, step) if x is not None]
     name = promoted_tensors(*given)[0].dtype_name if dtype is None else dtypes.name_of(dtype)
     bounds = (0, start) if stop is None else (start, stop)
-    first, last, stride = (
-        x if is_number(x) else numbers_for("arange", x).item()
-        for x in (*bounds, 1 if step is None else step)
-    )
+    first, last, stride = (_number_if_known(x) for x in (*bounds, 1 if step is None else step))
+    if any(isinstance(x, Tensor) for x in (first, last, stride)):
+        span = cast(last - first, "float64")
+        count = cast(keras_op("Ceil", span / cast(stride, "float64")), "int32")
+        return cast(cast(Tensor(_core.arange_to(count.handle)), name) * stride + first, name)
     if (first, stride) == (0, 1):
-        return cast(Tensor(_core.arange(max(math.ceil(last), 0))), name)
-    return cast(np.arange(first, last, stride), name)
+        return cast(Tensor(_core.arange(math.ceil(last) if last >= 0 else 0)), name)
+    if any(map(is_free, (first, last))) and all(isinstance(x, int) for x in (first, last, stride)):
+        count = -((first - last) // stride) if stride > 0 else -((last - first) // -stride)
+        return cast(arange(count) * stride + first, name)
+    return cast(np.arange(*map(_plain, (first, last, stride))), name)
+
+
+def _plain(x: Any) -> Any:
+    return int(x) if is_free(x) else x
+
+
+def _number_if_known(x: Operand) -> Any:
+    if is_number(x):
+        return x
+    return convert_to_tensor(x).reshape(()) if (values := known(x)) is None else values.item()
 
 
 def linspace(
@@ -151,6 +167,6 @@ def meshgrid(*x: Operand, indexing: str = "xy") -> list[Tensor]:
         axes[:2] = axes[:2][::-1]
     shape = [vectors[axis].size for axis in axes]
     return [
-        keras_op("BroadcastTo", v.reshape(-1, *[1] * (len(x) - 1 - axis)), shape=shape)
+        broadcast(v.reshape(-1, *[1] * (len(x) - 1 - axis)), shape)
         for v, axis in zip(vectors, axes)
     ]

@@ -15,6 +15,7 @@ from ...operands import (
     convert_to_tensor,
     handles_of,
     keras_op,
+    nonzero_of,
     numbers_for,
     promoted,
     promoted_tensors,
@@ -183,7 +184,7 @@ def isclose(
 
 
 def nonzero(x: Operand) -> tuple[Tensor, ...]:
-    return tuple(map(convert_to_tensor, np.nonzero(numbers_for("nonzero", x))))
+    return nonzero_of(x)
 
 
 def where(condition: Operand, x1: Operand = None, x2: Operand = None) -> Any:

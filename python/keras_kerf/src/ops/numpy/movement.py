@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 from keras.src.backend.common.backend_utils import canonicalize_axis
-from kerf import Error
+from kerf import Error, _core
 
 from ...operands import (
     Axes,
     Operand,
+    broadcast,
     cast,
     convert_to_tensor,
     keras_op,
@@ -21,6 +22,7 @@ from ...operands import (
     sizes,
 )
 from ...scopes import at_users_line
+from ...size import is_free
 from ...tensor import Tensor
 from .creation import arange, eye, ones, zeros_like
 
@@ -38,7 +40,9 @@ def size(x: Operand) -> int:
 
 
 def reshape(x: Operand, newshape: Any) -> Tensor:
-    return _moving("Reshape", x, newshape=sizes(newshape))
+    if any(map(is_free, shape := sizes(newshape))):
+        return Tensor(_core.reshape(convert_to_tensor(x).handle, shape))
+    return _moving("Reshape", x, newshape=shape)
 
 
 def ravel(x: Operand) -> Tensor:
@@ -75,7 +79,7 @@ def swapaxes(x: Operand, axis1: int, axis2: int) -> Tensor:
 
 
 def broadcast_to(x: Operand, shape: Any) -> Tensor:
-    return _moving("BroadcastTo", x, shape=sizes(shape))
+    return broadcast(x, shape)
 
 
 def rot90(array: Operand, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
@@ -98,11 +102,24 @@ def roll(x: Operand, shift: Any, axis: Axes = None) -> Tensor:
 
 
 def repeat(x: Operand, repeats: Any, axis: int | None = None) -> Tensor:
+    if is_free(repeats):
+        y = ravel(x) if axis is None else convert_to_tensor(x)
+        along = canonicalize_axis(axis or 0, y.ndim)
+        before, after = y.shape[: along + 1], y.shape[along + 1 :]
+        copies = broadcast(expand_dims(y, along + 1), (*before, repeats, *after))
+        return reshape(copies, (*before[:-1], before[-1] * repeats, *after))
     return _moving("Repeat", x, repeats=numbers_for("repeat", repeats), axis=axis)
 
 
 def tile(x: Operand, repeats: Any) -> Tensor:
-    return _moving("Tile", x, repeats=sizes(repeats))
+    y, times = convert_to_tensor(x), sizes(repeats)
+    if not any(map(is_free, times)):
+        return _moving("Tile", y, repeats=times)
+    rank = max(y.ndim, len(times))
+    pairs = list(zip(*((1,) * (rank - len(each)) + each for each in (times, y.shape))))
+    spaced = reshape(y, [n for _, own in pairs for n in (1, own)])
+    copies = broadcast(spaced, [n for pair in pairs for n in pair])
+    return reshape(copies, [count * own for count, own in pairs])
 
 
 def concatenate(xs: Sequence[Operand], axis: int | None = 0) -> Tensor:

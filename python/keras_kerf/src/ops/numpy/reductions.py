@@ -17,6 +17,7 @@ from ...operands import (
     promoted_tensors,
     sizes,
 )
+from ...size import is_free
 from ...tensor import Tensor
 from .elementwise import as_number
 from .movement import diagonal, diff, moveaxis
@@ -61,7 +62,7 @@ def _extreme(name: str) -> Callable[..., Tensor]:
     ) -> Tensor:
         tensor = convert_to_tensor(x)
         lengths = tensor.shape if axis is None else [tensor.shape[i] for i in sizes(axis)]
-        if initial is None and 0 in lengths:
+        if initial is None and 0 in [n for n in lengths if not is_free(n)]:
             raise Error(f"Cannot compute the {name.lower()} of an empty tensor. Give `initial`.")
         start = optional_handle(None if initial is None else cast(initial, tensor.dtype))
         return reduce(name, tensor, axis, keepdims, initial=start)

@@ -1,5 +1,6 @@
 """Sorting, and ops that look values up or count them."""
 
+import itertools
 import math
 from typing import Any
 
@@ -76,7 +77,7 @@ def bincount(
         numbers = numbers_for("bincount without minlength", values)
         length = max(minlength, int(numbers.max()) + 1 if numbers.size else 0)
     amounts = as_number(1 if weights is None else weights)
-    rows = [arange(len(values))[:, None]] if values.ndim == 2 else []
+    rows = [arange(values.shape[0])[:, None]] if values.ndim == 2 else []
     bins = zeros((*values.shape[:-1], length), amounts.dtype)
     return combine_at(bins, [*rows, elementwise.maximum(values, 0)], amounts, "add")
 
@@ -113,6 +114,18 @@ def percentile(
     return quantile(x, cast(q, "float64") / 100, axis, method, keepdims)
 
 
+def _unique_in_program(x: Tensor) -> tuple[Tensor, ...]:
+    """The values, where each first occurs, each element's place among them, and their counts."""
+    order = argsort(x.ravel())
+    ranked, places = take(x.ravel(), order), arange(x.size)
+    is_first = (places == 0) | (ranked != take(ranked, elementwise.maximum(places - 1, 0)))
+    (starts,) = elementwise.nonzero(is_first)
+    groups = reductions.cumsum(is_first, dtype="int32") - 1
+    inverse = combine_at(zeros(x.size, "int32"), [order], groups, "set").reshape(x.shape)
+    counts = combine_at(zeros(starts.shape, "int32"), [groups], 1, "add")
+    return take(ranked, starts), take(order, starts), inverse, counts
+
+
 def unique(
     x: Operand,
     sorted: bool = True,
@@ -123,7 +136,11 @@ def unique(
     size: int | None = None,
     fill_value: Operand = None,
 ) -> Any:
-    given = numbers_for("unique", x)
+    if axis is None and size is None and (tensor := convert_to_tensor(x)).known() is None:
+        wanted = (True, return_index, return_inverse, return_counts)
+        parts = list(itertools.compress(_unique_in_program(tensor), wanted))
+        return tuple(parts) if len(parts) > 1 else parts[0]
+    given = numbers_for("unique with a size or an axis", x)
     values, index, inverse, counts = np.unique(given, True, True, True, axis, equal_nan=False)
 
     def resized(part: np.ndarray, along: int, filler: Any) -> np.ndarray:
