@@ -22,7 +22,7 @@ QUESTIONS = (
     "Explain why the sky is blue.",
     "Write a short story about a robot who learns to paint.",
 )
-GREEDY_TOKENS, TIMED_TOKENS, ROUNDS = 64, 128, 3
+GREEDY_TOKENS, TIMED_TOKENS, ROUNDS = 64, 128, 5
 
 
 def chat(folder: str, lines: list[list[int]], *flags: object) -> subprocess.CompletedProcess[str]:
@@ -38,7 +38,8 @@ def matches_pytorch(folder: str, scratch: Path) -> bool:
     matches = True
     for question in QUESTIONS:
         turn = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
-        prompt, reply, logits = tokenizer.encode(turn), [], []
+        prompt, logits = tokenizer.encode(turn), []
+        reply: list[int] = []
         for _ in range(GREEDY_TOKENS):
             with torch.no_grad():
                 logits.append(model(torch.tensor([prompt + reply])).logits[0, -1].numpy())

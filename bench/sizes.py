@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -45,7 +45,9 @@ class Job:
         return len(self.shapes[0]) == 2
 
     def save(self, path: Path) -> Path:
-        import kerf.keras  # isort: split
+        import kerf.keras  # noqa: F401
+
+        # isort: split
         import keras
 
         shape = (None,) if self.takes_tokens else (None, None, 3)
@@ -65,7 +67,7 @@ class Job:
                 model.predict(x)
 
 
-def shuffled(shapes: list[tuple[int, ...]], times: int) -> list[tuple[int, ...]]:
+def shuffled(shapes: Sequence[tuple[int, ...]], times: int) -> list[tuple[int, ...]]:
     return [shapes[i % len(shapes)] for i in RANDOM.permutation(len(shapes) * times)]
 
 

@@ -59,6 +59,13 @@ std::unique_ptr<runtime::Runner> Runners::NewRunner() const {
   return Checked(executable_->Bind(variables_));
 }
 
+// If it fails, so does the run that follows.
+void Runners::KeepPrepared() {
+  const std::lock_guard lock(keeping_);
+  if (keeper_ == nullptr) keeper_ = NewRunner();
+  keeper_->Prepare().IgnoreError();
+}
+
 void Runners::Run(Inputs inputs, Outputs outputs, GivenSizes sizes) {
   if (function_ == nullptr) return Check(RunOnce(inputs, outputs, sizes, nullptr));
   for (std::vector<int64_t> computed;;) {
@@ -94,8 +101,12 @@ absl::Status Runners::RunOnce(Inputs inputs, Outputs outputs, GivenSizes sizes,
     return status;
   };
   if (StreamState* stream = StreamState::Current()) {
-    if (const auto own = stream->RunnerFor(shared_from_this(), *executable_, variables_))
+    const std::shared_ptr<const void> self = shared_from_this();
+    const bool is_first = !stream->HasRun(self);
+    if (const auto own = stream->RunnerFor(self, *executable_, variables_)) {
+      if (is_first) KeepPrepared();
       return run(*own);
+    }
   }
   std::unique_lock turn(*updating_, std::defer_lock);
   if (has_updates_) turn.lock();

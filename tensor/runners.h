@@ -38,6 +38,8 @@ class Runners : public std::enable_shared_from_this<Runners> {
   absl::Status RunOnce(Inputs inputs, Outputs outputs, GivenSizes sizes,
                        std::vector<int64_t>* computed);
   std::unique_ptr<runtime::Runner> NewRunner() const;
+  // So that the packed weights outlive the streams that use them.
+  void KeepPrepared();
   // The one with the largest bounds so far.
   Runners& Latest();
   // After a run that failed with those sizes. It throws the failure unless a bound was its cause.
@@ -53,6 +55,8 @@ class Runners : public std::enable_shared_from_this<Runners> {
   std::atomic_flag first_is_busy_;
   std::unique_ptr<runtime::Runner> first_runner_;
   runtime::SpareRunners spare_runners_;
+  std::mutex keeping_;
+  std::unique_ptr<runtime::Runner> keeper_;  // It prepares, and never runs.
 
   // Only for a program that computes sizes.
   std::shared_ptr<const ir::Function> function_;

@@ -25,6 +25,9 @@ class StreamState {
   std::shared_ptr<runtime::Runner> RunnerFor(const std::shared_ptr<const void>& program,
                                              const runtime::Executable& executable,
                                              const std::vector<SharedStorage>& variables);
+  bool HasRun(const std::shared_ptr<const void>& program) const {
+    return runners_.contains(program);
+  }
   void Clear();
 
   std::recursive_mutex turn;

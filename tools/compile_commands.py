@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import subprocess
 from pathlib import Path
 
 from workspace import CACHE, ROOT, TOOLCHAIN, files_under
@@ -25,6 +26,18 @@ def public_include_folder() -> Path:
     return folder
 
 
+def schema_folder() -> Path:
+    """A folder with the headers that protoc makes, as it does under Bazel."""
+    folder = public_include_folder() / "schemas"
+    folder.mkdir(exist_ok=True)
+    for schema in (ROOT / "third_party").rglob("*.proto"):
+        header = folder / schema.relative_to(ROOT).with_suffix(".pb.h")
+        if not header.exists() or header.stat().st_mtime < schema.stat().st_mtime:
+            command = TOOLCHAIN / "bin/protoc", f"-I{ROOT}", f"--cpp_out={folder}", schema
+            subprocess.run(command, check=True)
+    return folder
+
+
 def clang_flags() -> list[str]:
     """Makes Clang see the headers that Bazel's GCC does."""
     return [
@@ -34,6 +47,7 @@ def clang_flags() -> list[str]:
         f"--gcc-toolchain={TOOLCHAIN}",
         f"-I{ROOT}",
         f"-I{public_include_folder()}",
+        f"-isystem{schema_folder()}",
         f"-isystem{TOOLCHAIN / 'include'}",
         *(f"-isystem{folder}" for pattern in PYTHON_HEADERS for folder in TOOLCHAIN.glob(pattern)),
     ]

@@ -42,11 +42,13 @@ class Decoder {
     for (const Block& block : blocks_) {
       const kerf::NameScope scope(block.prefix);
       x += Attend(block, Normalize(x, block.prefix + "input_layernorm"));
+      if (&block == &blocks_.back())
+        x = x[{0, -1}];  // No logits depend on the other tokens any more.
       x += FeedForward(block, Normalize(x, block.prefix + "post_attention_layernorm"));
     }
     position_.AssignAdd(tokens.size(0));
     const bool is_tied = config_.Get("tie_word_embeddings", false);
-    return Project(Normalize(x[{0, -1}], "model.norm"), is_tied ? "model.embed_tokens" : "lm_head");
+    return Project(Normalize(x, "model.norm"), is_tied ? "model.embed_tokens" : "lm_head");
   }
 
  private:

@@ -338,7 +338,7 @@ class Model:
         """Writes libNAME.so, libNAME.a or NAME.o, which need only libc, and the C header NAME.h.
 
         `shapes` has one for each input, such as (None, "..256") for any batch of up to 256 steps.
-        The other keywords are the fields of C++'s `ExportOptions`, such as `cpus`, `threads` and `train`.
+        The other keywords are the fields of C++'s `ExportOptions`, such as `cpus` and `train`.
         """
         _programs.export(self, filepath, shapes=shapes, **options)
 

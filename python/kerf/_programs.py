@@ -48,7 +48,7 @@ def export(model: Any, filepath: Path, *, shapes: Sequence[Shape] = (), **option
     """Writes libNAME.so, libNAME.a or NAME.o, which need only libc, and the C header NAME.h.
 
     `shapes` has one for each input, such as (None, "..256") for any batch of up to 256 steps.
-    The other keywords are the fields of C++'s `ExportOptions`, such as `cpus`, `threads` and `train`.
+    The other keywords are the fields of C++'s `ExportOptions`, such as `cpus` and `train`.
     """
     given = as_json(shapes=[sizes(shape) for shape in shapes], library=options)
     _source(model)._program(shapes=shapes).export(os.fspath(filepath), given)

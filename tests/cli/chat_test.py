@@ -1,11 +1,13 @@
 """examples/chat on a small decoder with random weights, against its formula in NumPy."""
 
+import ctypes
 import json
+import re
 import struct
 from pathlib import Path
 
 import numpy as np
-from cli_case import CliCase
+from cli_case import CliCase, needs
 from workspace import ROOT
 
 CHAT = ROOT / "bazel-bin/examples/chat/chat"
@@ -33,6 +35,13 @@ BLOCK = {
 }
 SHAPES = {f"model.layers.{i}.{name}": shape for i in (0, 1) for name, shape in BLOCK.items()}
 SHAPES |= {"model.embed_tokens": (WORDS, WIDTH), "model.norm": (WIDTH,), "lm_head": (WORDS, WIDTH)}
+EXPORTS = """#include "examples/chat/decoder.h"
+int main() {
+  const chat::Decoder decoder(".", 64);
+  const auto read = kerf::Jit([&](kerf::Tensor tokens) { return decoder.Read(tokens); });
+  const kerf::Program program = read.ToProgram({{"tokens", {kerf::UpTo(8)}, kerf::DType::kInt32}});
+  kerf::Export(program, "libdecoder.so", {.cpus = {"native"}});
+}"""
 RANDOM = np.random.default_rng(0)
 # bfloat16 holds them exactly.
 WEIGHTS = {name: RANDOM.integers(-64, 64, shape) / 128 for name, shape in SHAPES.items()}
@@ -110,6 +119,33 @@ class ChatTest(CliCase):
             for i, token in enumerate(reply)
         ]
         self.assertEqual(set(ranks), {0, 1, 2})
+
+    @needs("g++")
+    def test_each_state_of_a_library_is_a_conversation(self):
+        Path("main.cc").write_text(EXPORTS)
+        dist = ROOT / "bazel-bin/dist"
+        linked = f"-I{dist}/include", f"-L{dist}/lib", f"-Wl,-rpath,{dist}/lib", "-lkerf"
+        self.call("g++", "-std=c++20", f"-I{ROOT}", "main.cc", *linked)
+        self.call("./a.out")
+        library = ctypes.CDLL(Path("libdecoder.so").absolute())
+        sizes = dict(re.findall(r"DECODER_(\w+)_BYTES (\d+)", Path("decoder.h").read_text()))
+        workspace, *states = (
+            ctypes.create_string_buffer(int(sizes[part]))
+            for part in ("WORKSPACE", "STATE", "STATE")
+        )
+        self.assertEqual(library.decoder_init(workspace, ctypes.c_size_t(len(workspace)), None), 0)
+        for state in states:
+            library.decoder_reset(workspace, state)
+        so_far, logits = [[], []], np.empty(WORDS, "float32")
+        for which, turn in (0, [3, 1, 4]), (1, [7] * 8), (0, [1]), (1, [2, 9]), (0, [5]):
+            tokens, batch, length = np.int32(turn), ctypes.c_int64(1), ctypes.c_int64(len(turn))
+            arrays = (ctypes.byref(ctypes.c_void_p(x.ctypes.data)) for x in (tokens, logits))
+            status = library.decoder_run_sized(
+                workspace, states[which], batch, ctypes.byref(length), *arrays, None
+            )
+            so_far[which] += turn
+            self.assertEqual(status, 0)
+            np.testing.assert_allclose(logits, logits_after(so_far[which]), atol=1e-5)
 
     def test_bad_input_is_refused(self):
         for text, cause in ("3 x", "token ids"), ("3 50", "50"), ("1 " * 60, "--context"):

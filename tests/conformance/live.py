@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 sys.path += [str(Path(__file__).parents[2] / "tools"), str(Path(__file__).with_name("generate"))]
-from check import Kerf, verdict
+from check import Irrelevant, Kerf, verdict
 from groups import recipes
 from oracle import write_case
 from recipe import Recipe
@@ -62,7 +62,11 @@ def in_every_mode(kerf: Path, case: Path) -> Tally:
         for mode in DEFAULT_MODES
         if find_cases([case], mode)
     }
-    return total(fail(name, why) if why else Tally(passed=1) for name, why in verdicts.items())
+    return total(
+        fail(name, why) if why else Tally(passed=1)
+        for name, why in verdicts.items()
+        if not isinstance(why, Irrelevant)
+    )
 
 
 def check(kerf: Path, folder: Path, args: argparse.Namespace) -> Tally:

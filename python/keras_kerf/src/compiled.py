@@ -30,7 +30,7 @@ class _Layout:
         leaves = [x.value if isinstance(x, Variable) else x for x in leaves]
         self.handles = [x.handle for x in leaves if isinstance(x, Tensor)]
         self._types = [x.dtype for x in leaves if isinstance(x, Tensor)]
-        self._fixed = [
+        self._fixed: list[tuple[int, Any]] = [
             (i, int(x) if is_free(x) else x)
             for i, x in enumerate(leaves)
             if not isinstance(x, Tensor)

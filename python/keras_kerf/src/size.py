@@ -116,7 +116,7 @@ class Size:
     __rsub__ = _on_integers(lambda x, y: -x + y, operator.sub, swapped=True)
     __floordiv__ = _on_integers(_floor_divide, operator.floordiv)
     __mod__ = _on_integers(lambda x, y: x - x // y * int(y), operator.mod)
-    __eq__ = _on_integers(lambda x, y: x.handle.equals(y), operator.eq)  # type: ignore[assignment]
+    __eq__ = _on_integers(lambda x, y: x.handle.equals(y), operator.eq)
     __le__ = _on_integers(lambda x, y: x.handle.is_at_most(y), operator.le)
     __lt__ = _on_integers(lambda x, y: x <= y - 1, operator.lt)
     __gt__ = _on_integers(lambda x, y: not x <= y, operator.gt)
