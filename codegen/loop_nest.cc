@@ -109,7 +109,7 @@ std::vector<bool> Needed(const LoopNest& nest, const std::vector<int>& roots) {
 
 void InsertLoop(LoopNest& nest, int64_t position, Loop loop) {
   for (Affine* affine : AffinesOf(nest)) affine->loops.insert(affine->loops.begin() + position, 0);
-  nest.loops.insert(nest.loops.begin() + position, loop);
+  nest.loops.insert(nest.loops.begin() + position, std::move(loop));
 }
 
 void CollapseLoops(LoopNest& nest) {

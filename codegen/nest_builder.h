@@ -30,9 +30,8 @@ struct Run {
   int64_t size;
 };
 
-// The whole tiles, then what is left. An extent that is no constant has one run, which may
-// overhang.
-std::vector<Run> Runs(const ir::Dim& extent, int64_t tile);
+// The whole tiles, then what is left. A size that is no constant has one run, which may overhang.
+std::vector<Run> Runs(const ir::Dim& size, int64_t tile);
 
 // At least so many elements. With that stride, neighbours are spread over all the sets of a cache.
 int64_t InOddLines(int64_t elements, DType dtype);
@@ -52,7 +51,7 @@ class NestBuilder {
   Affine Size(const ir::Dim& size) { return Scale(Fixed(1), size); }
   // The quotient, rounded down, and the remainder. Only by a constant may a negative index be
   // divided.
-  std::pair<Affine, Affine> Divide(const Affine& index, const ir::Dim& divisor);
+  std::pair<Affine, Affine> Divide(const Affine& index, const ir::Dim& by);
   Affine Clamp(const Affine& index, const ir::Dim& extent);
   Affine LookUp(int integer, const ir::Dim& extent);  // Clamped too.
   Affine Position(const Index& index, const ir::Extents& sizes);

@@ -38,8 +38,9 @@ class Resizer {
     });
     Types types = TypesOf(op.results);
     for (Type& type : types) type = (*this)(type);
-    return Clone(op, function, std::move(operands),
-                 {.attributes = attributes, .types = types, .regions = MapRegions(op, *this)});
+    return Clone(
+        op, function, std::move(operands),
+        {.attributes = attributes, .types = types, .regions = MapRegions(op, std::cref(*this))});
   }
 
  private:

@@ -28,7 +28,7 @@ using Text = const std::string&;
 
 // An eager op may compile and run. One that is traced is not worth giving up the GIL for.
 template <typename Work>
-auto Op(Work work) {
+auto Op(const Work& work) {
   if (front_end::IsTracing()) return work();
   const LoneTurn turn;
   return work();

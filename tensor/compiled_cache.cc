@@ -166,7 +166,7 @@ std::shared_ptr<CompiledCache::Family> CompiledCache::FamilyOf(const Entry& entr
       return other->family;
     }
   }
-  return std::shared_ptr<Family>(new Family{SizeHistory(entry.options.max_sizes)});
+  return std::make_shared<Family>(SizeHistory(entry.options.max_sizes));
 }
 
 void CompiledCache::Trim() {

@@ -119,8 +119,9 @@ Tensor RandomCategorical(const Tensor& logits, int64_t count) {
 }
 
 Tensor Sample(const Tensor& logits, const SampleOptions& options) {
-  if (logits.rank() == 0 || !(options.temperature >= 0) || options.top_k < 0 ||
-      !(options.top_p > 0 && options.top_p <= 1)) {
+  const bool is_in_range =
+      options.temperature >= 0 && options.top_k >= 0 && options.top_p > 0 && options.top_p <= 1;
+  if (logits.rank() == 0 || !is_in_range) {
     throw Error(
         "Sample needs logits with a last axis of classes, a temperature and a top_k from 0, and a "
         "top_p above 0 and at most 1.");

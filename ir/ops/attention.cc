@@ -36,7 +36,7 @@ Types InferAttention(const Instruction& op, const Types& /*declared*/) {
   Require(in.query.shape()[2] % in.key.shape()[2] == 0, "the keys' heads must divide the query's");
   Require(in.position.type() == Type{DType::kInt32}, "the position must be an i32 scalar");
   Require(
-      how.window >= 0 && how.dropout >= 0 && how.dropout < 1 && !(how.averages && how.dropout > 0),
+      how.window >= 0 && how.dropout >= 0 && how.dropout < 1 && (!how.averages || how.dropout == 0),
       "the window cannot be negative, and dropout must be below 1, and 0 where it averages");
 
   const Sizes scores = ScoreSizes(in);
