@@ -106,8 +106,13 @@ Config BenchProgram(const Flags& flags) {
     compiled.Detach();
     program.reset();
   }
-  const auto step = [&](const auto& inputs, const auto& outputs) { compiled.Run(inputs, outputs); };
-  Config report = Measure(step, batch.Flatten(), compiled.outputs(), flags, stopwatch);
+  const auto step = [&](const auto& inputs, const auto& outputs) {
+    compiled.knows_outputs() ? compiled.Run(inputs, outputs)
+                             : static_cast<void>(compiled.Compute(inputs));
+  };
+  Config report =
+      Measure(step, batch.Flatten(), compiled.knows_outputs() ? compiled.outputs() : TensorSpecs(),
+              flags, stopwatch);
   report.Set("load_ms", load_ms);
   report.Set("compile_ms", compile_ms);
   report.Set("flops", runtime::NominalFlops(*function));

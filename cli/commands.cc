@@ -9,6 +9,8 @@
 #include "cli/samples.h"
 #include "formats/file.h"
 #include "formats/keras/keras_file.h"
+#include "formats/onnx/onnx_file.h"
+#include "training/imported_model.h"
 
 namespace kerf::cli {
 
@@ -45,22 +47,30 @@ void Convert(const Flags& flags) {
     if (trained) model->LoadTrainedState(flags.state);
     return model;
   };
-  if (path.ends_with(".keras")) {
+  if (!flags.shapes.empty()) {
+    if (!formats::HasOnnxEnding(path))
+      throw Error("--shape is for an --output that ends in \".onnx\".");
+    const Program program = *open();
+    Export(program, path, {FlaggedShapes(flags, program)});
+  } else if (path.ends_with(".keras") || formats::HasOnnxEnding(path)) {
     open()->Save(path);
   } else if (path.ends_with(".weights.h5")) {
     open()->SaveWeights(path);
   } else if (path.ends_with(".json")) {
     formats::ReplaceFile(path, OpenModel(flags, {})->ToJson() + '\n');
   } else {
-    throw Error(
-        fmt::format("--output \"{}\" must end in \".keras\", \".weights.h5\" or \".json\", which "
-                    "says what to write.",
-                    path));
+    throw Error(fmt::format(
+        "--output \"{}\" must end in \".keras\", \".onnx\", \".weights.h5\" or \".json\", which "
+        "says what to write.",
+        path));
   }
 }
 
 void Summary(const Flags& flags) {
-  OpenModel(flags, {})->Summary({.expand_nested = flags.expand_nested});
+  const Ref<Model> model = OpenModel(flags, {});
+  if (const auto* imported = training::ImportedModel::Of(*model))
+    return fmt::print("{}", imported->onnx().Summary());
+  model->Summary({.expand_nested = flags.expand_nested});
 }
 
 }  // namespace kerf::cli

@@ -43,6 +43,7 @@ struct Flags {
   std::string validation_data;
   std::vector<std::string> validation_labels;
   std::vector<std::string> class_weights;
+  std::vector<std::string> freeze;
   bool adapt = false;
   bool distribute = false;
   std::string monitor;

@@ -16,6 +16,7 @@
 #include "kerf/formats/image.h"
 #include "kerf/tensor/ops.h"
 #include "kerf/training/columns.h"
+#include "training/imported_model.h"
 
 namespace kerf::cli {
 namespace {
@@ -300,6 +301,8 @@ Inputs ReadInputs(const Flags& flags, const Model& model) {
     }
     return {Samples{InputsOf(LoadTable(path, flags.csv, flags, model), path, model)}};
   }
+  if (format == Format::kNpz && training::ImportedModel::Of(model) != nullptr)
+    return {Samples{ReadArguments(path, model)}};
   if (format != Format::kImage && format != Format::kFolder) {
     return {ReadArrays(path, {}, flags, model, /*with_targets=*/false)};
   }

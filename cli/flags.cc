@@ -39,7 +39,8 @@ class Command {
       : command_(*app.add_subcommand(name, description)), flags_(flags) {
     command_.callback([action, &flags] { action(flags); });
     if (!takes_model) return;
-    Required("MODEL", flags.model, "A .keras or .h5 file, a JSON config, or IR with its constants");
+    Required("MODEL", flags.model,
+             "A .keras, .h5 or .onnx file, a JSON config, or IR with its constants");
     Option("--weights", flags.weights, "A file to take the weights from");
     Option("--plugin", flags.plugins, "A library that registers C++ layers; may be repeated");
     Option("--inputs", flags.cut_inputs, "Start at the outputs of these layers: a,b=None,20");
@@ -229,11 +230,14 @@ void Declare(CLI::App& app, Flags& flags) {
   Command(app, flags, "train", Train, "Train, with the file's optimizer, losses and metrics")
       .Example("model.keras --data train.npz --epochs 5 --output trained.keras")
       .ReadsTargets()
-      .Required("--output", flags.output, "The .keras file to write")
+      .Required("--output", flags.output,
+                "The .keras file to write, or for an ONNX model the .onnx file")
       .Fit({"epochs", "batch_size", "steps_per_epoch"}, Positive())
       .Fit({"initial_epoch", "shuffle"})
       .Option("--seed", flags.seed, "Makes shuffling, dropout and fresh weights repeatable")
       .Option("--class-weight", flags.class_weights, "CLASS=WEIGHT; may be repeated")
+      .Option("--freeze", flags.freeze,
+              "Of an ONNX model, weights or nodes not to train: '*embeddings*'; may be repeated")
       .Flag("--adapt", flags.adapt, "First fit Normalization and Discretization to the data")
       .Flag("--distribute", flags.distribute, "Share each batch among the ranks of mpirun")
       .ChecksFinite()
@@ -265,7 +269,9 @@ void Declare(CLI::App& app, Flags& flags) {
       .ChoosesKernels();
   Command(app, flags, "convert", Convert, "Write a model in another format")
       .Example("old.h5 --output model.keras")
-      .Required("--output", flags.output, "A name that ends in .keras, .weights.h5 or .json")
+      .Required("--output", flags.output, "A name that ends in .keras, .onnx, .weights.h5 or .json")
+      .Option("--shape", flags.shapes,
+              "For ONNX, an input's sizes in place of its own: x0=None,224,224,3")
       .Option("--state", flags.state, "Take in what a library has learnt, from its state")
       .Option("--optimizer", flags.optimizer, "The one that the library was compiled with")
       .Needs("--state")

@@ -76,7 +76,8 @@ Ref<Model> OpenModel(const Flags& flags, const Purpose& purpose) {
   for (const std::string& plugin : flags.plugins) LoadPlugin(plugin);
   LoadOptions options = {.weights = flags.weights,
                          .compile = purpose.keeps_compilation,
-                         .allow_fresh_weights = !purpose.needs_weights};
+                         .allow_fresh_weights = !purpose.needs_weights,
+                         .freeze = flags.freeze};
   ParseTensors(flags.cut_inputs, options.inputs, options.input_shapes);
   ParseTensors(flags.cut_outputs, options.outputs, options.input_shapes);
   Ref<Model> model = LoadModel(flags.model, options);

@@ -78,7 +78,8 @@ bool HasEnding(const std::string& path, std::initializer_list<std::string_view> 
 // Even one that the command does not name is not to be lost to a slip of the keyboard.
 void SpareModelsAndImages(const NamedFile& output, bool is_model) {
   if (!fs::is_regular_file(output.path)) return;
-  if (!is_model && HasEnding(output.path, {".keras", ".h5", ".hdf5"})) Refuse(output, "a model");
+  if (!is_model && HasEnding(output.path, {".keras", ".h5", ".hdf5", ".onnx"}))
+    Refuse(output, "a model");
   if (HasEnding(output.path, {".png", ".jpg", ".jpeg", ".bmp", ".gif"})) Refuse(output, "an image");
 }
 
@@ -98,7 +99,8 @@ void CheckOutputs(const Flags& flags, ModelOutput kind) {
                                           {"--csv-log", flags.csv_log},
                                           {"--trace", flags.trace}};
   // What is cut off would be lost.
-  const bool may_be_model = kind == ModelOutput::kUpdate && flags.output.ends_with(".keras") &&
+  const bool may_be_model = kind == ModelOutput::kUpdate &&
+                            HasEnding(flags.output, {".keras", ".onnx"}) &&
                             flags.cut_inputs.empty() && flags.cut_outputs.empty();
   for (const NamedFile& input : InputsOf(flags)) {
     if (!fs::exists(input.path)) continue;

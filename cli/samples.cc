@@ -11,6 +11,7 @@
 #include "data/samples.h"
 #include "formats/file.h"
 #include "formats/numpy.h"
+#include "training/imported_model.h"
 #include "training/model_program.h"
 
 namespace kerf::cli {
@@ -219,6 +220,24 @@ Array RandomArray(const TensorSpec& spec, std::mt19937& random) {
   return array.AsType(spec.dtype);
 }
 
+// An input that no flag shapes takes what the others were given for a size of the same name.
+void SpreadNamedSizes(const Program& program, const std::set<size_t>& flagged,
+                      std::vector<TensorSpec>& specs) {
+  const std::vector<Names>& names = program.source().size_names;
+  std::map<std::string, int64_t> given;
+  for (const bool gives : {true, false}) {
+    for (size_t i = 0; i < names.size(); ++i) {
+      for (size_t axis = 0;
+           flagged.contains(i) == gives && axis < std::min(names[i].size(), specs[i].shape.size());
+           ++axis) {
+        const std::string& name = names[i][axis];
+        if (gives && !name.empty()) given.emplace(name, specs[i].shape[axis]);
+        if (!gives && given.contains(name)) specs[i].shape[axis] = given[name];
+      }
+    }
+  }
+}
+
 }  // namespace
 
 Samples PickSamples(NamedArrays arrays, const std::string& path, const Model& model,
@@ -245,6 +264,7 @@ std::vector<Array> ReadArguments(const std::string& path, const Program& program
 std::vector<TensorSpec> FlaggedShapes(const Flags& flags, const Program& program) {
   const std::vector<Names> names = InputNames(program);
   std::vector<TensorSpec> specs = program.inputs().Flatten();
+  std::set<size_t> flagged;
   for (const std::string& flag : flags.shapes) {
     const size_t equals = flag.rfind('=');
     const std::string name = flag.substr(0, equals);
@@ -259,7 +279,9 @@ std::vector<TensorSpec> FlaggedShapes(const Flags& flags, const Program& program
           flag));
     }
     specs[input - names.begin()].shape = ParseShape(std::string_view(flag).substr(equals + 1));
+    flagged.insert(input - names.begin());
   }
+  SpreadNamedSizes(program, flagged, specs);
   return specs;
 }
 
@@ -276,7 +298,9 @@ Samples OneBatch(const Flags& flags, const Program& program) {
     return {made.at(0), made.at(1)};
   }
   const auto* layered = dynamic_cast<const training::ModelSource*>(&program.source());
-  if (layered == nullptr) {
+  const bool is_imported =
+      layered != nullptr && training::ImportedModel::Of(layered->model()) != nullptr;
+  if (layered == nullptr || (is_imported && !flags.batch && !flags.train)) {
     if (flags.batch)
       throw Error("IR takes the arrays of --input whole, and so no --batch beside it.");
     return {ReadArguments(flags.data, program)};

@@ -14,6 +14,7 @@
 #include "cli/safeguard.h"
 #include "data/samples.h"
 #include "formats/file.h"
+#include "formats/onnx/onnx_file.h"
 #include "kerf/tensor/random.h"
 #include "kerf/training/distributed/distribution.h"
 #include "tensor/ranks.h"
@@ -24,12 +25,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kEnding = ".keras";
+std::string_view EndingFor(const Flags& flags) {
+  return formats::IsOnnxFile(flags.model) ? ".onnx" : ".keras";
+}
 
 // Whatever would stop the results being written should stop the training first.
 void CheckFlags(const Flags& flags) {
-  if (!flags.output.ends_with(kEnding)) {
-    throw Error(fmt::format("--output \"{}\" must end in \".keras\".", flags.output));
+  const std::string_view ending = EndingFor(flags);
+  if (!flags.output.ends_with(ending)) {
+    throw Error(fmt::format("--output \"{}\" must end in \"{}\".", flags.output, ending));
+  }
+  if (ending == ".onnx" && flags.checkpoint.ends_with(".keras")) {
+    throw Error("The --checkpoint of an ONNX model must end in \".onnx\" or \".weights.h5\".");
   }
   if (flags.fit.validation_split > 0 && !flags.validation_data.empty())
     throw Error("Give --validation-split or --validation-data, not both.");
@@ -102,7 +109,8 @@ training::Identity StartingPoint(const Flags& flags, const Model& model) {
   const auto is_config = [&] {
     const Array bytes = formats::ReadFile(flags.model);
     const std::string_view text = formats::AsText(bytes);
-    return !text.starts_with("PK") && !text.starts_with("\x89HDF");
+    return !formats::IsOnnxFile(flags.model) && !text.starts_with("PK") &&
+           !text.starts_with("\x89HDF");
   };
   const bool has_weights = !flags.weights.empty() || fs::is_directory(flags.model) ||
                            (fs::is_regular_file(flags.model) && !is_config());
@@ -118,7 +126,7 @@ class Remains {
  public:
   explicit Remains(const Flags& flags)
       : flags_(flags),
-        stem_(flags.output.substr(0, flags.output.size() - kEnding.size())),
+        stem_(flags.output.substr(0, flags.output.size() - EndingFor(flags).size())),
         backup_folder_(flags.backup_dir.empty() ? Numbered(stem_ + ".backup", 1)
                                                 : flags.backup_dir) {
     const auto has_backup = [&] { return fs::exists(training::Backup::PathIn(backup_folder_)); };
@@ -142,7 +150,7 @@ class Remains {
     const std::string stem =
         folder.empty() ? stem_ : (folder / fs::path(stem_).filename()).string();
     const auto path = [&](int number) {
-      return Numbered(stem + ".interrupted", number).append(kEnding);
+      return Numbered(stem + ".interrupted", number).append(EndingFor(flags_));
     };
     int number = 1;
     while (formats::Exists(path(number))) ++number;

@@ -23,6 +23,8 @@ kerf_library(
     implementation_deps = [
         "//base:config",
         "//formats:file",
+        "//formats:onnx_file",
+        "//onnx:writer",
         "//runtime:compiler",
         "//runtime/standalone:embedded",
     ],

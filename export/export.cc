@@ -9,7 +9,9 @@
 #include "export/library.h"
 #include "formats/descriptor.h"
 #include "formats/file.h"
+#include "formats/onnx/onnx_file.h"
 #include "kerf/base/config.h"
+#include "onnx/writer/writer.h"
 #include "runtime/executable.h"
 #include "tensor/program_source.h"
 
@@ -26,8 +28,9 @@ aot::LibraryPlan::Kind KindOf(const fs::path& path) {
   if (path.extension() == ".so") return aot::LibraryPlan::kShared;
   if (path.extension() == ".a") return aot::LibraryPlan::kArchive;
   if (path.extension() == ".o") return aot::LibraryPlan::kObject;
-  throw Error(fmt::format("\"{}\" must end in \".so\", \".a\" or \".o\", which says what to write.",
-                          path.string()));
+  throw Error(fmt::format(
+      "\"{}\" must end in \".so\", \".a\", \".o\" or \".onnx\", which says what to write.",
+      path.string()));
 }
 
 // libfashion.so has fashion.h beside it.
@@ -190,11 +193,32 @@ std::string NamesAsJson(const ProgramSource& source, const Inputs& inputs,
   return names.ToJson();
 }
 
+void WriteOnnx(const ProgramSource& source, const std::string& path, ExportOptions options) {
+  Config defaults;
+  ExportOptions().ForEach(
+      [&](const auto& field, const char* keyword, auto...) { defaults.Set(keyword, field); });
+  options.ForEach([&](const auto& field, const char* keyword, auto...) {
+    if (Config(field) == defaults[keyword]) return;
+    throw Error(
+        fmt::format("The option {} is for a library, and \"{}\" is an ONNX file. Leave it out.",
+                    keyword, path));
+  });
+  formats::CheckReplaceable(path);
+  std::string bytes;
+  try {
+    bytes = onnx::Encode(source, options.inputs);
+  } catch (const Error& cause) {
+    throw Error(fmt::format("Cannot write \"{}\". {}", path, cause.what()));
+  }
+  formats::ReplaceFile(path, bytes);
+}
+
 }  // namespace
 
 void Export(const Program& program, const std::string& path, const ExportOptions& options) {
   const ProgramSource& source = program.source();
   source.RequireCompilable();
+  if (formats::HasOnnxEnding(path)) return WriteOnnx(source, path, options);
   const std::string beside = fs::path(path).replace_filename(StemOf(path));
   aot::LibraryPlan plan = {.kind = KindOf(path),
                            .file_name = fs::path(path).filename(),

@@ -12,8 +12,7 @@ namespace kerf {
 
 struct ExportOptions {
   // By default the program's own. Each size is a number or UpTo a bound, but the batch's may be
-  // kNone,
-  // which leaves it free of any bound.
+  // kNone, which leaves it free of any bound. In an ONNX file any may be.
   TensorSpecs inputs{};
   // Of the C symbols. By default the file's name, without "lib".
   std::string prefix{};
@@ -44,6 +43,7 @@ struct ExportOptions {
 
 // Writes "libname.so", "libname.a" or "name.o". Beside it go its C header "name.h", and with
 // external_weights "name.weights". The variables that a step assigns are the library's state.
+// Or writes "name.onnx", for which only `inputs` may be set.
 KERF_API void Export(const Program& program, const std::string& path,
                      const ExportOptions& options = {});
 

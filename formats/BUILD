@@ -8,6 +8,7 @@ package(default_visibility = [
     "//graph:__pkg__",
     "//inspect:__pkg__",
     "//layers:__pkg__",
+    "//onnx:__pkg__",
     "//tests:__subpackages__",
     "//training:__pkg__",
 ])
@@ -136,6 +137,7 @@ kerf_library(
     ],
     deps = [
         ":file",
+        ":onnx_file",
         ":stored_weights",
         ":upgrade",
         ":zip_archive",
@@ -220,4 +222,24 @@ kerf_library(
         "//base:array",
         "//third_party:fmt",
     ],
+)
+
+kerf_library(
+    name = "onnx_file",
+    srcs = [
+        "onnx/decode.cc",
+        "onnx/encode.cc",
+        "onnx/graph_edits.cc",
+        "onnx/protos.cc",
+        "onnx/protos.h",
+    ],
+    hdrs = ["onnx/onnx_file.h"],
+    implementation_deps = [
+        ":file",
+        "//base:limits",
+        "//third_party:absl",
+        "//third_party:fmt",
+        "//third_party/onnx:schema",
+    ],
+    deps = ["//base:array"],
 )

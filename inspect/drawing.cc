@@ -142,6 +142,28 @@ Drawing::Drawing(const ir::Function& function, const std::string& name) : dot(kO
   dot += "}\n";
 }
 
+Drawing::Drawing(const formats::OnnxGraph& graph) : dot(kOpening) {
+  std::map<std::string, size_t> makers;
+  const auto add = [&](const std::string& name, const std::string& kind) {
+    dot += fmt::format("n{0} [id=n{0} label=\"{1}\\n{2}\"]\n", scopes.size(), Escaped(name),
+                       Escaped(kind));
+    scopes.push_back(name);
+    return scopes.size() - 1;
+  };
+  for (const formats::OnnxPort& input : graph.inputs)
+    makers[input.name] = add(input.name, "Input " + ShapeToString(input.shape.value_or(Shape())));
+  for (const formats::OnnxNode& node : graph.nodes) {
+    if (node.op == "Constant") continue;
+    const size_t id = add(node.name, node.op);
+    for (const std::string& input : node.inputs) {
+      if (!input.empty() && makers.contains(input))
+        dot += fmt::format("n{} -> n{}\n", makers[input], id);
+    }
+    for (const std::string& output : node.outputs) makers[output] = id;
+  }
+  dot += "}\n";
+}
+
 Drawing::Drawing(const Network& network, bool expand_nested) : dot(kOpening) {
   Drawer drawer(*this, expand_nested);
   drawer.Draw(network, network.name());

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "formats/onnx/onnx_file.h"
 #include "ir/function.h"
 #include "kerf/graph/network.h"
 
@@ -14,6 +15,7 @@ struct Drawing {
   Drawing(const Network& network, bool expand_nested);
   // For a program that has no layers: its name scopes, and what flows between them.
   Drawing(const ir::Function& function, const std::string& name);
+  explicit Drawing(const formats::OnnxGraph& graph);  // Without its constants.
 
   // Throws Error if Graphviz is missing or fails.
   std::string ToSvg() const;

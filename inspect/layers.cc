@@ -7,6 +7,7 @@
 #include "formats/file.h"
 #include "graph/symbolic.h"
 #include "inspect/drawing.h"
+#include "training/imported_model.h"
 
 namespace kerf::inspect {
 
@@ -15,7 +16,9 @@ void Plot(const Network& network, const std::string& path, const PlotOptions& op
     throw Error(
         fmt::format("\"{}\" must end in \".dot\" or \".svg\", which says what to write.", path));
   }
-  const Drawing drawing(network, options.expand_nested);
+  const auto* imported = training::ImportedModel::Of(network);
+  const Drawing drawing = imported != nullptr ? Drawing(imported->onnx().file().graph)
+                                              : Drawing(network, options.expand_nested);
   formats::ReplaceFile(path, path.ends_with(".dot") ? drawing.dot : drawing.ToSvg());
 }
 

@@ -10,6 +10,7 @@
 #include "inspect/subject.h"
 #include "ir/buffer.h"
 #include "ir/cost.h"
+#include "ir/symbols.h"
 #include "ir/text.h"
 #include "kerf/base/config.h"
 
@@ -65,7 +66,7 @@ void ListKernels(const ir::Function& function, int depth, int64_t repeats, Profi
     if (IsControlFlow(launch.op)) {
       for (size_t i = 0; i < launch.regions.size(); ++i)
         ListKernels(*launch.regions[i], depth + 1, repeats * TripCount(launch, i), profile);
-    } else {
+    } else if (!HasSymbols(launch)) {  // Otherwise only the most that it could be is known.
       kernel.cost = {0, 2 * repeats * Multiplications(launch), repeats * BytesMoved(launch)};
     }
   }

@@ -12,6 +12,7 @@
 #include "kerf/inspect/layers.h"
 #include "kerf/inspect/profile.h"
 #include "runtime/compiler.h"
+#include "training/imported_model.h"
 #include "training/model_program.h"
 
 namespace kerf::inspect {
@@ -80,8 +81,10 @@ void View(const Program& program, const Samples& batch, const std::string& path,
   const Subject subject(program, batch, options.train);
   const std::string& name = program.source().name;
   const auto* layered = dynamic_cast<const training::ModelSource*>(&program.source());
-  const Drawing drawing = layered != nullptr ? Drawing(layered->model(), /*expand_nested=*/true)
-                                             : Drawing(*subject.traced.function, name);
+  const Drawing drawing =
+      layered != nullptr && training::ImportedModel::Of(layered->model()) == nullptr
+          ? Drawing(layered->model(), /*expand_nested=*/true)
+          : Drawing(*subject.traced.function, name);
   const std::string svg = drawing.ToSvg();
   const Profile profile = MeasureProfile(program, batch, {options.train, options.seconds});
 

@@ -9,6 +9,7 @@ kerf_library(
         "//base:limits",
     ],
     visibility = [
+        "//onnx:__pkg__",
         "//runtime:__pkg__",
         "//tensor:__pkg__",
         "//tests:__subpackages__",

@@ -24,6 +24,7 @@ const std::vector<Rule>& Rules() {
       {Pow(x, 1), x},
       {Pow(x, 2), x * x},
       {Pow(x, 3), x * x * x},
+      {1 / Pattern(ir::Op::kSqrt, {x}), Pattern(ir::Op::kRsqrt, {x})},
       {Max(x, 0), Relu(x), /*needs_floats=*/true},
       {Relu(Relu(x).As(y)), y},
       {Select(1, x, y), x},

@@ -15,6 +15,7 @@
 #include "passes/dead_code.h"
 #include "passes/invariance.h"
 #include "passes/narrow_convolutions.h"
+#include "passes/sequence_convolutions.h"
 
 namespace kerf::passes {
 namespace {
@@ -187,6 +188,9 @@ std::unique_ptr<ir::Function> LowerConvolutions(const ir::Function& function,
             options.winograd ? ChooseWinograd(conv, fixed, machine) : std::nullopt) {
       return ir::WinogradConv(in[0], in[1], *winograd, at.low, at.high);
     }
+    if (const Value tiled =
+            options.winograd && fixed ? AsSequenceWinograd(conv, in[0], in[1], machine) : Value())
+      return tiled;
     if (!IsWorthPadding(conv, machine.costs)) return Value();
     return ir::Conv(PaddedInMemory(in[0], at), in[1], {at.strides, at.dilations});
   };
@@ -199,7 +203,7 @@ std::unique_ptr<ir::Function> LowerConvolutions(const ir::Function& function,
   };
   std::unique_ptr<ir::Function> lowered =
       RewriteAll(function, Op::kConvInputGrad, options, untranspose);
-  lowered = RewriteAll(*lowered, Op::kConv, options, lower);
+  lowered = MarkWeights(*RewriteAll(*lowered, Op::kConv, options, lower));
   return RemoveDeadCode(*RewriteAll(*lowered, Op::kConvKernelGrad, options, lower_gradient));
 }
 

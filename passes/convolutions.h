@@ -1,6 +1,7 @@
 // Rewrites convolutions into the forms that generated kernels are fastest at.
 //
-// - A 3×3 convolution becomes Winograd's, where that is the cheaper.
+// - A 3×3 convolution becomes Winograd's, where that is the cheaper. So does one along a sequence:
+// see sequence_convolutions.h.
 // - A transposed convolution becomes a plain one for each phase of its stride, so that nothing is
 //   multiplied by the zeros between its inputs. A depthwise one has a kernel of its own.
 // - One with very few filters becomes a product: see narrow_convolutions.h.

@@ -31,16 +31,14 @@ bool MayFailOrHang(const Instruction& instruction) {
 std::unique_ptr<ir::Function> Hoist(const ir::Function& source, bool speculative);
 std::unique_ptr<ir::Function> HoistOutOfLoops(const ir::Function& function);
 
-// What a loop's regions would prepare is done before the loop, and handed to all of them as further
-// invariants.
+// What the regions of a loop or an `if` would prepare is done before it, and handed to all of them
+// as further invariants.
 std::vector<Value> HoistOutOfLoop(const Instruction& loop, const std::vector<Value>& operands,
                                   ir::Function& outer) {
   if (!IsControlFlow(loop.op)) return {};
-  // What a branch holds may never be needed, and so stays in it.
-  if (loop.op == Op::kIf)
-    return Clone(loop, outer, operands, {.regions = MapRegions(loop, HoistOutOfLoops)});
-  const ir::Regions split = MapRegions(
-      loop, [&](const ir::Function& region) { return Hoist(region, loop.op == Op::kWhile); });
+  const ir::Regions split = MapRegions(loop, [&](const ir::Function& region) {
+    return Hoist(region, loop.op == Op::kWhile || loop.op == Op::kIf);
+  });
   std::vector<Value> hoisted;
   std::map<const Instruction*, size_t> places;  // Of each `prepare`'s first result among those.
   for (const auto& region : split) {
@@ -104,7 +102,8 @@ std::unique_ptr<ir::Function> Hoist(const ir::Function& source, bool speculative
         prepared.push_back(result);
         in_prepare[result.id()] = true;
       }
-    } else if (needed(in_call)) {
+    } else if (needed(in_call) ||
+               instruction.op == Op::kRange) {  // Its size may be all that is used.
       put(called, in_call);
     }
     if (needed(in_prepare)) put(hoisted, in_prepare);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/rewriter.h"
 #include "ir/symbols.h"
 
 namespace kerf::passes {
@@ -25,6 +26,23 @@ std::vector<bool> InvariantValues(const ir::Function& function,
     for (const ir::Value result : instruction.results) invariant[result.id()] = holds;
   }
   return invariant;
+}
+
+std::unique_ptr<ir::Function> MarkWeights(const ir::Function& function) {
+  const std::vector<bool> invariant = InvariantValues(function);
+  return ir::Rewrite(function, [&](const ir::Instruction& op, const std::vector<ir::Value>& in,
+                                   ir::Function& target) {
+    if (!IsControlFlow(op.op)) return std::vector<ir::Value>();
+    const auto mark = [&](const ir::Function& region) {
+      std::vector<ir::Parameter> parameters = region.parameters();
+      for (size_t i = 0; op.op == ir::Op::kIf && i < parameters.size(); ++i)
+        parameters[i].is_variable = invariant[op.operands[i].id()];
+      ir::Rewriter rewriter(region, parameters);
+      for (const ir::Instruction& inner : region.instructions()) rewriter.Keep(inner);
+      return MarkWeights(*rewriter.Finish());
+    };
+    return Clone(op, target, in, {.regions = MapRegions(op, mark)});
+  });
 }
 
 }  // namespace kerf::passes

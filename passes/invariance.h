@@ -2,6 +2,7 @@
 // that the function does not update, and whose sizes are constants.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "ir/function.h"
@@ -14,5 +15,8 @@ bool CallsHost(const ir::Instruction& instruction);
 // Indexed by value id. What an instruction makes that `stays` in the call does not count.
 std::vector<bool> InvariantValues(const ir::Function& function,
                                   bool (*stays)(const ir::Instruction&) = CallsHost);
+
+// Makes each such operand of an `if` a variable to its branches, which then treat it as a weight.
+std::unique_ptr<ir::Function> MarkWeights(const ir::Function& function);
 
 }  // namespace kerf::passes

@@ -94,6 +94,14 @@ Values SinkTranspose(const Instruction& instruction, Values operands) {
   return results;
 }
 
+// The same for a gather by a vector, as in padding by reflection.
+Values SinkThroughGather(const ir::Indexing& at, const Values& in) {
+  const Instruction* transpose = in[0].ProducedBy(Op::kTranspose);
+  if (transpose == nullptr || in.size() != 2 || in[1].rank() != 1 || at.batch != 0) return {};
+  return {ir::Transpose(ir::Gather(transpose->operands[0], in[1], transpose->axes()[at.axis]),
+                        transpose->axes())};
+}
+
 struct DotOperand {
   Value value;
   Dims batch, contract;
@@ -130,6 +138,7 @@ Value DotOfMatrices(const ir::DotAxes& at, const Values& operands) {
 
 Values Propagate(const Instruction& instruction, const Values& in, ir::Function& /*target*/) {
   if (instruction.op == Op::kDot) return {DotOfMatrices(instruction.as<ir::DotAxes>(), in)};
+  if (instruction.op == Op::kGather) return SinkThroughGather(instruction.as<ir::Indexing>(), in);
   if (Has(instruction.op, ir::kCommutesWithTranspose)) return SinkTranspose(instruction, in);
   if (instruction.op == Op::kTranspose) return {TransposeOnce(in[0], instruction.axes())};
   return {};

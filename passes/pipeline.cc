@@ -18,6 +18,7 @@
 #include "passes/fuse_loops.h"
 #include "passes/guard_sizes.h"
 #include "passes/hoist_weights.h"
+#include "passes/invariance.h"
 #include "passes/kernels.h"
 #include "passes/layouts.h"
 #include "passes/legalize.h"
@@ -106,6 +107,7 @@ std::vector<Pass> Pipeline(const PipelineOptions& options) {
       {"simplify", Everywhere(Simplify)},
       {"split-carries", Everywhere(SplitCarries), kOptional},
       {"sum-after-scans", Everywhere(SumAfterScans), kOptional},
+      {"mark-weights", MarkWeights, kOptional},
       {"propagate-layouts", Everywhere(PropagateLayouts), kOptional},
       {"fold-weights", Everywhere(FoldWeights), kOptional},
       {"slice-batch", slice_batch, kOptional},

@@ -129,14 +129,27 @@ class Spelling {
     return HasFixedWidth(value_);
   }
 
+  // So PyTorch gives zeros to a query that sees no key.
+  const Instruction* SoftmaxWithoutNan(const Instruction& select) const {
+    const Value weights = select.operands[2];
+    const Instruction* test = select.operands[0].ProducedBy(Op::kNotEqual);
+    const bool matches = test != nullptr && test->operands == Values{weights, weights} &&
+                         ConstantValue(select.operands[1]) == 0 &&
+                         uses_.only(test->result()) != nullptr && uses_.of(weights).size() == 2 &&
+                         !uses_.escapes(weights);
+    return matches ? weights.ProducedBy(Op::kSoftmax) : nullptr;
+  }
+
   bool TakeSoftmax() {
     Labelled zeroing;
-    if (const Instruction* select = MadeBy(Op::kSelect)) {
-      if (ConstantValue(select->operands[2]) != 0) return false;
-      zeroing = {select->operands[0], scores_.roles};
-      scores_.value = select->operands[1];
+    const Instruction* last = MadeBy(Op::kSelect);
+    const Instruction* softmax = last != nullptr ? SoftmaxWithoutNan(*last) : nullptr;
+    if (last != nullptr && softmax == nullptr) {
+      if (ConstantValue(last->operands[2]) != 0) return false;
+      zeroing = {last->operands[0], scores_.roles};
+      scores_.value = last->operands[1];
     }
-    const Instruction* softmax = MadeBy(Op::kSoftmax);
+    if (softmax == nullptr) softmax = MadeBy(Op::kSoftmax);
     if (softmax == nullptr || softmax->axes() != Dims{AxisOf(scores_.roles, kKey)}) return false;
     scores_.value = softmax->operands[0];
     const Instruction* select = MadeBy(Op::kSelect);
@@ -193,9 +206,19 @@ class Spelling {
       Dims roles(x.rank(), steps);
       for (size_t i = 0; i < count; ++i) roles[batch[side][i]] = scores_.roles[i];
       roles[summed[side][0]] = kDepth;
-      (steps == kQuery ? query_ : key_) = {x, roles};
+      (steps == kQuery ? query_ : key_) = Labelled{WithoutFactor(x), roles};
     }
     return HasFixedWidth(query_) && HasFixedWidth(key_);
+  }
+
+  // A constant factor of the queries or the keys joins the scale.
+  Value WithoutFactor(Value x) {
+    const Instruction* product = uses_.only(x) != nullptr ? x.ProducedBy(Op::kMul) : nullptr;
+    const double factor = product != nullptr ? ConstantValue(product->operands[1]).value_or(0) : 0;
+    if (!std::isnormal(static_cast<float>(how_.scale * factor)) || product->operands[0].rank() == 0)
+      return x;
+    how_.scale *= factor;
+    return product->operands[0];
   }
 
   static bool HasFixedWidth(const Labelled& x) {

@@ -21,7 +21,10 @@ kerf_distribution(
     name = "kerf",
     beside = [":backend"],
     extension = ":_core" + SUFFIX,
-    sources = glob(["kerf/*.py*"]) + ["kerf/py.typed"],
+    sources = glob([
+        "kerf/*.py*",
+        "kerf/onnx/*.py",
+    ]) + ["kerf/py.typed"],
 )
 
 kerf_links(

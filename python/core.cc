@@ -55,7 +55,7 @@ Handle Load(const std::string& path, const std::string& json) {
   const Config config = Config::FromJson(json);
   LoadOptions o;
   OptionList(&config, nullptr)("weights", o.weights)("compile", o.compile)("inputs", o.inputs)(
-      "outputs", o.outputs)("allow_fresh_weights", o.allow_fresh_weights);
+      "outputs", o.outputs)("allow_fresh_weights", o.allow_fresh_weights)("freeze", o.freeze);
   for (const auto& [name, shape] : config.At("input_shapes").members())
     o.input_shapes[name] = shape.As<Shape>();
   const RuntimeOptions runtime = Read<RuntimeOptions>(config.At("runtime"));
@@ -271,6 +271,35 @@ void BindModel(nb::module_& module) {
       .def("set_stop_training", [](const Handle& h, bool stop) { h.model->StopTraining(stop); });
 }
 
+struct OnnxHandle {
+  OnnxModel model;
+  Users users{};
+};
+
+OnnxHandle OnnxFromBytes(nb::handle bytes, const std::string& json) {
+  Loan loan;
+  const Array content = loan.Borrow(bytes).leaf();
+  const OnnxOptions options = {.runtime = Read<RuntimeOptions>(Config::FromJson(json))};
+  const LoneTurn turn;
+  return {OnnxModel::FromBytes(content, options)};
+}
+
+nb::object RunOnnx(OnnxHandle& self, const nb::list& inputs) {
+  Loan loan;
+  std::vector<Array> x;
+  for (const nb::handle input : inputs) x.push_back(loan.Borrow(input).leaf());
+  return ToPython([&] {
+    const Turn turn(self.users, Turn::kReads);
+    return Arrays(self.model.Run(x));
+  }());
+}
+
+void BindOnnx(nb::module_& module) {
+  nb::class_<OnnxHandle>(module, "OnnxModel")
+      .def_static("from_bytes", OnnxFromBytes)
+      .def("run", RunOnnx);
+}
+
 }  // namespace
 }  // namespace kerf::python
 
@@ -283,6 +312,7 @@ NB_MODULE(_core, module) {
   nb::exception<kerf::Error>(module, "Error", PyExc_ValueError).attr("__module__") = "kerf";
   BindPrograms(module);
   BindModel(module);
+  BindOnnx(module);
   BindTensors(module);
   BindTransforms(module);
   nb::class_<kerf::Ref<kerf::Callback>>(module, "Callback");  // NOLINT(bugprone-unused-raii)

@@ -43,6 +43,7 @@ kerf_library(
         "//data:__pkg__",
         "//export:__pkg__",
         "//graph:__pkg__",
+        "//onnx:__pkg__",
         "//tests:__subpackages__",
     ],
     deps = [

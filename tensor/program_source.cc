@@ -42,13 +42,19 @@ TracedFunction ProgramSource::RequireFree(FreeTrace trace) const {
 
 TracedFunction ProgramSource::TraceUpTo(
     const TensorSpecs& x, const std::function<void(const TracedFunction&)>& use) const {
-  TracedFunction exact = TracePrediction(AtBounds(x));
-  if (!HasBounds(x)) {
+  return TraceWith(AtBounds(x), DeclaredSizes(x), use);
+}
+
+TracedFunction ProgramSource::TraceWith(
+    const TensorSpecs& example, const InputSizes& sizes,
+    const std::function<void(const TracedFunction&)>& use) const {
+  TracedFunction exact = TracePrediction(example);
+  if (sizes == DeclaredSizes(example)) {
     if (use) use(exact);
     return exact;
   }
   if (!Prediction()) throw Error(fmt::format("{} takes no bounds. Give all its sizes.", title));
-  return RequireFree(TraceWithFreeSizes(Prediction(), exact.inputs, DeclaredSizes(x), use));
+  return RequireFree(TraceWithFreeSizes(Prediction(), exact.inputs, sizes, use));
 }
 
 TracedFunction ProgramSource::TraceTrainingUpTo(const TensorSpecs& x) const {

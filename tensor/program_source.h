@@ -20,6 +20,9 @@ class ProgramSource {
   // The same with symbols for the sizes that are given as UpTo. Throws Error if one cannot be free.
   TracedFunction TraceUpTo(const TensorSpecs& x,
                            const std::function<void(const TracedFunction&)>& use = nullptr) const;
+  // The same with these sizes, which `example` has numbers for.
+  TracedFunction TraceWith(const TensorSpecs& example, const InputSizes& sizes,
+                           const std::function<void(const TracedFunction&)>& use = nullptr) const;
   // With symbols for all the sizes that the inputs leave open, as far as they can be free. The
   // example is a batch, as below, of which a prediction takes the inputs alone.
   FreeTrace TraceOpenSizes(const TensorSpecs& example, bool trains,
@@ -46,6 +49,8 @@ class ProgramSource {
   std::string name, title;  // As in "vae" and "Model \"vae\"".
   TensorSpecs inputs;
   std::vector<std::string> input_names, output_names;
+  // For each axis of each input, if a file names them. Sizes of one name are meant to be equal.
+  std::vector<std::vector<std::string>> size_names;
   std::vector<std::string> columns;  // Of a table that the inputs take, end to end.
   bool takes_batches = false;        // Whether axis 0 of every input is over samples, free or not.
   bool is_planned = false;

@@ -5,6 +5,7 @@
 
 #include "base/limits.h"
 #include "ir/builder.h"
+#include "kerf/tensor/indexing.h"
 #include "kerf/tensor/ops.h"
 #include "tensor/checks.h"
 #include "tensor/lazy.h"
@@ -75,10 +76,27 @@ struct AxisSlice {
   bool from_end = false;
 };
 
-// A size that depends on values is taken to need no clamping, and the program tests that.
+bool IsComputed(const Size& size) {
+  return Tracing() && tensor::Trace::Current()->IsComputed(size.dim());
+}
+
+// Where a size that depends on values leaves it open, it is taken to hold, and the program tests
+// that.
 bool IsAtMost(const Size& x, const Size& y) {
-  const ir::Dim slack = (y - x).dim();
-  return Tracing() && tensor::Trace::Current()->IsComputed(slack) ? slack.most() >= 0 : x <= y;
+  return IsComputed(y - x) ? tensor::Trace::Current()->AsItMayGrow((y - x).dim()).most() >= 0
+                           : x <= y;
+}
+
+// It is at least -1. Where values decide it, the program computes it.
+Size Lesser(const Size& x, const Size& y) {
+  if (!IsComputed(y - x)) return x <= y ? x : y;
+  const tensor::Trace& trace = *tensor::Trace::Current();
+  if (trace.AsItMayGrow((x - y).dim()).least() >= 0) return y;
+  if (trace.AsItMayGrow((y - x).dim(), /*least=*/1).least() >= 0) return x;
+  const Tensor lesser = Minimum(Cast(x, DType::kInt64), Cast(y, DType::kInt64));
+  const int64_t lowest = std::min(x.dim().least(), y.dim().least()) < 0 ? -1 : 0;
+  return ArangeTo(lesser - lowest, std::min(x.dim().most(), y.dim().most()) - lowest).size(0) +
+         lowest;
 }
 
 AxisSlice SliceOf(const Range& range, const Size& size) {
@@ -100,8 +118,8 @@ AxisSlice SliceOf(const Range& range, const Size& size) {
   const int64_t lowest = range.step > 0 ? 0 : -1;
   const auto clamp = [&](const std::optional<Size>& bound, const Size& fallback) -> Size {
     if (!bound) return fallback;
-    if (IsAtMost(0, *bound)) return IsAtMost(*bound, size + lowest) ? *bound : size + lowest;
-    return IsAtMost(lowest, *bound + size) ? *bound + size : lowest;
+    return IsAtMost(0, *bound) ? Lesser(*bound, size + lowest)
+                               : size - Lesser(0 - *bound, size - lowest);
   };
   if (range.step > 0) return up_to(clamp(range.start, 0), clamp(range.stop, size));
   return up_to(size - 1 - clamp(range.start, size - 1), size - 1 - clamp(range.stop, -1));

@@ -76,6 +76,20 @@ bool Trace::IsComputed(const ir::Dim& size) const {
   return !size.is_unknown() && !size.Substitute(example_sizes).constant();
 }
 
+ir::Dim Trace::AsItMayGrow(const ir::Dim& size, int64_t least) const {
+  if (!IsComputed(size)) return size;
+  size_t degree = 1;
+  for (const ir::Dim::Monomial& term : size.monomials())
+    degree = std::max(degree, term.factors.size());
+  const int64_t bound = (int64_t{1} << 31 / degree) - 1;  // So that their products fit.
+  return size.Replace([&](const ir::Dim& symbol) {
+    return IsComputed(symbol)
+               ? ir::Dim::Symbol(symbol.symbol().value_or(""), std::max(symbol.most(), bound)) +
+                     least
+               : symbol;
+  });
+}
+
 ir::Dim Trace::NewSymbol(int64_t bound) {
   return ir::Dim::Symbol(fmt::format("count{}", symbol_count_++), bound);
 }
@@ -83,9 +97,10 @@ ir::Dim Trace::NewSymbol(int64_t bound) {
 bool Trace::Decide(ir::Condition condition) {
   ir::Dim& size = condition.size;
   if (size.is_unknown()) return false;
-  if (size.least() > 0 || size.most() < 0 || size.constant() ||
-      (size.least() == 0 && !condition.is_equation))
-    return condition.is_equation ? size == 0 : size.least() >= 0;
+  const ir::Dim grown = AsItMayGrow(size);
+  if (grown.least() > 0 || grown.most() < 0 || size.constant() ||
+      (grown.least() == 0 && !condition.is_equation))
+    return condition.is_equation ? size == 0 : grown.least() >= 0;
   if (IsComputed(size)) Fix(size);
   const int64_t number = size.Substitute(example_sizes).most();
   const bool holds = number == 0 || (number > 0 && !condition.is_equation);

@@ -96,6 +96,9 @@ class Trace {
   // A symbol for a size that the program is to compute.
   ir::Dim NewSymbol(int64_t bound);
   bool IsComputed(const ir::Dim& size) const;
+  // The same size, with `least` added to each that the program computes, and with their bounds as
+  // far as the JIT may raise them.
+  ir::Dim AsItMayGrow(const ir::Dim& size, int64_t least = 0) const;
 
   // The values that a variable has had, oldest first. Each is an ir::Value of its own.
   const Values& Versions(const std::shared_ptr<VariableState>& state) {

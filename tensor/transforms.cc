@@ -31,7 +31,7 @@ class MappedArguments {
   }
 
   const Values& sequences() const { return sequences_; }
-  int64_t count() const { return count_; }
+  Size count() const { return Size(sequences_[0].size(0)); }
 
   Tensors With(const Values& elements) const {
     auto place = places_.begin();
@@ -89,8 +89,9 @@ Tensors TraceVmap(const TensorFunction& function, const Tensors& arguments,
   const auto each = [&](const Values& elements) {
     const Trace::Region region(trace);
     const ir::Value number = elements.back() + 1;
-    trace.element =
-        trace.element ? trace.element * static_cast<double>(mapped.count() + 1) + number : number;
+    trace.element = trace.element
+                        ? trace.element * SizeLike(number, (mapped.count() + 1).dim()) + number
+                        : number;
     outputs = function(mapped.With(elements));
     Values results = ValuesAndMasksOf(outputs);
     for (const auto& [variable, value] : trace.RollBack(checkpoint)) {

@@ -131,7 +131,15 @@ def libraries_from(toolchain: Path, library: Path) -> dict[str, Path]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in "toolchain", "folder", "library", "command", "license", "extension":
+    for name in (
+        "toolchain",
+        "folder",
+        "library",
+        "command",
+        "license",
+        "schema-license",
+        "extension",
+    ):
         parser.add_argument(f"--{name}", type=Path)
     for name in "headers", "templates", "sources":
         parser.add_argument(f"--{name}", type=Path, nargs="*", default=[])
@@ -153,13 +161,14 @@ def main() -> None:
         # front, as it is in a C++ program, ours supplies only the symbols that an older one lacks.
         bundle.patch(placed, "--add-needed", "libstdc++.so.6")
     for source in args.sources:
-        bundle.copy(source, source.name)
+        bundle.copy(source, str(source).rpartition("python/kerf/")[2])
     for header in args.headers:
         bundle.copy(header, "include/" + str(header).partition("_public/")[2])
 
     version_header = (bundle.folder / "include/kerf/inspect/version.h").read_text()
     bundle.add_templates(args.templates, re.findall(r'KERF_VERSION "(.*)"', version_header)[0])
     bundle.copy(args.license, "share/licenses/kerf/LICENSE")
+    bundle.copy(args.schema_license, "share/licenses/onnx/LICENSE")
     bundle.add_licenses()
 
 

@@ -15,6 +15,7 @@ def _kerf_distribution(ctx):
         "--headers": headers,
         "--library": ctx.files._library,
         "--license": ctx.files._license,
+        "--schema-license": ctx.files._schema_license,
         "--sources": ctx.files.sources,
         "--templates": ctx.files._templates,
     }
@@ -45,6 +46,7 @@ kerf_distribution = rule(
         "_command": attr.label(default = "//cli:kerf", executable = True, cfg = "target"),
         "_library": attr.label(default = "//:libkerf.so", allow_single_file = True),
         "_license": attr.label(default = "//:LICENSE", allow_single_file = True),
+        "_schema_license": attr.label(default = "//third_party/onnx:LICENSE", allow_single_file = True),
         "_templates": attr.label(default = "//tools:templates"),
     },
 )

@@ -65,6 +65,15 @@ def safetensors_files() -> Iterator[bytes]:
         yield len(header).to_bytes(8, "little") + header.encode() + bytes(6 * size)
 
 
+def onnx_files() -> Iterator[bytes]:
+    """ONNX's node tests."""
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([ROOT / "dev", "onnx", "--write-nodes", folder], check=True)
+        yield from (
+            file.read_bytes() for file in Path(folder).iterdir() if file.stat().st_size < 4000
+        )
+
+
 def tables() -> Iterator[bytes]:
     for text in 'a,b,y\n1,2.5,cat\n"3",NA,"d""og"\n', "a;y\r\n1.000,5;2\r\n", "sep=|\n1|2\n3|4":
         yield from (text.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16"))
@@ -73,6 +82,7 @@ def tables() -> Iterator[bytes]:
 # The seeds of each, and the length of its longest input.
 TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], int]] = {
     "keras": (models, 40_000),
+    "onnx": (onnx_files, 4000),
     "ir": (programs, 8000),
     "numpy": (arrays, 4000),
     "csv": (tables, 1000),

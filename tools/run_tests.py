@@ -17,6 +17,7 @@ from tally import Tally
 from workspace import ROOT, files_under
 
 DEV = ROOT / "dev"
+OWN_RUNNERS = ("backend", "onnx")  # Folders of tests that need other environments.
 
 
 def count_case(case: ElementTree.Element) -> Tally:
@@ -61,7 +62,7 @@ def bazel_tests(args: Sequence[str]) -> Tally:
 def python_tests() -> Tally:
     """Each file has a process of its own. The largest start first, lest one run on alone."""
     files = [file for file in files_under(ROOT / "tests") if file.name.endswith("_test.py")]
-    files = [file for file in files if file.parent.name != "backend"]  # They need Keras.
+    files = [file for file in files if file.parent.name not in OWN_RUNNERS]
     files.sort(key=lambda file: file.stat().st_size, reverse=True)
     runner = sys.executable, "-B", "-E", "-s", ROOT / "tools/run_module.py"
     return tally.of_commands([*runner, file] for file in files)
@@ -82,6 +83,7 @@ SUITES: dict[str, Callable[[], Tally]] = {
     "Keras": lambda: tally.of_command([DEV, "keras", "--sample"]),
     "Keras backend": lambda: tally.of_command([DEV, "backend"]),
     "Keras's own tests": lambda: tally.of_command([DEV, "keras-suite", "--sample"]),
+    "ONNX": lambda: tally.of_command([DEV, "onnx", "--sample"]),
 }
 
 

@@ -135,7 +135,7 @@ class KERF_API Model : public Network {
   Array Predict(const Data& data, const PredictOptions& options = {});
   // The same for a model that has several outputs.
   Arrays PredictAll(const Arrays& x, const PredictOptions& options = {});
-  Arrays PredictAll(const Data& data, const PredictOptions& options = {});
+  virtual Arrays PredictAll(const Data& data, const PredictOptions& options = {});
 
   // One step on all the samples. The logs are this batch's alone.
   Logs TrainOnBatch(const Arrays& x, const Arrays& y, const BatchOptions& options = {});
@@ -163,7 +163,7 @@ class KERF_API Model : public Network {
   // Saved with the model. Keras opens such a file, but leaves them out of any that it saves.
   DataNames names;
 
-  // Writes a .keras file, with the compile options and the optimizer's state.
+  // Writes a .keras file, with the compile options and the optimizer's state; or an .onnx file.
   void Save(const std::string& path) const override;
   // As in Keras, the file has the optimizer's state, which only an optimizer that has the same
   // variables takes back.
@@ -215,10 +215,13 @@ struct LoadOptions {
   std::vector<std::string> inputs{}, outputs{};
   // For any of `inputs`, with the batch axis. It is needed where the file does not tell.
   std::map<std::string, Shape> input_shapes{};
+
+  // For an ONNX file, as in OnnxOptions.
+  std::vector<std::string> freeze{};
 };
 
-// Opens a model that any version of Keras wrote. An optimizer, loss or metric that Kerf does not
-// know is an Error only when Fit or Evaluate needs it.
+// Opens an ONNX file, or a model that any version of Keras wrote. An optimizer, loss or metric that
+// Kerf does not know is an Error only when Fit or Evaluate needs it.
 KERF_API Ref<Model> LoadModel(const std::string& path, const LoadOptions& options = {});
 
 }  // namespace kerf

@@ -1,4 +1,4 @@
-// A whole model to and from a .keras file.
+// A whole model to and from a file.
 #include <fmt/format.h>
 
 #include <mutex>
@@ -8,6 +8,7 @@
 #include "formats/keras/keras_file.h"
 #include "formats/keras/upgrade/extensions.h"
 #include "formats/keras/upgrade/revisions.h"
+#include "formats/onnx/onnx_file.h"
 #include "graph/keras_values.h"
 #include "graph/round_trip.h"
 #include "graph/weight_paths.h"
@@ -18,6 +19,7 @@
 #include "training/compile_config.h"
 #include "training/data_names.h"
 #include "training/divergence.h"
+#include "training/imported_model.h"
 
 namespace kerf {
 namespace {
@@ -55,12 +57,14 @@ void CutAsAsked(formats::KerasFile& file, const LoadOptions& options) {
 }  // namespace
 
 void Model::Save(const std::string& path) const {
-  if (!path.ends_with(".keras")) {
+  const bool is_onnx = formats::HasOnnxEnding(path);
+  if (!is_onnx && !path.ends_with(".keras")) {
     throw Error(fmt::format(
         "Cannot write \"{}\". Keras opens a model only if its name ends in \".keras\".", path));
   }
   if (!tensor::IsChief()) return;
   training::RefuseToReplaceWithDiverged(*this, path);
+  if (is_onnx) return Export(path);
   formats::KerasFile file = {.config = graph::SerializeFaithfully(*this),
                              .weights = graph::ExportWeights(*this)};
   training::WriteCompilation(*this, file);
@@ -87,6 +91,17 @@ void Model::LoadWeights(const std::string& path, const LoadWeightsOptions& optio
 }
 
 Ref<Model> LoadModel(const std::string& path, const LoadOptions& options) {
+  if (formats::IsOnnxFile(path)) {
+    const Ref<Model> model = Make<training::ImportedModel>(path, options);
+    if (!options.weights.empty()) model->LoadWeights(options.weights);
+    return model;
+  }
+  if (!options.freeze.empty()) {
+    throw Error(
+        fmt::format("\"{}\" is no ONNX model, so nothing in it is frozen by name. Make its layers "
+                    "not trainable.",
+                    path));
+  }
   formats::KerasFile file =
       formats::ReadKerasFile(path, {.weights = options.weights, .training = options.compile});
   for (const std::string& warning : file.warnings) fmt::print(stderr, "Warning: {}\n", warning);

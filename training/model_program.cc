@@ -6,7 +6,9 @@
 
 #include "export/state.h"
 #include "formats/file.h"
+#include "formats/onnx/onnx_file.h"
 #include "training/identity.h"
+#include "training/imported_model.h"
 #include "training/trainer.h"
 
 namespace kerf {
@@ -37,7 +39,17 @@ ModelSource::ModelSource(Model& model) : model_(model) {
     output_names = model.output_names();
   }
   columns = model.names.features;
-  takes_batches = true;
+  const ImportedModel* imported = ImportedModel::Of(model);
+  takes_batches = imported == nullptr || imported->has_batch_axis();
+  if (imported != nullptr) {
+    output_names = imported->onnx().output_names();
+    std::vector<TensorSpec> declared;
+    for (const formats::OnnxPort& input : imported->onnx().file().graph.inputs) {
+      declared.push_back({input.shape.value(), input.dtype.value()});
+      size_names.push_back(input.size_names);
+    }
+    inputs = inputs.Unflatten(declared);
+  }
   options = model.runtime_options();
 }
 

@@ -1,6 +1,7 @@
 #include "formats/keras/foreign_files.h"
 
 #include "formats/file.h"
+#include "formats/onnx/onnx_file.h"
 #include "kerf/base/error.h"
 
 namespace kerf::formats {
@@ -47,12 +48,10 @@ void RefuseForeignFile(const std::string& path, std::string_view bytes) {
       path.find(".data-00") != std::string::npos) {
     throw Error(kCheckpoint);
   }
-  // Both are protocol buffers that start with a version, which is 1 only in a SavedModel.
-  if (bytes.starts_with("\x08\x01\x12")) throw Error(kSavedModel);
-  if (bytes.size() > 2 && bytes[0] == '\x08' && bytes[1] > 1 && bytes[1] < 32 &&
-      std::string_view("\x12\x1a\x22\x28\x32\x3a\x42").find(bytes[2]) != std::string_view::npos) {
-    throw Error("It is an ONNX model. Use the Keras model that it was converted from.");
-  }
+  if (bytes.starts_with("\x08\x01\x12"))
+    throw Error(kSavedModel);  // A protocol buffer of version 1.
+  if (IsOnnxFile(path))
+    throw Error("It is an ONNX model, whose weights fit no other. Open it by itself.");
 }
 
 }  // namespace kerf::formats

@@ -317,7 +317,7 @@ class Model:
             variable.assign(value.astype(variable.dtype))
 
     def save(self, filepath: Path, overwrite: bool = True) -> None:
-        """Writes a .keras file, which Keras opens."""
+        """Writes a .keras file, which Keras opens, or an .onnx file."""
         self._core.save(_output(filepath, overwrite))
 
     def save_weights(self, filepath: Path, overwrite: bool = True) -> None:
@@ -335,7 +335,7 @@ class Model:
         shapes: Sequence[Shape] = (),
         **options: Any,
     ) -> None:
-        """Writes libNAME.so, libNAME.a or NAME.o, which need only libc, and the C header NAME.h.
+        """Writes NAME.onnx; or libNAME.so, libNAME.a or NAME.o, and its C header NAME.h.
 
         `shapes` has one for each input, such as (None, "..256") for any batch of up to 256 steps.
         The other keywords are the fields of C++'s `ExportOptions`, such as `cpus` and `train`.
@@ -403,12 +403,14 @@ def load(
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     input_shapes: Mapping[str, Shape] | None = None,
+    freeze: Sequence[str] = (),
     **runtime: Any,
 ) -> Model:
-    """Opens a .keras or .h5 file of any version of Keras, or a JSON config.
+    """Opens a .keras or .h5 file of any version of Keras, a JSON config, or an ONNX file.
 
     `plugins` are libraries that register C++ layers. `inputs` and `outputs` cut the model at the
-    layers that they name. The other keywords are the fields of C++'s `RuntimeOptions`, such as
+    layers that they name. `freeze` has patterns of the weights or nodes of an ONNX model that are
+    not to train. The other keywords are the fields of C++'s `RuntimeOptions`, such as
     `threads`, `backend` and `check_finite`.
     """
     options = as_json(
@@ -419,6 +421,7 @@ def load(
         inputs=inputs,
         outputs=outputs,
         input_shapes={name: sizes(shape) for name, shape in (input_shapes or {}).items()},
+        freeze=[freeze] if isinstance(freeze, str) else list(freeze),
         runtime=runtime,
     )
     return Model(_core.load(os.fspath(filepath), options))

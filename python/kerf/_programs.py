@@ -45,7 +45,7 @@ def _source(model: Any) -> Any:
 
 
 def export(model: Any, filepath: Path, *, shapes: Sequence[Shape] = (), **options: Any) -> None:
-    """Writes libNAME.so, libNAME.a or NAME.o, which need only libc, and the C header NAME.h.
+    """Writes NAME.onnx; or libNAME.so, libNAME.a or NAME.o, and its C header NAME.h.
 
     `shapes` has one for each input, such as (None, "..256") for any batch of up to 256 steps.
     The other keywords are the fields of C++'s `ExportOptions`, such as `cpus` and `train`.

@@ -130,7 +130,7 @@ TEST_F(Cli, BadInputGivesOneLineAndStatusOneAndLeavesNothing) {
       {train + "model.keras --data data.npz --loss sparse_categorical_crossentropy", "label 1"},
       {"train model.keras --data data.npz --output new.keras --history no/h.json", "no/h.json"},
       {"train model.keras --data data.npz --output new.h5", ".keras"},
-      {"convert model.keras --output new.onnx", ".weights.h5"},
+      {"convert model.keras --output new.tflite", ".weights.h5"},
       {"summary alien.json", "Alien"},
       {"ir model.keras --after magic", "trace"},
       {"ir model.keras --shape x0=None,two", "\"two\""},

@@ -68,6 +68,11 @@ CONTEXTS = {
         + "auto* own = &model; { auto* model = own; @ }",
         "@",
     ],
+    "docs/onnx.md": [
+        """Array images = Array::Zeros({4, 8, 8, 3}), labels({4}, {0, 1, 1, 0});
+        kerf::Sequential({Input({8, 8, 3}), L::Conv2D(4, 3, {.name = "stem"}), L::Flatten()})
+            .Save("base.onnx"); @"""
+    ],
     "docs/inspection.md": [MODEL + "@"],
 }
 TABLE_CONTEXT = """

@@ -159,6 +159,20 @@ void FeedKeras(std::string_view json) {
   model->ToJson();
 }
 
+// It is traced for small inputs, and taken through the passes.
+void FeedOnnx(std::string_view bytes) {
+  const OnnxModel model = OnnxModel::FromBytes(
+      formats::AsBytes(bytes), {.runtime = {.backend = Backend::kLlvm, .cache = false}});
+  std::vector<Array> inputs;
+  for (auto [name, shape, dtype] : model.inputs()) {
+    std::ranges::replace(shape, kNone, 3);
+    if (ElementCount(shape) > kSmall) return;
+    inputs.push_back(Array::Full(shape, 1, dtype));
+  }
+  Attempt([&] { model.Summary(); });
+  inspect::ProgramText(model, {inputs});
+}
+
 // The bytes damage an entry: the first two say how much of it stays, and the rest flip its bits.
 void FeedCache(std::string_view bytes) {
   static const fs::path folder =
@@ -180,13 +194,10 @@ void FeedCache(std::string_view bytes) {
 
 void Feed(std::string_view target, std::string_view bytes) {
   static const std::map<std::string_view, void (*)(std::string_view)> targets = {
-      {"cache", FeedCache},
-      {"csv", FeedCsv},
-      {"idx", FeedIdx},
-      {"ir", FeedIr},
-      {"keras", FeedKeras},
-      {"numpy", FeedNumpy},
-      {"safetensors", FeedSafetensors}};
+      {"cache", FeedCache}, {"csv", FeedCsv},
+      {"idx", FeedIdx},     {"ir", FeedIr},
+      {"keras", FeedKeras}, {"numpy", FeedNumpy},
+      {"onnx", FeedOnnx},   {"safetensors", FeedSafetensors}};
   Attempt([&] { targets.at(target)(bytes); });
 }
 

@@ -65,8 +65,8 @@ class Folder(UserCase):
         names = "libc.so.6", "libm.so.6", "ld-linux-x86-64.so.2"
         runtimes = [next(TOOLCHAIN.glob(f"x86_64-*/sysroot/lib64/{name}")) for name in names]
         runtimes += DIST / "lib/kerf/libgcc_s.so.1", DIST / "lib/kerf/libkerf-stdc++.so.6"
-        # With those that the runtimes look for themselves, such as a profiler's.
-        common = {"__morestack"}.union(*map(self.symbols, runtimes))
+        # With those that the runtimes and Abseil look for themselves, such as a profiler's.
+        common = {"__morestack", "__gcov_dump", "__gcov_flush"}.union(*map(self.symbols, runtimes))
         libraries = set(DIST.glob("lib/kerf/*")).difference(runtimes)
         self.assertGreater(len(libraries), 9)
         for file in *libraries, DIST / "lib/libkerf.so":

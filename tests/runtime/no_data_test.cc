@@ -136,5 +136,21 @@ TEST(Winograd, KeepsANoDataPixelWithinItsWindows) {
   }
 }
 
+TEST(Winograd, AlongASequenceKeepsANoDataStepWithinItsWindows) {
+  constexpr int64_t kChannels = 192;
+  const Array x = Uniform({1, 803, kChannels}, -1, 1);
+  const std::vector<Array> inputs = {With(x, 9 * kChannels, 1, 2),
+                                     With(x, 30 * kChannels + 5, 1, kNan),
+                                     With(x, 0, kChannels, 1e7)};
+  for (const auto& [taps, dilation] :
+       {std::pair<int64_t, int64_t>{3, 1}, {5, 2}, {7, 1}, {11, 3}}) {
+    const ir::Window window = {.dilations = {dilation}, .low = {taps * dilation / 2}, .high = {1}};
+    const Trial trial(x.shape(), {taps, kChannels, 160},
+                      [&](Value in, Value w) { return ir::Conv(in, w, window); });
+    EXPECT_THAT(trial.Plan({.threads = 2}), testing::HasSubstr(" = if ")) << taps;
+    trial.Expect(inputs, x, {.threads = 2});
+  }
+}
+
 }  // namespace
 }  // namespace kerf::runtime

@@ -111,6 +111,24 @@ TEST(ComputedSizes, NonzeroPicksElementsAtAnyLength) {
                  "depends on values");
 }
 
+TEST(ComputedSizes, SlicesClampBelowAndBeyondTheFirstBound) {
+  const auto parts = Jit([](const Tensor& count) {
+    const Tensor numbers = ArangeTo(count, /*bound=*/8);
+    return Tensors{GetItem(numbers, {Range{0, 20}}), GetItem(numbers, {Range{-3}}),
+                   GetItem(Arange(5), {Range{0, numbers.size(0)}})};
+  });
+  for (const int count : {2, 7, 15, 50}) {
+    const Arrays got = parts(count);
+    EXPECT_EQ(got[0].size(), std::min(count, 20));
+    EXPECT_EQ(got[1].size(), std::min(count, 3));
+    EXPECT_EQ(got[1].At(0), std::max(count - 3, 0));
+    EXPECT_EQ(got[2].size(), std::min(count, 5));
+  }
+  EXPECT_REFUSED(
+      Jit([](const Tensor& count) { return Tensor(ArangeTo(count, 8).size(0) <= 9); })(3),
+      "depends on values");
+}
+
 TEST(ComputedSizes, OneThatDoesNotFitFailsTheRun) {
   const auto first = Jit([](const Tensor& x) { return Take(Nonzero(x)[0], 0, 0); });
   EXPECT_EQ(first(Floats({3}, {0, 5, 5})).At(0), 1);

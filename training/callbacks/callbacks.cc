@@ -151,7 +151,7 @@ class Checkpointer final : public Callback {
   Checkpointer(std::string pattern, const ModelCheckpointOptions& options)
       : pattern_(std::move(pattern)), o_(options), monitor_(o_.monitor, o_.mode) {
     const char* ending = o_.save_weights_only ? ".weights.h5" : ".keras";
-    if (!pattern_.ends_with(ending)) {
+    if (!pattern_.ends_with(ending) && (o_.save_weights_only || !pattern_.ends_with(".onnx"))) {
       throw Error(fmt::format("The checkpoint \"{}\" must end in \"{}\".", pattern_, ending));
     }
     if (o_.save_freq.value_or(1) < 1) throw Error("save_freq must be positive.");

@@ -1,0 +1,103 @@
+#include "onnx/weights.h"
+
+#include <fmt/format.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <set>
+
+#include "kerf/tensor/name_scope.h"
+#include "onnx/known_values.h"
+
+namespace kerf::onnx {
+namespace {
+
+using formats::OnnxGraph, formats::OnnxNode;
+
+// A smaller float initializer is a weight only where it is used as one. It may be a scale for
+// Resize, say, which has to be known.
+constexpr int64_t kFewestSureWeights = 9;
+
+// Of a tensor's uses, the later role wins. What is fixed is a variable that never trains.
+enum class Role : uint8_t { kConstant, kWeight, kFixed };
+
+Role RoleBySize(const Array& value) {
+  if (IsFloat(value.dtype()))
+    return value.size() >= kFewestSureWeights ? Role::kWeight : Role::kConstant;
+  return value.size() > KnownValues::kMostElements ? Role::kFixed : Role::kConstant;
+}
+
+Role RoleIn(const OnnxNode& node, size_t input, const Array& value) {
+  static const std::set<std::string_view> kWeighted = {
+      "Add", "Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul", "Mul", "PRelu", "RNN"};
+  if (!IsFloat(value.dtype()) || value.rank() == 0) return Role::kConstant;
+  if (node.op == "BatchNormalization" && input > 2) return Role::kFixed;
+  return kWeighted.contains(node.op) || node.op.ends_with("Normalization") ? Role::kWeight
+                                                                           : Role::kConstant;
+}
+
+// Constants are compiled into the code, where a large table does not belong.
+std::map<std::string, Role> TakeLargeConstants(OnnxGraph& graph) {
+  std::map<std::string, Role> roles;
+  std::erase_if(graph.nodes, [&](const OnnxNode& node) {
+    const bool is_plain =
+        node.op == "Constant" && node.outputs.size() == 1 && node.attributes.size() == 1;
+    const Array* value = is_plain ? std::get_if<Array>(&node.attributes.begin()->second) : nullptr;
+    if (value == nullptr || value->size() <= KnownValues::kMostElements) return false;
+    graph.initializers[node.outputs[0]] = *value;
+    roles[node.outputs[0]] = Role::kFixed;
+    return true;
+  });
+  return roles;
+}
+
+void Freeze(const OnnxGraph& graph, const std::string& pattern,
+            std::map<std::string, Role>& roles) {
+  bool has_matched = false;
+  const auto offer = [&](const std::string& name, const std::string& tensor) {
+    const auto role = roles.find(tensor);
+    if (role == roles.end() || role->second == Role::kConstant ||
+        fnmatch(pattern.c_str(), name.c_str(), 0) != 0)
+      return;
+    role->second = Role::kFixed;
+    has_matched = true;
+  };
+  for (const auto& [name, value] : graph.initializers) offer(name, name);
+  for (const OnnxNode& node : graph.nodes) {
+    for (const std::string& input : node.inputs) offer(node.name, input);
+  }
+  if (has_matched) return;
+  throw Error(
+      fmt::format("{:?} is to be frozen, but matches no weight, and no node that reads one. `kerf "
+                  "summary` lists them.",
+                  pattern));
+}
+
+}  // namespace
+
+Initializers TakeInitializers(OnnxGraph& graph, const std::vector<std::string>& freeze) {
+  std::map<std::string, Role> roles = TakeLargeConstants(graph);
+  for (const auto& [name, value] : graph.initializers) roles.emplace(name, RoleBySize(value));
+  for (const OnnxNode& node : graph.nodes) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (const auto role = roles.find(node.inputs[i]); role != roles.end())
+        role->second = std::max(role->second, RoleIn(node, i, graph.initializers.at(role->first)));
+    }
+  }
+  for (const std::string& pattern : freeze) Freeze(graph, pattern, roles);
+
+  const NameScope unscoped("", "");
+  Initializers taken;
+  while (!graph.initializers.empty()) {
+    const auto entry = graph.initializers.extract(graph.initializers.begin());
+    const Role role = roles.at(entry.key());
+    taken.by_name[entry.key()] =
+        role == Role::kConstant
+            ? Tensor(entry.mapped())
+            : taken.weights.emplace_back(entry.key(), entry.mapped(),
+                                         VariableOptions{.trainable = role == Role::kWeight});
+  }
+  return taken;
+}
+
+}  // namespace kerf::onnx
