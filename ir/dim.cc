@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <charconv>
 #include <limits>
+#include <set>
 
 #include "base/limits.h"
 #include "kerf/base/error.h"
@@ -376,6 +377,33 @@ std::string ToString(const Sizes& sizes) {
     text += (text.empty() ? "" : ", ") + (size.is_unknown() ? "None" : ToString(size));
   }
   return '(' + text + (sizes.size() == 1 ? ",)" : ")");
+}
+
+// Long division, with the monomials in the order of their degrees and then of their factors' texts.
+std::optional<Dim> ExactQuotient(Dim x, const Dim& y) {
+  const auto leading = [](const Dim& polynomial) {
+    return std::ranges::max(polynomial.monomials(), {}, [](const Dim::Monomial& term) {
+      std::multiset<std::string, std::greater<>> texts;
+      for (const Dim& factor : term.factors) texts.insert(ToString(factor));
+      return std::pair(texts.size(), std::vector(texts.begin(), texts.end()));
+    });
+  };
+  if (y == 0 || x.is_unknown() || y.is_unknown()) return std::nullopt;
+  const Dim::Monomial divisor = leading(y);
+  Dim quotient = 0;
+  while (x != 0) {
+    auto [coefficient, factors] = leading(x);
+    if (coefficient % divisor.coefficient != 0) return std::nullopt;
+    for (const Dim& factor : divisor.factors) {
+      const auto same = std::ranges::find(factors, factor);
+      if (same == factors.end()) return std::nullopt;
+      factors.erase(same);
+    }
+    const Dim term = ProductOf(factors) * (coefficient / divisor.coefficient);
+    quotient = quotient + term;
+    x = x - term * y;
+  }
+  return quotient;
 }
 
 }  // namespace kerf::ir

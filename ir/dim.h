@@ -82,6 +82,9 @@ class Dim {
 // Reads what ToString writes, and takes it off the front of `text`. Throws Error if it cannot.
 Dim ParseDim(std::string_view& text);
 
+// What gives `x` when it is multiplied by `y`, at every size, if there is such a polynomial.
+std::optional<Dim> ExactQuotient(Dim x, const Dim& y);
+
 inline Dim CeilDivide(const Dim& x, int64_t divisor) {
   return FloorDivide(x + (divisor - 1), divisor);
 }

@@ -49,22 +49,25 @@ Shape InferShape(const Shape& from, Shape to) {
   return {};
 }
 
-// The same where some sizes are free. Those that both shapes have cancel, and any other that the
-// missing size would be divided by is fixed.
-Sizes InferFreeSizes(Sizes from, Sizes to) {
+// The same where some sizes are free. One that is no factor of the number of elements may equal one
+// that is, as a mask's batch does the input's, and otherwise is fixed.
+Sizes InferFreeSizes(const Sizes& from, Sizes to) {
   const auto is_missing = [](const Size& size) { return !size.is_free() && size.number() < 0; };
   if (std::ranges::count_if(to, is_missing) != 1) return to;
+  ir::Dim rest = from.product().dim();
   int64_t divisor = 1;
   for (const Size& size : to) {
     if (is_missing(size)) continue;
-    // It may be a multiple of the size that it cancels.
-    const int64_t times = size.is_free() ? size.dim().monomials()[0].coefficient : 1;
-    const auto same = std::ranges::find_if(
-        from, [&](const Size& own) { return own.Is(size) || (own * times).Is(size); });
-    divisor *= same == from.end() ? size.number() : (same->Is(size) ? 1 : times);
-    if (same != from.end()) from.erase(same);
+    const auto cancels = [&](const Size& factor) {
+      const std::optional<ir::Dim> quotient =
+          factor.is_free() ? ExactQuotient(rest, factor.dim()) : std::nullopt;
+      if (!quotient || !(factor.Is(size) || factor == size)) return false;
+      return rest = *quotient, true;
+    };
+    if (!size.is_free() || (!cancels(size) && std::ranges::none_of(from, cancels)))
+      divisor *= size.number();
   }
-  *std::ranges::find_if(to, is_missing) = FloorDivide(from.product(), divisor);
+  *std::ranges::find_if(to, is_missing) = FloorDivide(Size(rest), divisor);
   return to;
 }
 

@@ -104,5 +104,12 @@ TEST(Dim, MergesNestedQuotients) {
   EXPECT_EQ(FloorDivide(FloorDivide(n + 1, 2) + 1, 2), FloorDivide(n + 3, 4));
 }
 
+TEST(Dim, DividesByAPolynomialThatIsAFactor) {
+  const Dim n = Dim::Symbol("n", 9), side = CeilDivide(Dim::Symbol("m", 99), 4) + 1;
+  EXPECT_EQ(ExactQuotient(n * side * (n + 2) * 6, side * n * 2), (n + 2) * 3);
+  EXPECT_EQ(ExactQuotient(n * side + 1, side), std::nullopt);
+  EXPECT_EQ(ExactQuotient(n, n * 2), std::nullopt);
+}
+
 }  // namespace
 }  // namespace kerf::ir
