@@ -20,6 +20,7 @@ kerf_library(
         "//formats:image",
         "//inspect",
         "//layers",
+        "//quantize",
         "//training",
     ],
 )

@@ -20,6 +20,7 @@
 #include "kerf/inspect/version.h"
 #include "kerf/layers/layers.h"
 #include "kerf/onnx/onnx_model.h"
+#include "kerf/quantize/quantize.h"
 #include "kerf/tensor/all_reduce.h"
 #include "kerf/tensor/attention.h"
 #include "kerf/tensor/bits.h"

@@ -8,6 +8,7 @@
 
 #include "kerf/base/error.h"
 #include "kerf/formats/csv.h"
+#include "kerf/quantize/quantize.h"
 #include "kerf/runtime/options.h"
 #include "kerf/training/model.h"
 
@@ -58,6 +59,9 @@ struct Flags {
   // compile
   ExportOptions library;
 
+  // quantize
+  QuantizeOptions quantization;
+
   // convert
   std::string state;
 
@@ -88,6 +92,7 @@ void Train(const Flags& flags);
 void Evaluate(const Flags& flags);
 void Compile(const Flags& flags);
 void Convert(const Flags& flags);
+void Quantize(const Flags& flags);
 void Summary(const Flags& flags);
 void PrintIr(const Flags& flags);
 void Bench(const Flags& flags);

@@ -292,6 +292,20 @@ void CheckDataFlags(const Flags& flags) {
   }
 }
 
+bool HasTargets(const Flags& flags, const Model& model) {
+  if (!flags.labels.empty() || !flags.csv.targets.empty() || !flags.classes.empty() ||
+      !flags.losses.empty())
+    return true;
+  if (std::filesystem::is_regular_file(flags.data))
+    return FormatOf(flags.data, flags) == Format::kNpz && HoldsTargets(flags.data, model);
+  // Subfolders are classes only to a model that has scores for them.
+  const auto is_class = [](const auto& entry) {
+    return entry.is_directory() && !entry.path().filename().string().starts_with('.');
+  };
+  return std::filesystem::is_directory(flags.data) && model.compiled() &&
+         std::ranges::any_of(std::filesystem::directory_iterator(flags.data), is_class);
+}
+
 Inputs ReadInputs(const Flags& flags, const Model& model) {
   const std::string& path = flags.data;
   const Format format = FormatOf(path, flags);

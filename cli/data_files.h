@@ -22,6 +22,9 @@ Inputs ReadInputs(const Flags& flags, const Model& model);
 Data ReadLabelled(const std::string& path, const std::vector<std::string>& labels,
                   const Flags& flags, Model& model);
 
+// Whether the flags name any, or --data has them by itself.
+bool HasTargets(const Flags& flags, const Model& model);
+
 // Throws Error if there are flags for another format than that of --data.
 void CheckDataFlags(const Flags& flags);
 

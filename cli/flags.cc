@@ -111,7 +111,10 @@ class Command {
     return Character("--decimal", csv.decimal, "The decimal mark in CSV", {{".", '.'}, {",", ','}});
   }
   Command& ReadsTargets() {
-    Required("--data", flags_.data, "An .npz, .npy, IDX or CSV file, or a folder of images");
+    return Required("--data", flags_.data, "An .npz, .npy, IDX or CSV file, or a folder of images")
+        .FindsTargets();
+  }
+  Command& FindsTargets() {
     Option("--labels", flags_.labels, "The targets for .npy or IDX data, once for each output");
     Option("--target", flags_.csv.targets, "A CSV column of targets; may be repeated");
     Option("--class", flags_.classes, "Names the classes in order, in place of the model's names");
@@ -162,7 +165,11 @@ class Command {
     return Among(flags_.library, keywords, check);
   }
 
-  Command& ChoosesKernels() { return Runtime({"backend", "winograd"}); }
+  Command& Quantization(Keywords keywords, const CLI::Validator& check = {}) {
+    return Among(flags_.quantization, keywords, check);
+  }
+
+  Command& ChoosesKernels() { return Runtime({"backend", "winograd", "precision"}); }
   Command& Compiles() {
     return ChoosesKernels()
         .Runtime({"tune", "cache", "dump_dir", "disabled_passes"})
@@ -205,10 +212,16 @@ class Command {
     List(flag, field, help);
   }
   void Add(const char* flag, Backend& field, const char* help) {
-    const std::map<std::string, Backend> backends(std::begin(kBackendNames),
-                                                  std::end(kBackendNames));
-    const auto choose = [&field, backends](const std::string& name) { field = backends.at(name); };
-    command_.add_option_function<std::string>(flag, choose, help)->check(CLI::IsMember(backends));
+    Choice(flag, field, help, kBackendNames);
+  }
+  void Add(const char* flag, DType& field, const char* help) {
+    Choice(flag, field, help, kPrecisionNames);
+  }
+  template <typename T>
+  void Choice(const char* flag, T& field, const char* help, const auto& names) {
+    const std::map<std::string, T> choices(std::begin(names), std::end(names));
+    const auto choose = [&field, choices](const std::string& name) { field = choices.at(name); };
+    command_.add_option_function<std::string>(flag, choose, help)->check(CLI::IsMember(choices));
   }
 
   CLI::App& command_;
@@ -279,6 +292,20 @@ void Declare(CLI::App& app, Flags& flags) {
       .Needs("--state")
       .Option("--loss", flags.losses, "Likewise")
       .Needs("--state");
+  Command(app, flags, "quantize", Quantize, "Write a model in int8 or int4, as an ONNX file")
+      .Example("model.keras --calibrate samples.npz --output small.onnx")
+      .Required("--output", flags.output, "A name that ends in .onnx")
+      .Option("--calibrate", flags.data,
+              "Typical inputs, perhaps with targets: an .npz, .npy, IDX or CSV file, or a folder "
+              "of images")
+      .Quantization({"weights_only"}, CLI::IsMember({"int8", "int4"}))
+      .Quantization({"block_size", "batch_size"}, Positive())
+      .Quantization({"metrics", "max_drop"})
+      .Option("--loss", flags.losses, "In place of the file's: once for all outputs, or once each")
+      .Flag("--json", flags.json, "Print one JSON object")
+      .FindsTargets()
+      .Runtime({"cache"})
+      .Runtime({"threads"}, CLI::Range(1, kMostThreads));
   Command(app, flags, "summary", Summary, "Print the layers, their shapes and their sizes")
       .Example("model.keras")
       .Flag("--expand-nested", flags.expand_nested, "Also list the layers of nested models");

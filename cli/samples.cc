@@ -249,6 +249,14 @@ Samples ReadNpz(const std::string& path, const Model& model, bool with_targets) 
   return Pick(OpenNpz(path), model, with_targets, /*by_name=*/true);
 }
 
+bool HoldsTargets(const std::string& path, const Model& model) {
+  const DataFile file = OpenNpz(path);
+  const Program program = model;
+  return file.Has("y0") ||
+         std::ranges::any_of(program.source().output_names,
+                             [&](const std::string& name) { return file.Has(name); });
+}
+
 std::vector<Array> ReadArguments(const std::string& path, const Program& program) {
   const DataFile file = OpenNpz(path);
   const std::vector<Names> wanted = InputNames(program);

@@ -12,6 +12,7 @@ namespace kerf::cli {
 // Inputs go by their names or as x0, x1...; targets by their outputs' names or as y0, y1...; sample
 // weights as w0, w1.... An Error names the array and the file.
 Samples ReadNpz(const std::string& path, const Model& model, bool with_targets);
+bool HoldsTargets(const std::string& path, const Model& model);
 // The same from arrays that Kerf has called x0, y0, y1..., whatever the model's own names.
 Samples PickSamples(NamedArrays arrays, const std::string& path, const Model& model,
                     bool with_targets);

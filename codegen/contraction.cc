@@ -254,8 +254,14 @@ int ContractionElement(Elements& nest, const Instruction& op, const Index& index
       const auto add = op.op == Op::kConvInputGrad ? DepthwiseGradTap : PoolGradTap;
       return cover ? add(nest, op, *cover, sum) : sum;
     }
-    const int left = Factor(nest, op, 0, index, k);
-    return nest.MultiplyAdd(left, Factor(nest, op, 1, index, k), sum);
+    std::vector<int> left, right;
+    for (int64_t term = 0; term < unrolling.terms; ++term) {
+      Index own = k;
+      if (!own.empty()) own.back() = own.back() * unrolling.terms + term;
+      left.push_back(Factor(nest, op, 0, index, own));
+      right.push_back(Factor(nest, op, 1, index, own));
+    }
+    return nest.Dot(left, right, sum);
   });
 }
 

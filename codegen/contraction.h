@@ -44,6 +44,8 @@ struct Unrolling {
   bool looped = false;  // Whether the nest's reduced loops go through the others.
   // They are dealt out among so many sums, which do not wait for one another.
   int64_t chains = 1;
+  // Along the last axis, k counts words of so many elements.
+  int64_t terms = 1;
 };
 
 // The whole of an op's reduction, with no loop.

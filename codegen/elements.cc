@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "ir/index_map.h"
 #include "kerf/base/error.h"
@@ -95,6 +96,31 @@ Index Elements::Source(const Instruction& op, const Index& index, int guard) {
   return source;
 }
 
+// convert(round(x) + zero) to a uint8, in half the float instructions. Adding a large number
+// leaves the rounded one in the low bits, and floats that are positive compare as their bits do.
+std::optional<int> Elements::RoundedToByte(const Instruction& op, const Index& index, int guard) {
+  constexpr double kShifter = 0x1.8p23, kShifterBits = 0x4b400000;
+  constexpr DType kReal = DType::kFloat32, kWhole = DType::kInt32;
+  if (op.op != Op::kConvert || op.result().dtype() != DType::kUInt8 ||
+      op.operands[0].dtype() != kReal)
+    return std::nullopt;
+  const Instruction* sum = op.operands[0].ProducedBy(Op::kAdd);
+  const Instruction* round =
+      (sum != nullptr ? sum->operands[0] : op.operands[0]).ProducedBy(Op::kRound);
+  const double zero = sum != nullptr ? ConstantValue(sum->operands[1]).value_or(-1) : 0;
+  if (round == nullptr || round->result().rank() != op.result().rank() || zero < 0 ||
+      zero > UINT8_MAX || zero != std::floor(zero))
+    return std::nullopt;
+  const int x = At(round->operands[0], index, guard), least = Constant(-zero, kReal);
+  const int above = Select(Apply(Op::kLess, DType::kBool, {least, x}), x, least);  // A NaN is not.
+  const int bits =
+      Apply(Op::kBitcast, kWhole, {Apply(Op::kAdd, kReal, {above, Constant(kShifter, kReal)})});
+  const int bounded =
+      Apply(Op::kMin, kWhole, {bits, Constant(kShifterBits + UINT8_MAX - zero, kWhole)});
+  return Apply(Op::kConvert, DType::kUInt8,
+               {Apply(Op::kAdd, kWhole, {bounded, Constant(zero, kWhole)})});
+}
+
 int Elements::Compute(const Instruction& op, const Index& index, int guard) {
   const Value result = op.result();
   if (op.op == Op::kConstant) return Constant(op.as<ir::Literal>().value);
@@ -106,6 +132,7 @@ int Elements::Compute(const Instruction& op, const Index& index, int guard) {
   }
   if (IsAnchor(op.op)) return anchor_rule_(op, index, guard);
   if (!IsElementwise(op.op)) return At(op.operands[0], Source(op, index, guard), guard);
+  if (const std::optional<int> code = RoundedToByte(op, index, guard)) return *code;
   std::vector<int> operands;
   for (const Value operand : op.operands) {
     operands.push_back(operand.rank() == 0 ? At(operand, {}) : At(operand, index, guard));

@@ -50,6 +50,7 @@ class Elements : public NestBuilder {
  private:
   int Pad(const ir::Instruction& pad, Index index, int guard);
   Index Source(const ir::Instruction& op, const Index& index, int guard);
+  std::optional<int> RoundedToByte(const ir::Instruction& op, const Index& index, int guard);
   int Compute(const ir::Instruction& op, const Index& index, int guard);
 
   const ir::Function& body_;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <cmath>
 
 #include "codegen/narrow_floats.h"
 #include "codegen/transcendental.h"
@@ -111,6 +112,18 @@ Value* OnIntegers(Builder& b, Op op, bool is_signed, Value* x, Value* y) {
   // clang-format on
 }
 
+// LLVM's saturating conversion would take one lane at a time.
+Value* ToShortInteger(Builder& b, DType to, Value* x) {
+  const auto real = [&](double number) { return llvm::ConstantFP::get(x->getType(), number); };
+  const double end = std::ldexp(1, InfoOf(to).digits);
+  if (IsSignedInteger(to)) x = b.CreateSelect(b.CreateFCmpUNO(x, x), real(0), x);
+  Value *const least = real(IsSignedInteger(to) ? -end : 0), *const most = real(end - 1);
+  x = b.CreateSelect(b.CreateFCmpOGT(x, least), x, least);
+  x = b.CreateSelect(b.CreateFCmpOLT(x, most), x, most);
+  return b.CreateTrunc(b.CreateFPToSI(x, x->getType()->getWithNewType(b.getInt32Ty())),
+                       x->getType()->getWithNewType(ScalarType(b, to)));
+}
+
 Value* Convert(Builder& b, DType from, DType to, Value* x) {
   if (IsNarrowFloat(from)) return Convert(b, DType::kFloat32, to, WidenToFloat32(b, from, x));
   if (IsNarrowFloat(to)) return RoundToNarrow(b, to, Convert(b, from, DType::kFloat32, x));
@@ -120,6 +133,7 @@ Value* Convert(Builder& b, DType from, DType to, Value* x) {
   if (IsFloat(from) && IsFloat(to)) return b.CreateFPCast(x, type);
   if (IsFloat(to)) return IsSignedInteger(from) ? b.CreateSIToFP(x, type) : b.CreateUIToFP(x, type);
   if (!IsFloat(from)) return b.CreateIntCast(x, type, IsSignedInteger(from));
+  if (InfoOf(to).bits < 32) return ToShortInteger(b, to, x);
   return b.CreateIntrinsic(IsSignedInteger(to) ? intrinsic::fptosi_sat : intrinsic::fptoui_sat,
                            {type, x->getType()}, {x});
 }

@@ -43,9 +43,10 @@ double Estimate(const Product& product, const ir::TilesPlan& plan, bool strided)
   const double elements = Real(passes) * Real(matrices * depth * product.columns);
   if (strided) cycles += elements * machine.costs.gather_cycles;
   const bool panel_overflows =
-      ir::Type{rhs.dtype, {depth, plan.columns}}.bytes() > machine.cache_bytes;
+      ir::Type{rhs.dtype, {depth * product.terms, plan.columns}}.bytes() > machine.cache_bytes;
   if (passes > 1 && panel_overflows) {
-    cycles += elements * Real(ByteSize(rhs.dtype)) / machine.costs.shared_cache_bytes_per_cycle;
+    cycles += elements * Real(ByteSize(rhs.dtype, product.terms)) /
+              machine.costs.shared_cache_bytes_per_cycle;
   }
   return Shared(product.body, cycles, machine);
 }
@@ -72,7 +73,8 @@ double Estimate(const ir::Function& body, const ir::SplitKPlan& plan, const Mach
   // Both operands are copied, and each task's sums are cleared and added up.
   const int64_t copied = depth * (op.result().type().size() / columns + columns) +
                          plan.k_tasks * op.result().type().size();
-  const double cycles = Real(Multiplications(op)) * CyclesEach(plan.tiles, op, machine) +
+  const int64_t terms = machine.narrow.Terms(op.operands[0].dtype(), op.operands[1].dtype());
+  const double cycles = Real(Multiplications(op) / terms) * CyclesEach(plan.tiles, op, machine) +
                         Vectors(copied, op, machine) * machine.costs.copy_cycles;
   return machine.KernelCycles(cycles, ir::BytesMoved(body), plan.tasks);
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "codegen/dot_instructions.h"
 #include "codegen/elementwise.h"
 #include "codegen/nest_builder.h"
 #include "codegen/object.h"
@@ -147,8 +148,18 @@ Value* Iteration::Evaluate(const Expression& expression, int width) {
         return b_.CreateFMul(in[0], in[1]);
       }
       return b_.CreateIntrinsic(llvm::Intrinsic::fmuladd, {in[2]->getType()}, in);
+    case Expression::kDot:
+      return EmitDot(b_, machine_, expression.extent.most(), in[0], in[1], in[2]);
     default:  // A kApply, since the values of the reductions are Set.
       const DType from = nest_.expressions[expression.operands.back()].dtype;
+      if (expression.op == ir::Op::kConvert && from == DType::kFloat16 &&
+          expression.dtype == DType::kFloat32 && machine_.narrow.widens_float16 &&
+          !machine_.narrow.are_emulated) {
+        const auto like = [&](llvm::Type* scalar) {
+          return in[0]->getType()->getWithNewType(scalar);
+        };
+        return b_.CreateFPExt(b_.CreateBitCast(in[0], like(b_.getHalfTy())), like(b_.getFloatTy()));
+      }
       return EmitElementwise(b_, expression.op, from, expression.dtype, in);
   }
 }

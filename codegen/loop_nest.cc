@@ -221,7 +221,7 @@ std::optional<Transposition> FindTransposition(const LoopNest& nest, const ir::M
     Transposition found = {loop, side};
     for (int i = 0; i < std::ssize(nest.expressions); ++i) {
       const Expression& load = nest.expressions[i];
-      if (load.kind == Expression::kLoad && load.dtype == DType::kFloat32 &&
+      if (load.kind == Expression::kLoad && ByteSize(load.dtype) == sizeof(float) &&
           load.operands.empty() && load.affine.loops[loop] == 1 && load.affine.loops.back() > 1 &&
           std::ranges::none_of(load.affine.lookups, varies)) {
         found.loads.push_back(i);

@@ -36,6 +36,8 @@ struct Expression {
     kLoad,         // buffer[affine]; zero, and nothing is read, where there is a false operands[0]
     kApply,        // op(operands...)
     kMultiplyAdd,  // operands[0] × operands[1] + operands[2], perhaps rounded only once
+    // operands[2], and the products of the `extent` elements in each of the other two operands.
+    kDot,
     // A register that lasts through the reduced loops, and starts as the identity of `op`.
     kPartial,
     // What the kPartial operands[0] holds after them, if each iteration sets it to operands[1].

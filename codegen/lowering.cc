@@ -95,21 +95,34 @@ void LowerScatter(const ir::Function& body, const Instruction& scatter, LoopKern
   Append(std::move(narrow), kernel);
 }
 
-// Into panels: a layout with one tiled axis. The loops follow the result through memory, and leave
-// the padding of the last panel as it is, since nothing reads it.
+// Into panels: a layout with one tiled axis, and perhaps a second in words. The loops follow the
+// result through memory, and leave the padding of the last panel as it is, since nothing reads it.
 void LowerReorder(const ir::Function& body, const Instruction& reorder, LoopKernel& kernel) {
   const ir::Type& packed = reorder.result().type();
-  if (packed.layout.blocks.size() != 1) throw Error("loops reorder only into panels");
-  const auto [axis, width] = packed.layout.blocks[0];
+  const std::vector<ir::Layout::Block>& blocks = packed.layout.blocks;
+  if (blocks.empty()) throw Error("loops reorder only into panels");
+  const auto [axis, width] = blocks[0];
+  const auto [depth, terms] = blocks.size() > 1 ? blocks[1] : ir::Layout::Block{axis, 1};
+  if (blocks.size() > 2 ||
+      (terms > 1 && !ir::Contains({2, 4}, static_cast<int64_t>(ByteSize(packed.dtype, terms)))) ||
+      !IsMultiple(packed.sizes()[depth], terms))
+    throw Error("loops reorder only into panels of elements or of words");
   for (const Run& run : Runs(packed.sizes()[axis], width)) {
     ir::Sizes panels = packed.sizes();
+    panels[depth] = FloorDivide(panels[depth], terms);
     panels[axis] = run.count;
     Elements nest(body,
                   LoopsOver(ir::Join<ir::Dim>(ir::Pick(panels, packed.layout.order), {run.size})));
     Index index = Pick(nest.counters(), ir::InversePermutation(packed.layout.order));
     index[axis] = index[axis] * width + nest.counters().back() + run.first;
-    nest.Write(0, index,
-               nest.At(reorder.result(), index, nest.Inside(index[axis], packed.sizes()[axis])));
+    index[depth] = index[depth] * terms;
+    const Affine place = nest.Divide(nest.Position(index, packed), terms).first;
+    const int exists = nest.Inside(index[axis], packed.sizes()[axis]);
+    std::vector<int> elements;
+    for (; std::ssize(elements) < terms; ++index[depth].constant)
+      elements.push_back(nest.At(reorder.result(), index, exists));
+    nest.nest().stores.push_back(
+        {nest.ResultBuffer(0), place, terms > 1 ? nest.Word(elements) : elements[0]});
     Append(std::move(nest), kernel);
   }
 }

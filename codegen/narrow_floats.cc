@@ -51,22 +51,30 @@ Value* WidenToFloat32(Builder& b, DType narrow, Value* bits) {
 
 Value* RoundToNarrow(Builder& b, DType narrow, Value* floats) {
   const Format f(b, narrow, floats->getType());
+  llvm::Type* const type = floats->getType()->getWithNewType(b.getIntNTy(f.bits));
+  if (f.rebias == 0) {  // Rounding carries into the exponent, and from there makes an infinity.
+    Value* const all = f.Bits(floats);
+    Value* const half = b.CreateAdd(b.CreateAnd(b.CreateLShr(all, f.shift), 1),
+                                    f.Number((1U << (f.shift - 1)) - 1));
+    Value* const quiet = b.CreateOr(all, kWideOne >> 1);
+    return b.CreateTrunc(
+        b.CreateLShr(b.CreateSelect(b.CreateFCmpUNO(floats, floats), quiet, b.CreateAdd(all, half)),
+                     f.shift),
+        type);
+  }
   Value* const size = b.CreateAnd(f.Bits(floats), INT32_MAX);
   Value* const is_odd = b.CreateAnd(b.CreateLShr(size, f.shift), 1);
   Value* const biased = b.CreateAdd(size, f.Number((1U << (f.shift - 1)) - 1 - f.rebias));
   Value* rounded = b.CreateLShr(b.CreateAdd(biased, is_odd), f.shift);
-  if (f.rebias > 0) {
-    Value* const shifter = f.Number(f.least_normal + f.shift * kWideOne);
-    Value* const subnormal =
-        b.CreateSub(f.Bits(b.CreateFAdd(f.Float(size), f.Float(shifter))), shifter);
-    rounded = b.CreateSelect(f.Below(size, f.least_normal), subnormal, rounded);
-  }
+  Value* const shifter = f.Number(f.least_normal + f.shift * kWideOne);
+  Value* const subnormal =
+      b.CreateSub(f.Bits(b.CreateFAdd(f.Float(size), f.Float(shifter))), shifter);
+  rounded = b.CreateSelect(f.Below(size, f.least_normal), subnormal, rounded);
   rounded = b.CreateSelect(f.Below(rounded, f.infinity), rounded, f.Number(f.infinity));
   rounded = b.CreateSelect(f.Below(size, kWideInfinity + 1), rounded,
                            f.Number(f.infinity | 1U << (f.fraction_bits - 1)));
   Value* const sign = b.CreateAnd(b.CreateLShr(f.Bits(floats), 32 - f.bits), f.sign);
-  return b.CreateTrunc(b.CreateOr(rounded, sign),
-                       floats->getType()->getWithNewType(b.getIntNTy(f.bits)));
+  return b.CreateTrunc(b.CreateOr(rounded, sign), type);
 }
 
 }  // namespace kerf::codegen

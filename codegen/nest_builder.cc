@@ -252,9 +252,49 @@ int NestBuilder::Apply(Op op, DType dtype, std::vector<int> operands) {
 }
 
 int NestBuilder::MultiplyAdd(int x, int y, int sum) {
+  const DType dtype = nest_.expressions[sum].dtype;
+  const auto widened = [&](int factor) {
+    return nest_.expressions[factor].dtype == dtype ? factor : Apply(Op::kConvert, dtype, {factor});
+  };
   return Add({.kind = Expression::kMultiplyAdd,
-              .dtype = nest_.expressions[sum].dtype,
-              .operands = {x, y, sum}});
+              .dtype = dtype,
+              .operands = {widened(x), widened(y), sum}});
+}
+
+int NestBuilder::Word(const std::vector<int>& elements) {
+  const Expression first = nest_.expressions[elements[0]];
+  const int64_t count = std::ssize(elements), bits = InfoOf(first.dtype).bits;
+  const DType dtype = count * bits == 32 ? DType::kInt32 : DType::kInt16;
+  bool lie_together = true;
+  for (int64_t place = 0; const int element : elements) {
+    const Expression& load = nest_.expressions[element];
+    lie_together = lie_together && load.kind == Expression::kLoad && load.buffer == first.buffer &&
+                   load.operands == first.operands && load.affine == first.affine + place++;
+  }
+  if (lie_together) {
+    const auto [position, rest] = Divide(first.affine, count);
+    if (rest == Fixed(0))
+      return Load(first.buffer, dtype, position,
+                  first.operands.empty() ? kAlways : first.operands[0]);
+  }
+  int word = Constant(0, dtype);
+  for (double shift = 0; const int element : elements) {
+    const int field = Apply(Op::kBitcast, bits == 8 ? DType::kUInt8 : DType::kUInt16, {element});
+    word = Apply(Op::kOr, dtype,
+                 {word, Apply(Op::kShiftLeft, dtype,
+                              {Apply(Op::kConvert, dtype, {field}), Constant(shift, dtype)})});
+    shift += static_cast<double>(bits);
+  }
+  return word;
+}
+
+int NestBuilder::Dot(const std::vector<int>& left, const std::vector<int>& right, int sum) {
+  if (left.size() == 1) return MultiplyAdd(left[0], right[0], sum);
+  const DType dtype = nest_.expressions[sum].dtype;
+  return Add({.kind = Expression::kDot,
+              .dtype = dtype,
+              .operands = {Word(left), Word(right), sum},
+              .extent = std::ssize(left)});
 }
 
 int NestBuilder::Partial(Op reduction, DType dtype) {

@@ -71,6 +71,10 @@ class NestBuilder {
   int Load(int buffer, DType dtype, const Affine& position, int guard = kAlways);
   int Apply(ir::Op op, DType dtype, std::vector<int> operands);
   int MultiplyAdd(int x, int y, int sum);
+  // The bits of some narrow elements as one integer, the first of them lowest. It is one load where
+  // they lie together.
+  int Word(const std::vector<int>& elements);
+  int Dot(const std::vector<int>& left, const std::vector<int>& right, int sum);
   int Partial(ir::Op reduction, DType dtype);
   int Total(int partial, int next);
 

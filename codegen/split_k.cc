@@ -32,6 +32,12 @@ LoopNest Epilogue(Elements nest, const Index& index, int sum) {
   return std::move(nest).Finish();
 }
 
+// How many of its k go into a word.
+int64_t TermsOf(const ir::Instruction& op, const Machine& machine) {
+  const DType left = op.operands[0].dtype();
+  return left == op.operands[1].dtype() ? machine.narrow.Terms(left, left) : 1;
+}
+
 // A block is a range of k for some rows. Both operands' parts are copied to where they lie
 // together, and are then multiplied as plain matrices. The nests' first loops are: the tasks, each
 // one's blocks of k, and its blocks of rows.
@@ -90,9 +96,14 @@ class BlockedProduct {
 
   ir::Type TypeOf(int part) const {
     const int64_t width = part == kLeft ? InOddLines(BlockRows(), dtype_) : plan_.tiles.columns;
-    return {dtype_,
-            {part == kSums ? BlockRows() : plan_.depth, part == kLeft ? BlockRows() : columns_},
-            {{1, 0}, {{1, width}}}};
+    ir::Type type = {
+        dtype_,
+        {part == kSums ? BlockRows() : plan_.depth, part == kLeft ? BlockRows() : columns_},
+        {{1, 0}, {{1, width}}}};
+    if (part == kSums || plan_.terms == 1) return type;
+    type.dtype = contraction_.op.operands[part].dtype();
+    type.layout.blocks.push_back({0, plan_.terms});
+    return type;
   }
   int64_t SizeOf(int part) const { return ir::AlignedBytes(TypeOf(part).bytes()) / ElementBytes(); }
   int64_t Start(int part) const { return part == kLeft ? 0 : Start(part - 1) + SizeOf(part - 1); }
@@ -112,7 +123,7 @@ class BlockedProduct {
       Affine next = {.loops = ir::Dims(nest.loops.size()), .constant = block};
       next.loops[kTask] = block * plan_.k_blocks;
       next.loops[kDepthBlock] = block;
-      AddStream(nest, kRowBlock, static_cast<int>(body_.PositionOf(x)), dtype_, next, block,
+      AddStream(nest, kRowBlock, static_cast<int>(body_.PositionOf(x)), x.dtype(), next, block,
                 machine);
     }
   }
@@ -121,23 +132,30 @@ class BlockedProduct {
     return LoopsOver(ir::Join({plan_.tasks, k_blocks_, plan_.row_blocks}, own));
   }
 
-  // Copies a factor at the k that the nest's first own loop is at. Past the last, it is zero.
+  // Copies a factor, or a word of them, at the k that the nest's first own loop is at. Past the
+  // last, it is zero.
   LoopNest Copy(Elements nest, Part part, const Index& row, const Index& column,
                 const Affine& place, int guard = kAlways) const {
     const Index& at = nest.counters();
     const Affine block =
         nest.Scale(nest.Divide(at[kTask], plan_.k_tasks).second, k_blocks_) + at[kDepthBlock];
-    const Affine k = block * plan_.depth + at[kOwn];
-    const int factor =
-        Factor(nest, contraction_.op, part, Join(row, column),
-               nest.Unflatten(k, contraction_.reduction), nest.Inside(k, depth_, guard));
-    const Affine position = nest.Position({at[kOwn], place}, TypeOf(part)) + Start(part);
-    nest.nest().stores.push_back({nest.ScratchBuffer(), position, factor});
+    const Affine own = at[kOwn] * plan_.terms;
+    std::vector<int> factors;
+    for (Affine k = block * plan_.depth + own; std::ssize(factors) < plan_.terms; ++k.constant) {
+      factors.push_back(Factor(nest, contraction_.op, part, Join(row, column),
+                               nest.Unflatten(k, contraction_.reduction),
+                               nest.Inside(k, depth_, guard)));
+    }
+    const Affine position =
+        nest.Divide(nest.Position({own, place}, TypeOf(part)), plan_.terms).first;
+    nest.nest().stores.push_back(
+        {nest.ScratchBuffer(), position + Start(part),
+         plan_.terms > 1 ? nest.Word(factors) : nest.Apply(Op::kConvert, dtype_, factors)});
     return std::move(nest.nest());
   }
 
   LoopNest CopyLeft() const {
-    Elements nest(body_, Loops({plan_.depth, plan_.runs, plan_.run}));
+    Elements nest(body_, Loops({plan_.depth / plan_.terms, plan_.runs, plan_.run}));
     const Index at = nest.counters();
     const Affine block =
         nest.Divide(at[kTask], plan_.k_tasks).first * plan_.row_blocks + at[kRowBlock];
@@ -153,7 +171,7 @@ class BlockedProduct {
 
   // The first block of rows copies it for all.
   LoopNest CopyRight(const Run& panels) const {
-    Elements nest(body_, Loops({plan_.depth, panels.count, panels.size}));
+    Elements nest(body_, Loops({plan_.depth / plan_.terms, panels.count, panels.size}));
     const Index at = nest.counters();
     nest.nest().guard = nest.Inside(at[kRowBlock], 1);
     const Affine place = at[kOwn + 1] * plan_.tiles.columns + at.back() + panels.first;
@@ -297,7 +315,7 @@ std::unique_ptr<ir::Function> AddingProduct(const ir::Type& left, const ir::Type
   auto function = std::make_unique<ir::Function>();
   const Value x = function->AddInput(left), y = function->AddInput(right);
   const ir::Dims batch = ir::AxesBesides(left.rank() - 2), k = {left.rank() - 2};
-  const Value product = ir::Dot(x, y, {k, k, batch, batch});
+  const Value product = ir::Dot(x, y, {k, k, batch, batch}, sums.dtype);
   const Value before = ir::Reorder(function->AddInput(sums), {});
   function->AddResult(ir::Reorder(is_first ? product : product + before, sums.layout));
   return function;
@@ -320,7 +338,8 @@ ir::SplitKPlan PlanSplitK(const ir::Function& body, const Machine& machine) {
   const ir::Type& type = contraction.op.result().type();
   const int64_t depth = contraction.depth();
 
-  ir::SplitKPlan plan = {.tasks = TaskCount(contraction, machine)};
+  ir::SplitKPlan plan = {.tasks = TaskCount(contraction, machine),
+                         .terms = TermsOf(contraction.op, machine)};
   plan.k_tasks = std::clamp<int64_t>(depth / costs.least_depth_per_task, 1, plan.tasks);
   while (plan.tasks % plan.k_tasks != 0) --plan.k_tasks;
   ChooseRows(contraction, machine, plan);
@@ -332,11 +351,11 @@ ir::SplitKPlan PlanSplitK(const ir::Function& body, const Machine& machine) {
   plain.AddResult(ir::Dot(left, plain.AddInput({type.dtype, {1, columns}}), {{0}, {0}}));
   plan.tiles = PlanTiles(Product(plain, serial));
 
-  const int64_t own = CeilDivide(depth, plan.k_tasks);
+  const int64_t own = CeilDivide(depth, plan.k_tasks * plan.terms);  // In words.
   const int64_t row_bytes = ir::Type{type.dtype, {plan.tiles.columns}}.bytes();
   plan.k_blocks =
       CeilDivide(own, std::max(costs.least_block_depth, costs.split_k_panel_bytes / row_bytes));
-  plan.depth = CeilDivide(own, plan.k_blocks);
+  plan.depth = CeilDivide(own, plan.k_blocks) * plan.terms;
   plan.tiles = PlanTiles(Product(*BlockedProduct(body, plan).Multiplication(), serial));
   return plan;
 }

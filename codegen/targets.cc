@@ -16,6 +16,7 @@
 #include "codegen/winograd_gradient.h"
 #include "ir/index_map.h"
 #include "ir/rewriter.h"
+#include "ir/widening.h"
 #include "ir/winograd.h"
 
 namespace kerf::codegen {
@@ -52,6 +53,20 @@ bool RunsThroughMemory(Value x, int64_t axis) {
   if (move == nullptr) return ir::StridesOf(x.sizes())[axis] == 1;
   const std::optional<ir::Access> access = IndexMapOf(*move).axes[axis]->front();
   return access && access->stride == 1 && RunsThroughMemory(move->operands[0], access->axis);
+}
+
+// Adds the parameters whose last axis is that of `x`, which is widened from them. False if the
+// lanes of a vector of it would have to be gathered.
+bool FindColumns(Value x, std::vector<Value>& parameters) {
+  const Instruction* op = x.producer();
+  if (x.rank() == 0 || x.ProducedBy(Op::kIota)) return true;
+  if (op == nullptr) return parameters.push_back(x), true;
+  const auto find = [&](Value operand) { return FindColumns(operand, parameters); };
+  if (op->op == Op::kBroadcast)
+    return !ir::Contains(op->axes(), x.rank() - 1) || find(op->operands[0]);
+  if (op->op != Op::kGather) return std::ranges::all_of(op->operands, find);
+  return op->as<ir::Indexing>().axis + std::ssize(op->operands) - 1 < op->operands[0].rank() &&
+         find(op->operands[0]);
 }
 
 // A tile holds whole windows.
@@ -91,13 +106,14 @@ class Bid {
       return Decline("cannot hold the pooling's windows in a tile");
     // Only a dot reads its operands in any order equally well.
     if (anchor_.op != Op::kDot && !std::ranges::all_of(anchor_.operands, [](Value x) {
-          return RunsThroughMemory(x, x.rank() - 1);
+          return IsWidened(x) || RunsThroughMemory(x, x.rank() - 1);
         })) {
       return Decline("needs the channels to lie together");
     }
     const bool has_one_result = body_.results().size() == 1 || anchor_.op == Op::kMaxPool;
     const bool is_sliced = !pool && body_.results()[0].sizes() != anchor_.result().sizes();
     if (is_sliced && !HasGates()) return Decline("takes slices only as a few rows of equal gates");
+    if (IsWidened(rhs_)) return OfferWidening();
     if (anchor_.op == Op::kWinogradConv)
       return has_one_result ? OfferWinograd() : Decline(kOneResult);
     if (const auto plan = winograd ? PlanWinogradGradient(body_, machine_) : std::nullopt)
@@ -198,9 +214,43 @@ class Bid {
     return WithPackedRhs(With(plan, WinogradScratchBytes(body_, plan)), WinogradKernelLayout(plan));
   }
 
+  // Its codes and its tables are each packed in panels.
+  std::optional<ir::KernelOffer> OfferWidening() const {
+    if (anchor_.op != Op::kDot && anchor_.op != Op::kConv)
+      return Decline("widens no weights for this op");
+    const Contraction contraction(anchor_);
+    std::vector<Value> packed;
+    if (contraction.channelwise || !contraction.batch.empty() ||
+        !ir::Contains(contraction.rhs_columns, rhs_.rank() - 1) || !FindColumns(rhs_, packed))
+      return Decline("widens only weights whose columns lie together");
+    const Product product(body_, machine_);
+    const ir::TilesPlan plan = PlanTiles(product, given_panel_);
+    chosen_panel_ = plan.columns;
+    ir::KernelOffer offer = With(product, plan, /*strided=*/false);
+    offer.operand_layouts.resize(body_.parameters().size());
+    for (const Value x : packed) {
+      const int64_t first = x.rank() - std::ssize(contraction.rhs_columns);
+      if (first <= 0 || x.shape().back() <= plan.columns || x == lhs_) continue;
+      offer.operand_layouts[body_.PositionOf(x)] = {
+          ir::Join(ir::AxesBetween(first, x.rank()), ir::AxesBetween(0, first)),
+          {{x.rank() - 1, plan.columns}}};
+    }
+    return offer;
+  }
+
+  int64_t LastSummedAxis() const {
+    return anchor_.op == Op::kDot ? anchor_.as<ir::DotAxes>().lhs_contract.back() : lhs_.rank() - 1;
+  }
+
   std::optional<ir::KernelOffer> OfferProduct(const Product& product,
                                               const ir::TilesPlan& plan) const {
     if (anchor_.op == Op::kConvKernelGrad) return With(product, plan, /*strided=*/false);
+    if (product.terms > 1 && product.columns > 1 && lhs_ != rhs_) {
+      if (lhs_.producer() != nullptr && !RunsThroughMemory(lhs_, LastSummedAxis()))
+        return Decline("needs the k of a word to lie together");
+      return WithPackedRhs(With(product, WithPackedPanels(product, plan), /*strided=*/false),
+                           product.PackedLayout(plan));
+    }
     const bool is_dot = anchor_.op == Op::kDot;
     const bool contiguous = RunsThroughMemory(rhs_, product.contraction.rhs_columns.back());
     const bool prepared =

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "codegen/lookahead.h"
+#include "ir/widening.h"
 
 namespace kerf::codegen {
 namespace {
@@ -114,9 +115,10 @@ void FetchNextRows(const Product& product, const TilesPlan& plan, bool has_all_c
   size_t buffer = 0;
   for (const ir::Parameter& parameter : body.parameters()) {
     const Value x = parameter.value;
-    const bool is_matrix = x == left &&
-                           x.type().size() == product.rows * product.contraction.depth() &&
-                           x.sizes().back() == product.contraction.reduction.back();
+    const bool is_matrix =
+        x == left &&
+        x.type().size() == product.rows * product.contraction.depth() * product.terms &&
+        x.sizes().back() == product.contraction.reduction.back() * product.terms;
     if (is_matrix || (x != left && has_all_columns && x.sizes() == result)) fetch(buffer, x.type());
     ++buffer;
   }
@@ -141,7 +143,11 @@ LoopNest ProductNest(const Product& product, const TilesPlan& plan, const Run& p
       std::ranges::any_of(product.body.instructions(), ir::IsTranscendental, &Instruction::op);
   const int64_t lanes = is_one_vector ? panels.size : std::min(product.lanes, panels.size);
   const int64_t sums = plan.rows * product.pooled * product.gates * vectors;
-  const Shape counts = UnrolledCounts(contraction.reduction, sums, costs);
+  Shape counts = UnrolledCounts(contraction.reduction, sums, costs);
+  // The bit fields of a word come from one load.
+  if (product.widening > 0 && counts.size() > 1 &&
+      contraction.reduction.back().most() <= costs.most_unrolled_taps)
+    counts.back() = contraction.reduction.back().most();
   ir::Sizes columns = ir::Pick(sizes, contraction.columns);
   columns.back() = contraction.groups;
   const ir::Sizes batch = ir::Pick(sizes, contraction.batch);
@@ -151,7 +157,8 @@ LoopNest ProductNest(const Product& product, const TilesPlan& plan, const Run& p
   AppendReducedLoops(contraction.reduction, counts, loops);
   loops.push_back({lanes});
   Elements nest(product.body, loops);
-  const Unrolling unrolling = UnrollingOf(nest, contraction.reduction, counts, sums, costs);
+  Unrolling unrolling = UnrollingOf(nest, contraction.reduction, counts, sums, costs);
+  unrolling.terms = product.terms;
   UseUnrolling(nest, contraction.op, unrolling);
 
   auto counter = nest.counters().begin();
@@ -200,17 +207,18 @@ LoopNest ProductNest(const Product& product, const TilesPlan& plan, const Run& p
   if (!weights.type().layout.row_major() && unrolling.looped && block >= vectors &&
       product.gates == 1 && !weights.type().is_symbolic()) {
     const std::vector<Expression>& made = nest.nest().expressions;
-    Affine place =
-        std::ranges::find_if(made, [&](const Expression& load) {
-          return load.kind == Expression::kLoad && load.buffer == nest.ParameterBuffer(weights);
-        })->affine;
+    const Expression word = *std::ranges::find_if(made, [&](const Expression& load) {
+      return load.kind == Expression::kLoad && load.buffer == nest.ParameterBuffer(weights) &&
+             ByteSize(load.dtype) == ByteSize(weights.dtype(), product.terms);
+    });
+    Affine place = word.affine;
     const Affine k = nest.Position(unrolling.first, contraction.reduction);
     const int64_t depth = contraction.depth();
     // There may be few tiles, so the first of a free number fetch it all.
     const int64_t fetchers = tiles.constant() ? block : std::min(block, 2 * vectors);
     place = place - nest.counters().back() - k * plan.columns + depth * plan.columns +
             (nest.Clamp(in_block, fetchers) * depth + k) * CeilDivide(plan.columns, fetchers);
-    nest.nest().prefetches = {nest.Load(nest.ParameterBuffer(weights), weights.dtype(), place)};
+    nest.nest().prefetches = {nest.Load(word.buffer, word.dtype, place)};
   }
   if (streams) FetchNextRows(product, plan, has_all_columns, nest.nest());
   return std::move(nest).Finish();
@@ -280,16 +288,27 @@ Product::Product(const ir::Function& body, const Machine& machine)
     : body(body),
       machine(machine),
       contraction(AnchorOf(body)),
+      widening(std::ranges::count_if(WideningOps(contraction.op.operands[1]), ir::IsElementwise,
+                                     &Instruction::op)),
       rows(ElementCount(ir::Pick(body.results()[0].bounds(), contraction.rows))),
       columns(body.results()[0].bounds().back() / contraction.groups),
       pooled(FusedPool(body) ? ElementCount(FusedPool(body)->as<ir::Window>().size) : 1),
       gates(ElementCount(ir::Pick(contraction.op.result().bounds(), contraction.columns)) /
             ElementCount(ir::Pick(body.results()[0].bounds(), contraction.columns))),
-      lanes(machine.Lanes(contraction.op.result().dtype())) {}
+      lanes(machine.Lanes(contraction.op.result().dtype())) {
+  const std::vector<Value>& operands = contraction.op.operands;
+  const int64_t most = machine.narrow.Terms(operands[0].dtype(), operands[1].dtype());
+  if (contraction.reduction.empty() || !IsMultiple(contraction.reduction.back(), most)) return;
+  terms = most;
+  contraction.reduction.back() = FloorDivide(contraction.reduction.back(), terms);
+}
 
 ir::Layout Product::PackedLayout(const TilesPlan& plan) const {
-  return {Join(Join(contraction.rhs_batch, contraction.rhs_columns), contraction.rhs_reduction),
-          {{contraction.rhs_columns.back(), plan.columns}}};
+  ir::Layout layout = {
+      Join(Join(contraction.rhs_batch, contraction.rhs_columns), contraction.rhs_reduction),
+      {{contraction.rhs_columns.back(), plan.columns}}};
+  if (terms > 1) layout.blocks.push_back({contraction.rhs_reduction.back(), terms});
+  return layout;
 }
 
 // A cycle starts two multiply-adds or two loads.
@@ -307,6 +326,7 @@ double CyclesOfTiles(const Product& product, int64_t height, int64_t vectors) {
   double cycles = static_cast<double>(whole) * TileCycles(rows, vectors * product.gates, costs);
   if (all % vectors != 0)
     cycles = costs.ragged_panel_factor * (cycles + TileCycles(rows, all % vectors, costs));
+  cycles += static_cast<double>(all * product.gates * product.widening) * costs.widening_cycles;
   return cycles * static_cast<double>(CeilDivide(product.rows, height));
 }
 
@@ -317,6 +337,10 @@ TilesPlan PlanTiles(const Product& product, int64_t panel) {
   if (!rhs.layout.blocks.empty()) panel = rhs.layout.blocks[0].size;
 
   constexpr double kMisfit = 1e3;
+  // Pairs are multiplied into a register of their own, and widening takes one and a constant.
+  const bool has_pairs = product.terms == 2 && IsInteger(rhs.dtype);
+  const int64_t registers =
+      product.machine.vector_registers - (product.widening > 0 ? 2 : int{has_pairs});
   double least = std::numeric_limits<double>::infinity();
   TilesPlan plan = {1, 1};
   for (int64_t vectors = 1; vectors <= all && vectors * product.gates <= costs.most_tile_vectors;
@@ -327,9 +351,10 @@ TilesPlan PlanTiles(const Product& product, int64_t panel) {
     for (int64_t height = 1;
          height <= product.rows && height * product.pooled <= costs.most_tile_rows; ++height) {
       // Beside the sums, registers hold an element of the left operand, and a row of the right if
-      // it is used again.
-      const int64_t held = height * product.pooled > 1 ? height * product.pooled + 1 : 1;
-      if (held * vectors * product.gates + 1 > product.machine.vector_registers) break;
+      // it is used again. A single row is so short that its words and tables must stay there too.
+      const int64_t held = (height * product.pooled > 1 ? height * product.pooled + 1 : 1) +
+                           (product.widening > 2 && height == 1 ? 5 : 0);
+      if (held * vectors * product.gates + 1 > registers) break;
       const double cycles =
           CyclesOfTiles(product, height, vectors) * (panel > 0 && columns != panel ? kMisfit : 1);
       if (cycles >= least) continue;

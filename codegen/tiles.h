@@ -24,12 +24,14 @@ const ir::Instruction* FusedPool(const ir::Function& body);
 struct Product {
   Product(const ir::Function& body, const Machine& machine);
 
-  // Where the columns of a tile lie together, and one k follows another.
+  // Where the columns of a tile lie together, and one k, or one word of them, follows another.
   ir::Layout PackedLayout(const ir::TilesPlan& plan) const;
 
   const ir::Function& body;
   const Machine& machine;
-  Contraction contraction;
+  Contraction contraction;  // Its last reduction axis counts words of `terms` elements.
+  int64_t terms = 1;
+  int64_t widening;  // How many ops make a vector of the second operand from its codes.
   // Both are at their bounds.
   int64_t rows;     // Of the body's result, over all its row axes.
   int64_t columns;  // In one group.

@@ -206,7 +206,7 @@ void WriteOnnx(const ProgramSource& source, const std::string& path, ExportOptio
   formats::CheckReplaceable(path);
   std::string bytes;
   try {
-    bytes = onnx::Encode(source, options.inputs);
+    bytes = onnx::Encode(onnx::Lower(source, options.inputs));
   } catch (const Error& cause) {
     throw Error(fmt::format("Cannot write \"{}\". {}", path, cause.what()));
   }
@@ -228,7 +228,8 @@ void Export(const Program& program, const std::string& path, const ExportOptions
                            .cpus = options.cpus,
                            .threads = options.threads,
                            .winograd = source.options.winograd,
-                           .weights_apart = options.external_weights};
+                           .weights_apart = options.external_weights,
+                           .precision = source.options.precision};
   std::vector<std::string> paths = {path, beside + ".h"};
   if (options.external_weights) paths.push_back(beside + ".weights");
   std::ranges::for_each(paths, formats::CheckReplaceable);

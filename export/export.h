@@ -17,8 +17,8 @@ struct ExportOptions {
   // Of the C symbols. By default the file's name, without "lib".
   std::string prefix{};
   std::string target{};  // "x86_64" or "aarch64". By default this machine's.
-  // To choose among at run time: "x86-64-v2", "x86-64-v3", "x86-64-v4", "neon" or "native". By
-  // default all of the target's. Each packs the weights in its own way.
+  // To choose among at run time: such as "x86-64-v3", "neon" or "native". By default those of the
+  // target's that suit the model. Each packs the weights in its own way.
   std::vector<std::string> cpus{};
   int threads = 4;  // The most that the library can keep busy.
   bool external_weights = false;
@@ -32,7 +32,7 @@ struct ExportOptions {
     // clang-format off
     visit(prefix,           "prefix",           "--prefix",           "Of the C symbols; by default from the output's name");
     visit(target,           "target",           "--target",           "x86_64 or aarch64; by default this machine's");
-    visit(cpus,             "cpus",             "--cpu",              "x86-64-v2, -v3, -v4, neon or native; may be repeated (all)");
+    visit(cpus,             "cpus",             "--cpu",              "x86-64-v2, -v3, -v4, -v4-vnni, -v4-bf16, neon, neon-dotprod or native; may be repeated");
     visit(threads,          "threads",          "--threads",          "The most that it can keep busy (4)");
     visit(external_weights, "external_weights", "--external-weights", "Write the weights to a file of their own");
     visit(train,            "train",            "--train",            "Add a training step");

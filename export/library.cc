@@ -17,6 +17,7 @@
 #include "export/weights.h"
 #include "ir/buffer.h"
 #include "ir/rewriter.h"
+#include "ir/widening.h"
 #include "runtime/compiler.h"
 #include "runtime/standalone/embedded.h"
 #include "runtime/standalone/layout.h"
@@ -53,6 +54,41 @@ Variables ChangedBy(const LibraryPlan& plan) {
     }
   }
   return changed;
+}
+
+RuntimeOptions OptionsOf(const LibraryPlan& plan) {
+  return {.backend = Backend::kLlvm,
+          .winograd = plan.winograd,
+          .precision = plan.precision,
+          .cache = false};
+}
+
+bool HasOperandOf(const ir::Function& function, bool (*is_wanted)(const ir::Instruction&, DType)) {
+  return std::ranges::any_of(function.instructions(), [&](const ir::Instruction& outer) {
+    return AnyWithin(outer, [&](const ir::Instruction& op) {
+      return !op.operands.empty() && is_wanted(op, op.operands[0].dtype());
+    });
+  });
+}
+
+// Those that it would use on a machine that has them all.
+codegen::Dots DotsOf(const LibraryPlan& plan) {
+  const ir::Function& traced = *(plan.train ? *plan.train : plan.predict).steps[0].function;
+  const auto is_narrow = [](const ir::Instruction&, DType dtype) {
+    return ir::IsByte(dtype) || dtype == DType::kBFloat16;
+  };
+  if (plan.precision == DType::kFloat32 && !HasOperandOf(traced, is_narrow)) return {};
+  const codegen::Machine best =
+      codegen::FindCpus(plan.architecture, {}, plan.threads, {true, true})[0].machine;
+  const std::shared_ptr<const ir::Function> planned =
+      runtime::Compiler(OptionsOf(plan), best).Plan(traced);
+  return {HasOperandOf(*planned,
+                       [](const ir::Instruction& op, DType dtype) {
+                         return Has(op.op, ir::kProduct) && ir::IsByte(dtype);
+                       }),
+          HasOperandOf(*planned, [](const ir::Instruction& op, DType dtype) {
+            return Has(op.op, ir::kProduct) && dtype == DType::kBFloat16;
+          })};
 }
 
 void RefuseExternalLaunches(const ir::Function& planned) {
@@ -102,12 +138,15 @@ Word DescribeElementTypes() {
 }
 
 // Another machine's rounding may tip a value over to the next of a narrow type.
-double SelfTestTolerance(const ir::Function& function) {
-  double tolerance = kSelfTestTolerance;
+double SelfTestTolerance(const ir::Function& function, DType precision) {
+  const auto for_digits = [](DType dtype) { return std::ldexp(4, 1 - InfoOf(dtype).digits); };
+  double tolerance = std::max(kSelfTestTolerance, for_digits(precision));
   for (const ir::Instruction& instruction : function.instructions()) {
     for (const ir::Value x : instruction.results) {
-      if (IsFloat(x.dtype()))
-        tolerance = std::max(tolerance, std::ldexp(4, 1 - InfoOf(x.dtype()).digits));
+      const bool is_quantized = ir::IsByte(x.dtype()) && instruction.op == ir::Op::kConvert &&
+                                IsFloat(instruction.operands[0].dtype());
+      if (IsFloat(x.dtype()) || is_quantized)
+        tolerance = std::max(tolerance, for_digits(x.dtype()));
     }
   }
   return tolerance;
@@ -135,13 +174,12 @@ class Builder {
                               runtime::kMostThreads));
     }
     const std::vector<codegen::Cpu> cpus =
-        codegen::FindCpus(plan_.architecture, plan_.cpus, plan_.threads);
+        codegen::FindCpus(plan_.architecture, plan_.cpus, plan_.threads, DotsOf(plan_));
     Words variants;
     for (const auto& [name, level, machine] : cpus) {
       interface_.cpus.push_back(name);
       parts_.variants.push_back({machine});
-      runtime::Compiler compiler(
-          {.backend = Backend::kLlvm, .winograd = plan_.winograd, .cache = false}, machine);
+      runtime::Compiler compiler(OptionsOf(plan_), machine);
       const Word predict = AddCall(plan_.predict, compiler);
       Append(variants, {level, predict, plan_.train ? AddCall(*plan_.train, compiler) : Word(0)});
     }
@@ -269,7 +307,7 @@ class Builder {
       return executable->Call(*runner, SelfTestSample(executable->signature().inputs, nudge));
     };
     const auto results = predict(0), nearby = predict(kNudge);
-    const double fraction = SelfTestTolerance(*step.function);
+    const double fraction = SelfTestTolerance(*step.function, plan_.precision);
     Words answers;
     if (absl::IsUnknown(results.status())) return answers;  // A check refuses the sample.
     const std::vector<Array> nudged = runtime::Checked(nearby.ok() ? nearby : results);

@@ -49,6 +49,7 @@ struct LibraryPlan {
   std::vector<std::string> cpus;  // By default, all of the architecture's.
   int threads;
   bool winograd, weights_apart;
+  DType precision = DType::kFloat32;
   int weights_file = -1;     // Open and empty. BuildLibrary fills it.
   std::string weights_path;  // Where they will end up, for errors to name.
 };

@@ -30,11 +30,11 @@ class DTypePolicy {
     name_ = options.Has("mode") ? fmt::format("{}{}{}", options.Get<std::string>("mode"), kFrom,
                                               options.Get<std::string>("source_name"))
                                 : (config.is_string() ? config : options["name"]).As<std::string>();
-    if (is_quantized() && mode() != "int8") {
-      throw Error(fmt::format(
-          "It is quantized to {}, and Kerf reads only int8. Use the model from before it was "
-          "quantized.",
-          mode()));
+    if (is_quantized() && mode() != "int8" && mode() != "int4" && !mode().starts_with("int4/")) {
+      throw Error(
+          fmt::format("It is quantized to {}, and Kerf reads only int8 and int4. Run it on the "
+                      "Keras backend, or use the model from before it was quantized.",
+                      mode()));
     }
     dtype_ = source().starts_with("mixed_") ? DType::kFloat32 : DTypeFromName(source());
     if (name_ == DTypeName(*dtype_)) name_.clear();
@@ -46,10 +46,11 @@ class DTypePolicy {
 
   Config GetConfig() const {
     if (is_quantized()) {
-      return {{"module", "keras.dtype_policies"},
-              {"class_name", "QuantizedDTypePolicy"},
-              {"config", {{"mode", mode()}, {"source_name", source()}}},
-              {"registered_name", nullptr}};
+      return {
+          {"module", "keras.dtype_policies"},
+          {"class_name", mode().starts_with("int4/") ? "Int4DTypePolicy" : "QuantizedDTypePolicy"},
+          {"config", {{"mode", mode()}, {"source_name", source()}}},
+          {"registered_name", nullptr}};
     }
     const std::string_view name =
         name_.empty() ? DTypeName(dtype_.value_or(DType::kFloat32)) : name_;

@@ -70,8 +70,8 @@ class LayerState {
   // Adds the options that every layer has to `list`, and then the layer's own.
   void Describe(OptionList& list);
   Variable RandomState();
-  // Whether its kernel is an int8.
-  bool is_quantized() const { return policy.starts_with("int8_"); }
+  // Whether its kernel is of int8 or int4 codes.
+  bool is_quantized() const { return policy.starts_with("int8_") || policy.starts_with("int4"); }
   Tensors ComputeMask(const Tensors& inputs) { return layer_.ComputeMask(inputs); }
   // Expires with the layer.
   std::weak_ptr<const void> lifetime() const { return lifetime_; }

@@ -20,6 +20,7 @@ kerf_library(
         "symbols.cc",
         "type.cc",
         "verifier.cc",
+        "widening.cc",
     ] + glob(["ops/*"]),
     hdrs = [
         "attention.h",
@@ -46,6 +47,7 @@ kerf_library(
         "text.h",
         "type.h",
         "verifier.h",
+        "widening.h",
         "winograd.h",
     ],
     implementation_deps = ["//base:limits"],

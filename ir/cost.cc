@@ -87,7 +87,8 @@ bool WinogradApplies(const Instruction& op) {
   const Dims ones = {1, 1};
   return op.as<Window>().strides == ones && op.as<Window>().dilations == ones &&
          kernel.size() == 4 && kernel[0] == 3 && kernel[1] == 3 &&
-         op.result().dtype() == DType::kFloat32 && !Contains(ToShape(op.as<Window>().low), kNone);
+         op.result().dtype() == DType::kFloat32 && op.operands[0].dtype() == DType::kFloat32 &&
+         !Contains(ToShape(op.as<Window>().low), kNone);
 }
 
 std::optional<WinogradChoice> CheapestWinograd(const Instruction& op, bool fixed,

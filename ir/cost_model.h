@@ -98,6 +98,17 @@ struct CostModel {
   // at a time, which takes as long as so many multiplications of vectors. Each is also unrolled.
   int64_t multiplications_per_tap_column = 6, most_tap_columns = 64;
 
+  // Narrow types.
+
+  // For each op that widens a vector of weights in a tile.
+  double widening_cycles = 0.3;
+  // How many times as fast as float32's are the products of bytes, of int16 pairs and of bfloat16.
+  double byte_dot_speedup = 3.5, pair_dot_speedup = 1.5, bfloat16_dot_speedup = 1.9;
+  double matrix_tile_speedup = 4;  // Of AMX over the dot instructions.
+  // Rounding both operands to bfloat16 pays for a product at least so deep and so wide. An operand
+  // that is packed in each call must also meet so many rows.
+  int64_t least_bfloat16_depth = 32, least_bfloat16_columns = 16, least_bfloat16_rows = 32;
+
   // Split-K.
 
   // Beyond this depth, a tile's pass across memory no longer stays in the cache.

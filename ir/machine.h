@@ -3,12 +3,33 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "ir/cost_model.h"
 #include "kerf/base/dtype.h"
 
 namespace kerf::ir {
+
+// What a processor has for types narrower than float32. A dot instruction multiplies a 32-bit word
+// of neighbouring elements in each lane by another, and adds the products to that lane's sum.
+struct NarrowInstructions {
+  // Four of these by four int8: uint8 with VNNI, and int8 on Arm.
+  std::optional<DType> byte_dot{};
+  bool pair_dot = false;  // Two int16 by two.
+  bool bfloat16_dot = false;
+  bool widens_float16 = false;
+  bool has_matrix_tiles = false;  // AMX, which only oneDNN uses.
+  // Whether code is planned for these, and then made of plainer ones.
+  bool are_emulated = false;
+
+  // How many products of those types one instruction adds to a lane.
+  int64_t Terms(DType left, DType right) const {
+    if (left == byte_dot && right == DType::kInt8) return 4;
+    if (left == DType::kInt16 && (right == DType::kInt8 || right == left)) return pair_dot ? 2 : 1;
+    return left == DType::kBFloat16 && right == left && bfloat16_dot ? 2 : 1;
+  }
+};
 
 struct Machine {
   std::string triple, cpu, features;  // As LLVM spells them.
@@ -18,6 +39,7 @@ struct Machine {
   int64_t cache_bytes = 0;  // Of the largest cache that a core has to itself.
   int threads = 1;
   CostModel costs;
+  NarrowInstructions narrow{};
 
   int64_t Lanes(DType dtype) const { return vector_bytes / static_cast<int64_t>(ByteSize(dtype)); }
 

@@ -51,6 +51,7 @@ struct SplitKPlan {
   int64_t k_blocks = 0, row_blocks = 0;  // Of a task.
   int64_t depth = 0;                     // Of a block, along the reduction axis.
   int64_t run = 0, runs = 0;             // A block's rows are copied in runs that lie together.
+  int64_t terms = 1;                     // Narrow elements are copied into words of so many k.
   TilesPlan tiles;                       // For the product of two blocks.
 
   static void Fields(auto& self, auto visit) {
@@ -61,6 +62,7 @@ struct SplitKPlan {
     visit("depth", self.depth);
     visit("run", self.run);
     visit("runs", self.runs);
+    visit("terms", self.terms);
     TilesPlan::Fields(self.tiles, visit);
   }
 };

@@ -66,6 +66,24 @@ Variable NamedLayer::AddInt8Weight(const std::string& name, Shape shape) {
   return AddWeight(name, std::move(shape), "zeros", {.dtype = DType::kInt8, .trainable = false});
 }
 
+void NamedLayer::AddCodes(const std::string& name, const Quantization& kind,
+                          QuantizedMatrix& matrix) {
+  matrix.is_packed = kind.is_int4();
+  matrix.codes = AddInt8Weight(name, kind.CodesShape(matrix));
+}
+
+void NamedLayer::AddScales(const std::string& name, const Quantization& kind,
+                           QuantizedMatrix& matrix) {
+  matrix.scale = AddScale(name + "_scale", kind.ScaleShape(matrix));
+  if (!kind.has_groups()) return;
+  // A reverse embedding shares the groups, and Keras 3.15 has floats for its zero points.
+  matrix.zero = matrix.groups ? AddScale(name + "_zero", matrix.scale.shape())
+                              : AddInt8Weight(name + "_zero", matrix.scale.shape());
+  if (!matrix.groups)
+    matrix.groups = AddWeight("g_idx", {matrix.shape[matrix.summed_axis]}, "zeros",
+                              {.dtype = DType::kFloat32, .trainable = false});
+}
+
 Variable NamedLayer::AddScale(const std::string& name, Shape shape) {
   return AddWeight(name, std::move(shape), "ones", {.trainable = false});
 }

@@ -10,6 +10,7 @@
 #include "kerf/graph/layer.h"
 #include "kerf/tensor/nn.h"
 #include "kerf/tensor/ops.h"
+#include "layers/quantization.h"
 
 namespace kerf::layers {
 
@@ -37,10 +38,13 @@ class NamedLayer : public Layer {
   using Layer::AddWeight;
   Variable AddWeight(const std::string& name, Shape shape, const WeightKind& kind);
 
-  // Whether the dtype policy is int8, in which case the kernel is made by the function below.
+  // Whether the dtype policy is int8 or int4, in which case the functions below make the kernel.
   bool is_quantized() const;
   Variable AddInt8Weight(const std::string& name, Shape shape);
   Variable AddScale(const std::string& name, Shape shape);
+  // A file has a layer's bias between these two.
+  void AddCodes(const std::string& name, const Quantization& kind, QuantizedMatrix& matrix);
+  void AddScales(const std::string& name, const Quantization& kind, QuantizedMatrix& matrix);
 
   // Demands the rank of `input`, and its size on each of `axes`, which must be known.
   void FixAxes(const Shape& input, const Ints& axes);

@@ -15,8 +15,6 @@
 namespace kerf::layers {
 namespace {
 
-constexpr char kMatmul[] = "...i,io->...o";
-
 class DenseLayer : public Builtin<DenseOptions> {
  public:
   explicit DenseLayer(const char* class_name, int64_t units = 0, const DenseOptions& options = {})
@@ -32,29 +30,33 @@ class DenseLayer : public Builtin<DenseOptions> {
     DescribeLora(options);
     KERF_WEIGHT_KIND(kernel).Describe(options);
     KERF_WEIGHT_KIND(bias).Describe(options);
-    quantization_.Describe(options);
+    quantization_.Describe(options, *this);
     options.Require(units_ > 0, "units must be positive");
   }
 
   void Build(const Shape& input) override {
     const Shape shape = {input.back(), units_};
-    kernel_ = is_quantized() ? AddInt8Weight("kernel", shape)
-                             : AddWeight("kernel", shape, KERF_WEIGHT_KIND(kernel));
+    quantized_.shape = shape;
+    if (is_quantized()) {
+      AddCodes("kernel", quantization_, quantized_);
+    } else {
+      kernel_ = AddWeight("kernel", shape, KERF_WEIGHT_KIND(kernel));
+    }
     if (options_.use_bias) bias_ = AddWeight("bias", {units_}, KERF_WEIGHT_KIND(bias));
-    if (is_quantized()) scale_ = AddScale("kernel_scale", {units_});
+    if (is_quantized()) AddScales("kernel", quantization_, quantized_);
     set_input_spec({.min_ndim = 2, .axes = {{-1, input.back()}}});
   }
 
   Tensor Call(const Tensor& x) override {
     RefuseToTrainLora();
-    const Tensor y =
-        scale_ ? quantization_.Product(kMatmul, x, {kernel_, scale_}) : Matmul(x, kernel_);
+    const Tensor y = kernel_ ? Matmul(x, kernel_) : quantization_.Product(x, quantized_);
     return Activated(bias_ ? y + bias_ : y);
   }
 
   int64_t units_;
   Quantization quantization_;
-  Variable kernel_, bias_, scale_;
+  QuantizedMatrix quantized_;
+  Variable kernel_, bias_;
 };
 
 class TernaryDenseLayer : public Builtin<TernaryDenseOptions> {
@@ -146,7 +148,7 @@ class EinsumDenseLayer : public Builtin<EinsumDenseOptions> {
     DescribeLora(options);
     options_.bias_axes = bias_axes.value_or("");
     DescribeShape(options, "output_shape", shape_);
-    quantization_.Describe(options);
+    quantization_.Describe(options, *this);
     KERF_WEIGHT_KIND(kernel).Describe(options);
     KERF_WEIGHT_KIND(bias).Describe(options);
   }
@@ -171,12 +173,23 @@ class EinsumDenseLayer : public Builtin<EinsumDenseOptions> {
       return sizes.contains(letter) ? sizes[letter] : kNone;
     };
 
-    Shape kernel_shape;
-    for (const char letter : equation.kernel) kernel_shape.push_back(size_of(letter));
-    kernel_ = is_quantized() ? AddInt8Weight("kernel", kernel_shape)
-                             : AddWeight("kernel", kernel_shape,
-                                         WithFans(options_.kernel_initializer, equation),
-                                         {options_.kernel_regularizer, options_.kernel_constraint});
+    kernel_shape_.clear();
+    Shape summed, kept;
+    for (const char letter : equation.kernel) {
+      kernel_shape_.push_back(size_of(letter));
+      (equation.result.find(letter) == std::string::npos ? summed : kept)
+          .push_back(size_of(letter));
+    }
+    if (quantization_.is_int4()) {
+      int4_.shape = {ElementCount(summed), ElementCount(kept)};
+      AddCodes("kernel", quantization_, int4_);
+    } else {
+      kernel_ =
+          is_quantized()
+              ? AddInt8Weight("kernel", kernel_shape_)
+              : AddWeight("kernel", kernel_shape_, WithFans(options_.kernel_initializer, equation),
+                          {options_.kernel_regularizer, options_.kernel_constraint});
+    }
     set_input_spec({.ndim = input.size()});
 
     // Broadcasts against the result from its axis `first` on, and varies along `letters`.
@@ -195,7 +208,9 @@ class EinsumDenseLayer : public Builtin<EinsumDenseOptions> {
       bias_ = AddWeight("bias", shape_along(axes, equation.result.find_first_of(axes)),
                         KERF_WEIGHT_KIND(bias));
     }
-    if (is_quantized()) {
+    if (quantization_.is_int4()) {
+      AddScales("kernel", quantization_, int4_);
+    } else if (is_quantized()) {
       Shape shape = shape_along(equation.kernel, 0);
       if (equation.elides_left) shape.insert(shape.begin(), elided, 1);
       scale_ = AddScale("kernel_scale", shape);
@@ -204,14 +219,17 @@ class EinsumDenseLayer : public Builtin<EinsumDenseOptions> {
 
   Tensor Call(const Tensor& x) override {
     RefuseToTrainLora();
-    const Tensor y = scale_ ? quantization_.Product(equation_, x, {kernel_, scale_})
-                            : Einsum(equation_, {x, kernel_});
+    const Tensor y =
+        !kernel_ ? quantization_.Product(equation_, x, Reshape(int4_.Dequantized(), kernel_shape_))
+        : scale_ ? quantization_.Product(equation_, x, kernel_, scale_)
+                 : Einsum(equation_, {x, kernel_});
     return Activated(bias_ ? y + bias_ : y);
   }
 
   std::string equation_;
-  Shape shape_;
+  Shape shape_, kernel_shape_;
   Quantization quantization_;
+  QuantizedMatrix int4_;
   Variable kernel_, bias_, scale_;
 };
 
@@ -231,7 +249,7 @@ class TableLayer : public Builtin<Options> {
     options("input_dim", input_dim_)("output_dim", output_dim_)("mask_zero", options_.mask_zero);
     KERF_WEIGHT_KIND(embeddings).Describe(options);
     this->DescribeLora(options);
-    quantization_.Describe(options);
+    quantization_.Describe(options, *this);
     options.Ignore("input_length").IfSet("legacy_dropout", dropout_);
     options.Require(dropout_ >= 0 && dropout_ < 1, "dropout must be at least 0 and below 1");
     options.Require(input_dim_ > 0 && output_dim_ > 0, "input_dim and output_dim must be positive");
@@ -241,8 +259,9 @@ class TableLayer : public Builtin<Options> {
   void Build(const Shape& /*input*/) override {
     const Shape shape = {input_dim_, output_dim_};
     if (this->is_quantized()) {
-      table_ = this->AddInt8Weight("embeddings", shape);
-      scale_ = this->AddScale("embeddings_scale", {input_dim_});
+      quantized_ = {.shape = shape, .summed_axis = 1};
+      this->AddCodes("embeddings", quantization_, quantized_);
+      this->AddScales("embeddings", quantization_, quantized_);
     } else {
       table_ = this->AddWeight("embeddings", shape, KERF_WEIGHT_KIND(embeddings));
     }
@@ -260,8 +279,7 @@ class TableLayer : public Builtin<Options> {
     const Tensor index = Cast(known, input_dim_ <= INT32_MAX ? DType::kInt32 : DType::kInt64);
     const Tensor place = Where(index < 0, index + input_dim_, index);
     const auto rows_of = [&](const Tensor& table) { return tensor::TakeClamped(table, place, 0); };
-    Tensor rows = rows_of(table_);
-    if (scale_) rows = Cast(rows, this->dtype()) / ExpandDims(rows_of(scale_), -1);
+    Tensor rows = table_ ? rows_of(table_) : quantized_.Dequantized(rows_of);
     if (dropout_ > 0 && this->training()) {
       rows = Where(rows_of(RandomUniform({input_dim_, 1}) >= dropout_), rows / (1 - dropout_), 0);
     }
@@ -273,7 +291,8 @@ class TableLayer : public Builtin<Options> {
   int64_t input_dim_, output_dim_;
   double dropout_ = 0;  // Keras 1's, which drops whole rows of the table for a batch.
   Quantization quantization_;
-  Variable table_, scale_;
+  QuantizedMatrix quantized_;
+  Variable table_;
 };
 
 using EmbeddingLayer = TableLayer<EmbeddingOptions>;
@@ -296,8 +315,9 @@ class ReversibleEmbeddingLayer : public TableLayer<ReversibleEmbeddingOptions> {
     if (options_.tie_weights) return;
     const Shape shape = {output_dim_, input_dim_};
     if (is_quantized()) {
-      untied_ = AddInt8Weight("reverse_embeddings", shape);
-      untied_scale_ = AddScale("reverse_embeddings_scale", {input_dim_});
+      reverse_ = {.groups = quantized_.groups, .shape = shape, .packed_axis = 0};
+      AddCodes("reverse_embeddings", quantization_, reverse_);
+      AddScales("reverse_embeddings", quantization_, reverse_);
     } else {
       untied_ = AddWeight("reverse_embeddings", shape, options_.embeddings_initializer);
     }
@@ -307,15 +327,15 @@ class ReversibleEmbeddingLayer : public TableLayer<ReversibleEmbeddingOptions> {
   Tensors Call(const Tensors& inputs, const Arguments& arguments) override {
     if (!arguments.values.Get("reverse", false)) return Call(inputs.leaf());
     const Tensor& x = inputs.leaf();
-    const Tensor kernel = untied_ ? Tensor(untied_) : Transpose(table_);
     const Tensor logits =
-        scale_ ? quantization_.Product(kMatmul, x, {kernel, untied_ ? untied_scale_ : scale_})
-               : Matmul(x, kernel);
+        is_quantized() ? quantization_.Product(x, options_.tie_weights ? quantized_ : reverse_)
+                       : Matmul(x, untied_ ? Tensor(untied_) : Transpose(table_));
     const std::optional<double> cap = options_.logit_soft_cap;
     return cap ? Tanh(logits / *cap) * *cap : logits;
   }
 
-  Variable untied_, untied_scale_;
+  QuantizedMatrix reverse_;
+  Variable untied_;
 };
 
 class RescalingLayer : public NamedLayer {

@@ -17,6 +17,7 @@ kerf_library(
     ],
     public_hdrs = ["onnx_model.h"],
     visibility = [
+        "//quantize:__pkg__",
         "//tests:__subpackages__",
         "//training:__pkg__",
     ],
@@ -34,6 +35,9 @@ kerf_library(
         "//formats:onnx_file",
         "//passes",
     ],
-    visibility = ["//export:__pkg__"],
+    visibility = [
+        "//export:__pkg__",
+        "//quantize:__pkg__",
+    ],
     deps = ["//tensor"],
 )

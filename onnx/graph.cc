@@ -7,6 +7,7 @@
 
 #include "base/limits.h"
 #include "kerf/tensor/name_scope.h"
+#include "tensor/bit_fields.h"
 
 namespace kerf::onnx {
 namespace {
@@ -51,7 +52,15 @@ class Checker {
     in_sight.push_back(&own);
     for (const formats::OnnxPort& input : graph.inputs) own.insert(input.name);
     for (const auto& [name, value] : graph.initializers) own.insert(name);
-    const auto require_defined = [&](const std::string& name, const std::string& reader) {
+    for (const auto& [name, nibbles] : graph.nibbles) nibbles_.insert(name);
+    const auto require_defined = [&](const std::string& name, const std::string& reader,
+                                     bool takes_nibbles = false) {
+      // They are traced as bytes, which would saturate and wrap elsewhere.
+      if (nibbles_.contains(name) && !takes_nibbles) {
+        throw Error(fmt::format(
+            "{} needs {:?}, and Kerf has no tensors of the type INT4 or UINT4 but to dequantize.",
+            reader, name));
+      }
       if (std::ranges::any_of(in_sight, [&](const Names* names) { return names->contains(name); }))
         return;
       throw Error(fmt::format(
@@ -61,7 +70,8 @@ class Checker {
     for (const OnnxNode& node : graph.nodes) {
       limits::CheckCount("nodes, with its functions spelled out", ++count_, limits::kLayerCalls);
       for (const std::string& input : node.inputs)
-        require_defined(input, fmt::format("The node {:?}", node.name));
+        require_defined(input, fmt::format("The node {:?}", node.name),
+                        node.op == "DequantizeLinear");
       for (const auto& [name, attribute] : node.attributes) {
         if (const auto* subgraph = std::get_if<Subgraph>(&attribute))
           Walk(**subgraph, opset, in_sight);
@@ -79,8 +89,8 @@ class Checker {
     if (FindOperator(node.op) == nullptr) {
       lacking_.emplace(node.op, node.name);
     } else if (node.op.find('.') == std::string::npos &&
-               (opset < kOldestOpset || opset > kNewestOpset) &&
-               !(opset < kOldestOpset && IsUnchangedSinceOpset1(node.op))) {
+               (opset > kNewestOpset ||
+                (opset < kOldestOpset && !IsUnchangedSinceOpset1(node.op)))) {
       throw Error(
           fmt::format("It has the opset {}, and Kerf implements {} to {}. Convert it with "
                       "onnx.version_converter.",
@@ -91,6 +101,7 @@ class Checker {
   const OnnxFile& file_;
   std::map<std::string, std::string> lacking_;  // The first node of each.
   int64_t count_ = 0, depth_ = 0;
+  Names nibbles_;
 };
 
 // The values of one graph, or of one call of a function.
@@ -115,6 +126,11 @@ class Scope {
   }
 
   TensorList Trace(const OnnxGraph& graph) {
+    for (const auto& [name, nibbles] : graph.nibbles) {
+      const auto& [shape, are_signed] = nibbles;
+      values_[name] = Reshape(
+          tensor::BitFields(values_.at(name).leaf(), 4, ElementCount(shape), are_signed), shape);
+    }
     for (const OnnxNode& node : graph.nodes) {
       const auto blame = [&](const Error& cause) {
         return fmt::format("Node {:?} ({}): {}", node.name, node.op, cause.what());

@@ -49,19 +49,11 @@ bool IsMoved(const ir::Instruction& op, size_t operand) {
   }
 }
 
-// It truncates. A free divisor stays free if the quotient is a constant or what is left of a
-// product.
+// It truncates. A free divisor stays free if it is a factor.
 Size Quotient(const Size& x, const Size& y) {
-  if (y.is_free()) {
-    for (const ir::Dim::Monomial& term : x.dim().monomials()) {
-      for (size_t i = 0; i < term.factors.size(); ++i) {
-        ir::Sizes rest = term.factors;
-        rest.erase(rest.begin() + static_cast<ptrdiff_t>(i));
-        if (const Size guess(ProductOf(rest) * term.coefficient); (guess * y).Is(x) && y > 0)
-          return guess;
-      }
-    }
-  }
+  if (const auto exact = y.is_free() ? ExactQuotient(x.dim(), y.dim()) : std::nullopt;
+      exact && y > 0)
+    return Size(*exact);
   const int64_t divisor = y.number();
   if (divisor == 0) throw Error("A size is divided by zero.");
   const int64_t sign = (x < 0) == (divisor < 0) ? 1 : -1;

@@ -133,8 +133,8 @@ const OperatorRow* FindOperator(std::string_view op) {
     for (const std::span rows :
          {AttentionRows(), ControlFlowRows(), DetectionRows(), MicrosoftRows(), SamplingRows(),
           SequenceRows(), ElementwiseRows(), IndexingRows(), MakingRows(), MovementRows(),
-          NormalizationRows(), ProductRows(), RecurrentRows(), ReductionRows(), ResizeRows(),
-          SignalRows(), WindowRows()}) {
+          NormalizationRows(), ProductRows(), QuantizationRows(), RecurrentRows(), ReductionRows(),
+          ResizeRows(), SignalRows(), WindowRows()}) {
       for (const OperatorRow& row : rows) all[row.op] = &row;
     }
     return all;

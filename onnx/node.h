@@ -133,6 +133,7 @@ std::span<const OperatorRow> MakingRows();
 std::span<const OperatorRow> MovementRows();
 std::span<const OperatorRow> NormalizationRows();
 std::span<const OperatorRow> ProductRows();
+std::span<const OperatorRow> QuantizationRows();
 std::span<const OperatorRow> RecurrentRows();
 std::span<const OperatorRow> ReductionRows();
 std::span<const OperatorRow> ResizeRows();
@@ -153,6 +154,11 @@ Tensor CubicWeight(const Tensor& d, double a);
 // With the pairs of its first `depth` elements on the last axis turned by these angles.
 Tensor Rotated(const Tensor& heads, const Tensor& cos, const Tensor& sin, int64_t depth,
                bool is_interleaved);
+// With the node's attributes. There may be no bias.
+Tensor Convolved(Node& x, const Tensor& image, const Tensor& kernel, const Tensor& bias);
+// The product of a float matrix, which is first rounded to bytes, and a quantized one.
+Tensor DynamicProduct(const Tensor& x, const Tensor& codes, const Tensor& scale,
+                      const Tensor& zero);
 // In the type that a narrow float is computed in.
 inline Tensor Wide(const Tensor& x) { return Cast(x, ComputedAs(x.dtype())); }
 

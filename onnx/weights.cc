@@ -4,8 +4,11 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <array>
 #include <set>
 
+#include "formats/file.h"
+#include "ir/widening.h"
 #include "kerf/tensor/name_scope.h"
 #include "onnx/known_values.h"
 
@@ -24,12 +27,25 @@ enum class Role : uint8_t { kConstant, kWeight, kFixed };
 Role RoleBySize(const Array& value) {
   if (IsFloat(value.dtype()))
     return value.size() >= kFewestSureWeights ? Role::kWeight : Role::kConstant;
-  return value.size() > KnownValues::kMostElements ? Role::kFixed : Role::kConstant;
+  const bool is_zero_point = value.rank() == 1 && ir::IsByte(value.dtype()) &&
+                             std::ranges::count(formats::AsText(value), 0) == value.size();
+  return value.size() > KnownValues::kMostElements && !is_zero_point ? Role::kFixed
+                                                                     : Role::kConstant;
+}
+
+bool Quantizes(std::string_view op) {
+  return std::ranges::any_of(
+      std::array{"uantize", "QLinear", "QGemm", "Integer", "NBits"},
+      [&](const char* part) { return op.find(part) != std::string_view::npos; });
 }
 
 Role RoleIn(const OnnxNode& node, size_t input, const Array& value) {
   static const std::set<std::string_view> kWeighted = {
       "Add", "Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul", "Mul", "PRelu", "RNN"};
+  // Codes and scales never train. Zero points stay constants, since most are known to be zero.
+  if (Quantizes(node.op))
+    return value.size() > 1 && (value.rank() > 1 || IsFloat(value.dtype())) ? Role::kFixed
+                                                                            : Role::kConstant;
   if (!IsFloat(value.dtype()) || value.rank() == 0) return Role::kConstant;
   if (node.op == "BatchNormalization" && input > 2) return Role::kFixed;
   return kWeighted.contains(node.op) || node.op.ends_with("Normalization") ? Role::kWeight

@@ -32,6 +32,7 @@ const std::vector<Rule>& Rules() {
       // These differ only in their gradients, which have been taken by now.
       {Select(Equal(x, y), x, Max(x, y).As(z)), z},
       {Select(Equal(x, y), x, Min(x, y).As(z)), z},
+      {Select(Equal(x, 0), x, Relu(x).As(z)), z},
   };
   return *rules;
 }

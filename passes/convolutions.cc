@@ -11,10 +11,12 @@
 #include "ir/cost.h"
 #include "ir/remarks.h"
 #include "ir/rewriter.h"
+#include "ir/widening.h"
 #include "ir/winograd.h"
 #include "passes/dead_code.h"
 #include "passes/invariance.h"
 #include "passes/narrow_convolutions.h"
+#include "passes/precision.h"
 #include "passes/sequence_convolutions.h"
 
 namespace kerf::passes {
@@ -161,7 +163,7 @@ class Transposed {
 // Applies `rule(conv, operands, whether the weights are fixed)` to each `op` in scope.
 template <typename Rule>
 std::unique_ptr<ir::Function> RewriteAll(const ir::Function& function, Op op,
-                                         const ConvolutionOptions& options, Rule rule) {
+                                         const ProductOptions& options, Rule rule) {
   const std::vector<bool> invariant = InvariantValues(function);
   return ir::Rewrite(function, [&](const Instruction& conv, const std::vector<Value>& in, auto&) {
     const bool in_scope = conv.op == op && std::ranges::none_of(in, ir::IsEmpty) &&
@@ -175,7 +177,7 @@ std::unique_ptr<ir::Function> RewriteAll(const ir::Function& function, Op op,
 }  // namespace
 
 std::unique_ptr<ir::Function> LowerConvolutions(const ir::Function& function,
-                                                const ConvolutionOptions& options,
+                                                const ProductOptions& options,
                                                 const ir::Machine& machine) {
   using Values = std::vector<Value>;
   const auto untranspose = [](const Instruction& conv, const Values& in, bool /*fixed*/) {
@@ -184,15 +186,18 @@ std::unique_ptr<ir::Function> LowerConvolutions(const ir::Function& function,
   const auto lower = [&](const Instruction& conv, const Values& in, bool fixed) {
     const ir::Window& at = conv.as<ir::Window>();
     if (const Value narrow = WithTapsAsColumns(conv, in[0], in[1], machine)) return narrow;
-    if (const auto winograd =
-            options.winograd ? ChooseWinograd(conv, fixed, machine) : std::nullopt) {
+    const bool may_transform = options.winograd &&
+                               (options.widens_weights || !fixed || !ir::IsWidened(in[1])) &&
+                               !TakesBFloat16(conv, fixed, options, machine);
+    if (const auto winograd = may_transform ? ChooseWinograd(conv, fixed, machine) : std::nullopt) {
       return ir::WinogradConv(in[0], in[1], *winograd, at.low, at.high);
     }
     if (const Value tiled =
-            options.winograd && fixed ? AsSequenceWinograd(conv, in[0], in[1], machine) : Value())
+            may_transform && fixed ? AsSequenceWinograd(conv, in[0], in[1], machine) : Value())
       return tiled;
     if (!IsWorthPadding(conv, machine.costs)) return Value();
-    return ir::Conv(PaddedInMemory(in[0], at), in[1], {at.strides, at.dilations});
+    return ir::Conv(PaddedInMemory(in[0], at), in[1], {at.strides, at.dilations},
+                    conv.result().dtype());
   };
   const auto lower_gradient = [&](const Instruction& conv, const Values& in, bool /*fixed*/) {
     const ir::Window& at = conv.as<ir::Window>();

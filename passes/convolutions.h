@@ -13,17 +13,12 @@
 
 #include "ir/function.h"
 #include "ir/machine.h"
+#include "passes/product_options.h"
 
 namespace kerf::passes {
 
-struct ConvolutionOptions {
-  // Otherwise those are left as they are, for a library.
-  bool lowers_float32 = false;
-  bool winograd = false;
-};
-
 std::unique_ptr<ir::Function> LowerConvolutions(const ir::Function& function,
-                                                const ConvolutionOptions& options,
+                                                const ProductOptions& options,
                                                 const ir::Machine& machine);
 
 }  // namespace kerf::passes

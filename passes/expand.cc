@@ -31,8 +31,11 @@ Value ExpandDot(const ir::DotAxes& at, Value lhs, Value rhs) {
 std::unique_ptr<ir::Function> ExpandComposites(const ir::Function& function) {
   using Values = std::vector<Value>;
   return ir::Rewrite(function, [](const ir::Instruction& instruction, const Values& in, auto&) {
-    if (instruction.op == ir::Op::kDot)
-      return Values{ExpandDot(instruction.as<ir::DotAxes>(), in[0], in[1])};
+    if (instruction.op == ir::Op::kDot) {
+      const DType dtype = instruction.result().dtype();
+      return Values{
+          ExpandDot(instruction.as<ir::DotAxes>(), Convert(in[0], dtype), Convert(in[1], dtype))};
+    }
     return IsComposite(instruction.op) ? ir::Expand(instruction, in) : Values();
   });
 }

@@ -7,6 +7,7 @@
 
 #include "ir/builder.h"
 #include "ir/rewriter.h"
+#include "ir/widening.h"
 #include "passes/dead_code.h"
 #include "passes/invariance.h"
 
@@ -115,7 +116,9 @@ class Folder {
 
   std::optional<Affine> Begin(const Instruction& instruction) {
     const std::optional<ChannelAxes> channels = KernelChannels(instruction);
-    if (!channels || !invariant_[instruction.operands[1].id()]) return std::nullopt;
+    if (!channels || !invariant_[instruction.operands[1].id()] ||
+        ir::IsWidened(instruction.operands[1]))
+      return std::nullopt;
     Value input = instruction.operands[0];
     Value kernel = rewriter_[instruction.operands[1]];
     bool vanishes = uses_.only(input) != nullptr || FeedsDotsAlone(input);

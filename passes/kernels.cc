@@ -17,6 +17,7 @@
 #include "ir/builder.h"
 #include "ir/remarks.h"
 #include "ir/rewriter.h"
+#include "ir/widening.h"
 #include "kerf/base/error.h"
 #include "passes/dead_code.h"
 #include "passes/invariance.h"
@@ -36,11 +37,17 @@ constexpr double kNoOffer = std::numeric_limits<double>::infinity();
 std::shared_ptr<const ir::Function> InLayouts(const ir::Function& body,
                                               const ir::KernelOffer& offer) {
   auto laid_out = std::make_shared<ir::Function>();
+  const ir::Uses uses(body);
   std::vector<Value> parameters;
   for (const ir::Parameter& parameter : body.parameters()) {
     ir::Type type = parameter.value.type();
     if (!offer.operand_layouts.empty()) type.layout = offer.operand_layouts[parameters.size()];
-    parameters.push_back(laid_out->AddInput(type));
+    const Value x = laid_out->AddInput(type);
+    const auto takes_it = [](const Instruction* user) {
+      return Has(user->op, ir::kReadsAnyLayout);
+    };
+    parameters.push_back(
+        std::ranges::all_of(uses.of(parameter.value), takes_it) ? x : ir::Reorder(x, {}));
   }
   const std::vector<Value> results = ir::Inline(body, *laid_out, parameters);
   for (size_t i = 0; i < results.size(); ++i) {
@@ -62,6 +69,7 @@ class Chooser {
         uses_(source),
         invariant_(InvariantValues(source)),
         claimed_(source.instructions().size()),
+        absorbed_(source.instructions().size()),
         updates_variable_(source.value_count()),
         rewriter_(source) {
     for (const ir::Update& update : source.updates()) updates_variable_[update.value.id()] = true;
@@ -91,19 +99,24 @@ class Chooser {
     double cycles;  // With the loops for what it leaves out.
   };
 
+  bool IsTaken(const Instruction& op) const {
+    return claimed_[op.position] || absorbed_[op.position];
+  }
+
   // Pointwise ops, and among them one pooling op. A variable's update is left to a loop, which can
   // write it in place.
   Instructions LongestChain(const Instruction& anchor) const {
     Instructions chain = {&anchor};
     bool pooled = IsPool(anchor.op);
     while (UsedResults(*chain.back()).size() == 1 &&
-           std::ssize(chain) <= machine_.costs.longest_epilogue) {
+           std::ssize(chain) - std::ranges::count(chain, Op::kConvert, &Instruction::op) <=
+               machine_.costs.longest_epilogue) {
       const Value last = chain.back()->result();
       const Instruction* next = uses_.only(last);
-      if (next == nullptr || claimed_[next->position] || updates_variable_[next->result().id()])
-        break;
+      if (next == nullptr || IsTaken(*next) || updates_variable_[next->result().id()]) break;
       if (IsPool(next->op) ? std::exchange(pooled, true) || UsedResults(*next).size() > 1
-                           : !IsPointwise(next->op) || next->result().type() != last.type()) {
+                           : !IsPointwise(next->op) || next->result().sizes() != last.sizes() ||
+                                 next->result().dtype() == DType::kBool) {
         break;
       }
       chain.push_back(next);
@@ -121,7 +134,7 @@ class Chooser {
         users[user->position] = user;
       if (users.empty()) break;
       const Instruction* next = users.extract(users.begin()).mapped();
-      if (claimed_[next->position] || anchor.result().rank() == 0 ||
+      if (IsTaken(*next) || anchor.result().rank() == 0 ||
           (!IsPointwise(next->op) && next->op != Op::kSlice)) {
         break;
       }
@@ -135,7 +148,7 @@ class Chooser {
   // next to nothing would only add traffic.
   bool IsWorthKeeping(const Instructions& region) const {
     const std::vector<Value> results = ResultsOf(region);
-    if (region.back()->op == Op::kSlice ||
+    if (region.back()->op == Op::kSlice || std::ranges::any_of(results, ir::IsWidened) ||
         std::ranges::adjacent_find(results, std::not_equal_to(), &Value::sizes) != results.end()) {
       return false;
     }
@@ -183,14 +196,19 @@ class Chooser {
   }
 
   // The chain, with what its epilogue reads that needs no memory of its own: scalars, broadcasts,
-  // and a comparison that only it needs, as for a ReLU's gradient.
+  // what is widened from codes, and a comparison or an outer product that only it needs, as for a
+  // ReLU's gradient or for the scales of rows and columns.
   Instructions WithCheapOperands(const Instructions& chain) const {
     Instructions all;
     const auto append = [&](const auto& self, const Instruction* op) -> void {
       for (const Value x : op->operands) {
-        const bool is_mask = x.ProducedBy(Op::kLess) && uses_.only(x) && !invariant_[x.id()] &&
-                             !claimed_[x.producer()->position];
-        if (op->op != Op::kBroadcast && (IsFree(x) || is_mask) &&
+        if (op != chain[0] && op->op != Op::kBroadcast && !invariant_[x.id()])
+          AddWidening(x, chain, all);
+        const bool is_outer_product =
+            x.ProducedBy(Op::kMul) && std::ranges::all_of(x.producer()->operands, IsFree);
+        const bool is_own = (x.ProducedBy(Op::kLess) || is_outer_product) && uses_.only(x) &&
+                            !invariant_[x.id()] && !claimed_[x.producer()->position];
+        if (op->op != Op::kBroadcast && (IsFree(x) || is_own) &&
             std::ranges::count(chain[0]->operands, x) == 0 &&
             std::ranges::count(all, x.producer()) == 0) {
           self(self, x.producer());
@@ -202,38 +220,67 @@ class Chooser {
     return all;
   }
 
+  void AddWidening(Value x, const Instructions& chain, Instructions& all) const {
+    const Instructions ops = ir::WideningOps(x);
+    const auto is_elsewhere = [&](const Instruction* op) {
+      return claimed_[op->position] || std::ranges::count(chain, op) > 0;
+    };
+    if (std::ranges::any_of(ops, is_elsewhere) || std::ranges::count(chain[0]->operands, x) > 0)
+      return;
+    for (const Instruction* op : ops) {
+      if (std::ranges::count(all, op) == 0) all.push_back(op);
+    }
+  }
+
   // The longest first.
   std::vector<Instructions> Epilogues(const Instruction& anchor) const {
     std::vector<Instructions> chains;
     Instructions chain = LongestChain(anchor);
     if (Instructions region = LargestRegion(anchor); region.size() > chain.size())
       chains.push_back(std::move(region));
-    for (; !chain.empty(); chain.pop_back()) chains.push_back(chain);
+    for (; !chain.empty(); chain.pop_back()) {
+      // Its codes are less to store, and their reader can widen them.
+      if (!ir::IsWidened(chain.back()->result())) chains.push_back(chain);
+    }
     return chains;
   }
 
-  void Claim(const Instruction& anchor) {
-    objections_.clear();
-    const std::vector<Instructions> epilogues = Epilogues(anchor);
+  // `widening` makes the second operand, in the kernel.
+  std::optional<Kernel> Cheapest(const std::vector<Instructions>& epilogues,
+                                 const Instructions& widening) {
     std::optional<Kernel> best;
     for (ir::Target* target : targets_.rivals) {
       std::optional<Kernel> kernel =
-          LargestOffer(*target, epilogues, best ? best->cycles : kNoOffer);
+          LargestOffer(*target, epilogues, widening, best ? best->cycles : kNoOffer);
       if (!kernel) continue;
       if (!best || kernel->cycles < best->cycles) std::swap(best, kernel);
       if (!kernel) continue;
       objections_.push_back(
           fmt::format("{} would take {:.0f}", Describe(kernel->offer.plan), kernel->cycles));
     }
-    if (!best && targets_.fallback != nullptr)
-      best = LargestOffer(*targets_.fallback, epilogues, kNoOffer);
+    if (best || targets_.fallback == nullptr) return best;
+    return LargestOffer(*targets_.fallback, epilogues, widening, kNoOffer);
+  }
+
+  void Claim(const Instruction& anchor) {
+    objections_.clear();
+    const std::vector<Instructions> epilogues = Epilogues(anchor);
+    // Narrow weights stay so if any target can have them, even where another would be faster.
+    const Value weights = anchor.operands.back();
+    const bool is_narrow =
+        weights != anchor.operands[0] && invariant_[weights.id()] && ir::IsWidened(weights);
+    std::optional<Kernel> best =
+        is_narrow ? Cheapest(epilogues, ir::WideningOps(weights)) : std::nullopt;
+    if (!best) best = Cheapest(epilogues, {});
     if (ir::Remarks::AreWanted() && !invariant_[anchor.result().id()]) Explain(anchor, best);
     if (!best || std::holds_alternative<ir::LoopsPlan>(best->offer.plan)) return;
 
     for (const Instruction* op : best->chain) claimed_[op->position] = true;
-    // No later anchor may take a mask for its own epilogue, and keep what that reads to itself.
+    // No later anchor may take a mask or a widening for its own epilogue, and keep what that reads
+    // to itself.
     for (const Instruction* op : best->all) {
       if (op->op == Op::kLess) claimed_[op->position] = true;
+      absorbed_[op->position] = true;
     }
     kernels_[best->chain.back()->position] = *best;
   }
@@ -276,7 +323,7 @@ class Chooser {
 
   // Fusing never costs a target more than the loop that it saves, so only its largest offer counts.
   std::optional<Kernel> LargestOffer(ir::Target& target, const std::vector<Instructions>& epilogues,
-                                     double cycles_to_beat) {
+                                     const Instructions& widening, double cycles_to_beat) {
     const double copying =
         machine_.costs.copy_cycles / static_cast<double>(machine_.Lanes(DType::kFloat32));
     const Instruction& anchor = *epilogues[0][0];
@@ -291,6 +338,9 @@ class Chooser {
         for (const Instructions& prologue : std::span(prologues).subspan(dropped)) {
           all.insert(all.begin(), prologue.begin(), prologue.end());
         }
+        std::erase_if(all,
+                      [&](const Instruction* op) { return std::ranges::count(widening, op) > 0; });
+        all.insert(all.begin(), widening.begin(), widening.end());
         if (std::optional<Kernel> kernel = Ask(target, all, chain, cycles_to_beat - left_out)) {
           kernel->cycles += left_out;
           return kernel;
@@ -372,6 +422,7 @@ class Chooser {
   const ir::Uses uses_;
   const std::vector<bool> invariant_;
   std::vector<bool> claimed_;           // By position.
+  std::vector<bool> absorbed_;          // The same, for all that a kernel has a copy of.
   std::vector<bool> updates_variable_;  // By value id.
   std::map<int, Kernel> kernels_;       // By the position of the last op.
   std::map<std::tuple<ir::Target*, int, std::string>, Value> reorders_;

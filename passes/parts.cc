@@ -4,6 +4,7 @@
 
 #include "ir/index_map.h"
 #include "ir/rewriter.h"
+#include "ir/widening.h"
 
 namespace kerf::passes {
 
@@ -33,6 +34,18 @@ Value ParallelLoop::Part(const ir::Type& type, const std::function<Value()>& all
 }
 
 Value ParallelLoop::Whole(Value x) {
+  // Narrow weights go in as they are, for the kernels there to widen.
+  std::map<int, Value> made;
+  for (const ir::Instruction* op : ir::WideningOps(x)) {
+    std::vector<Value> operands;
+    for (const Value operand : op->operands)
+      operands.push_back(made.contains(operand.id()) ? made[operand.id()] : Invariant(operand));
+    made[op->result().id()] = Clone(*op, *region_, operands)[0];
+  }
+  return made.empty() ? Invariant(x) : made[x.id()];
+}
+
+Value ParallelLoop::Invariant(Value x) {
   Value& inside = wholes_[x.id()];
   if (inside) return inside;
   if (wholes_.size() > invariants_.size()) invariants_.push_back(x);

@@ -54,6 +54,7 @@ class ParallelLoop {
                                 int64_t tasks, const std::string& scope) &&;
 
  private:
+  ir::Value Invariant(ir::Value x);
   std::shared_ptr<const ir::Function> MakeRegion(const Body& body, int64_t size);
 
   ir::Function& outer_;

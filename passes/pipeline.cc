@@ -23,6 +23,8 @@
 #include "passes/layouts.h"
 #include "passes/legalize.h"
 #include "passes/memory.h"
+#include "passes/narrow_products.h"
+#include "passes/precision.h"
 #include "passes/recognize.h"
 #include "passes/recognize_attention.h"
 #include "passes/scan_sums.h"
@@ -76,6 +78,12 @@ std::vector<Pass> Pipeline(const PipelineOptions& options) {
   const auto lower_fourier = [=](const Function& f) {
     return LowerFourier(f, options.machine.costs);
   };
+  const auto narrow_products = [=](const Function& f) {
+    return NarrowProducts(f, options.products, options.machine);
+  };
+  const auto lower_precision = [=](const Function& f) {
+    return LowerPrecision(f, options.products, options.machine);
+  };
   const auto slice_batch = [=](const Function& f) {
     return options.tiles ? SliceBatch(f, options.machine) : ir::Copy(f);
   };
@@ -83,7 +91,7 @@ std::vector<Pass> Pipeline(const PipelineOptions& options) {
     return options.tiles ? TileAcrossLayers(f, options.machine) : ir::Copy(f);
   };
   const auto lower_convolutions = [=](const Function& f) {
-    return LowerConvolutions(f, options.convolutions, options.machine);
+    return LowerConvolutions(f, options.products, options.machine);
   };
   const auto choose_kernels = [=](const Function& f, bool serial) {
     return ChooseKernels(*ChooseAttentionKernels(f, *options.loops, serial), options.kernels,
@@ -109,10 +117,12 @@ std::vector<Pass> Pipeline(const PipelineOptions& options) {
       {"sum-after-scans", Everywhere(SumAfterScans), kOptional},
       {"mark-weights", MarkWeights, kOptional},
       {"propagate-layouts", Everywhere(PropagateLayouts), kOptional},
+      {"narrow-products", Everywhere(narrow_products), kOptional},
       {"fold-weights", Everywhere(FoldWeights), kOptional},
       {"slice-batch", slice_batch, kOptional},
       {"tile-layers", tile_layers, kOptional},
       {"lower-convolutions", Everywhere(lower_convolutions), kOptional},
+      {"lower-precision", Everywhere(lower_precision), kOptional},
       {"choose-kernels", Everywhere(choose_kernels)},
       {"expand-composites", Everywhere(expand)},
       {"hoist-weights", HoistWeights, kOptional},

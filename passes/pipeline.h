@@ -29,7 +29,7 @@ struct PipelineOptions {
   ir::Target* loops;  // For everything else.
   ir::Machine machine;
   bool tiles = false;  // Whether a batch may be sliced, and layers tiled.
-  ConvolutionOptions convolutions;
+  ProductOptions products;
 };
 
 // The targets must outlive the passes.

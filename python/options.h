@@ -17,6 +17,13 @@ inline Backend BackendNamed(const std::string& name) {
   throw Error("The backend is auto, onednn, llvm or reference, and not \"" + name + "\".");
 }
 
+inline DType PrecisionNamed(const std::string& name) {
+  for (const auto& [known, dtype] : kPrecisionNames) {
+    if (name == known) return dtype;
+  }
+  throw Error("The precision is float32 or bf16, and not \"" + name + "\".");
+}
+
 template <typename Options>
 Options Read(const Config& config, Options options = {}) {
   OptionList list(&config, nullptr);
@@ -25,6 +32,10 @@ Options Read(const Config& config, Options options = {}) {
       std::string name = kBackendNames[0].first;
       list(keyword, name);
       field = BackendNamed(name);
+    } else if constexpr (std::is_same_v<T, DType>) {
+      std::string name(DTypeName(field));
+      list(keyword, name);
+      field = PrecisionNamed(name);
     } else {
       list(keyword, field);
     }

@@ -9,6 +9,7 @@
 #include "kerf/inspect/layers.h"
 #include "kerf/inspect/profile.h"
 #include "kerf/inspect/program.h"
+#include "kerf/quantize/quantize.h"
 #include "kerf/tensor/front_end.h"
 #include "python/callbacks.h"
 #include "python/options.h"
@@ -37,6 +38,16 @@ void WriteLibrary(ProgramHandle& self, const std::string& path, const std::strin
   }
   const Turn turn(*self.users, Turn::kWrites);
   Export(self.program, path, o);
+}
+
+std::vector<std::string> WriteQuantized(ProgramHandle& self, nb::handle samples,
+                                        const std::string& path, const std::string& json) {
+  const auto options = Read<QuantizeOptions>(Config::FromJson(json));
+  Loan loan;
+  const Data data = samples.is_none() ? Data() : SamplesFrom(samples, loan);
+  const Turn turn(*self.users, Turn::kWrites);
+  const QuantizeReport report = Quantize(self.program, path, data, options);
+  return {report.ToText(), report.ToJson()};
 }
 
 std::string Text(ProgramHandle& self, nb::handle batch, const std::string& json) {
@@ -100,6 +111,7 @@ void BindPrograms(nb::module_& module) {
   nb::class_<ProgramHandle>(module, "Program")
       .def_static("from_steps", FromSteps)
       .def("export", WriteLibrary)
+      .def("quantize", WriteQuantized, nb::arg().none(), nb::arg(), nb::arg())
       .def("text", Text)
       .def("profile", Profile)
       .def("view", View);

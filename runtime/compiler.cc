@@ -61,9 +61,9 @@ std::vector<passes::Pass> Without(const std::vector<std::string>& disabled,
 }  // namespace
 
 Compiler::Compiler(const RuntimeOptions& options)
-    : Compiler(options, codegen::HostMachine(ThreadCount(options))) {}
+    : Compiler(options, codegen::HostMachine(ThreadCount(options)), /*widens_weights=*/true) {}
 
-Compiler::Compiler(const RuntimeOptions& options, codegen::Machine machine)
+Compiler::Compiler(const RuntimeOptions& options, codegen::Machine machine, bool widens_weights)
     : machine_(std::move(machine)),
       dump_folder_(DumpFolder(options)),
       cache_(options.cache && options.backend != Backend::kReference ? DiskCache::OfUser()
@@ -80,7 +80,7 @@ Compiler::Compiler(const RuntimeOptions& options, codegen::Machine machine)
           },
           cache_, Describe(machine_)),
       loops_(machine_),
-      passes_(Without(options.disabled_passes, PassesFor(options))) {}
+      passes_(Without(options.disabled_passes, PassesFor(options, widens_weights))) {}
 
 std::shared_ptr<const Executable> Compiler::CompileOn(bool onednn, const ir::Function& kernel) {
   passes::PipelineOptions pipeline = {{.fallback = &tiles_}, &loops_, machine_};
@@ -89,7 +89,10 @@ std::shared_ptr<const Executable> Compiler::CompileOn(bool onednn, const ir::Fun
                           Link(Checked(passes::RunPasses(kernel, passes::Pipeline(pipeline)))));
 }
 
-std::vector<passes::Pass> Compiler::PassesFor(const RuntimeOptions& options) {
+std::vector<passes::Pass> Compiler::PassesFor(const RuntimeOptions& options, bool widens_weights) {
+  if (options.precision != DType::kFloat32 && options.precision != DType::kBFloat16)
+    throw Error(fmt::format("The precision is float32 or bfloat16, and not {}.",
+                            DTypeName(options.precision)));
   if (options.tune && options.backend != Backend::kAuto) {
     throw Error("Tuning chooses between backends, so it needs the backend \"auto\".");
   }
@@ -98,12 +101,16 @@ std::vector<passes::Pass> Compiler::PassesFor(const RuntimeOptions& options) {
   }
   if (options.backend == Backend::kReference) return passes::ReferencePipeline();
   if (options.backend == Backend::kOneDnn)
-    return passes::Pipeline({{{&onednn_}, &tiles_}, &loops_, machine_});
-  passes::PipelineOptions pipeline = {.kernels = {{&tiles_}},
-                                      .loops = &loops_,
-                                      .machine = machine_,
-                                      .tiles = true,
-                                      .convolutions = {/*lowers_float32=*/true, options.winograd}};
+    return passes::Pipeline({.kernels = {{&onednn_}, &tiles_},
+                             .loops = &loops_,
+                             .machine = machine_,
+                             .products = {.precision = options.precision}});
+  passes::PipelineOptions pipeline = {
+      .kernels = {{&tiles_}},
+      .loops = &loops_,
+      .machine = machine_,
+      .tiles = true,
+      .products = {/*lowers_float32=*/true, options.winograd, widens_weights, options.precision}};
   if (options.backend == Backend::kAuto) {
     pipeline.kernels.rivals.push_back(&onednn_);
     if (options.tune) pipeline.kernels.rivals = {&tuned_};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "codegen/machine.h"
@@ -21,7 +22,9 @@ class Compiler {
  public:
   // For this machine.
   explicit Compiler(const RuntimeOptions& options);
-  Compiler(const RuntimeOptions& options, codegen::Machine machine);
+  // For any machine, and for a library, whose weights are to stay small.
+  Compiler(const RuntimeOptions& options, codegen::Machine machine)
+      : Compiler(options, std::move(machine), /*widens_weights=*/false) {}
 
   const codegen::Machine& machine() const { return machine_; }
   const std::vector<passes::Pass>& passes() const { return passes_; }
@@ -39,7 +42,9 @@ class Compiler {
   NativeProgram Link(const std::shared_ptr<const ir::Function>& planned, Probe probe = nullptr);
 
  private:
-  std::vector<passes::Pass> PassesFor(const RuntimeOptions& options);
+  Compiler(const RuntimeOptions& options, codegen::Machine machine, bool widens_weights);
+
+  std::vector<passes::Pass> PassesFor(const RuntimeOptions& options, bool widens_weights);
   // One kernel as it stands, for timing.
   std::shared_ptr<const Executable> CompileOn(bool onednn, const ir::Function& kernel);
   Stage MakeStage(const std::shared_ptr<const ir::Function>& planned, codegen::Entry entry);

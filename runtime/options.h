@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "kerf/base/dtype.h"
+
 namespace kerf {
 
 enum class Backend : std::uint8_t {
@@ -22,6 +24,13 @@ inline constexpr std::pair<const char*, Backend> kBackendNames[] = {
     {"reference", Backend::kReference},
 };
 
+inline constexpr std::pair<const char*, DType> kPrecisionNames[] = {
+    {"float32", DType::kFloat32},
+    {"f32", DType::kFloat32},
+    {"bfloat16", DType::kBFloat16},
+    {"bf16", DType::kBFloat16},
+};
+
 struct RuntimeOptions {
   Backend backend = Backend::kAuto;
   int threads = 0;  // Zero takes every core that the process may use.
@@ -29,6 +38,8 @@ struct RuntimeOptions {
   bool tune = false;
   // Allows Winograd's 3×3 convolution, which is faster, takes more memory and rounds differently.
   bool winograd = true;
+  // With kBFloat16, dots and convolutions round their operands to that, where it is the faster.
+  DType precision = DType::kFloat32;
   // Keeps machine code, and what `tune` found, on disk for later processes.
   bool cache = true;
 
@@ -54,6 +65,7 @@ struct RuntimeOptions {
     visit(threads,         "threads",         "--threads",      "By default, every available core");
     visit(tune,            "tune",            "--tune",         "Choose kernels by timing them");
     visit(winograd,        "winograd",        "--no-winograd",  "Convolve directly");
+    visit(precision,       "precision",       "--precision",    "Of products: float32, or bf16 where that is faster");
     visit(cache,           "cache",           "--no-cache",     "Keep no compiled code on disk");
     visit(check,           "check",           "--check",        "Name the first layer that departs from the interpreter");
     visit(check_finite,    "check_finite",    "--check-finite", "Name the first layer that makes a NaN or an infinity");

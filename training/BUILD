@@ -4,6 +4,7 @@ package(default_visibility = [
     "//:__pkg__",
     "//cli:__pkg__",
     "//inspect:__pkg__",
+    "//quantize:__pkg__",
     "//tests:__subpackages__",
 ])
 

@@ -38,9 +38,13 @@ class Decoder {
     if (proto.sparse_initializer_size() > 0)
       throw Error("It has sparse initializers, which Kerf lacks.");
     OnnxGraph graph;
-    for (const TensorProto& tensor : proto.initializer())
+    for (const TensorProto& tensor : proto.initializer()) {
       graph.initializers[tensor.name()] =
           Within("initializer", tensor.name(), [&] { return Tensor(tensor); });
+      graph.nibbles.erase(tensor.name());
+      if (HasNibbles(tensor))
+        graph.nibbles[tensor.name()] = {ShapeOf(tensor), tensor.data_type() == TensorProto::INT4};
+    }
     for (const ::onnx::ValueInfoProto& input : proto.input()) {
       if (!graph.initializers.contains(input.name())) graph.inputs.push_back(Port("input", input));
     }
@@ -113,6 +117,7 @@ class Decoder {
       case AttributeProto::STRINGS:
         return std::vector<std::string>(proto.strings().begin(), proto.strings().end());
       case AttributeProto::TENSOR:
+        OnnxType(proto.t().data_type());  // It refuses what only an initializer may be.
         return Tensor(proto.t());
       case AttributeProto::GRAPH:
         return std::make_shared<const OnnxGraph>(Graph(proto.g()));
@@ -123,8 +128,8 @@ class Decoder {
   }
 
   Array Tensor(const TensorProto& proto) {
-    const DType dtype = OnnxType(proto.data_type());
-    const Shape shape = ShapeOf(proto);
+    const DType dtype = StoredType(proto);
+    const Shape shape = StoredShape(proto);
     // Each item holds an element in its lowest bytes.
     const auto from = [&](std::string_view items, size_t item_bytes) {
       if (std::cmp_not_equal(items.size() / item_bytes, ElementCount(shape)))

@@ -93,6 +93,11 @@ void Fill(GraphProto& proto, const OnnxGraph& graph, const std::string& name) {
     TensorProto& tensor = *proto.add_initializer();
     tensor.set_name(key);
     Fill(tensor, value);
+    if (const auto nibbles = graph.nibbles.find(key); nibbles != graph.nibbles.end()) {
+      const auto& [shape, are_signed] = nibbles->second;
+      tensor.set_data_type(are_signed ? TensorProto::INT4 : TensorProto::UINT4);
+      tensor.mutable_dims()->Assign(shape.begin(), shape.end());
+    }
   }
   for (const OnnxNode& node : graph.nodes) {
     NodeProto& made = *proto.add_node();
@@ -118,7 +123,7 @@ std::string Serialize(const ModelProto& model) {
 std::string EncodeOnnx(const OnnxFile& file) {
   ModelProto model;
   // The oldest that has the opset, since a runtime refuses a newer one than it knows.
-  model.set_ir_version(file.opset <= 20 ? 9 : file.opset <= 23 ? 11 : 13);
+  model.set_ir_version(file.opset <= 20 ? 9 : file.opset <= 22 ? 10 : file.opset <= 23 ? 11 : 13);
   model.set_producer_name("Kerf");
   model.add_opset_import()->set_version(file.opset);
   Fill(*model.mutable_graph(), file.graph, file.name);

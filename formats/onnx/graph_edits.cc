@@ -50,8 +50,9 @@ void RemoveUnused(OnnxGraph& graph) {
   }
   std::ranges::reverse(kept);
   graph.nodes = std::move(kept);
-  std::erase_if(graph.initializers,
-                [&](const auto& entry) { return !needed.contains(entry.first); });
+  const auto is_unused = [&](const auto& entry) { return !needed.contains(entry.first); };
+  std::erase_if(graph.initializers, is_unused);
+  std::erase_if(graph.nibbles, is_unused);
 }
 
 void CutAt(OnnxGraph& graph, const std::vector<std::string>& outputs) {

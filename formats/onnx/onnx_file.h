@@ -40,10 +40,18 @@ struct OnnxPort {
   std::vector<std::string> size_names{};  // For each axis: its name, or "".
 };
 
+// A tensor of 4-bit integers. Its Array is a vector of bytes, with the earlier of two in the low
+// bits.
+struct OnnxNibbles {
+  Shape shape;
+  bool are_signed;
+};
+
 struct OnnxGraph {
   std::vector<OnnxPort> inputs, outputs;  // An input that has an initializer is left out.
   std::map<std::string, Array> initializers;
   std::vector<OnnxNode> nodes;
+  std::map<std::string, OnnxNibbles> nibbles{};  // For the initializers that are such.
 };
 
 struct OnnxFunction {

@@ -81,8 +81,16 @@ Shape ShapeOf(const TensorProto& tensor) {
   return shape;
 }
 
+DType StoredType(const TensorProto& tensor) {
+  return HasNibbles(tensor) ? DType::kUInt8 : OnnxType(tensor.data_type());
+}
+
+Shape StoredShape(const TensorProto& tensor) {
+  return HasNibbles(tensor) ? Shape{(ElementCount(ShapeOf(tensor)) + 1) / 2} : ShapeOf(tensor);
+}
+
 std::string_view ExternalData::Of(const TensorProto& tensor) {
-  const size_t bytes = ElementCount(ShapeOf(tensor)) * ByteSize(OnnxType(tensor.data_type()));
+  const size_t bytes = ElementCount(StoredShape(tensor)) * ByteSize(StoredType(tensor));
   std::map<std::string, std::string> keys = {{"offset", "0"}};
   for (const auto& entry : tensor.external_data()) keys[entry.key()] = entry.value();
   File& file = Open(keys["location"]);

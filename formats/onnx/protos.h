@@ -14,6 +14,13 @@ using ::onnx::AttributeProto, ::onnx::GraphProto, ::onnx::ModelProto, ::onnx::No
 ModelProto ParseModel(const Array& bytes);
 Shape ShapeOf(const TensorProto& tensor);
 
+inline bool HasNibbles(const TensorProto& tensor) {
+  return tensor.data_type() == TensorProto::INT4 || tensor.data_type() == TensorProto::UINT4;
+}
+// Of the Array that holds it. These throw Error.
+DType StoredType(const TensorProto& tensor);
+Shape StoredShape(const TensorProto& tensor);
+
 // The bytes of tensors that lie in other files.
 class ExternalData {
  public:

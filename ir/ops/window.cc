@@ -6,6 +6,7 @@
 
 #include "base/limits.h"
 #include "ir/ops/definition.h"
+#include "ir/widening.h"
 
 namespace kerf::ir {
 namespace {
@@ -187,7 +188,6 @@ Arrays EvaluateConv(const Instruction& conv, const Arrays& operands) {
 
 Sizes PoolSizes(const Type& x, const Window& at) {
   RequireImage(x);
-  RequireFloat(x);
   Require(at.dilations.empty(), "takes no dilations");
   const Sizes shape = Slide(x.sizes(), at.size, at, x.sizes().back());
   for (size_t axis = 0; axis < at.size.size(); ++axis) {
@@ -225,6 +225,7 @@ void ForEachPooled(const Shape& input, const Shape& output, const Window& at, Vi
 }
 
 Types InferMaxPool(const Instruction& pool, const Types& /*declared*/) {
+  if (!IsByte(pool.operands[0].dtype())) RequireFloat(pool.operands[0].type());
   const Sizes sizes = PoolSizes(pool.operands[0].type(), pool.as<Window>());
   return {Type::Of(pool.operands[0].dtype(), sizes), Type::Of(TapType(pool.as<Window>()), sizes)};
 }
@@ -248,6 +249,7 @@ Arrays EvaluateMaxPool(const Instruction& pool, const Arrays& operands) {
 
 Types InferPoolGrad(const Instruction& grad, const Types& declared) {
   const Type x = Type::Of(grad.operands[0].dtype(), OnlyDeclared(declared).sizes());
+  RequireFloat(x);
   for (const Value pooled : grad.operands) Unify(PoolSizes(x, grad.as<Window>()), pooled.sizes());
   Require(grad.op == Op::kAvgPoolGrad || grad.operands[1].dtype() == TapType(grad.as<Window>()),
           "the taps must be those that max_pool gives");
@@ -266,6 +268,7 @@ Arrays EvaluateMaxPoolGrad(const Instruction& grad, const Arrays& operands) {
 }
 
 Types InferAvgPool(const Instruction& pool, const Types& /*declared*/) {
+  RequireFloat(pool.operands[0].type());
   return {
       Type::Of(pool.operands[0].dtype(), PoolSizes(pool.operands[0].type(), pool.as<Window>()))};
 }

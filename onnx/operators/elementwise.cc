@@ -133,33 +133,6 @@ Tensors Dropout(Node& x) {
   return {Where(kept, Cast(x[0] / (1 - ratio), x[0].dtype()), 0), kept};
 }
 
-// A scale or a zero point is one number, one for each place on the axis, or one for each block.
-Tensor Spread(Node& x, const Tensor& factor) {
-  const int64_t axis = x.integer("axis", 1), block = x.integer("block_size", 0);
-  if (block > 0) return Along(Repeat(factor, block, axis), axis, Range{0, x[0].size(axis)});
-  return factor.sizes().product().Is(1) ? Reshape(factor, {}) : OnAxis(factor, axis, x[0].rank());
-}
-
-Tensors Quantize(Node& x) {
-  x.Ignore("saturate");
-  const DType dtype = x.dtype("output_dtype", x.optional(2) ? x[2].dtype() : DType::kUInt8);
-  const DType precision = x.dtype("precision", x[1].dtype());
-  const Tensor steps = Wide(Round(Cast(x[0], precision) / Cast(Spread(x, x[1]), precision)));
-  return Cast(x.optional(2) ? steps + Spread(x, x[2]) : steps, dtype);
-}
-
-Tensors Dequantize(Node& x) {
-  const Tensor steps = Cast(x[0], DType::kInt32) - (x.optional(2) ? Spread(x, x[2]) : 0);
-  return Cast(Cast(steps, DType::kFloat32) * Spread(x, x[1]),
-              x.dtype("output_dtype", x[1].dtype()));
-}
-
-Tensors QuantizeDynamically(Node& x) {
-  const Tensor low = Minimum(Min(x[0]), 0), range = Maximum(Max(x[0]), 0) - low;
-  const Tensor scale = Where(Equal(range, 0), 1, range / 255), zero = Round(-low / scale);
-  return {Cast(Round(x[0] / scale) + zero, DType::kUInt8), scale, Cast(zero, DType::kUInt8)};
-}
-
 // clang-format off
 constexpr OperatorRow kRows[] = {
   {"Abs",            Unary<Abs>},
@@ -222,9 +195,6 @@ constexpr OperatorRow kRows[] = {
   {"Cast",           KERF_FORMULA(Converted(x, x.dtype("to")))},
   {"CastLike",       KERF_FORMULA(Converted(x, x[1].dtype()))},
   {"BitCast",        Reinterpret},
-  {"QuantizeLinear",        Quantize},
-  {"DequantizeLinear",      Dequantize},
-  {"DynamicQuantizeLinear", QuantizeDynamically},
 
   {"Relu",            KERF_FORMULA(IsFloat(x[0].dtype()) ? Relu(x[0]) : Maximum(x[0], 0))},
   {"Sigmoid",         Unary<Sigmoid>},

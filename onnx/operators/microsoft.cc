@@ -33,7 +33,7 @@ DotProductAttentionOptions Scaling(Node& x) {
 Tensor Visible(const Tensor& mask, const Size& batch, const Size& keys) {
   if (mask.rank() > 1)
     return Reshape(mask > 0, {batch, 1, mask.rank() == 2 ? 1 : mask.size(1), keys});
-  const Tensor is_early = Arange(keys) < OnAxis(Along(mask, 0, Range{0, batch}), 0, 4);
+  Tensor is_early = Arange(keys) < OnAxis(Along(mask, 0, Range{0, batch}), 0, 4);
   if (mask.size(0) == batch) return is_early;
   Require(mask.size(0) == 2 * batch, "Kerf does not implement that form of mask.");
   return LogicalAnd(is_early, Arange(keys) >= OnAxis(Along(mask, 0, Range{batch}), 0, 4));
@@ -124,7 +124,7 @@ Tensors GroupQuery(Node& x) {
   const auto extended = [&](size_t input, const Tensor& own) {
     const Tensor fresh = Swapped(own),
                  lag = BroadcastTo(Clip(places - start, 0, steps - 1), {batch, shared, length, 1});
-    const Tensor rest = Where(places < start + steps, TakeAlongAxis(fresh, lag, 2), 0);
+    Tensor rest = Where(places < start + steps, TakeAlongAxis(fresh, lag, 2), 0);
     if (!x.optional(input)) return rest;
     return Where(
         places < start,

@@ -22,7 +22,7 @@ ir::Dims AxesOr(const Ints& axes, size_t count, const Tensor& x) {
 
 // PyTorch transposes the keys of an attention as one batch of matrices, between two reshapes.
 Tensor ReshapedAsTranspose(const Tensor& x, const Sizes& sizes) {
-  const Tensor y = Reshape(x, sizes);
+  Tensor y = Reshape(x, sizes);
   const ir::Instruction* transpose = tensor::ValueOf(x).ProducedBy(ir::Op::kTranspose);
   if (transpose == nullptr || transpose->axes() != ir::Dims{0, 2, 1} ||
       !transpose->operands[0].ProducedBy(ir::Op::kReshape))

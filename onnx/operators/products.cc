@@ -34,24 +34,6 @@ Tensors GroupedMatMul(Node& x) {
   return Cast(x.optional(3) ? products + Take(x[3], x[2], 0) : products, x[0].dtype());
 }
 
-// A vector has a number for each of the left operand's rows, or of the right one's columns.
-Tensor ForRows(const Tensor& factor) {
-  return factor && factor.rank() == 1 ? ExpandDims(factor, 1) : factor;
-}
-
-Tensor IntegerProduct(const Tensor& left, const Tensor& left_zero, const Tensor& right,
-                      const Tensor& right_zero) {
-  const auto centred = [](const Tensor& y, const Tensor& zero) {
-    return Cast(y, DType::kInt32) - (zero ? zero : 0);
-  };
-  return Matmul(centred(left, ForRows(left_zero)), centred(right, right_zero));
-}
-
-Tensors QuantizedProduct(Node& x) {
-  const Tensor scale = Wide(ForRows(x[1]) * x[4] / x[6]);
-  return Cast(Round(IntegerProduct(x[0], x[2], x[3], x[5]) * scale) + x[7], x[7].dtype());
-}
-
 // clang-format off
 constexpr OperatorRow kRows[] = {
   {"MatMul",        KERF_FORMULA(Cast(Matmul(x[0], x[1]), x[0].dtype()))},
@@ -59,8 +41,6 @@ constexpr OperatorRow kRows[] = {
   {"GroupedMatMul", GroupedMatMul},
   {"Einsum",        KERF_FORMULA(Cast(Einsum(x.text("equation"), x.from(0)), x[0].dtype()))},
   {"Det",           KERF_FORMULA(Det(x[0]))},
-  {"MatMulInteger", KERF_FORMULA(IntegerProduct(x[0], x.optional(2), x[1], x.optional(3)))},
-  {"QLinearMatMul", QuantizedProduct},
   {"com.microsoft.FusedMatMul", FusedMatMul},
 };
 // clang-format on

@@ -11,7 +11,10 @@ namespace {
 class Cell {
  public:
   Cell(Node& x, int64_t direction, std::vector<std::string> activations)
-      : x_(x), direction_(direction), activations_(std::move(activations)), units_(x[2].shape(2)) {
+      : x_(x),
+        direction_(direction),
+        activations_(std::move(activations)),
+        units_(x[2].shape(is_quantized() ? 1 : 2)) {
     const std::vector<std::string> given = x.texts("activations");
     const size_t first = direction * activations_.size();
     if (given.empty()) return;
@@ -21,6 +24,16 @@ class Cell {
   }
 
   Node& node() const { return x_; }
+  int64_t units() const { return units_; }
+  // A DynamicQuantizeLSTM's weights are transposed, and have their scales and zero points at the
+  // end.
+  bool is_quantized() const { return static_cast<bool>(x_.optional(8)); }
+  // By the input's weights, which are input 1, or by the state's.
+  Tensor Times(const Tensor& y, size_t weights) const {
+    return is_quantized()
+               ? DynamicProduct(y, own(weights), own(6 + 2 * weights), own(7 + 2 * weights))
+               : Matmul(y, Transpose(own(weights)));
+  }
   // Of an input that has an axis over the directions, or no tensor.
   Tensor own(size_t input) const { return x_.optional(input) ? x_[input][direction_] : Tensor(); }
 
@@ -29,7 +42,8 @@ class Cell {
   }
   // Half 0 of the bias goes with the inputs, and half 1 with the state.
   Tensor Bias(int64_t half) const {
-    return own(3) ? Reshape(own(3), {2, -1})[half] : Zeros({x_[1].size(1)}, x_[1].dtype());
+    return own(3) ? Reshape(own(3), {2, -1})[half]
+                  : Zeros({x_[1].size(is_quantized() ? 2 : 1)}, x_[0].dtype());
   }
 
   Tensor Activate(size_t which, const Tensor& y) const {
@@ -55,7 +69,7 @@ struct Simple {
   static constexpr bool kAddsBias = false;
   static std::vector<std::string> Activations() { return {"Tanh"}; }
   static TensorList Step(const Cell& cell, const TensorList& states, const Tensor& given) {
-    return {cell.Activate(0, given + Matmul(states[0], Transpose(cell.own(2))))};
+    return {cell.Activate(0, given + cell.Times(states[0], 2))};
   }
 };
 
@@ -88,7 +102,7 @@ struct LongShortTerm {
   static constexpr bool kAddsBias = false;
   static std::vector<std::string> Activations() { return {"Sigmoid", "Tanh", "Tanh"}; }
   static TensorList Step(const Cell& cell, const TensorList& states, const Tensor& given) {
-    const Tensor sums = given + Matmul(states[0], Transpose(cell.own(2)));
+    const Tensor sums = given + cell.Times(states[0], 2);
     const auto gate = [&](int64_t i, const Tensor& memory) {
       const Tensor peephole = cell.own(7);
       return cell.Activate(0, peephole ? cell.Gates(sums, i) + cell.Gates(peephole, i) * memory
@@ -106,13 +120,13 @@ template <typename Kind>
 TensorList RunDirection(Node& x, int64_t direction, bool is_backwards, bool is_batch_first) {
   const Cell cell(x, direction, Kind::Activations());
   const Tensor steps = is_batch_first ? SwapAxes(x[0], 0, 1) : x[0];
-  TensorList sequences = {Matmul(steps, Transpose(cell.own(1))) +
+  TensorList sequences = {cell.Times(steps, 1) +
                           (Kind::kAddsBias ? cell.Bias(0) : cell.Bias(0) + cell.Bias(1))},
              initial;
   if (x.optional(4))
     sequences.push_back(ExpandDims(ExpandDims(Arange(steps.size(0)), 1) < x[4], 2));
   for (size_t input = 5; input < 5 + Kind::kStates; ++input) {
-    const Sizes sizes = {steps.size(1), x[2].size(2)};
+    const Sizes sizes = {steps.size(1), cell.units()};
     initial.push_back(x.optional(input)
                           ? Reshape(Along(x[input], is_batch_first ? 1 : 0, direction), sizes)
                           : Zeros(sizes, x[0].dtype()));
@@ -148,8 +162,10 @@ Tensors Recur(Node& x) {
   return results;
 }
 
-constexpr OperatorRow kRows[] = {
-    {"RNN", Recur<Simple>}, {"GRU", Recur<Gated>}, {"LSTM", Recur<LongShortTerm>}};
+constexpr OperatorRow kRows[] = {{"RNN", Recur<Simple>},
+                                 {"GRU", Recur<Gated>},
+                                 {"LSTM", Recur<LongShortTerm>},
+                                 {"com.microsoft.DynamicQuantizeLSTM", Recur<LongShortTerm>}};
 
 }  // namespace
 

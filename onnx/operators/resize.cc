@@ -72,8 +72,8 @@ std::vector<Stretch> Stretches(Node& x) {
 // Where in the input each element of the result lies.
 Tensor Coordinates(const Stretch& s, const std::string& mode) {
   const Tensor places = Arange(s.to, DType::kFloat64), last = Exact(s.from) - 1;
-  const Tensor width = s.given_scale ? Exact(s.from) * *s.given_scale : Exact(s.to),
-               centred = (places + 0.5) / s.scale() - 0.5;
+  const Tensor width = s.given_scale ? Exact(s.from) * *s.given_scale : Exact(s.to);
+  Tensor centred = (places + 0.5) / s.scale() - 0.5;
   if (mode == "asymmetric") return places / s.scale();
   if (mode == "tf_half_pixel_for_nn") return (places + 0.5) / s.scale();
   if (mode == "pytorch_half_pixel") return Where(Exact(s.to) > 1, centred, 0);

@@ -92,21 +92,6 @@ Tensor WithBias(ir::Value y, const Tensor& bias) {
   return ChannelsFirst(bias ? y + ValueOf(bias) : y);
 }
 
-Tensor Convolved(Node& x, const Tensor& image, const Tensor& kernel, const Tensor& bias) {
-  const Geometry at = Geometry::Over(x, KernelSize(x, kernel));
-  return WithBias(
-      ir::Conv(ChannelsLast(image), KernelOf(kernel, x.integer("group", 1)), at.ForKernel()), bias);
-}
-
-Tensor Centred(const Tensor& x, const Tensor& zero) {
-  return Cast(x, DType::kInt32) - (zero ? OnAxis(zero, 0, x.rank()) : 0);
-}
-
-Tensors QuantizedConvolution(Node& x) {
-  const Tensor sums = Convolved(x, Centred(x[0], x[2]), Centred(x[3], x[5]), x.optional(8));
-  return Cast(Round(sums * OnAxis(x[1] * x[4] / x[6], 1, sums.rank())) + x[7], x[7].dtype());
-}
-
 Tensors TransposedConvolution(Node& x) {
   Geometry at(x, KernelSize(x, x[1]));
   const size_t count = at.size.size();
@@ -308,8 +293,6 @@ Ints GlobalAxes(Node& x) {
 // clang-format off
 constexpr OperatorRow kRows[] = {
   {"Conv",                KERF_FORMULA(Convolved(x, x[0], x[1], x.optional(2)))},
-  {"ConvInteger",         KERF_FORMULA(Convolved(x, Centred(x[0], x.optional(2)), Centred(x[1], x.optional(3)), {}))},
-  {"QLinearConv",         QuantizedConvolution},
   {"MaxUnpool",           Unpool},
   {"Col2Im",              AddUpBlocks},
   {"ConvTranspose",       TransposedConvolution},
@@ -324,6 +307,12 @@ constexpr OperatorRow kRows[] = {
 // clang-format on
 
 }  // namespace
+
+Tensor Convolved(Node& x, const Tensor& image, const Tensor& kernel, const Tensor& bias) {
+  const Geometry at = Geometry::Over(x, KernelSize(x, kernel));
+  return WithBias(
+      ir::Conv(ChannelsLast(image), KernelOf(kernel, x.integer("group", 1)), at.ForKernel()), bias);
+}
 
 std::span<const OperatorRow> WindowRows() { return kRows; }
 

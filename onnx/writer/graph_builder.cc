@@ -44,7 +44,10 @@ void GraphBuilder::AddOutput(const Name& reserved, const Name& value, const ir::
 }
 
 formats::OnnxGraph GraphBuilder::Finish() {
-  if (!is_nested_) graph_.initializers = std::move(shared_->initializers);
+  if (!is_nested_) {
+    graph_.initializers = std::move(shared_->initializers);
+    graph_.nibbles = std::move(shared_->nibbles);
+  }
   RemoveUnused(graph_);
   return std::move(graph_);
 }
@@ -68,6 +71,11 @@ Name GraphBuilder::Constant(const Array& value, const std::string& name) {
   Name& known = shared_->small_constants[fmt::format("{}{}{}", DTypeName(value.dtype()),
                                                      ShapeToString(value.shape()), bytes)];
   return known.empty() ? known = add() : known;
+}
+
+Name GraphBuilder::Nibbles(const Array& bytes, const formats::OnnxNibbles& nibbles,
+                           const std::string& name) {
+  return shared_->nibbles.emplace(Constant(bytes, name + "/int4"), nibbles).first->first;
 }
 
 Name GraphBuilder::ListOfOne(const ir::Dim& size) {

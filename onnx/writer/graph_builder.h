@@ -45,6 +45,7 @@ class GraphBuilder {
 
   // Equal small ones without a name are shared.
   Name Constant(const Array& value, const std::string& name = "");
+  Name Nibbles(const Array& bytes, const formats::OnnxNibbles& nibbles, const std::string& name);
   Name Number(double value, DType dtype) { return Constant(Array::Full({}, value, dtype)); }
   // As int64.
   Name List(const Shape& numbers) { return Constant(Array({std::ssize(numbers)}, numbers)); }
@@ -67,6 +68,7 @@ class GraphBuilder {
     std::map<std::string, int64_t> uses{};  // Of each name.
     std::map<std::string, Name> small_constants{};
     std::map<std::string, Array> initializers{};  // They are all the outermost graph's.
+    std::map<std::string, formats::OnnxNibbles> nibbles{};
   };
   explicit GraphBuilder(std::shared_ptr<Shared> shared)
       : shared_(std::move(shared)), is_nested_(true) {}

@@ -48,10 +48,20 @@ Held Convolution(Translator& to, const Instruction& op, const Name& bias) {
   const Shape taps(kernel.shape().begin(), kernel.shape().begin() + axes);
   const Dims order =
       ir::Join(ir::Join(ir::AxesBetween(axes + 1, kernel.rank()), {axes}), ir::AxesBesides(axes));
-  Names inputs = {
-      to.In(x, ImageOrder(x)),
-      to.In(kernel, order,
-            ir::ToSizes(ir::Join({groups * kernel.shape().back(), kernel.shape()[axes]}, taps)))};
+  // A quantized kernel has all its groups' outputs on one axis.
+  const Value joined =
+      groups > 1 && kernel.ProducedBy(Op::kReshape) ? kernel.producer()->operands[0] : kernel;
+  const bool is_joined =
+      joined.shape() == ir::Join(taps, {kernel.shape()[axes], groups * kernel.shape().back()});
+  const Name quantized =
+      is_joined ? DequantizedWeights(to, joined, ir::Join({axes + 1, axes}, ir::AxesBesides(axes)))
+                : "";
+  Names inputs = {to.In(x, ImageOrder(x)),
+                  !quantized.empty()
+                      ? quantized
+                      : to.In(kernel, order,
+                              ir::ToSizes(ir::Join(
+                                  {groups * kernel.shape().back(), kernel.shape()[axes]}, taps)))};
   if (!bias.empty()) inputs.push_back(bias);
   OnnxAttributes attributes = {
       {"kernel_shape", taps}, {"strides", window.strides}, {"group", groups}};

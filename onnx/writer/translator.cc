@@ -34,8 +34,8 @@ Array Transposed(const Array& numbers, const Dims& order) {
 }
 
 Helds Write(Translator& to, const ir::Instruction& op) {
-  for (const std::span rules : {NormalizationRules(), ProductRules(), RecurrentRules(),
-                                ControlFlowRules(), MovementRules()}) {
+  for (const std::span rules : {QuantizationRules(), NormalizationRules(), ProductRules(),
+                                RecurrentRules(), ControlFlowRules(), MovementRules()}) {
     for (const Rule& rule : rules) {
       if (Helds results = rule.op == op.op ? rule.write(to, op) : Helds(); !results.empty())
         return results;

@@ -81,6 +81,7 @@ struct Rule {
 
 std::span<const Rule> NormalizationRules();
 std::span<const Rule> ProductRules();
+std::span<const Rule> QuantizationRules();
 std::span<const Rule> RecurrentRules();
 std::span<const Rule> ControlFlowRules();
 std::span<const Rule> MovementRules();
@@ -94,6 +95,10 @@ struct Spread {
   ir::Dims axes;
 };
 std::optional<Spread> KnownSpread(const Translator& to, ir::Value x);
+
+// With its axes in that order, if it is int8 codes times a scale for each place along one.
+// Otherwise "".
+Name DequantizedWeights(Translator& to, ir::Value weights, const ir::Dims& order);
 
 // Whether visit(a, b) holds for the operands of a commutative op, in either order.
 bool EitherWay(ir::Op op, ir::Value y, const auto& visit) {

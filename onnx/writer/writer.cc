@@ -16,13 +16,13 @@ namespace {
 constexpr int64_t kBounds[] = {1 << 20, 1 << 16, 1 << 12, 1 << 9};
 constexpr int64_t kExamples[] = {64, 224, 16, 3};
 
-struct Lowered {
+struct Traced {
   tensor::TracedFunction traced;
   std::unique_ptr<ir::Function> function;
 };
 
-Lowered TraceFor(const tensor::ProgramSource& source, const TensorSpecs& inputs, int64_t example,
-                 int64_t bound) {
+Traced TraceFor(const tensor::ProgramSource& source, const TensorSpecs& inputs, int64_t example,
+                int64_t bound) {
   tensor::InputSizes sizes;
   const TensorSpecs numbers = inputs.Map([&](TensorSpec spec) {
     ir::Sizes own;
@@ -37,14 +37,14 @@ Lowered TraceFor(const tensor::ProgramSource& source, const TensorSpecs& inputs,
     sizes.push_back(own);
     return spec;
   });
-  Lowered lowered;
+  Traced lowered;
   lowered.traced = source.TraceWith(numbers, sizes, [&](const tensor::TracedFunction& traced) {
     lowered.function = LowerForOnnx(*traced.function);
   });
   return lowered;
 }
 
-Lowered Trace(const tensor::ProgramSource& source, const TensorSpecs& inputs) {
+Traced Trace(const tensor::ProgramSource& source, const TensorSpecs& inputs) {
   std::optional<Error> first;
   for (const int64_t example : kExamples) {
     for (const int64_t bound : kBounds) {
@@ -85,38 +85,45 @@ Name Guarded(GraphBuilder& graph, const Name& y, const std::vector<ir::Condition
 
 }  // namespace
 
-std::string Encode(const tensor::ProgramSource& source, const TensorSpecs& inputs) {
+Lowered Lower(const tensor::ProgramSource& source, const TensorSpecs& inputs) {
   if (inputs.empty() && source.inputs.empty() && source.takes_batches)
     throw Error(fmt::format("{} has no Input. Call Export, with the inputs' shapes in its options.",
                             source.title));
   const bool has_structure =
       !inputs.empty() && inputs.Flatten().size() == source.inputs.Flatten().size();
-  const auto [traced, function] =
+  auto [traced, function] =
       Trace(source, inputs.empty()  ? source.inputs
                     : has_structure ? source.inputs.Unflatten(inputs.Flatten())
                                     : inputs);
   RefuseState(*function);
+  Lowered lowered = {std::move(function), {},
+                     traced.conditions,   source.name,
+                     source.input_names,  source.OutputNames(traced.outputs)};
+  for (const auto& variable : traced.variables) lowered.weights.push_back(variable->contents());
+  return lowered;
+}
 
-  formats::OnnxFile file = {source.name, kUsualOpset};
+std::string Encode(const Lowered& program) {
+  const auto& [function, weights, conditions, title, input_names, output_names] = program;
+  formats::OnnxFile file = {title, kUsualOpset};
   GraphBuilder graph(file);
   std::vector<Argument> arguments;
   size_t given = 0, stored = 0;
   for (const ir::Parameter& parameter : function->parameters()) {
     if (parameter.is_variable) {
-      arguments.push_back(
-          {.name = parameter.name, .weight = traced.variables.at(stored++)->contents()});
+      arguments.push_back({.name = parameter.name, .weight = weights.at(stored++)});
     } else {
       arguments.push_back({graph.AddInput(
-          given < source.input_names.size() ? source.input_names[given] : fmt::format("x{}", given),
+          given < input_names.size() ? input_names[given] : fmt::format("x{}", given),
           parameter.value.type())});
       ++given;
     }
   }
-  std::vector<Name> outputs = source.OutputNames(traced.outputs);
+  std::vector<Name> outputs = output_names;
   for (Name& name : outputs) name = graph.Reserve(name);
   const std::vector<Name> results = Translator(graph, *function, arguments).Run();
   for (size_t i = 0; i < results.size(); ++i)
-    graph.AddOutput(outputs.at(i), Guarded(graph, results[i], traced.conditions),
+    graph.AddOutput(outputs.at(i), Guarded(graph, results[i], conditions),
                     function->results()[i].type());
   file.graph = graph.Finish();
   return EncodeOnnx(file);

@@ -1,13 +1,26 @@
 // A program's prediction as an ONNX file. It is written from the IR, so any layer will do.
 #pragma once
 
+#include <memory>
 #include <string>
+#include <vector>
 
+#include "ir/function.h"
 #include "tensor/program_source.h"
 
 namespace kerf::onnx {
 
-// `inputs` has shapes in place of the program's own, if it is not empty. Throws Error.
-std::string Encode(const tensor::ProgramSource& source, const TensorSpecs& inputs);
+// A prediction in ops that ONNX has operators for.
+struct Lowered {
+  std::shared_ptr<const ir::Function> function;
+  std::vector<Array> weights;  // For each of its variables.
+  std::vector<ir::Condition> conditions;
+  std::string name;
+  std::vector<std::string> input_names, output_names;
+};
+
+// `inputs` has shapes in place of the program's own, if it is not empty. These throw Error.
+Lowered Lower(const tensor::ProgramSource& source, const TensorSpecs& inputs);
+std::string Encode(const Lowered& program);
 
 }  // namespace kerf::onnx

@@ -7,7 +7,7 @@ from . import _core, callbacks
 from ._core import Error
 from ._keras import Comparison, compare, from_keras
 from ._model import History, Model, Optimizer, load
-from ._programs import Profile, export, ir, profile, view
+from ._programs import Profile, Quantization, export, ir, profile, quantize, view
 from ._stream import Stream
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Model",
     "Optimizer",
     "Profile",
+    "Quantization",
     "Stream",
     "callbacks",
     "compare",
@@ -25,6 +26,7 @@ __all__ = [
     "ir",
     "load",
     "profile",
+    "quantize",
     "set_random_seed",
     "view",
 ]

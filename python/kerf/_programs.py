@@ -30,6 +30,20 @@ class Profile:
         return self.table
 
 
+@dataclass(frozen=True)
+class Quantization:
+    """What `quantize` changed. It prints as a table; the fields are those of C++'s report."""
+
+    before: dict[str, Any]
+    after: dict[str, Any]
+    outputs: list[dict[str, Any]]
+    layers: list[dict[str, Any]]
+    table: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.table
+
+
 def _source(model: Any) -> Any:
     """Something with the methods `_program` and `_batch`."""
     if hasattr(model, "_program"):
@@ -52,6 +66,21 @@ def export(model: Any, filepath: Path, *, shapes: Sequence[Shape] = (), **option
     """
     given = as_json(shapes=[sizes(shape) for shape in shapes], library=options)
     _source(model)._program(shapes=shapes).export(os.fspath(filepath), given)
+
+
+def quantize(
+    model: Any, filepath: Path, x: Any = None, y: Any = None, **options: Any
+) -> Quantization:
+    """Writes an ONNX file in int8, for inputs like `x`. With targets `y`, it reports metrics.
+
+    The keywords are the fields of C++'s `QuantizeOptions`, such as `weights_only` and `max_drop`.
+    """
+    source = _source(model)
+    samples = None if x is None else source._batch(x, y)
+    # Its own inputs, if it has them, keep their free sizes.
+    program = source._program(None if getattr(model, "inputs", None) else x)
+    table, text = program.quantize(samples, os.fspath(filepath), as_json(**options))
+    return Quantization(**json.loads(text), table=table)
 
 
 def ir(

@@ -17,17 +17,37 @@ using ir::Op;
 using ir::Pick;
 using ir::Value;
 
-constexpr auto kFloat = memory::data_type::f32;
 // Asks for an empty description, and not an exception, where oneDNN has no implementation.
 constexpr bool kAllowEmpty = true;
+
+memory::data_type TypeFor(DType dtype) {
+  // clang-format off
+  switch (dtype) {
+    case DType::kFloat32:  return memory::data_type::f32;
+    case DType::kBFloat16: return memory::data_type::bf16;
+    case DType::kInt32:    return memory::data_type::s32;
+    case DType::kInt8:     return memory::data_type::s8;
+    case DType::kUInt8:    return memory::data_type::u8;
+    default:               return memory::data_type::undef;
+  }
+  // clang-format on
+}
+
+bool HasKnownTypes(const Instruction& anchor) {
+  const DType left = anchor.operands.front().dtype(), right = anchor.operands.back().dtype();
+  if (anchor.result().dtype() == DType::kInt32)
+    return Has(anchor.op, ir::kProduct) && left == DType::kUInt8 && right == DType::kInt8;
+  return anchor.result().dtype() == DType::kFloat32 &&
+         (left == DType::kFloat32 || (left == DType::kBFloat16 && right == left));
+}
 
 // oneDNN lists channels before the spatial axes, wherever they lie in memory.
 Dims ImageAxes(int64_t rank) { return Join({0, rank - 1}, ir::AxesBesides(rank, {0, rank - 1})); }
 
-memory::desc Image(const Shape& shape, memory::data_type type = kFloat) {
+memory::desc Image(const Shape& shape, DType dtype = DType::kFloat32) {
   using Tag = memory::format_tag;
   const Tag tag = shape.size() == 3 ? Tag::nwc : (shape.size() == 4 ? Tag::nhwc : Tag::ndhwc);
-  return {Pick(shape, ImageAxes(std::ssize(shape))), type, tag};
+  return {Pick(shape, ImageAxes(std::ssize(shape))), TypeFor(dtype), tag};
 }
 
 // [groups,] outputs, inputs, spatial...
@@ -51,10 +71,10 @@ std::optional<Primitive> Bind(const dnnl::primitive_desc& description,
 struct Convolution {
   Convolution(const Instruction& conv, Value input, Value kernel, Value output)
       : at(conv.as<ir::Window>()),
-        x(Image(input.shape())),
-        y(Image(output.shape())),
+        x(Image(input.shape(), input.dtype())),
+        y(Image(output.shape(), output.dtype())),
         axes(KernelAxes(kernel.rank(), input.rank() - 2)),
-        weights(Pick(kernel.shape(), axes), kFloat, memory::format_tag::any),
+        weights(Pick(kernel.shape(), axes), TypeFor(kernel.dtype()), memory::format_tag::any),
         gaps(at.dilations) {
     for (int64_t& gap : gaps) --gap;
   }
@@ -78,9 +98,13 @@ struct Convolution {
 
   template <typename Backward>
   dnnl::primitive_desc Gradient() const {
-    return typename Backward::primitive_desc(
-        Engine(), algorithm::convolution_direct, x, weights, y, at.strides, gaps, ToShape(at.low),
-        ToShape(at.high), Forward(prop_kind::forward_training), SharableAttributes(), kAllowEmpty);
+    // The forward primitive is only a hint, and has one type for both operands.
+    Convolution hint = *this;
+    hint.weights = memory::desc(weights.get_dims(), x.get_data_type(), memory::format_tag::any);
+    return typename Backward::primitive_desc(Engine(), algorithm::convolution_direct, x, weights, y,
+                                             at.strides, gaps, ToShape(at.low), ToShape(at.high),
+                                             hint.Forward(prop_kind::forward_training),
+                                             SharableAttributes(), kAllowEmpty);
   }
 
   const ir::Window& at;
@@ -144,9 +168,8 @@ std::optional<Primitive> DescribePool(const Instruction& anchor) {
   // oneDNN's workspace is the tap that won each window, which is what the IR's second result is.
   if (maximum) {
     const Value taps = anchor.operands[1];
-    const auto type =
-        taps.dtype() == DType::kUInt8 ? memory::data_type::u8 : memory::data_type::s32;
-    if (pooling.workspace_desc() != Image(taps.shape(), type)) return std::nullopt;
+
+    if (pooling.workspace_desc() != Image(taps.shape(), taps.dtype())) return std::nullopt;
     bindings.push_back({DNNL_ARG_WORKSPACE, taps});
   }
   if (forward) return Bind(pooling, bindings);
@@ -170,7 +193,7 @@ std::optional<memory::desc> Matrices(Value x, const Dims& batch, const Dims& row
     strides.insert(strides.begin(), sizes[0] * sizes[1]);
     sizes.insert(sizes.begin(), size(batch));
   }
-  return memory::desc(sizes, kFloat, strides);
+  return memory::desc(sizes, TypeFor(x.dtype()), strides);
 }
 
 std::optional<Primitive> DescribeDot(const ir::Function& body, const Instruction& dot, Value result,
@@ -187,7 +210,7 @@ std::optional<Primitive> DescribeDot(const ir::Function& body, const Instruction
   Dims packed_axes;
   if (pack && rhs.rank() == 2 && columns.size() == 1 && at.rhs_batch.empty()) {
     packed_axes = Join(at.rhs_contract, columns);
-    right = memory::desc(right->get_dims(), kFloat, memory::format_tag::any);
+    right = memory::desc(right->get_dims(), right->get_data_type(), memory::format_tag::any);
   }
 
   Dims sizes = left->get_dims();
@@ -199,8 +222,8 @@ std::optional<Primitive> DescribeDot(const ir::Function& body, const Instruction
                               result.rank() - std::ssize(columns)});
   if (!epilogue) return std::nullopt;
   return Bind(
-      dnnl::matmul::primitive_desc(Engine(), *left, *right, epilogue->bias, Dense(sizes),
-                                   epilogue->attributes, kAllowEmpty),
+      dnnl::matmul::primitive_desc(Engine(), *left, *right, epilogue->bias,
+                                   Dense(sizes, result.dtype()), epilogue->attributes, kAllowEmpty),
       {{DNNL_ARG_SRC, lhs}, {DNNL_ARG_WEIGHTS, rhs, {}, packed_axes}, {DNNL_ARG_DST, result}},
       *epilogue);
 }
@@ -219,7 +242,9 @@ dnnl::primitive_attr SharableAttributes() {
   return attributes;
 }
 
-memory::desc Dense(const Dims& sizes) { return {sizes, kFloat, ir::RowMajorStrides(sizes)}; }
+memory::desc Dense(const Dims& sizes, DType dtype) {
+  return {sizes, TypeFor(dtype), ir::RowMajorStrides(sizes)};
+}
 
 const Instruction& Anchor(const ir::Function& body) {
   return *std::ranges::find_if(body.instructions(), [](const Instruction& instruction) {
@@ -229,8 +254,12 @@ const Instruction& Anchor(const ir::Function& body) {
 
 std::optional<Primitive> Describe(const ir::Function& body, bool pack_matrix) {
   const Instruction& anchor = Anchor(body);
-  if (anchor.result().dtype() != DType::kFloat32) return std::nullopt;
   const std::vector<const Instruction*> epilogue = EpilogueOps(body);
+  // Post-ops compute in float32.
+  const auto is_float32 = [](const Instruction* op) {
+    return op->result().dtype() == DType::kFloat32;
+  };
+  if (!HasKnownTypes(anchor) || !std::ranges::all_of(epilogue, is_float32)) return std::nullopt;
   const Value result = epilogue.empty() ? anchor.result() : epilogue.back()->result();
   if (anchor.op == Op::kDot) return DescribeDot(body, anchor, result, pack_matrix);
   if (anchor.op == Op::kConv) return DescribeConv(body, anchor, result);

@@ -28,13 +28,13 @@ const dnnl::engine& Engine();
 // With the scratchpad left to the caller, which is what lets threads share a primitive.
 dnnl::primitive_attr SharableAttributes();
 
-// Row-major floats.
-dnnl::memory::desc Dense(const ir::Dims& sizes);
+// Row-major.
+dnnl::memory::desc Dense(const ir::Dims& sizes, DType dtype = DType::kFloat32);
 
-// The body is a convolution, dot or pooling op of f32, but not max_pool, and perhaps an epilogue.
-// Its layouts are ignored. A convolution's kernel always takes the layout that oneDNN likes best; a
-// dot's second operand does so if `pack_matrix` is set. Nothing if oneDNN cannot compute the whole
-// body.
+// The body is a convolution, dot or pooling op that gives f32, but not max_pool, and perhaps an
+// epilogue; or a product of u8 and i8 alone. Its layouts are ignored. A convolution's kernel always
+// takes the layout that oneDNN likes best; a dot's second operand does so if `pack_matrix` is set.
+// Nothing if oneDNN cannot compute the whole body.
 std::optional<Primitive> Describe(const ir::Function& body, bool pack_matrix);
 
 // The first instruction that is not a scalar or a broadcast for the epilogue.

@@ -35,8 +35,8 @@ class Target::Layouts {
     const dnnl::memory::desc memory =
         binding.memory.permute_axes({binding.axes.begin(), binding.axes.end()});
     if (memory.get_format_kind() != dnnl::memory::format_kind::blocked) return std::nullopt;
-    ir::Type type = {DType::kFloat32, binding.value.shape()};
-    if (memory == Dense(type.shape)) return ir::Layout();
+    ir::Type type = {binding.value.dtype(), binding.value.shape()};
+    if (memory == Dense(type.shape, type.dtype)) return ir::Layout();
 
     const ir::Dims strides = memory.get_strides();
     type.layout.order = ir::AxesBesides(type.rank());
@@ -57,7 +57,7 @@ class Target::Layouts {
   Primitive Reorder(const ir::Instruction& reorder) const {
     const auto describe = [&](ir::Value value) {
       const ir::Type& type = value.type();
-      return type.layout.row_major() ? Dense(type.shape) : by_type_.at(ToString(type));
+      return type.layout.row_major() ? Dense(type.shape, type.dtype) : by_type_.at(ToString(type));
     };
     const Binding from = {DNNL_ARG_FROM, reorder.operands[0], describe(reorder.operands[0])};
     const Binding to = {DNNL_ARG_TO, reorder.result(), describe(reorder.result())};
@@ -114,6 +114,11 @@ double Estimate(const ir::KernelRequest& request, const ir::Instruction& anchor,
     cycles = is_depthwise
                  ? work / lanes * costs.library_channelwise_cycles
                  : work / columns * std::ceil(columns / lanes) * costs.library_product_cycles;
+    const int64_t terms =
+        machine.narrow.Terms(anchor.operands[0].dtype(), anchor.operands[1].dtype());
+    if (terms > 1 && !is_depthwise)
+      cycles /= static_cast<double>(terms) *
+                (machine.narrow.has_matrix_tiles ? costs.matrix_tile_speedup : 1);
     // A matmul packs for itself what has not been packed ahead.
     const bool packs =
         anchor.op == ir::Op::kDot && !request.prepared[request.body.PositionOf(weights)];
@@ -130,7 +135,7 @@ double Estimate(const ir::KernelRequest& request, const ir::Instruction& anchor,
 bool IsAnchorAndEpilogue(const ir::Function& body) {
   const ir::Instruction& anchor = Anchor(body);
   const ir::Uses uses(body);
-  return anchor.op != ir::Op::kWinogradConv &&
+  return anchor.op != ir::Op::kWinogradConv && !IsPointwise(anchor.op) &&
          std::ranges::all_of(body.instructions(), [&](const ir::Instruction& op) {
            if (op.op == ir::Op::kConstant || op.op == ir::Op::kBroadcast) return true;
            return (&op == &anchor || IsPointwise(op.op)) &&
@@ -217,6 +222,9 @@ std::optional<ir::KernelOffer> Target::Offer(const ir::KernelRequest& request) {
   if (!IsAnchorAndEpilogue(body))
     return request.Decline("onednn takes only a chain of elementwise ops, after its own");
   if (anchor.op == ir::Op::kMaxPool) return request.Decline("onednn's max pooling drops NaN");
+  if (Has(anchor.op, ir::kProduct) && IsInteger(anchor.result().dtype()) &&
+      machine_.narrow.byte_dot != DType::kUInt8)
+    return request.Decline("onednn's products of bytes saturate without VNNI");
   const ir::Machine machine = request.serial ? machine_.Serial() : machine_;
   const int threads = IsWorthThreads(anchor, machine.costs) ? machine.threads : 1;
   const double cycles = IsAnchor(anchor.op) ? Estimate(request, anchor, threads, machine) : 0;

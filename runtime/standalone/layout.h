@@ -31,7 +31,8 @@ struct Program {
 
 // The code for one kind of processor.
 struct Variant {
-  int64_t level;           // Of x86-64, from 2 to 4. Zero needs nothing.
+  // Of x86-64, from 2 to 4; 5 adds VNNI, and 6 bfloat16. On Arm, 1 has the dot products.
+  int64_t level;
   const Program* predict;  // For a free batch, ever smaller ones down to 1.
   const Program* train;
 };

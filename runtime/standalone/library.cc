@@ -8,6 +8,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#else
+extern "C" unsigned long getauxval(unsigned long type);  // NOLINT(google-runtime-int): libc's.
 #endif
 
 extern "C" const kerf::standalone::Library kerf_library;  // NOLINT(readability-identifier-naming)
@@ -21,17 +23,17 @@ namespace {
 
 const Library& Own() { return kerf_library; }
 
-// The x86-64 level that both the processor and the kernel support.
+// The level of a Variant that both the processor and the kernel support.
 int64_t CpuLevel() {
 #ifdef __x86_64__
   const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
-  unsigned a = 0, b = 0, d = 0, basic = 0, extended = 0, structured = 0, saved = 0;
+  unsigned a = 0, b = 0, c = 0, d = 0, basic = 0, extended = 0, structured = 0, saved = 0;
   __get_cpuid(0x80000001, &a, &b, &extended, &d);
   __get_cpuid(1, &a, &b, &basic, &d);
   if (!has(basic, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT | bit_CMPXCHG16B))
     return 1;
   if (!has(basic, bit_AVX | bit_FMA | bit_F16C | bit_MOVBE | bit_OSXSAVE)) return 2;
-  __get_cpuid_count(7, 0, &a, &structured, &b, &d);
+  __get_cpuid_count(7, 0, &a, &structured, &c, &d);
   asm volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
   constexpr unsigned kSavesYmm = 0x06, kSavesZmm = 0xe6;
   if (!has(structured, bit_AVX2 | bit_BMI | bit_BMI2) || !has(extended, bit_LZCNT) ||
@@ -39,9 +41,12 @@ int64_t CpuLevel() {
     return 2;
   constexpr unsigned kAvx512 =
       bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL;
-  return has(structured, kAvx512) && has(saved, kSavesZmm) ? 4 : 3;
+  if (!has(structured, kAvx512) || !has(saved, kSavesZmm)) return 3;
+  if (!has(c, bit_AVX512VNNI)) return 4;
+  return a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && has(a, bit_AVX512BF16) ? 6 : 5;
 #else
-  return 0;
+  constexpr unsigned kCapabilities = 16, kDotProducts = 1 << 20;  // AT_HWCAP and HWCAP_ASIMDDP.
+  return (getauxval(kCapabilities) & kDotProducts) != 0 ? 1 : 0;
 #endif
 }
 

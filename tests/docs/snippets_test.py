@@ -73,6 +73,10 @@ CONTEXTS = {
         kerf::Sequential({Input({8, 8, 3}), L::Conv2D(4, 3, {.name = "stem"}), L::Flatten()})
             .Save("base.onnx"); @"""
     ],
+    "docs/quantization.md": [
+        """Array images = Array::Zeros({4, 8, 8, 3}), labels({4}, {0, 1, 1, 0});
+        kerf::Sequential model({Input({8, 8, 3}), L::Flatten(), L::Dense(2)}); @"""
+    ],
     "docs/inspection.md": [MODEL + "@"],
 }
 TABLE_CONTEXT = """

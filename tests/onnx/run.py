@@ -14,14 +14,14 @@ from fnmatch import fnmatchcase
 from multiprocessing.connection import wait
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-sys.path[:0] = [str(HERE.parent / "conformance")]
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "conformance"))
 import node_cases
 import tally
 import written_cases
 from pack import unpack_all
 from workspace import CORES, ROOT
 
+HERE = Path(__file__).resolve().parent
 SAMPLE_STEP = 7
 
 

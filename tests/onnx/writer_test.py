@@ -59,7 +59,8 @@ class Writer(OnnxCase):
 
     def test_branches_loops_and_computed_sizes_are_written(self):
         graph = """(float[N] x) => (float[N] y, int64[1,K] places) {
-          y = Loop("", yes, x) <body = b (int64 i, bool go, float[N] h) => (bool again, float[N] next) {
+          y = Loop("", yes, x) <body = b (int64 i, bool go, float[N] h)
+              => (bool again, float[N] next) {
             norm = ReduceL2<keepdims = 0>(h)
             again = Less(norm, limit)
             next = If(again) <

@@ -61,6 +61,7 @@ kerf_test(
     name = "runtime_test",
     srcs = [
         "machine_test.cc",
+        "narrow_test.cc",
         "no_data_test.cc",
         "ops_test.cc",
         "runtime_test.cc",

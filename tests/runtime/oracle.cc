@@ -91,6 +91,7 @@ Compiler CompilerFor(const Setting& setting) {
   machine.cache_bytes = setting.cache_bytes;
   if (setting.favours_onednn) machine.costs.library_call_cycles = -1e12;
   if (is_wide) {
+    machine.narrow.are_emulated = machine.vector_bytes != 64;
     machine.vector_bytes = 64;
     machine.vector_registers = 32;
     machine.has_masks = true;

@@ -1,4 +1,4 @@
-"""Where Keras 3 on TensorFlow does what a reader of its manual would not expect; int8; overlaps."""
+"""Where Keras 3 on TensorFlow departs from its manual; quantization; overlaps."""
 
 from typing import Any
 
@@ -57,9 +57,9 @@ def head(activation: str, loss: str, target: Sampler, *after: Any, **options: An
     return build
 
 
-def quantized(d: Draw, outputs: Any, **options: Any) -> Any:
+def quantized(d: Draw, outputs: Any, mode: str = "int8", **options: Any) -> Any:
     model = d.model(outputs)
-    model.quantize("int8", **options)
+    model.quantize(mode, **options)
     rng = np.random.default_rng(d.vocab)
     for weight in model.weights:
         if weight.dtype == "int8":
@@ -86,6 +86,19 @@ def int8_embeddings(d: Draw) -> Any:
 def int8_weights_only(d: Draw) -> Any:
     config = keras.quantizers.Int8QuantizationConfig(activation_quantizer=None)
     return quantized(d, L.Dense(d.f)(d.series()), config=config)
+
+
+def int4(block_size: int) -> Any:
+    def build(d: Draw) -> Any:
+        tables = [L.ReversibleEmbedding(d.vocab, d.c, tie_weights=tied) for tied in (True, False)]
+        ids, x = d.tokens(), d.series()
+        outputs = [y for table in tables for y in (table(ids), table(x, reverse=True))]
+        heads = L.EinsumDense("abc,cde->abde", (d.t, d.heads, d.f), bias_axes="de")(x)
+        outputs += L.EinsumDense("abcd,cde->abe", (d.t, 16))(heads), L.Dense(d.f)(L.Dense(24)(x))
+        config = keras.quantizers.Int4QuantizationConfig(block_size=block_size)
+        return quantized(d, outputs, "int4", config=config)
+
+    return build
 
 
 def overlaps(d: Draw) -> Training:
@@ -149,4 +162,6 @@ CASES: dict[str, Recipe] = {
     "int8_einsum": int8_einsum,
     "int8_embeddings": int8_embeddings,
     "int8_weights_only": int8_weights_only,
+    "int4_by_channel": int4(-1),
+    "int4_in_groups": int4(5),
 }
