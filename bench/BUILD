@@ -21,6 +21,10 @@ kerf_binary(
 
 kerf_binary(
     name = "kernel_costs",
-    srcs = ["kernel_costs.cc"],
+    srcs = [
+        "kernel_cases.cc",
+        "kernel_cases.h",
+        "kernel_costs.cc",
+    ],
     deps = ["//runtime:compiler"],
 )

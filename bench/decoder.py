@@ -22,7 +22,7 @@ QUESTIONS = (
     "Explain why the sky is blue.",
     "Write a short story about a robot who learns to paint.",
 )
-GREEDY_TOKENS, TIMED_TOKENS, ROUNDS = 64, 128, 5
+GREEDY_TOKENS, TIMED_TOKENS, ROUNDS = 64, 128, 3
 
 
 def chat(folder: str, lines: list[list[int]], *flags: object) -> subprocess.CompletedProcess[str]:
@@ -53,31 +53,43 @@ def matches_pytorch(folder: str, scratch: Path) -> bool:
     return matches
 
 
-def kerf_speeds(folder: str, streams: int) -> dict[str, float]:
+def kerf_speeds(folder: str, bits: int) -> dict[str, float]:
     """As llama_peer.py measures them. The first turns compile."""
     speeds = {}
     for name, prompt, tokens in ("prompt", TIMED_TOKENS, 1), ("generation", 1, TIMED_TOKENS + 1):
         turns = [[1] * prompt, []] * 4
-        log = chat(folder, turns, "--tokens", tokens, "--stream", streams, "--context", 512).stderr
+        log = chat(folder, turns, "--tokens", tokens, "--bits", bits, "--context", 512).stderr
         seconds = re.findall(rf"{name}: {TIMED_TOKENS} tokens in (\S+)", log)[1:]
         speeds[name] = TIMED_TOKENS / statistics.median(map(float, seconds))
     return speeds
 
 
+def speeds_of(*command: object) -> dict[str, float]:
+    output = subprocess.check_output(list(map(str, command)), stderr=subprocess.DEVNULL)
+    return dict(json.loads(output.splitlines()[-1]))
+
+
 def main(folder: str) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         matches = matches_pytorch(folder, Path(scratch))
-        peer = [sys.executable, str(HERE / "llama_peer.py"), scratch, "F32"]
-        runs: dict[str, list[dict[str, float]]] = {"llama.cpp": [], "steps": [], "one loop": []}
-        for _ in range(ROUNDS):
-            runs["llama.cpp"].append(
-                json.loads(subprocess.check_output(peer, stderr=subprocess.DEVNULL))
-            )
-            runs["steps"].append(kerf_speeds(folder, streams=1))
-            runs["one loop"].append(kerf_speeds(folder, streams=0))
-    for name, rounds in runs.items():
-        medians = {work: statistics.median(each[work] for each in rounds) for work in rounds[0]}
-        print(name, ", ".join(f"{work} {speed:.1f} tokens/s" for work, speed in medians.items()))
+        for kind, bits in ("F32", 32), ("Q8_0", 8), ("Q4_0", 4):
+            runs: dict[str, list[dict[str, float]]] = {"llama.cpp": [], "C++": []}
+            for _ in range(ROUNDS):
+                runs["llama.cpp"].append(
+                    speeds_of(sys.executable, HERE / "llama_peer.py", scratch, kind)
+                )
+                runs["C++"].append(kerf_speeds(folder, bits))
+            runs["KerasHub"] = [speeds_of(HERE.parent / "dev", "bench-generate", folder, bits)]
+            for name, rounds in runs.items():
+                medians = {
+                    work: statistics.median(run[work] for run in rounds) for work in rounds[0]
+                }
+                print(
+                    kind,
+                    name,
+                    *(f"{work} {speed:.1f} tokens/s" for work, speed in medians.items()),
+                    sep=", ",
+                )
     return 0 if matches else 1
 
 

@@ -1,159 +1,249 @@
-// Sets the cost model's estimates beside the times that kernels take, for generated code and for
-// oneDNN, and says how much the default backend loses by each choice. Takes a number of threads.
+// Times each kind of kernel over shapes, types and thread counts, and fits the cost model's
+// constants to the times. It prints them as a row for codegen/families.cc, and says what the
+// choices among the kinds lose before and after.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <functional>
+#include <random>
+#include <span>
 
+#include "bench/kernel_cases.h"
 #include "ir/buffer.h"
-#include "ir/builder.h"
 #include "runtime/compiler.h"
+#include "runtime/cores.h"
 
 namespace kerf::runtime {
 namespace {
 
-using ir::Value;
+using ir::CostModel;
 using Clock = std::chrono::steady_clock;
 
-struct Case {
-  std::string name;
-  std::function<Value(ir::Function&)> build;
-};
+constexpr std::pair<const char*, double CostModel::*> kFitted[] = {
 
-Value Input(ir::Function& function, Shape shape) {
-  return function.AddInput({.shape = std::move(shape)});
-}
-Value Weight(ir::Function& function, Shape shape) {
-  return function.AddVariable({.shape = std::move(shape)});
-}
+    {"own_cache_bytes_per_cycle", &CostModel::own_cache_bytes_per_cycle},
+    {"shared_cache_bytes_per_cycle", &CostModel::shared_cache_bytes_per_cycle},
+    {"memory_bytes_per_cycle", &CostModel::memory_bytes_per_cycle},
+    {"barrier_cycles", &CostModel::barrier_cycles},
+    {"channelwise_cycles", &CostModel::channelwise_cycles},
+    {"copy_cycles", &CostModel::copy_cycles},
+    {"reorder_cycles", &CostModel::reorder_cycles},
+    {"library_call_cycles", &CostModel::library_call_cycles},
+    {"library_product_cycles", &CostModel::library_product_cycles},
+    {"library_channelwise_cycles", &CostModel::library_channelwise_cycles},
+    {"paired_product_cycles", &CostModel::paired_product_cycles},
+    {"paired_row_cycles", &CostModel::paired_row_cycles},
+    {"paired_sum_cycles", &CostModel::paired_sum_cycles},
+    {"paired_weight_cycles", &CostModel::paired_weight_cycles}};
 
-void AddProducts(int64_t m, int64_t k, int64_t n, std::vector<Case>& cases) {
-  const std::string sizes = fmt::format(" {}x{}x{}", m, k, n);
-  cases.push_back({"dense" + sizes, [=](ir::Function& f) {
-                     const Value x = Input(f, {m, k});
-                     return ir::Dot(x, Weight(f, {k, n}), {{1}, {0}});
-                   }});
-  cases.push_back({"dense input gradient" + sizes, [=](ir::Function& f) {
-                     const Value dy = Input(f, {m, n});
-                     return ir::Dot(dy, Input(f, {k, n}), {{1}, {1}});
-                   }});
-  cases.push_back({"dense weight gradient" + sizes, [=](ir::Function& f) {
-                     const Value x = Input(f, {m, k});
-                     return ir::Dot(x, Input(f, {m, n}), {{0}, {0}});
-                   }});
-}
+enum Kind : uint8_t { kTiles, kPairs, kOneDnn };
+constexpr const char* kKindNames[] = {"llvm", "pairs", "onednn"};
 
-void AddConvolutions(const Shape& image, const Shape& kernel, int64_t stride,
-                     std::vector<Case>& cases) {
-  const std::string sizes = fmt::format(" {} by {}", ShapeToString(image), ShapeToString(kernel));
-  const ir::Dims padding(2, kernel[0] / 2);
-  const ir::Window window = {{stride, stride}, {}, padding, padding};
-  const auto conv = [=](ir::Function& f) {
-    const Value x = Input(f, image);
-    return ir::Conv(x, Weight(f, kernel), window);
-  };
-  cases.push_back({"conv" + sizes, conv});
-  cases.push_back({"conv kernel gradient" + sizes, [=](ir::Function& f) {
-                     ir::Function forward;
-                     const Value x = Input(f, image);
-                     return ir::ConvKernelGrad(x, Input(f, conv(forward).shape()), window, kernel);
-                   }});
-}
-
-std::vector<Case> Cases() {
-  std::vector<Case> cases;
-  for (const Shape& size : std::vector<Shape>{{1, 512, 512},
-                                              {4, 1024, 1024},
-                                              {32, 64, 64},
-                                              {32, 2048, 1000},
-                                              {128, 784, 512},
-                                              {256, 384, 1536},
-                                              {1024, 256, 10},
-                                              {64, 20000, 128}}) {
-    AddProducts(size[0], size[1], size[2], cases);
+template <typename Work>
+double LeastSeconds(std::chrono::milliseconds turn, Work work) {
+  Clock::duration least = Clock::duration::max();
+  for (Clock::time_point now = Clock::now(), end = now + turn; now < end;) {
+    work();
+    const Clock::time_point start = std::exchange(now, Clock::now());
+    least = std::min(least, now - start);
   }
-  AddConvolutions({1, 224, 224, 3}, {7, 7, 3, 64}, 2, cases);
-  AddConvolutions({4, 28, 28, 128}, {1, 1, 128, 512}, 1, cases);
-  AddConvolutions({4, 28, 28, 128}, {3, 3, 128, 128}, 2, cases);
-  AddConvolutions({4, 7, 7, 512}, {3, 3, 512, 512}, 1, cases);
-  AddConvolutions({4, 32, 32, 32}, {5, 5, 32, 32}, 1, cases);
-  AddConvolutions({4, 28, 28, 128}, {3, 3, 4, 32, 4}, 1, cases);
-  AddConvolutions({4, 28, 28, 128}, {3, 3, 32, 4, 32}, 1, cases);
-  AddConvolutions({4, 28, 28, 192}, {3, 3, 1, 192, 1}, 1, cases);
-  cases.push_back({"average pooling", [](ir::Function& f) {
-                     return ir::AvgPool(Input(f, {4, 35, 35, 192}), {3, 3},
-                                        {{1, 1}, {}, {1, 1}, {1, 1}});
-                   }});
-  return cases;
+  return std::chrono::duration<double>(least).count();
 }
 
-// A program of one op on one backend.
+// Each multiplication waits three cycles for the last.
+double CyclesPerSecond() {
+  constexpr int kLength = 1 << 18;
+  return 3 * kLength / LeastSeconds(std::chrono::milliseconds(100), [] {
+           uint64_t x = 3;
+           for (int i = 0; i < kLength; ++i) {
+             x *= x;
+             asm volatile("" : "+r"(x));
+           }
+         });
+}
+
+// With kernels of that kind alone.
+std::shared_ptr<const ir::Function> Plan(const ir::Function& function, Kind kind,
+                                         const ir::Machine& machine) {
+  if (kind == kOneDnn)
+    return Compiler({.backend = Backend::kOneDnn, .cache = false}, machine).Plan(function);
+  codegen::TileTarget tiles(machine, /*winograd=*/false);
+  codegen::PairTarget pairs(machine);
+  codegen::LoopTarget loops(machine);
+  const passes::Targets targets = {{kind == kPairs ? static_cast<ir::Target*>(&pairs) : &tiles},
+                                   &tiles};
+  return Checked(
+      passes::RunPasses(function, passes::Pipeline({.kernels = targets,
+                                                    .loops = &loops,
+                                                    .machine = machine,
+                                                    .products = {.lowers_float32 = true}})));
+}
+
+bool HasKernelOf(Kind kind, const ir::Function& planned) {
+  return std::ranges::any_of(ir::AllLaunches(planned), [&](const ir::Instruction* launch) {
+    return kind == kPairs ? !!launch->schedule.plan<ir::PairsPlan>()
+                          : (kind == kOneDnn ? !!launch->schedule.plan<ir::OneDnnPlan>()
+                                             : launch->schedule.cycles > 0);
+  });
+}
+
+// A program of one op, on one kind of kernel.
 class Trial {
  public:
-  Trial(const ir::Function& function, Backend backend, int threads) {
-    Compiler compiler({.backend = backend, .threads = threads, .winograd = false, .cache = false});
-    const auto planned = compiler.Plan(function);
-    for (const ir::Instruction* launch : ir::AllLaunches(*planned)) {
-      cycles_ += static_cast<double>(launch->schedule.cycles);
-      is_onednn_ |= launch->schedule.plan<ir::OneDnnPlan>() != nullptr;
-    }
+  Trial(const ir::Function& function, Kind kind, const ir::Machine& machine) : kind_(kind) {
+    const Compiler compiler({.backend = Backend::kOneDnn, .cache = false}, machine);
+    const auto planned = kind == kOneDnn ? compiler.Plan(function) : Plan(function, kind, machine);
     const auto executable = NativeExecutable(SignatureOf(function), compiler.Link(planned));
     std::vector<std::shared_ptr<Storage>> variables;
+    std::minstd_rand random(1);
     for (const auto& [x, name, is_variable] : function.parameters()) {
-      const Array& ones = arrays_.emplace_back(Array::Full(x.shape(), 1));
-      is_variable ? variables.push_back(std::make_shared<Storage>(ones))
-                  : inputs_.push_back(ones.bytes());
+      std::vector<float> values(x.type().size());
+      for (float& value : values) value = std::uniform_real_distribution<float>(0, 100)(random);
+      const Array& array = arrays_.emplace_back(Array(x.shape(), values).AsType(x.dtype()));
+      is_variable ? variables.push_back(std::make_shared<Storage>(array))
+                  : inputs_.push_back(array.bytes());
     }
     outputs_.push_back(arrays_.emplace_back(Array::Zeros(function.results()[0].shape())).bytes());
     runner_ = Checked(executable->Bind(variables));
   }
 
   void TakeTurn() {
-    constexpr std::chrono::milliseconds kTurn(15);
-    for (Clock::time_point now = Clock::now(), end = now + kTurn; now < end;) {
-      Check(runner_->Run(inputs_, outputs_));
-      const Clock::time_point start = std::exchange(now, Clock::now());
-      microseconds_ =
-          std::min(microseconds_, std::chrono::duration<double, std::micro>(now - start).count());
-    }
+    const double seconds =
+        LeastSeconds(std::chrono::milliseconds(4), [&] { Check(runner_->Run(inputs_, outputs_)); });
+    turns_.insert(std::ranges::lower_bound(turns_, seconds), seconds);
   }
 
-  double cycles() const { return cycles_; }
-  double microseconds() const { return microseconds_; }
-  bool is_onednn() const { return is_onednn_; }
+  Kind kind() const { return kind_; }
+  double seconds() const { return turns_[turns_.size() / 2]; }
 
  private:
-  double cycles_ = 0, microseconds_ = INFINITY;
-  bool is_onednn_ = false;
+  Kind kind_;
+  std::vector<double> turns_;  // Sorted.
   std::vector<Array> arrays_;
   std::vector<const void*> inputs_;
   std::vector<void*> outputs_;
   std::unique_ptr<Runner> runner_;
 };
 
+// One case on so many threads.
+struct Race {
+  // In cycles, for each trial.
+  std::vector<double> Estimates(const CostModel& costs) const {
+    ir::Machine fitted = machine;
+    fitted.costs = costs;
+    std::vector<double> estimates;
+    for (const Trial& trial : trials) {
+      const auto planned = Plan(*function, trial.kind(), fitted);
+      double& cycles = estimates.emplace_back(1);
+      for (const ir::Instruction* launch : ir::AllLaunches(*planned))
+        cycles += static_cast<double>(launch->schedule.cycles);
+    }
+    return estimates;
+  }
+
+  std::string name;
+  std::unique_ptr<ir::Function> function;
+  ir::Machine machine;
+  std::vector<Trial> trials;
+};
+
+// Each takes many short turns, far apart, so that a busy moment does not decide.
+std::vector<Race> Sweep() {
+  constexpr int kTurns = 9;
+  std::vector<Race> races;
+  for (int threads = AvailableCores(); threads > 0; threads /= 2) {
+    for (const auto& [name, build] : bench::Cases()) {
+      Race& race =
+          races.emplace_back(name, std::make_unique<ir::Function>(), codegen::HostMachine(threads));
+      race.function->AddResult(build(*race.function));
+      for (const Kind kind : {kTiles, kPairs, kOneDnn}) {
+        if (HasKernelOf(kind, *Plan(*race.function, kind, race.machine)))
+          race.trials.emplace_back(*race.function, kind, race.machine);
+      }
+    }
+  }
+  for (int turn = 0; turn < kTurns; ++turn) {
+    for (Race& race : races) std::ranges::for_each(race.trials, &Trial::TakeTurn);
+  }
+  return races;
+}
+
+// Means of logarithms: of an estimate over its time, and of the choice's time over the best.
+struct Misfit {
+  double error = 0, loss = 0;
+
+  // What a choice loses matters more than how far off its estimate is.
+  double total() const { return error + 4 * loss; }
+};
+
+Misfit MisfitOf(std::span<const Race> races, const CostModel& costs, double clock,
+                bool prints = false) {
+  Misfit misfit;
+  const auto count = static_cast<double>(races.size());
+  for (const Race& race : races) {
+    if (race.trials.empty()) continue;
+    const std::vector<double> estimates = race.Estimates(costs);
+    const Trial& chosen = race.trials[std::ranges::min_element(estimates) - estimates.begin()];
+    const double loss =
+        chosen.seconds() / std::ranges::min_element(race.trials, {}, &Trial::seconds)->seconds();
+    misfit.loss += std::log(loss) / count;
+    std::vector<std::string> cells;
+    for (size_t i = 0; const Trial& trial : race.trials) {
+      const double ratio = estimates[i++] / clock / trial.seconds();
+      misfit.error += std::abs(std::log(ratio)) / count / static_cast<double>(estimates.size());
+      cells.push_back(fmt::format("{} {:.0f} ({:.2f})", kKindNames[trial.kind()],
+                                  1e6 * trial.seconds(), ratio));
+    }
+    if (prints)
+      fmt::println("{:.2f}  {}, {} threads: {}", loss, race.name, race.machine.threads,
+                   fmt::join(cells, ", "));
+  }
+  return misfit;
+}
+
+// One constant at a time, in ever smaller steps.
+CostModel Fit(std::span<const Race> races, CostModel costs, double clock) {
+  double least = MisfitOf(races, costs, clock).total();
+  const auto improves = [&](double CostModel::* constant, double factor) {
+    constexpr double kLeastGain = 1e-4;
+    CostModel other = costs;
+    other.*constant *= factor;
+    const double misfit = MisfitOf(races, other, clock).total();
+    if (misfit > least - kLeastGain) return false;
+    costs = other, least = misfit;
+    return true;
+  };
+  for (const double step : {1.4, 1.1, 1.03}) {
+    for (const auto& [name, constant] : kFitted) {
+      const double factor = improves(constant, step) ? step : 1 / step;
+      while (improves(constant, factor)) continue;
+    }
+  }
+  return costs;
+}
+
+void Run() {
+  const double clock = CyclesPerSecond();
+  const std::vector<Race> races = Sweep();
+  const ir::Machine& machine = races[0].machine;
+  const CostModel fitted = Fit(races, machine.costs, clock);
+  fmt::println("The choice's time over the best; then each time in µs (and its estimate over it).");
+  const Misfit after = MisfitOf(races, fitted, clock, /*prints=*/true),
+               before = MisfitOf(races, machine.costs, clock);
+  fmt::println(
+      "At {:.2f} GHz, estimates were off by {:.1f}% and choices lost {:.1f}%. Now {:.1f}% and "
+      "{:.1f}%:",
+      clock / 1e9, 100 * before.error, 100 * before.loss, 100 * after.error, 100 * after.loss);
+  std::vector fields = {fmt::format(".multiply_add_cycles = {}", fitted.multiply_add_cycles)};
+  for (const auto& [name, constant] : kFitted)
+    fields.push_back(fmt::format(".{} = {:.4g}", name, fitted.*constant));
+  fmt::println("{{{:?}, {}, {}, {{{}}}}},", machine.cpu, machine.vector_bytes,
+               machine.has_own_adders, fmt::join(fields, ", "));
+}
+
 }  // namespace
 }  // namespace kerf::runtime
 
-int main(int argc, char** argv) {
-  using kerf::Backend;
-  const int threads = argc > 1 ? std::stoi(argv[1]) : 0;
-  fmt::println(
-      "A right estimate has the clock's GHz. The last column is the choice's time over the best.");
-  fmt::println("{:>10} {:>6} {:>10} {:>6} {:>7} {:>5}", "llvm µs", "GHz", "onednn µs", "GHz",
-               "choice", "");
-  for (const auto& [name, build] : kerf::runtime::Cases()) {
-    kerf::ir::Function function;
-    function.AddResult(build(function));
-    kerf::runtime::Trial llvm(function, Backend::kLlvm, threads),
-        onednn(function, Backend::kOneDnn, threads);
-    const bool chooses_onednn = kerf::runtime::Trial(function, Backend::kAuto, threads).is_onednn();
-    for (int turn = 0; turn < 4; ++turn) llvm.TakeTurn(), onednn.TakeTurn();
-    const double chosen = (chooses_onednn ? onednn : llvm).microseconds();
-    fmt::println("{:10.1f} {:6.2f} {:10.1f} {:6.2f} {:>7} {:5.2f}  {}", llvm.microseconds(),
-                 llvm.cycles() / llvm.microseconds() / 1e3, onednn.microseconds(),
-                 onednn.cycles() / onednn.microseconds() / 1e3, chooses_onednn ? "onednn" : "llvm",
-                 chosen / std::min(llvm.microseconds(), onednn.microseconds()), name);
-  }
-}
+int main() { kerf::runtime::Run(); }

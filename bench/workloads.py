@@ -157,7 +157,6 @@ def tagger(keras: Any, x: Any) -> Any:
     return x
 
 
-# Kerf's kernels and rules were tuned on these.
 FIRST_SET = {
     "tiny_mlp": Workload((16,), 4, 32, mlp(64)),
     "mlp": Workload((784,), 10, 128, mlp(512)),
@@ -167,7 +166,7 @@ FIRST_SET = {
     "resnet50": Workload((224, 224, 3), 1000, 8, application("ResNet50")),
     "encoder": Workload((128,), 2, 8, encoder, tokens=True),
 }
-# These show how far that carries over, so tune nothing on them. They are for inference only.
+# Other kinds of model, for inference only. No rule of Kerf's may depend on their sizes.
 SECOND_SET = {
     "mobilenet_v3": Workload(
         (224, 224, 3), 1000, 8, application("MobileNetV3Large", include_preprocessing=False)

@@ -142,12 +142,8 @@ Tasks EmitAttention(const ir::Function& body, const ir::AttentionPlan& plan,
                     const Destination& to) {
   const Work work(body, to.machine);
   Builder b(to.module.getContext());
-  llvm::Function* const routine = LinkRoutine(
-      routines::kAttentionBitcode,
-      fmt::format("{}{}_{}x{}", kRoutinePrefix, Name(work.op.op), to.machine.Lanes(DType::kFloat32),
-                  to.machine.vector_registers),
-      llvm::FunctionType::get(b.getVoidTy(), {b.getPtrTy(), b.getInt64Ty(), b.getPtrTy()}, false),
-      to);
+  const std::string name = fmt::format(
+      "{}_{}x{}", Name(work.op.op), to.machine.Lanes(DType::kFloat32), to.machine.vector_registers);
   llvm::Function* const task = BeginTask(b, to.module, "attention");
   llvm::Value *const arguments = task->getArg(0), *const index = task->getArg(1);
   llvm::Value* const description = b.CreateAlloca(
@@ -157,7 +153,9 @@ Tasks EmitAttention(const ir::Function& body, const ir::AttentionPlan& plan,
   llvm::Value* const scratch = Advance(
       b, PointerAt(b, arguments, std::ssize(body.parameters()) + std::ssize(body.results())), index,
       sizes(work.scratch_bytes));
-  const auto call = [&](llvm::Value* item) { b.CreateCall(routine, {description, item, scratch}); };
+  const auto call = [&](llvm::Value* item) {
+    CallRoutine(b, routines::kAttentionBitcode, name, {description, item, scratch}, to);
+  };
   // The program may have been planned for more threads. Under a causal mask, items differ in
   // length.
   const int64_t tasks = std::min<int64_t>(plan.tasks, to.machine.threads);

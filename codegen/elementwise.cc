@@ -42,7 +42,6 @@ Value* OnFloats(Builder& b, Op op, std::span<Value* const> operands) {
     case Op::kRound:     return unary(intrinsic::roundeven);
     case Op::kSqrt:      return unary(intrinsic::sqrt);
     case Op::kRsqrt:     return b.CreateFDiv(real(1), unary(intrinsic::sqrt));
-    case Op::kSigmoid:   return b.CreateFDiv(real(1), b.CreateFAdd(real(1), OnFloats(b, Op::kExp, std::array{b.CreateFNeg(x)})));
     case Op::kRelu:      return at_least(x, real(0));
     case Op::kRelu6:     return at_least(b.CreateSelect(b.CreateFCmpOGT(x, real(6)), real(6), x), real(0));
     case Op::kAdd:       return b.CreateFAdd(x, y);

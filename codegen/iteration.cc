@@ -1,8 +1,12 @@
 #include "codegen/iteration.h"
 
+#include <llvm/Analysis/VectorUtils.h>
+
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -73,6 +77,41 @@ Value* Iteration::Get(int expression) {
   Value*& value = values_[expression];
   if (!value) value = Evaluate(nest_.expressions[expression], varies_[expression] ? width_ : 1);
   return value;
+}
+
+// A core looks too short a way ahead to overlap such long chains by itself. LLVM splits a wide
+// vector instruction by instruction.
+void Iteration::Interleave(const std::vector<int>& expressions, size_t vectors) {
+  std::map<int, int> levels;  // How many such functions lead up to each, itself included.
+  std::map<std::pair<int, ir::Op>, std::vector<int>> alike;
+  const auto visit = [&](const auto& self, int number) -> int {
+    if (values_[number] != nullptr || levels.contains(number)) return levels[number];
+    const Expression& each = nest_.expressions[number];
+    int level = 0;
+    for (const int operand : each.operands) level = std::max(level, self(self, operand));
+    if (each.kind == Expression::kApply && IsTranscendental(each.op) &&
+        !Has(each.op, ir::kCallsLibm) && each.operands.size() == 1 &&
+        each.dtype == DType::kFloat32 && varies_[number])
+      alike[{++level, each.op}].push_back(number);
+    return levels[number] = level;
+  };
+  if (width_ != machine_.Lanes(DType::kFloat32)) return;
+  for (const int number : expressions) visit(visit, number);
+  for (const auto& [key, numbers] : alike) {
+    for (std::span<const int> rest = numbers; rest.size() > 1;) {
+      const size_t count = std::bit_floor(std::min(rest.size(), vectors));
+      std::vector<Value*> operands;
+      for (const int number : rest.first(count))
+        operands.push_back(GetVector(nest_.expressions[number].operands[0]));
+      Value* const all = EmitElementwise(b_, key.second, DType::kFloat32, DType::kFloat32,
+                                         std::array{llvm::concatenateVectors(b_, operands)});
+      for (int first = 0; const int number : rest.first(count))
+        Set(number,
+            b_.CreateShuffleVector(
+                all, llvm::createSequentialMask(std::exchange(first, first + width_), width_, 0)));
+      rest = rest.subspan(count);
+    }
+  }
 }
 
 Value* Iteration::Widen(Value* value, int width) {

@@ -29,6 +29,8 @@ class Iteration {
   llvm::Value* active() const { return active_; }
 
   llvm::Value* Get(int expression);
+  // Emits the transcendental functions that these need, several vectors of them at a time.
+  void Interleave(const std::vector<int>& expressions, size_t vectors);
   llvm::Value* GetVector(int expression) { return Widen(Get(expression), width_); }
   void Set(int expression, llvm::Value* value) { values_[expression] = value; }
   llvm::Value* Constant(const Array& scalar, int width);

@@ -7,6 +7,7 @@
 #include "codegen/attention_calls.h"
 #include "codegen/lookahead.h"
 #include "codegen/lowering.h"
+#include "codegen/pairs.h"
 #include "codegen/routine_calls.h"
 #include "codegen/split_k.h"
 #include "codegen/tiles.h"
@@ -69,7 +70,15 @@ LoopKernel Lower(const ir::Function& body, const ir::WinogradPlan& plan, const M
 template <typename Plan>
 std::vector<Tasks> Emit(const ir::Function& body, const Plan& plan, const Destination& to) {
   const size_t scratch = body.parameters().size() + body.results().size();
-  return EmitKernel(Lower(*WithoutComposites(body), plan, to.machine), scratch, to);
+  std::vector<Tasks> tasks =
+      EmitKernel(Lower(*WithoutComposites(body), plan, to.machine), scratch, to);
+  return body.results()[0].type().layout.is_paired ? Join(tasks, EmitWeightPairing(body, to))
+                                                   : tasks;
+}
+
+std::vector<Tasks> Emit(const ir::Function& body, const ir::PairsPlan& plan,
+                        const Destination& to) {
+  return {EmitPairs(*WithoutComposites(body), plan, to)};
 }
 
 std::vector<Tasks> Emit(const ir::Function& body, const ir::RoutinePlan& plan,

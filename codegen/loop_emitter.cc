@@ -46,11 +46,12 @@ class NestEmitter {
     const bool reduces = std::ranges::any_of(nest.stores, [](auto& s) { return !!s.reduction; });
     const bool waits = totals_.empty() &&
                        std::ranges::any_of(nest.expressions, ir::IsTranscendental, &Expression::op);
-    lanes_ = native *
-             (reduces ? costs_.most_reduction_vectors : (waits ? costs_.interleaved_vectors : 1));
+    lanes_ =
+        native * (reduces ? costs_.most_reduction_vectors : (waits ? InterleavedVectors() : 1));
     const int64_t extent = last_.extent.most();
     const auto fills = [&] {
-      if (last_.extent.constant()) return extent >= lanes_ && extent % lanes_ < native;
+      if (last_.extent.constant())
+        return extent >= lanes_ && (extent % lanes_ < native || (waits && extent % native == 0));
       return IsMultiple(last_.extent, lanes_) ||
              (lanes_ == 2 * native && !IsMultiple(last_.extent, native));
     };
@@ -74,18 +75,19 @@ class NestEmitter {
     const int64_t each = std::min(worth.most() / tasks, costs_.most_pieces);
     const int64_t pieces = tasks > 1 && each >= costs_.fewest_pieces ? tasks * each : tasks;
     const int64_t items = ChooseItems(tasks, pieces);
-    if (!last_.reduced && items % tasks != 0 && items < costs_.items_per_task * tasks) {
-      strips_ = std::clamp<int64_t>(vectors_, 1, tasks);
+    if (!last_.reduced && items % tasks != 0 && items < costs_.parts_per_thread * tasks) {
+      const bool are_even = vectors_ % tasks == 0 || vectors_ >= costs_.parts_per_thread * tasks;
+      strips_ = std::clamp<int64_t>(vectors_, 1, are_even ? tasks : INT64_MAX);
     }
     return EmitFixed(std::min(tasks, items * strips_), std::min(pieces, items * strips_), items);
   }
 
   // A function of the block, which the first loops run over.
-  Tasks EmitBlock(const ir::Dim& blocks) && {
+  llvm::Function* EmitBlock(const ir::Dim& blocks) && {
     for (ir::Dim items = 1; items != blocks; ++shared_) items = items * Trips(shared_);
     EmitItem(function_->getArg(1), Int(0));
     b_.CreateRetVoid();
-    return {function_};
+    return function_;
   }
 
  private:
@@ -159,6 +161,11 @@ class NestEmitter {
   using Accumulators = std::vector<llvm::AllocaInst*>;
 
   Value* Int(int64_t number) { return b_.getInt64(number); }
+
+  // The cost model's number is for sixteen registers.
+  int InterleavedVectors() const {
+    return costs_.interleaved_vectors * machine_.vector_registers / 16;
+  }
 
   // A transposed loop takes a square at a time.
   int64_t StrideOf(size_t loop) const {
@@ -374,6 +381,9 @@ class NestEmitter {
   }
 
   void EmitRound(std::span<const Store> stores, size_t first, const Accumulators& accumulators) {
+    std::vector<int> values;
+    for (const Store& store : stores.subspan(first)) values.push_back(store.value);
+    iteration_.Interleave(values, InterleavedVectors());
     for (const Store& store : stores.subspan(first)) {
       iteration_.Get(store.value);
       for (const auto& [lookup, coefficient] : store.offset.lookups) iteration_.Get(lookup);
@@ -470,27 +480,36 @@ class NestEmitter {
 
 }  // namespace
 
+llvm::Function* EmitBlockOf(const LoopNest& nest, const ir::Dim& blocks, const Destination& to) {
+  return NestEmitter(nest, to).EmitBlock(blocks);
+}
+
+Value* WithOwnScratch(Builder& b, SizeValues& sizes, size_t scratch, int64_t bytes) {
+  llvm::Function* const task = b.GetInsertBlock()->getParent();
+  Value* const own = b.CreateConstGEP1_64(
+      b.getPtrTy(), b.CreateAlloca(llvm::ArrayType::get(b.getPtrTy(), scratch + 1 - kSizesSlot)),
+      -kSizesSlot);
+  if (sizes.table() != nullptr) SetPointerAt(b, own, kSizesSlot, sizes.table());
+  for (int64_t i = 0; std::cmp_less_equal(i, scratch); ++i) {
+    const int64_t stride = std::cmp_equal(i, scratch) ? bytes : 0;
+    SetPointerAt(b, own, i,
+                 Advance(b, PointerAt(b, task->getArg(0), i), task->getArg(1), sizes(stride)));
+  }
+  return own;
+}
+
 std::vector<Tasks> EmitKernel(const LoopKernel& kernel, size_t scratch, const Destination& to) {
   std::vector<Tasks> nests;
   for (const LoopNest& nest : kernel.nests) {
-    NestEmitter emitter(nest, to);
-    nests.push_back(kernel.blocks != 0 ? std::move(emitter).EmitBlock(kernel.blocks)
-                                       : std::move(emitter).Emit());
+    nests.push_back(kernel.blocks != 0 ? Tasks{EmitBlockOf(nest, kernel.blocks, to)}
+                                       : NestEmitter(nest, to).Emit());
   }
   if (kernel.blocks == 0) return nests;
 
   Builder b(to.module.getContext());
   llvm::Function* const task = BeginTask(b, to.module, "blocks");
-  Value* const own = b.CreateConstGEP1_64(
-      b.getPtrTy(), b.CreateAlloca(llvm::ArrayType::get(b.getPtrTy(), scratch + 1 - kSizesSlot)),
-      -kSizesSlot);
   SizeValues sizes(b, to.symbols);
-  if (sizes.table() != nullptr) SetPointerAt(b, own, kSizesSlot, sizes.table());
-  for (int64_t i = 0; std::cmp_less_equal(i, scratch); ++i) {
-    const int64_t stride = std::cmp_equal(i, scratch) ? kernel.scratch_bytes / kernel.tasks : 0;
-    SetPointerAt(b, own, i,
-                 Advance(b, PointerAt(b, task->getArg(0), i), task->getArg(1), sizes(stride)));
-  }
+  Value* const own = WithOwnScratch(b, sizes, scratch, kernel.scratch_bytes / kernel.tasks);
   const auto emit = [&](Value* block) {
     for (const Tasks& nest : nests) b.CreateCall(nest.task, {own, block});
   };

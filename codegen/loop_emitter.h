@@ -24,4 +24,11 @@ struct Tasks {
 // To be run in order. `scratch` is the number of the kernel's last buffer, if it has scratch.
 std::vector<Tasks> EmitKernel(const LoopKernel& kernel, size_t scratch, const Destination& to);
 
+// A function of the arguments and of one of so many blocks, which the nest's first loops run over.
+llvm::Function* EmitBlockOf(const LoopNest& nest, const ir::Dim& blocks, const Destination& to);
+
+// At the top of a task: a copy of its arguments, in which the scratch is the task's own so many
+// bytes.
+llvm::Value* WithOwnScratch(Builder& builder, SizeValues& sizes, size_t scratch, int64_t bytes);
+
 }  // namespace kerf::codegen

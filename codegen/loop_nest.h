@@ -99,7 +99,8 @@ struct LoopNest {
   std::optional<int> copied_operand;
   // Whether the last loop is one vector, however many of the machine's that makes.
   bool is_one_vector = false;
-  int64_t streamed_bytes = 0;  // Of weights, which take longer to fetch than their loads to issue.
+  int64_t streamed_bytes =
+      0;  // Of weights, or other cores' sums: their loads are quicker to issue than to serve.
 };
 
 struct LoopKernel {

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "codegen/families.h"
 #include "codegen/object.h"
 #include "kerf/base/error.h"
 
@@ -98,6 +99,9 @@ Machine HostMachine(int threads) {
   host.narrow.bfloat16_dot = is_wide && has("avx512bf16");
   host.narrow.widens_float16 = has("neon") || (has("avx") && has("f16c"));
   host.narrow.has_matrix_tiles = has("amx-int8");
+  if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0)
+    host.first_cache_bytes = bytes;
+  ApplyFamily(host);
   return host;
 }
 

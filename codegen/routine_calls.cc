@@ -42,8 +42,6 @@ struct Arguments {
   int64_t scratch_bytes;  // Of a task.
 };
 
-}  // namespace
-
 llvm::Function* LinkRoutine(std::string_view bitcode, const std::string& name,
                             llvm::FunctionType* type, const Destination& to) {
   llvm::Module& module = to.module;
@@ -65,10 +63,22 @@ llvm::Function* LinkRoutine(std::string_view bitcode, const std::string& name,
     if (function.isDeclaration()) continue;
     function.setLinkage(llvm::Function::InternalLinkage);
     function.setComdat(nullptr);
+    if (&function != routine) function.setName(own_name + ".part");
     function.removeFnAttr("tune-cpu");
     UseWholeVectors(function, to.machine.vector_bytes);
   }
   return routine;
+}
+
+}  // namespace
+
+void CallRoutine(Builder& b, std::string_view bitcode, std::string_view name,
+                 const std::vector<llvm::Value*>& arguments, const Destination& to) {
+  std::vector<llvm::Type*> types;
+  for (const llvm::Value* argument : arguments) types.push_back(argument->getType());
+  b.CreateCall(LinkRoutine(bitcode, fmt::format("{}{}", kRoutinePrefix, name),
+                           llvm::FunctionType::get(b.getVoidTy(), types, false), to),
+               arguments);
 }
 
 ir::RoutinePlan PlanRoutine(const ir::Function& body, const Machine& machine) {
@@ -87,14 +97,8 @@ Tasks EmitRoutine(const ir::Function& body, const ir::RoutinePlan& plan, const D
   const ir::Instruction& op = body.instructions().back();
   const Arguments given(op);
   Builder b(to.module.getContext());
-  llvm::Type *const pointer = b.getPtrTy(), *const number = b.getInt64Ty();
-  llvm::Function* const routine = LinkRoutine(
-      routines::kBitcode,
-      fmt::format("{}{}_{}", kRoutinePrefix, Name(op.op), InfoOf(op.operands[0].dtype()).mnemonic),
-      llvm::FunctionType::get(b.getVoidTy(), {pointer, pointer, pointer, number, number, number},
-                              false),
-      to);
-
+  const std::string name =
+      fmt::format("{}_{}", Name(op.op), InfoOf(op.operands[0].dtype()).mnemonic);
   llvm::Function* const task = BeginTask(b, to.module, "slices");
   SizeValues sizes(b, to.symbols);
   const auto part = [&](int buffer, llvm::Value* which, const ir::Dim& count, DType dtype) {
@@ -102,10 +106,12 @@ Tasks EmitRoutine(const ir::Function& body, const ir::RoutinePlan& plan, const D
     return Advance(b, PointerAt(b, task->getArg(0), buffer), which, sizes(bytes));
   };
   const auto call = [&](llvm::Value* slice) {
-    b.CreateCall(routine, {part(0, slice, given.operand_elements, op.operands[0].dtype()),
-                           part(1, slice, given.result_elements, op.result().dtype()),
-                           part(2, task->getArg(1), given.scratch_bytes, DType::kUInt8),
-                           sizes(given.length), sizes(given.count), b.getInt64(given.reversed)});
+    CallRoutine(b, routines::kBitcode, name,
+                {part(0, slice, given.operand_elements, op.operands[0].dtype()),
+                 part(1, slice, given.result_elements, op.result().dtype()),
+                 part(2, task->getArg(1), given.scratch_bytes, DType::kUInt8), sizes(given.length),
+                 sizes(given.count), b.getInt64(given.reversed)},
+                to);
   };
   If(b, b.CreateIsNotNull(sizes(given.count)),
      [&] { ForShare(b, task->getArg(1), sizes(plan.tasks), sizes(given.slices), call); });

@@ -18,8 +18,9 @@ int64_t ScratchBytes(const ir::Function& body, const ir::RoutinePlan& plan);
 // Adds the routine to the module too.
 Tasks EmitRoutine(const ir::Function& body, const ir::RoutinePlan& plan, const Destination& to);
 
-// Adds a function of the bitcode to the module, once for each machine that the module is for.
-llvm::Function* LinkRoutine(std::string_view bitcode, const std::string& name,
-                            llvm::FunctionType* type, const Destination& to);
+// Calls the function kerf_NAME of the bitcode, which returns nothing. It is added to the module
+// once for each machine that the module is for.
+void CallRoutine(Builder& builder, std::string_view bitcode, std::string_view name,
+                 const std::vector<llvm::Value*>& arguments, const Destination& to);
 
 }  // namespace kerf::codegen

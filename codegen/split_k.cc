@@ -201,6 +201,8 @@ class BlockedProduct {
                                  nest.Inside(nest.Fixed(0), depth_));
     const Index index =
         Join(nest.Unflatten(at[0], row_shape_), nest.Unflatten(column, column_shape_));
+    nest.nest().streamed_bytes = plan_.k_tasks * ElementCount(row_shape_) * panels.count.most() *
+                                 panels.size * ElementBytes();
     return Epilogue(std::move(nest), index, sum);
   }
 
@@ -228,9 +230,10 @@ void ChooseRows(const Contraction& contraction, const Machine& machine, ir::Spli
     if (contiguous % run != 0) continue;
     for (int64_t runs = 1; run * runs <= std::min(most, rows); ++runs) {
       const int64_t blocks = CeilDivide(rows, run * runs * (plan.tasks / plan.k_tasks));
-      // For each k: the tiles' multiply-adds, of which a cycle starts two, and the copies.
+      // For each k: the tiles' multiply-adds, and the copies.
       const int64_t tiled = CeilDivide(run * runs, costs.usual_tile_rows) * costs.usual_tile_rows;
-      const double products = static_cast<double>(tiled) / 2 + costs.panel_pass_cycles;
+      const double products =
+          static_cast<double>(tiled) * costs.multiply_add_cycles + costs.panel_pass_cycles;
       const double copy =
           costs.run_vector_cycles * static_cast<double>(CeilDivide(run, lanes)) + costs.run_cycles;
       const double cost = static_cast<double>(blocks) * (products * static_cast<double>(vectors) +
@@ -354,7 +357,7 @@ ir::SplitKPlan PlanSplitK(const ir::Function& body, const Machine& machine) {
   const int64_t own = CeilDivide(depth, plan.k_tasks * plan.terms);  // In words.
   const int64_t row_bytes = ir::Type{type.dtype, {plan.tiles.columns}}.bytes();
   plan.k_blocks =
-      CeilDivide(own, std::max(costs.least_block_depth, costs.split_k_panel_bytes / row_bytes));
+      CeilDivide(own, std::max(costs.least_block_depth, machine.first_cache_bytes / 2 / row_bytes));
   plan.depth = CeilDivide(own, plan.k_blocks) * plan.terms;
   plan.tiles = PlanTiles(Product(*BlockedProduct(body, plan).Multiplication(), serial));
   return plan;

@@ -9,6 +9,7 @@
 #include "codegen/attention_calls.h"
 #include "codegen/estimates.h"
 #include "codegen/lowering.h"
+#include "codegen/pairs.h"
 #include "codegen/routine_calls.h"
 #include "codegen/split_k.h"
 #include "codegen/tiles.h"
@@ -28,33 +29,6 @@ using ir::Value;
 
 constexpr std::string_view kOneResult = "gives one result from this kind of kernel";
 
-// The parameters of which each iteration reads only the element whose place it writes.
-ir::Dims ReadAtSameIndex(const ir::Function& body) {
-  std::vector<bool> elsewhere(body.value_count());
-  for (const Instruction& user : std::views::reverse(body.instructions())) {
-    for (bool is_first = true; const Value operand : user.operands) {
-      const bool is_updated =
-          std::exchange(is_first, false) && Has(user.op, ir::kUpdatesFirstOperand);
-      const bool at_same_index = is_updated || IsReduction(user.op) ||
-                                 (IsPointwise(user.op) && operand.rank() == user.result().rank());
-      if (!at_same_index || elsewhere[user.result().id()]) elsewhere[operand.id()] = true;
-    }
-  }
-  ir::Dims positions;
-  for (int64_t i = 0; i < std::ssize(body.parameters()); ++i) {
-    if (!elsewhere[body.parameters()[i].value.id()]) positions.push_back(i);
-  }
-  return positions;
-}
-
-// Whether neighbours along the axis are neighbours in memory, behind any prologue.
-bool RunsThroughMemory(Value x, int64_t axis) {
-  const Instruction* move = x.producer();
-  if (move == nullptr) return ir::StridesOf(x.sizes())[axis] == 1;
-  const std::optional<ir::Access> access = IndexMapOf(*move).axes[axis]->front();
-  return access && access->stride == 1 && RunsThroughMemory(move->operands[0], access->axis);
-}
-
 // Adds the parameters whose last axis is that of `x`, which is widened from them. False if the
 // lanes of a vector of it would have to be gathered.
 bool FindColumns(Value x, std::vector<Value>& parameters) {
@@ -69,27 +43,14 @@ bool FindColumns(Value x, std::vector<Value>& parameters) {
          find(op->operands[0]);
 }
 
-// A tile holds whole windows.
-bool FitsInTile(const Instruction& pool, const Instruction& anchor, const ir::CostModel& costs) {
-  const auto& at = pool.as<ir::Window>();
-  const auto is_zero = [](const ir::Dim& size) { return size == 0; };
-  if (at.size != at.strides || !std::ranges::all_of(ir::Join(at.low, at.high), is_zero))
-    return false;
-  if (anchor.op == Op::kWinogradConv) {
-    const int64_t side = ir::Winograd(anchor).outputs;
-    return side % at.size[0] == 0 && side % at.size[1] == 0;
-  }
-  return anchor.op == Op::kConv && !Contraction(anchor).channelwise &&
-         ElementCount(at.size) <= costs.largest_fused_window;
-}
-
 class Bid {
  public:
   // A product's panels are `given_panel` wide unless that is zero, and it says so in
   // `chosen_panel`.
-  Bid(const ir::KernelRequest& request, const Machine& machine, int64_t given_panel,
-      int64_t& chosen_panel)
-      : given_panel_(given_panel),
+  Bid(const ir::KernelRequest& request, const Machine& machine, int64_t passed_over,
+      int64_t given_panel, int64_t& chosen_panel)
+      : passed_over_(passed_over),
+        given_panel_(given_panel),
         chosen_panel_(chosen_panel),
         request_(request),
         body_(request.body),
@@ -99,6 +60,7 @@ class Bid {
         rhs_(anchor_.operands.back()) {}
 
   std::optional<ir::KernelOffer> Offer(bool winograd) const {
+    if (ComputesOperand(anchor_)) return Decline("would compute the operand again for each tile");
     const Instruction* pool = FusedPool(body_);
     if (anchor_.op == Op::kConvInputGrad && !ir::IsPlainDepthwise(anchor_))
       return Decline("has no tiles for this op");
@@ -132,7 +94,7 @@ class Bid {
     if (contraction.columns.empty()) return With(ir::LoopsPlan());
     const bool is_weight = request_.prepared[PositionOf(rhs_)];
     const Product product(body_, machine_);
-    const ir::TilesPlan plan = PlanTiles(product, is_weight ? given_panel_ : 0);
+    const ir::TilesPlan plan = PlanTiles(product, is_weight ? given_panel_ : 0, passed_over_);
     chosen_panel_ = plan.columns;
     return OfferProduct(product, plan);
   }
@@ -224,7 +186,7 @@ class Bid {
         !ir::Contains(contraction.rhs_columns, rhs_.rank() - 1) || !FindColumns(rhs_, packed))
       return Decline("widens only weights whose columns lie together");
     const Product product(body_, machine_);
-    const ir::TilesPlan plan = PlanTiles(product, given_panel_);
+    const ir::TilesPlan plan = PlanTiles(product, given_panel_, passed_over_);
     chosen_panel_ = plan.columns;
     ir::KernelOffer offer = With(product, plan, /*strided=*/false);
     offer.operand_layouts.resize(body_.parameters().size());
@@ -266,8 +228,9 @@ class Bid {
     const bool is_one_panel = rhs_.producer() == nullptr && panel_bytes == matrix_bytes;
     // What fits in L1 is as quick to read wherever it lies.
     const bool worth_packing =
-        prepared || (product.rows >= machine_.costs.tiles_worth_packing * plan.rows &&
-                     matrix_bytes > machine_.costs.small_matrix_bytes);
+        prepared ||
+        (product.rows >= machine_.costs.tiles_worth_packing * plan.rows &&
+         matrix_bytes > machine_.first_cache_bytes / machine_.costs.small_matrices_in_first_cache);
     ir::KernelOffer offer = With(product, plan, /*strided=*/!contiguous);
     if (contiguous && (is_one_panel || !worth_packing)) return offer;
     const std::optional<ir::KernelOffer> packed =
@@ -276,7 +239,7 @@ class Bid {
     return packed || rhs_.producer() != nullptr ? packed : offer;
   }
 
-  const int64_t given_panel_;
+  const int64_t passed_over_, given_panel_;
   int64_t& chosen_panel_;
   const ir::KernelRequest& request_;
   const ir::Function& body_;
@@ -310,7 +273,24 @@ std::optional<ir::KernelOffer> TileTarget::Offer(const ir::KernelRequest& reques
   const auto kept = kept_panels_.find(weights);
   const Machine machine = request.serial ? machine_.Serial() : machine_;
   const int64_t panel = kept == kept_panels_.end() ? 0 : kept->second;
-  return Bid(request, machine, panel, panels_[weights]).Offer(winograd_);
+  return Bid(request, machine, passed_over_, panel, panels_[weights]).Offer(winograd_);
+}
+
+std::optional<ir::KernelOffer> PairTarget::Offer(const ir::KernelRequest& request) {
+  const ir::Function& body = request.body;
+  const Machine machine = request.serial ? machine_.Serial() : machine_;
+  if (body.instructions()[0].op == Op::kReorder || !CanPair(body, machine)) return std::nullopt;
+  const size_t weights = body.PositionOf(AnchorOf(body).operands[1]);
+  const ir::PairsPlan plan = PlanPairs(body, machine);
+  ir::KernelOffer offer = {.plan = plan,
+                           .cycles = Estimate(body, plan, request.prepared[weights], machine),
+                           .in_place = ReadAtSameIndex(body),
+                           .scratch_bytes = ScratchBytes(body, plan)};
+  if (offer.cycles >= request.cycles_to_beat)
+    return request.Decline("llvm pairs would take longer");
+  offer.operand_layouts.resize(body.parameters().size());
+  offer.operand_layouts[weights] = PairedLayout(body);
+  return offer;
 }
 
 }  // namespace kerf::codegen

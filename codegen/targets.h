@@ -28,8 +28,10 @@ class LoopTarget : public ir::Target {
 // that is not depthwise, which lower-convolutions turns into plain convolutions.
 class TileTarget : public ir::Target {
  public:
-  // With `winograd`, it may take a kernel's gradient by that method.
-  TileTarget(Machine machine, bool winograd) : machine_(std::move(machine)), winograd_(winograd) {}
+  // With `winograd`, it may take a kernel's gradient by that method. For tuning, it passes over
+  // so many of the tiles that it would choose.
+  TileTarget(Machine machine, bool winograd, int64_t passed_over = 0)
+      : machine_(std::move(machine)), winograd_(winograd), passed_over_(passed_over) {}
 
   std::optional<ir::KernelOffer> Offer(const ir::KernelRequest& request) override;
 
@@ -39,7 +41,19 @@ class TileTarget : public ir::Target {
  private:
   Machine machine_;
   bool winograd_;
+  int64_t passed_over_;
   std::map<Shape, int64_t> panels_, kept_panels_;  // Their widths.
+};
+
+// Takes large dots and convolutions by Winograd's inner product, on a machine that gains by it.
+class PairTarget : public ir::Target {
+ public:
+  explicit PairTarget(Machine machine) : machine_(std::move(machine)) {}
+
+  std::optional<ir::KernelOffer> Offer(const ir::KernelRequest& request) override;
+
+ private:
+  Machine machine_;
 };
 
 }  // namespace kerf::codegen

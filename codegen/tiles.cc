@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -275,15 +276,6 @@ LoopNest ChannelwiseNest(const ir::Function& body, size_t which, const ir::Chann
 
 }  // namespace
 
-const Instruction& AnchorOf(const ir::Function& body) {
-  return *std::ranges::find_if(body.instructions(), ir::IsAnchor, &Instruction::op);
-}
-
-const Instruction* FusedPool(const ir::Function& body) {
-  const auto pool = std::ranges::find_if(body.instructions(), ir::IsPool, &Instruction::op);
-  return pool == body.instructions().end() || &*pool == &AnchorOf(body) ? nullptr : &*pool;
-}
-
 Product::Product(const ir::Function& body, const Machine& machine)
     : body(body),
       machine(machine),
@@ -311,26 +303,40 @@ ir::Layout Product::PackedLayout(const TilesPlan& plan) const {
   return layout;
 }
 
-// A cycle starts two multiply-adds or two loads.
+// A cycle starts two loads.
 double TileCycles(int64_t rows, int64_t vectors, const CostModel& costs) {
   const auto r = static_cast<double>(rows);
   const auto v = static_cast<double>(vectors);
-  return std::max({r * v / 2, (r + v) / 2, 2 * v}) + costs.vector_load_cycles * v +
-         costs.element_load_cycles * r + costs.loop_cycles;
+  const double rest =
+      costs.vector_load_cycles * v + costs.element_load_cycles * r + costs.loop_cycles;
+  // Slower multiply-adds hide more of the rest.
+  return std::max({r * v * costs.multiply_add_cycles, (r + v) / 2, 2 * v}) +
+         rest / (2 * costs.multiply_add_cycles);
 }
 
 double CyclesOfTiles(const Product& product, int64_t height, int64_t vectors) {
   const CostModel& costs = product.machine.costs;
   const int64_t all = CeilDivide(product.columns, product.lanes);
-  const int64_t whole = all / vectors, rows = height * product.pooled;
-  double cycles = static_cast<double>(whole) * TileCycles(rows, vectors * product.gates, costs);
-  if (all % vectors != 0)
-    cycles = costs.ragged_panel_factor * (cycles + TileCycles(rows, all % vectors, costs));
-  cycles += static_cast<double>(all * product.gates * product.widening) * costs.widening_cycles;
-  return cycles * static_cast<double>(CeilDivide(product.rows, height));
+  const int64_t rows = height * product.pooled, tiles = CeilDivide(product.rows, height);
+  const int64_t matrices =
+      product.body.results()[0].type().size() / (product.rows * product.columns);
+  // Threads share out the whole panels, and then the narrower one. Each waits for the last.
+  const auto of_panels = [&](int64_t count, int64_t width) {
+    const double each =
+        TileCycles(rows, width * product.gates, costs) +
+        static_cast<double>(width * product.gates * product.widening) * costs.widening_cycles;
+    const int64_t parts = matrices * tiles * count;
+    const int64_t tasks =
+        product.machine.TasksFor(each * static_cast<double>(parts * product.contraction.depth()));
+    return each * static_cast<double>(CeilDivide(parts, tasks) * tasks) /
+           static_cast<double>(matrices);
+  };
+  const double whole = of_panels(all / vectors, vectors);
+  return all % vectors == 0 ? whole
+                            : costs.ragged_panel_factor * (whole + of_panels(1, all % vectors));
 }
 
-TilesPlan PlanTiles(const Product& product, int64_t panel) {
+TilesPlan PlanTiles(const Product& product, int64_t panel, int64_t passed_over) {
   const CostModel& costs = product.machine.costs;
   const int64_t all = CeilDivide(product.columns, product.lanes);
   const ir::Type& rhs = product.contraction.op.operands[1].type();
@@ -341,13 +347,14 @@ TilesPlan PlanTiles(const Product& product, int64_t panel) {
   const bool has_pairs = product.terms == 2 && IsInteger(rhs.dtype);
   const int64_t registers =
       product.machine.vector_registers - (product.widening > 0 ? 2 : int{has_pairs});
-  double least = std::numeric_limits<double>::infinity();
-  TilesPlan plan = {1, 1};
+  std::vector<std::pair<double, TilesPlan>> best;  // Of each width.
   for (int64_t vectors = 1; vectors <= all && vectors * product.gates <= costs.most_tile_vectors;
        ++vectors) {
     // Each gate begins a panel.
     if (product.gates > 1 && all % vectors != 0) continue;
     const int64_t columns = std::min(product.columns, vectors * product.lanes);
+    auto& [least, plan] =
+        best.emplace_back(std::numeric_limits<double>::infinity(), TilesPlan{1, 1});
     for (int64_t height = 1;
          height <= product.rows && height * product.pooled <= costs.most_tile_rows; ++height) {
       // Beside the sums, registers hold an element of the left operand, and a row of the right if
@@ -362,6 +369,9 @@ TilesPlan PlanTiles(const Product& product, int64_t panel) {
       plan = {height, columns};
     }
   }
+  std::ranges::stable_sort(best, {}, [](const auto& each) { return each.first; });
+  const bool has_other = passed_over < std::ssize(best) && std::isfinite(best[passed_over].first);
+  TilesPlan plan = best.empty() ? TilesPlan{1, 1} : best[has_other ? passed_over : 0].second;
   plan.block = TilesPerBlock(product, plan.rows, rhs);
   return plan;
 }

@@ -7,18 +7,13 @@
 #include <vector>
 
 #include "codegen/contraction.h"
+#include "codegen/kernel_body.h"
 #include "codegen/loop_nest.h"
 #include "codegen/machine.h"
 #include "ir/function.h"
 #include "ir/plan.h"
 
 namespace kerf::codegen {
-
-// The first op of a kernel's body for which IsAnchor holds.
-const ir::Instruction& AnchorOf(const ir::Function& body);
-
-// The pooling op that a convolution's epilogue holds, or null.
-const ir::Instruction* FusedPool(const ir::Function& body);
 
 // A contraction that is not channelwise, as a product of matrices.
 struct Product {
@@ -45,8 +40,8 @@ double TileCycles(int64_t rows, int64_t vectors, const ir::CostModel& costs);
 double CyclesOfTiles(const Product& product, int64_t height, int64_t vectors);
 
 // Tiles are as wide as the second operand's panels if it is packed, or else as `panel` if that is
-// possible.
-ir::TilesPlan PlanTiles(const Product& product, int64_t panel = 0);
+// possible. Of the best tile for each width, so many are passed over, for tuning.
+ir::TilesPlan PlanTiles(const Product& product, int64_t panel = 0, int64_t passed_over = 0);
 // The same tiles, for a second operand that is to have the PackedLayout.
 ir::TilesPlan WithPackedPanels(const Product& product, ir::TilesPlan plan);
 ir::ChannelwisePlan PlanChannelwise(const ir::Function& body, const Machine& machine);

@@ -69,6 +69,20 @@ class Float32Math {
     return b_.CreateSelect(Below(x, kLowest), Real(0), y);
   }
 
+  // 1 / (1 + 2ⁿ exp(r)), where -x = n ln 2 + r. The largest n gives an infinity, and so zero. The
+  // coefficients make the largest relative error of exp(r) least: 9e-8.
+  Value* Sigmoid(Value* x) {
+    constexpr double kLowest = -88.7, kHighest = 20;
+    constexpr float kShifter = 0x1.8p23F + 127;  // It leaves 2ⁿ's exponent in the lowest bits.
+    x = AtMost(b_.CreateSelect(Below(x, kLowest), Real(kLowest), x), kHighest);
+    Value* const shifted = Fma(x, Real(-std::numbers::log2e), Real(kShifter));
+    Value* const n = b_.CreateFSub(shifted, Real(kShifter));
+    Value* const minus_r = Fma(n, Real(kLn2Low), Fma(n, Real(kLn2High), x));
+    Value* const series = Polynomial(
+        minus_r, {1, -0.999999706, 0.499991481, -0.166676377, 0.0418981185, -0.00829028866});
+    return b_.CreateFDiv(Real(1), Fma(series, FromBits(b_.CreateShl(Bits(shifted), 23)), Real(1)));
+  }
+
   Value* Expm1(Value* x) {
     return b_.CreateSelect(Below(Abs(x), 0.4), b_.CreateFMul(x, Expm1OverX(x)),
                            b_.CreateFSub(Exp(x), Real(1)));
@@ -300,13 +314,18 @@ Value* EmitTranscendental(Builder& b, Op op, std::span<Value* const> operands) {
   const auto libm = [&] {
     return CallLibm(b, op == Op::kRem ? "fmod" : std::string(Name(op)), operands);
   };
-  if (Has(op, ir::kCallsLibm) || op == Op::kRem || x->getType()->getScalarType()->isDoubleTy())
-    return libm();
+  const bool is_double = x->getType()->getScalarType()->isDoubleTy();
+  if (is_double && op == Op::kSigmoid) {
+    Value* const one = llvm::ConstantFP::get(x->getType(), 1);
+    return b.CreateFDiv(one, b.CreateFAdd(one, CallLibm(b, "exp", std::array{b.CreateFNeg(x)})));
+  }
+  if (Has(op, ir::kCallsLibm) || op == Op::kRem || is_double) return libm();
   Float32Math math(b, x->getType());
   // clang-format off
   switch (op) {
     case Op::kExp:   return math.Exp(x);
     case Op::kExpm1: return math.Expm1(x);
+    case Op::kSigmoid: return math.Sigmoid(x);
     case Op::kLog:   return math.Log(x);
     case Op::kLog1p: return math.Log1p(x);
     case Op::kSinh:  return math.Sinh(x);

@@ -1,6 +1,6 @@
 // The constants with which passes and targets weigh one way to run a program against another. None
-// changes what a program means. The passes' were set by timing `./dev bench` on Zen 3, Zen 5 and
-// Ice Lake, and the offers' on Zen 5 alone.
+// changes what a program means. The defaults were set by timing `./dev bench` on Zen 3, Zen 5 and
+// Ice Lake. codegen/families.cc has those that were fitted to a family of processors.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +8,9 @@
 namespace kerf::ir {
 
 struct CostModel {
-  // What offers are compared by. `./dev bazel run //bench:kernel_costs` sets the estimates beside
-  // the times that the kernels take.
+  // What offers are compared by, which `./dev bazel run //bench:kernel_costs` fits.
+
+  double multiply_add_cycles = 0.5;  // From the start of one on whole vectors to that of the next.
 
   // What one core moves in a cycle from its own cache, from the shared one and from memory.
   double own_cache_bytes_per_cycle = 24, shared_cache_bytes_per_cycle = 12,
@@ -22,6 +23,10 @@ struct CostModel {
   // oneDNN's: for a call, for each vector of a GEMM's multiplications, and for one of a tap's.
   double library_call_cycles = 4000, library_product_cycles = 0.75,
          library_channelwise_cycles = 1.5;
+  // Winograd's inner product's, for each vector: of its multiplications, of the rows that it
+  // scales, of its sums, and of weights that it scales in each call.
+  double paired_product_cycles = 0.73, paired_row_cycles = 10, paired_sum_cycles = 6,
+         paired_weight_cycles = 22;
 
   // Threads.
 
@@ -91,7 +96,7 @@ struct CostModel {
   // An operand that changes with each call is packed if so many tiles read each panel, unless it
   // fits in L1 anyway.
   int64_t tiles_worth_packing = 8;
-  int64_t small_matrix_bytes = 8 << 10;
+  int64_t small_matrices_in_first_cache = 4;
   // With fewer channels, asking whether a tap is padding takes longer than its multiplications do.
   int64_t fewest_unpadded_channels = 8;
   // Where a convolution's taps become a product's columns, each is stored and read back an element
@@ -117,7 +122,7 @@ struct CostModel {
   int64_t least_depth_per_task = 384;
   // A panel of a block takes half of L1, unless the block is then so shallow that fetching the
   // partial sums shows.
-  int64_t split_k_panel_bytes = 16 << 10, least_block_depth = 128;
+  int64_t least_block_depth = 128;
   int64_t cache_bytes_per_block_row = 2048;
   // For each k of a block: a pass over one vector of a panel, and copying a run and a vector of it.
   double panel_pass_cycles = 2, run_cycles = 4, run_vector_cycles = 1.5;
@@ -136,6 +141,15 @@ struct CostModel {
   // A block has at least so many tiles. Weights, or their gradient's sums, that do not stay in the
   // cache come and go in the time that the second and the third number of tiles take.
   int64_t fewest_winograd_tiles = 12, tiles_to_hide_weights = 24, tiles_to_hide_sums = 64;
+
+  // Winograd's inner product.
+
+  // The rows of a block, where the weights stay in the cache and where they stream past.
+  int64_t rows_beside_resident_weights = 48, rows_to_hide_weights = 128;
+  int64_t fewest_paired_columns = 64;  // At a time, so that the epilogue writes whole stretches.
+
+  // Where a size is free, calls are usually so many times below its bound.
+  int64_t bound_over_usual_size = 16;
 
   // Prefetching.
 

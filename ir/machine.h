@@ -36,10 +36,14 @@ struct Machine {
   int vector_bytes = 64;
   int vector_registers = 32;
   bool has_masks = false;   // Whether loading or storing some lanes costs no more than all.
-  int64_t cache_bytes = 0;  // Of the largest cache that a core has to itself.
+  int64_t cache_bytes = 0;  // A thread's part of the largest cache that is its core's own.
   int threads = 1;
   CostModel costs;
   NarrowInstructions narrow{};
+  int64_t first_cache_bytes = 32 << 10;
+  // Whether additions have ports of their own, which multiply-adds leave free, and enough loads
+  // start in a cycle to give each of both an element from memory.
+  bool has_own_adders = false;
 
   int64_t Lanes(DType dtype) const { return vector_bytes / static_cast<int64_t>(ByteSize(dtype)); }
 

@@ -95,6 +95,21 @@ struct WinogradPlan {
   }
 };
 
+// A dot or a convolution by Winograd's inner product. A task copies and scales a block of rows, and
+// takes it through its share of the columns, `width` of them at a time.
+struct PairsPlan {
+  static constexpr std::string_view kName = "pairs";
+  int64_t tasks = 0;
+  int64_t block = 0, shares = 0, width = 0;
+
+  static void Fields(auto& self, auto visit) {
+    visit("tasks", self.tasks);
+    visit("block", self.block);
+    visit("shares", self.shares);
+    visit("width", self.width);
+  }
+};
+
 // A function of codegen/routines on each slice of the operand. Tasks share the slices out.
 struct RoutinePlan {
   static constexpr std::string_view kName = "routine";
@@ -124,7 +139,7 @@ struct OneDnnPlan {
 
 using KernelPlan =
     std::variant<LoopsPlan, TilesPlan, ChannelwisePlan, SplitKPlan, ChannelwiseSplitKPlan,
-                 WinogradPlan, RoutinePlan, AttentionPlan, OneDnnPlan>;
+                 WinogradPlan, PairsPlan, RoutinePlan, AttentionPlan, OneDnnPlan>;
 
 // An empty plan of that kind.
 std::optional<KernelPlan> PlanNamed(std::string_view name);

@@ -28,12 +28,22 @@ Sizes Type::padded_sizes() const {
   return padded;
 }
 
+int64_t Type::paired_rows() const {
+  const auto tiled = std::ranges::find(layout.order, layout.blocks[0].axis);
+  return ElementCount(Pick(bounds(), {tiled + 1, layout.order.end()}));
+}
+
 int64_t Type::bytes() const {
-  const int64_t count = layout.blocks.empty() ? size() : ElementCount(BoundsOf(padded_sizes()));
+  int64_t count = layout.blocks.empty() ? size() : ElementCount(BoundsOf(padded_sizes()));
+  if (layout.is_paired && count > 0) {
+    const int64_t rows = paired_rows(), tile = layout.blocks[0].size;
+    count += 2 * (count / rows) + (CeilDivide(rows, tile) + 1) * tile;
+  }
   return static_cast<int64_t>(ByteSize(dtype, count));
 }
 
 Dim Type::exact_bytes() const {
+  if (layout.is_paired) return bytes();
   return ProductOf(padded_sizes()) * static_cast<int64_t>(ByteSize(dtype));
 }
 
@@ -56,11 +66,13 @@ std::string ToString(const Type& type) {
   for (const Layout::Block& block : type.layout.blocks) {
     text += std::to_string(block.size) + static_cast<char>('a' + block.axis);
   }
-  return text + '}';
+  return text + (type.layout.is_paired ? "_paired}" : "}");
 }
 
 std::optional<Layout> ParseLayout(std::string_view text, int64_t rank) {
-  Layout layout;
+  constexpr std::string_view kPaired = "_paired";
+  Layout layout = {.is_paired = text.ends_with(kPaired)};
+  if (layout.is_paired) text.remove_suffix(kPaired.size());
   const char* const end = text.data() + text.size();
   for (const char* at = text.data(); at != end; ++at) {
     int32_t size = 0;
@@ -77,7 +89,8 @@ std::optional<Layout> ParseLayout(std::string_view text, int64_t rank) {
   }
   double tile = 1;
   for (const Layout::Block& block : layout.blocks) tile *= static_cast<double>(block.size);
-  if (tile > limits::kWindowSize) return std::nullopt;
+  if (tile > limits::kWindowSize || (layout.is_paired && layout.blocks.size() != 1))
+    return std::nullopt;
   if (!std::ranges::is_permutation(layout.order, AxesBesides(rank))) return std::nullopt;
   return layout;
 }

@@ -21,6 +21,11 @@ using Dims = std::vector<int64_t>;
 //
 // In text, axes are letters: `dabc16c64d` stores axis 3 outermost, and within it tiles of 16 along
 // axis 2 by 64 along axis 3. A tiled axis is padded to whole tiles, with what its kernel needs.
+//
+// A paired layout, as in `ba16b_paired`, holds a matrix in panels for Winograd's inner product. Its
+// rows are the axes that come after the tiled one. A weight is its element times the scales of its
+// row and its column. Tables follow the panels, each padded to whole tiles: the columns' scales,
+// their sums over the pairs, the rows' scales, and whether to multiply in pairs at all.
 struct Layout {
   struct Block {
     int64_t axis;
@@ -30,6 +35,7 @@ struct Layout {
 
   Dims order;                 // Outermost first; empty when row-major.
   std::vector<Block> blocks;  // Outermost first.
+  bool is_paired = false;
 
   bool row_major() const { return order.empty(); }
   bool operator==(const Layout&) const = default;
@@ -55,6 +61,7 @@ struct Type {
   // The same at any size.
   Dim exact_bytes() const;
   Sizes padded_sizes() const;
+  int64_t paired_rows() const;
   Type WithSize(int64_t axis, const Dim& size) const;
   Type WithLayout(Layout other) const { return {dtype, shape, std::move(other), symbolic}; }
 

@@ -77,7 +77,10 @@ class Transposed {
     for (int64_t axis = 0; axis < std::ssize(at_.strides); ++axis) {
       const int64_t stride = at_.strides[axis];
       const ir::Dim steps = op.operands[0].size(axis + 1);
-      if (at_.low[axis].constant() && (CeilDivide(shape_[axis + 1], stride) - steps).constant())
+      const std::optional<int64_t> excess =
+          (CeilDivide(shape_[axis + 1], stride) - steps).constant();
+      // Windows of nothing but padding may leave a free size empty, and a phase cannot be.
+      if (at_.low[axis].constant() && excess && (*excess >= 0 || shape_[axis + 1].least() > 0))
         continue;
       const int64_t reach = (op.operands[1].shape()[axis] - 1) * at_.dilations[axis];
       shape_[axis + 1] = (steps + CeilDivide(reach, stride)) * stride;

@@ -178,21 +178,46 @@ class Chooser {
     return results;
   }
 
-  // The ops that only move data to an operand of the anchor, in program order. Arithmetic would be
-  // repeated for every tile that reads the element.
-  Instructions Prologue(const Instruction& anchor, size_t operand) const {
-    Instructions prologue;
-    if (operand >= anchor.operands.size() || anchor.operands.front() == anchor.operands.back())
-      return prologue;
-    for (Value x = anchor.operands[operand]; uses_.only(x) && !invariant_[x.id()];) {
+  // The ops that only move data to an operand, in program order.
+  Instructions Moves(Value x) const {
+    Instructions moves;
+    while (uses_.only(x) && !invariant_[x.id()]) {
       const Instruction* move = x.producer();
       if (!move ||
           (move->op != Op::kTranspose && move->op != Op::kSlice && move->op != Op::kGather))
         break;
-      prologue.insert(prologue.begin(), move);
+      moves.insert(moves.begin(), move);
       x = move->operands[0];
     }
-    return prologue;
+    return moves;
+  }
+
+  Instructions Prologue(const Instruction& anchor, size_t operand) const {
+    if (operand >= anchor.operands.size() || anchor.operands.front() == anchor.operands.back())
+      return {};
+    return Moves(anchor.operands[operand]);
+  }
+
+  // The cheap ops that make a product's first operand from one tensor, as an affine and a ReLU do,
+  // with the moves before them. They are for a kernel that reads each element once, as it copies
+  // it.
+  Instructions Arithmetic(const Instruction& anchor) const {
+    Instructions ops;
+    if (!Has(anchor.op, ir::kProduct) || anchor.operands[0] == anchor.operands[1]) return ops;
+    Value x = anchor.operands[0];
+    while (uses_.only(x) && !invariant_[x.id()] && x.producer() && IsCheap(x.producer()->op) &&
+           IsPointwise(x.producer()->op) && !IsTaken(*x.producer()) &&
+           std::ssize(ops) < machine_.costs.most_recomputed_ops) {
+      const Instruction& op = *x.producer();
+      const auto is_whole = [&](Value each) { return !IsFree(each) && each.rank() > 0; };
+      if (std::ranges::count_if(op.operands, is_whole) != 1) break;
+      ops.insert(ops.begin(), &op);
+      for (const Value operand : op.operands) {
+        if (IsFree(operand)) ops.insert(ops.begin(), operand.producer());
+      }
+      x = *std::ranges::find_if(op.operands, is_whole);
+    }
+    return ops.empty() ? ops : ir::Join(Moves(x), ops);
   }
 
   // The chain, with what its epilogue reads that needs no memory of its own: scalars, broadcasts,
@@ -327,7 +352,9 @@ class Chooser {
     const double copying =
         machine_.costs.copy_cycles / static_cast<double>(machine_.Lanes(DType::kFloat32));
     const Instruction& anchor = *epilogues[0][0];
-    const std::array prologues = {Prologue(anchor, 1), Prologue(anchor, 0)};
+    const Instructions arithmetic = Arithmetic(anchor);
+    const std::array prologues = {Prologue(anchor, 1),
+                                  arithmetic.empty() ? Prologue(anchor, 0) : arithmetic};
     for (const Instructions& chain : epilogues) {
       double left_out = chain == epilogues[0] ? 0 : PassCycles(chain.back()->result(), copying);
       // With both prologues, with the first operand's, and with none.
@@ -341,6 +368,8 @@ class Chooser {
         std::erase_if(all,
                       [&](const Instruction* op) { return std::ranges::count(widening, op) > 0; });
         all.insert(all.begin(), widening.begin(), widening.end());
+        std::set<const Instruction*> seen;  // A constant may serve both sides of the anchor.
+        std::erase_if(all, [&](const Instruction* op) { return !seen.insert(op).second; });
         if (std::optional<Kernel> kernel = Ask(target, all, chain, cycles_to_beat - left_out)) {
           kernel->cycles += left_out;
           return kernel;

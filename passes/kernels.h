@@ -1,7 +1,7 @@
 // Asks each target for its offer on each convolution, dot and pooling op, with the longest epilogue
-// (elementwise ops and pooling) and the prologues (data movement) that the target will take too.
-// The offer wins that takes the fewest cycles, with the reorders that it needs in each call and the
-// loops for what it leaves out.
+// (elementwise ops and pooling) and the prologues (data movement, or cheap arithmetic) that it will
+// take too. The offer wins that takes the fewest cycles, with the reorders that it needs in each
+// call and the loops for what it leaves out.
 //
 //   %0 = conv %x, %w                %0 = fusion %w {kernel=onednn(…)} : f32[...]{dabc64d}
 //   %1 = add %0, %residual     =>   %1 = fusion %x, %0, %residual {kernel=onednn(…)} {

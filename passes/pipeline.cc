@@ -10,8 +10,10 @@
 #include "ir/symbols.h"
 #include "ir/verifier.h"
 #include "kerf/base/cancellation.h"
+#include "passes/appends.h"
 #include "passes/attention_kernels.h"
 #include "passes/differentiate.h"
+#include "passes/early_pooling.h"
 #include "passes/expand.h"
 #include "passes/fold_weights.h"
 #include "passes/fourier.h"
@@ -25,12 +27,14 @@
 #include "passes/memory.h"
 #include "passes/narrow_products.h"
 #include "passes/precision.h"
+#include "passes/projections.h"
 #include "passes/recognize.h"
 #include "passes/recognize_attention.h"
 #include "passes/scan_sums.h"
 #include "passes/schedule.h"
 #include "passes/simplify.h"
 #include "passes/slice_batch.h"
+#include "passes/sparse_updates.h"
 #include "passes/split_carries.h"
 #include "passes/tile_layers.h"
 
@@ -115,12 +119,16 @@ std::vector<Pass> Pipeline(const PipelineOptions& options) {
       {"simplify", Everywhere(Simplify)},
       {"split-carries", Everywhere(SplitCarries), kOptional},
       {"sum-after-scans", Everywhere(SumAfterScans), kOptional},
+      {"update-sparsely", Everywhere(UpdateSparsely), kOptional},
       {"mark-weights", MarkWeights, kOptional},
       {"propagate-layouts", Everywhere(PropagateLayouts), kOptional},
       {"narrow-products", Everywhere(narrow_products), kOptional},
+      {"pool-early", Everywhere(PoolEarly), kOptional},
+      {"merge-projections", Everywhere(MergeProjections), kOptional},
       {"fold-weights", Everywhere(FoldWeights), kOptional},
       {"slice-batch", slice_batch, kOptional},
       {"tile-layers", tile_layers, kOptional},
+      {"append-in-place", Everywhere(AppendInPlace), kOptional},
       {"lower-convolutions", Everywhere(lower_convolutions), kOptional},
       {"lower-precision", Everywhere(lower_precision), kOptional},
       {"choose-kernels", Everywhere(choose_kernels)},

@@ -26,6 +26,20 @@ Table Transposed(Table table, const Dims& permutation) {
           ir::InversePermutation(permutation)[table.axis]};
 }
 
+// Where an axis along which it does not vary joins the one before, as in blocks of [G, 32].
+std::optional<Table> InGroups(const Table& table, const Sizes& from, const Sizes& to) {
+  const int64_t axis = std::ranges::mismatch(from, to).in2 - to.begin();
+  if (to.size() + 1 != from.size() || axis == std::ssize(to) || table.values.size(axis + 1) != 1 ||
+      table.values.size(axis) != from[axis] || !from[axis + 1].constant() ||
+      !std::equal(to.begin() + axis + 1, to.end(), from.begin() + axis + 2))
+    return std::nullopt;
+  const Value places =
+      ir::Iota(table.values.function(), ir::Type::Of(DType::kInt32, {to[axis]}), {0});
+  return Table{ir::Reshape(table.values, ir::Pick(table.values.sizes(),
+                                                  ir::AxesBesides(std::ssize(from), {axis + 1}))),
+               places / static_cast<double>(from[axis + 1].most()), axis};
+}
+
 // The axes along which it varies must stay together, between the same others.
 std::optional<Table> Reshaped(const Table& table, const Sizes& from, const Sizes& to) {
   if (from == to) return table;
@@ -44,7 +58,7 @@ std::optional<Table> Reshaped(const Table& table, const Sizes& from, const Sizes
   };
   if (!take(before, reshaped.begin(), reshaped.end()) ||
       !take(after, reshaped.rbegin(), reshaped.rend()))
-    return std::nullopt;
+    return InGroups(table, from, to);
   return Table{ir::Reshape(ir::BroadcastTo(table.values, span), reshaped)};
 }
 
@@ -81,6 +95,11 @@ std::optional<Quantized> Converted(Value from, DType to, int depth) {
                                                               : std::nullopt;
 }
 
+bool IsTable(Value x) {
+  while (x.ProducedBy(Op::kTranspose)) x = x.producer()->operands[0];
+  return x.rank() == 0 || x.ProducedBy(Op::kBroadcast) || x.ProducedBy(Op::kGather);
+}
+
 bool IsPositive(const Table& scale) { return ConstantValue(scale.values).value_or(0) > 0; }
 
 std::optional<Quantized> Read(Value x, int depth) {
@@ -91,9 +110,7 @@ std::optional<Quantized> Read(Value x, int depth) {
   if (op->op != Op::kSub && op->op != Op::kMul && op->op != Op::kDiv && op->op != Op::kTranspose &&
       op->op != Op::kReshape && op->op != Op::kMaxPool)
     return std::nullopt;
-  const bool swaps = op->op == Op::kMul &&
-                     (op->operands[0].rank() == 0 || op->operands[0].ProducedBy(Op::kBroadcast) ||
-                      op->operands[0].ProducedBy(Op::kGather));
+  const bool swaps = op->op == Op::kMul && IsTable(op->operands[0]);
   std::optional<Quantized> q = Read(op->operands[swaps ? 1 : 0], depth + 1);
   if (!q) return q;
   if (op->op == Op::kTranspose) return q->Transposed(op->axes());
@@ -143,6 +160,8 @@ Interval Bound(Value x, int depth) {
     const auto [least, most] = operand(0);
     if (op->op == Op::kAdd) bound = {least + *y, most + *y};
     if (op->op == Op::kSub) bound = {least - *y, most - *y};
+    if (op->op == Op::kMin) bound = {std::min(least, *y), std::min(most, *y)};
+    if (op->op == Op::kMax) bound = {std::max(least, *y), std::max(most, *y)};
     if (op->op == Op::kAnd && *y >= 0) bound = {0, *y};
     if (op->op == Op::kShiftRight && *y >= 0 && *y < 8)
       bound = {std::floor(least / std::exp2(*y)), std::floor(most / std::exp2(*y))};

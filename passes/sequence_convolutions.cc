@@ -89,15 +89,14 @@ class Tiling {
 
   // Its time over the direct convolution's.
   double Share(const ir::Machine& machine) const {
-    // Where the length is free, calls are usually far below its bound.
-    constexpr double kUsualShareOfBound = 1.0 / 16;
     const Dim length = conv_.result().size(1);
-    const double steps = static_cast<double>(length.most()) *
-                         (length.constant() ? 1 : kUsualShareOfBound) *
-                         static_cast<double>(conv_.result().size(0).constant().value_or(1));
-    const auto cycles = [&](double rows, int64_t matrices) {
+    const double steps =
+        static_cast<double>(length.most()) /
+        static_cast<double>(length.constant() ? 1 : machine.costs.bound_over_usual_size) *
+        static_cast<double>(conv_.result().size(0).constant().value_or(1));
+    const auto cycles = [&](double rows, int64_t matrices, double each) {
       const auto weights = static_cast<double>(matrices * channels_ * filters_);
-      return weights * (rows / static_cast<double>(2 * machine.Lanes(DType::kFloat32)) +
+      return weights * (rows * each / static_cast<double>(machine.Lanes(DType::kFloat32)) +
                         sizeof(float) / machine.costs.memory_bytes_per_cycle);
     };
     const double tiles = steps / kOutputs + static_cast<double>(dilation_);
@@ -105,9 +104,11 @@ class Tiling {
     const double moved = 2 * tiles *
                          static_cast<double>((kOutputs + points_) * (channels_ + filters_)) *
                          sizeof(float);
-    return (cycles(tiles, pieces_ * points_) + moved / machine.costs.shared_cache_bytes_per_cycle +
-            3 * machine.costs.barrier_cycles) /
-           cycles(steps, size_);
+    const double plain = machine.costs.multiply_add_cycles;
+    return (cycles(tiles, pieces_ * points_, plain) +
+            moved / machine.costs.shared_cache_bytes_per_cycle + 3 * machine.costs.barrier_cycles) /
+           cycles(steps, size_,
+                  machine.has_own_adders ? machine.costs.paired_product_cycles : plain);
   }
 
   Value Convolve(Value x, Value kernel) const {

@@ -65,6 +65,8 @@ kerf_library(
         "disk_cache.cc",
         "dump.cc",
         "reference.cc",
+        "trials.cc",
+        "trials.h",
         "tuned_target.cc",
     ],
     hdrs = [

@@ -45,6 +45,14 @@ std::vector<ir::Dims> Offsets(const ir::Type& type) {
   return offsets;
 }
 
+float PairedScale(const ir::Type& type, const float* panels, int64_t position) {
+  const int64_t rows = type.paired_rows(), width = type.layout.blocks[0].size;
+  const int64_t columns = ElementCount(BoundsOf(type.padded_sizes())) / rows;
+  const float* const tables = panels + rows * columns;
+  return tables[position / (rows * width) * width + position % width] *
+         tables[2 * columns + position / width % rows];
+}
+
 // A row-major copy.
 Array Unpacked(const ir::Type& type, void* memory) {
   if (type.layout.row_major()) return Array::Borrow(type.shape, type.dtype, memory).Clone();
@@ -58,6 +66,8 @@ Array Unpacked(const ir::Type& type, void* memory) {
     }
     std::memcpy(array.bytes() + i * width, static_cast<std::byte*>(memory) + position * width,
                 width);
+    if (type.layout.is_paired)
+      array.data<float>()[i] *= PairedScale(type, static_cast<float*>(memory), position);
   }
   return array;
 }

@@ -5,16 +5,19 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 #include <utility>
 
 #include "codegen/object.h"
 #include "ir/buffer.h"
 #include "ir/rewriter.h"
 #include "ir/text.h"
+#include "passes/invariance.h"
 #include "runtime/cores.h"
 #include "runtime/dump.h"
 #include "runtime/reference.h"
 #include "runtime/thread_pool.h"
+#include "runtime/trials.h"
 
 namespace kerf::runtime {
 namespace {
@@ -27,11 +30,19 @@ int ThreadCount(const RuntimeOptions& options) {
   return options.threads > 0 ? options.threads : AvailableCores();
 }
 
+codegen::Machine SharedHost(int threads) {
+  codegen::Machine host = codegen::HostMachine(threads);
+  const int sharers = ThreadsPerCore(threads);
+  host.cache_bytes /= sharers;
+  host.first_cache_bytes /= sharers;
+  return host;
+}
+
 // All that generated code depends on, but for the cost model, which is part of the build.
 std::string Describe(const codegen::Machine& machine) {
-  return fmt::format("{} {} {} {} {} {} {} {}\n", machine.triple, machine.cpu, machine.features,
+  return fmt::format("{} {} {} {} {} {} {} {} {}\n", machine.triple, machine.cpu, machine.features,
                      machine.vector_bytes, machine.vector_registers, machine.has_masks,
-                     machine.cache_bytes, machine.threads);
+                     machine.first_cache_bytes, machine.cache_bytes, machine.threads);
 }
 
 // The interpreter's programs are many and small, and no pass changes them.
@@ -61,30 +72,41 @@ std::vector<passes::Pass> Without(const std::vector<std::string>& disabled,
 }  // namespace
 
 Compiler::Compiler(const RuntimeOptions& options)
-    : Compiler(options, codegen::HostMachine(ThreadCount(options)), /*widens_weights=*/true) {}
+    : Compiler(options, SharedHost(ThreadCount(options)), /*widens_weights=*/true) {}
 
 Compiler::Compiler(const RuntimeOptions& options, codegen::Machine machine, bool widens_weights)
     : machine_(std::move(machine)),
       dump_folder_(DumpFolder(options)),
       cache_(options.cache && options.backend != Backend::kReference ? DiskCache::OfUser()
                                                                      : DiskCache()),
-      tiles_(machine_, options.winograd),
+      tunes_(options.tune),
+      winograd_(options.winograd),
+      tiles_(machine_, winograd_),
+      second_tiles_(machine_, winograd_, /*passed_over=*/1),
+      third_tiles_(machine_, winograd_, /*passed_over=*/2),
+      pairs_(machine_),
       onednn_(machine_),
       tuned_(
-          {&tiles_, &onednn_},
-          [this, winograd = options.winograd](const ir::Function& kernel, const ir::Target& target,
-                                              bool serial) {
-            Compiler trial({.winograd = winograd, .cache = false},
-                           serial ? machine_.Serial() : machine_);
-            return trial.CompileOn(&target == &onednn_, kernel);
+          Candidates(),
+          [this](const ir::Function& kernel, size_t candidate, bool serial) {
+            return Compiler({.winograd = winograd_, .cache = false},
+                            serial ? machine_.Serial() : machine_)
+                .CompileOn(candidate, kernel);
           },
           cache_, Describe(machine_)),
       loops_(machine_),
       passes_(Without(options.disabled_passes, PassesFor(options, widens_weights))) {}
 
-std::shared_ptr<const Executable> Compiler::CompileOn(bool onednn, const ir::Function& kernel) {
-  passes::PipelineOptions pipeline = {{.fallback = &tiles_}, &loops_, machine_};
-  if (onednn) pipeline.kernels.rivals = {&onednn_};
+std::vector<ir::Target*> Compiler::Candidates() {
+  std::vector<ir::Target*> candidates = {&tiles_, &second_tiles_, &third_tiles_, &onednn_};
+  if (winograd_) candidates.push_back(&pairs_);
+  return candidates;
+}
+
+std::shared_ptr<const Executable> Compiler::CompileOn(size_t candidate,
+                                                      const ir::Function& kernel) {
+  const passes::PipelineOptions pipeline = {
+      {{Candidates()[candidate]}, &tiles_}, &loops_, machine_};
   return NativeExecutable(SignatureOf(kernel),
                           Link(Checked(passes::RunPasses(kernel, passes::Pipeline(pipeline)))));
 }
@@ -111,6 +133,7 @@ std::vector<passes::Pass> Compiler::PassesFor(const RuntimeOptions& options, boo
       .machine = machine_,
       .tiles = true,
       .products = {/*lowers_float32=*/true, options.winograd, widens_weights, options.precision}};
+  if (winograd_) pipeline.kernels.rivals.push_back(&pairs_);
   if (options.backend == Backend::kAuto) {
     pipeline.kernels.rivals.push_back(&onednn_);
     if (options.tune) pipeline.kernels.rivals = {&tuned_};
@@ -118,14 +141,44 @@ std::vector<passes::Pass> Compiler::PassesFor(const RuntimeOptions& options, boo
   return passes::Pipeline(pipeline);
 }
 
-std::shared_ptr<const ir::Function> Compiler::Plan(const ir::Function& function) const {
-  CheckSizesAreKnown(function);
-  if (dump_folder_.empty()) return Checked(passes::RunPasses(function, passes_));
-  Dump dump(dump_folder_);
-  return Checked(passes::RunPasses(function, passes_, std::bind_front(&Dump::Add, &dump)));
+std::vector<passes::Pass> Compiler::TunePasses(const ir::Function& function) const {
+  // On made-up arguments these might never end, or be seen.
+  const auto is_unsafe = [](const ir::Instruction& op) {
+    return passes::CallsHost(op) ||
+           AnyWithin(op, [](const auto& each) { return each.op == ir::Op::kWhile; });
+  };
+  if (function.has_symbols() || std::ranges::any_of(function.instructions(), is_unsafe))
+    return passes_;
+  const std::vector<std::vector<std::string>> choices = {
+      {}, {"slice-batch"}, {"tile-layers"}, {"merge-projections"}, {"append-in-place"}};
+  const auto measure = [&] {
+    std::set<std::string> texts;
+    std::vector<size_t> distinct;
+    std::vector<std::shared_ptr<const Executable>> rivals;
+    for (size_t i = 0; i < choices.size(); ++i) {
+      const std::shared_ptr<const ir::Function> planned =
+          Checked(passes::RunPasses(function, Without(choices[i], passes_)));
+      if (!texts.insert(ir::Print(*planned)).second) continue;
+      distinct.push_back(i);
+      rivals.push_back(NativeExecutable(SignatureOf(function), Link(planned)));
+    }
+    return std::to_string(rivals.size() > 1 ? distinct[Fastest(rivals)] : 0);
+  };
+  return Without(choices.at(std::stoul(
+                     cache_.Get("passes " + Describe(machine_) + ir::Print(function), measure))),
+                 passes_);
 }
 
-NativeProgram Compiler::Link(const std::shared_ptr<const ir::Function>& planned, Probe probe) {
+std::shared_ptr<const ir::Function> Compiler::Plan(const ir::Function& function) const {
+  CheckSizesAreKnown(function);
+  const std::vector<passes::Pass> passes = tunes_ ? TunePasses(function) : passes_;
+  if (dump_folder_.empty()) return Checked(passes::RunPasses(function, passes));
+  Dump dump(dump_folder_);
+  return Checked(passes::RunPasses(function, passes, std::bind_front(&Dump::Add, &dump)));
+}
+
+NativeProgram Compiler::Link(const std::shared_ptr<const ir::Function>& planned,
+                             Probe probe) const {
   const ir::Instruction* prepare = PrepareOf(*planned);
   std::vector<codegen::EntryPoint> entries = EntriesOf(*planned);
   entries[0].probed = probe != nullptr;
@@ -159,7 +212,7 @@ NativeProgram Compiler::Link(const std::shared_ptr<const ir::Function>& planned,
 }
 
 Stage Compiler::MakeStage(const std::shared_ptr<const ir::Function>& planned,
-                          codegen::Entry entry) {
+                          codegen::Entry entry) const {
   Stage stage = {entry, ArenaBytes(*planned)};
   for (const ir::Instruction* launch : codegen::ExternalLaunches(*planned)) {
     stage.externals.push_back(launch->schedule.plan<ir::OneDnnPlan>()

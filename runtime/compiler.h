@@ -32,27 +32,33 @@ class Compiler {
   // Empty if there is to be no dump.
   const std::string& dump_folder() const { return dump_folder_; }
 
-  // Runs all the passes.
+  // Runs all the passes. Tuning may find that the program is faster without one.
   std::shared_ptr<const ir::Function> Plan(const ir::Function& function) const;
 
   // From now on, weights of a shape that has been packed are packed in the same way.
   void KeepPanels() { tiles_.KeepPanels(); }
 
   // Generates the code of a function that this compiler planned, and links it into the process.
-  NativeProgram Link(const std::shared_ptr<const ir::Function>& planned, Probe probe = nullptr);
+  NativeProgram Link(const std::shared_ptr<const ir::Function>& planned,
+                     Probe probe = nullptr) const;
 
  private:
   Compiler(const RuntimeOptions& options, codegen::Machine machine, bool widens_weights);
 
   std::vector<passes::Pass> PassesFor(const RuntimeOptions& options, bool widens_weights);
   // One kernel as it stands, for timing.
-  std::shared_ptr<const Executable> CompileOn(bool onednn, const ir::Function& kernel);
-  Stage MakeStage(const std::shared_ptr<const ir::Function>& planned, codegen::Entry entry);
+  std::shared_ptr<const Executable> CompileOn(size_t candidate, const ir::Function& kernel);
+  std::vector<ir::Target*> Candidates();
+  // The passes, less the one without which the program is clearly the faster.
+  std::vector<passes::Pass> TunePasses(const ir::Function& function) const;
+  Stage MakeStage(const std::shared_ptr<const ir::Function>& planned, codegen::Entry entry) const;
 
   const codegen::Machine machine_;
   const std::string dump_folder_;
   const DiskCache cache_;
-  codegen::TileTarget tiles_;
+  const bool tunes_, winograd_;
+  codegen::TileTarget tiles_, second_tiles_, third_tiles_;  // Only tuning asks the last two.
+  codegen::PairTarget pairs_;
   onednn::Target onednn_;
   TunedTarget tuned_;
   codegen::LoopTarget loops_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <fstream>
+#include <set>
 #include <sstream>
 #include <thread>
 
@@ -53,6 +54,20 @@ int AvailableCores() {
                         ? CPU_COUNT(&mask)
                         : static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
   return quota > 0 ? std::min(cores, quota) : cores;
+}
+
+int ThreadsPerCore(int threads, const std::string& folder) {
+  cpu_set_t mask;
+  if (threads == 1 || sched_getaffinity(0, sizeof mask, &mask) != 0) return 1;
+  std::set<std::string> cores;
+  for (int cpu = 0; cpu < CPU_SETSIZE && std::ssize(cores) < threads; ++cpu) {
+    if (!CPU_ISSET(cpu, &mask)) continue;
+    const std::string siblings =
+        Contents(folder + "/cpu" + std::to_string(cpu) + "/topology/thread_siblings_list");
+    if (siblings.empty()) return 1;
+    cores.insert(siblings);
+  }
+  return (std::min(threads, CPU_COUNT(&mask)) - 1) / static_cast<int>(cores.size()) + 1;
 }
 
 }  // namespace kerf::runtime

@@ -13,4 +13,8 @@ int AvailableCores();
 // /proc/self/cgroup) puts a process in, and of their parents. Zero if there is none.
 int CoresInQuota(const std::string& membership, const std::string& mount);
 
+// How many of so many threads must share a core, and so its caches, among the processors of the
+// affinity mask. The folder describes each of those.
+int ThreadsPerCore(int threads, const std::string& folder = "/sys/devices/system/cpu");
+
 }  // namespace kerf::runtime

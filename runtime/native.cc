@@ -39,6 +39,7 @@ class StageRunner : private codegen::Context {
   absl::Status Run(const std::vector<void*>& buffers) {
     std::optional<Subnormals> mode;
     if (flushes_) mode.emplace(Subnormals::kFlushed);
+    const PoolCall call;
     entry_(this, buffers.data(), arena_.bytes());
     if (!has_failed_.load(std::memory_order_relaxed)) return absl::OkStatus();
     has_failed_ = false;

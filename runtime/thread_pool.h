@@ -10,7 +10,16 @@ namespace kerf::runtime {
 // More than any machine has cores; a number beyond it is a slip.
 inline constexpr int kMostThreads = 1024;
 
-// A Context::parallel. While another caller has the pool, this one runs all its tasks itself.
+// From its first parallel region to the end of this, the thread counts among the pool's callers.
+// Each of those has a core for itself, and an equal share of the cores that are left.
+class PoolCall {
+ public:
+  PoolCall();
+  PoolCall(const PoolCall&) = delete;
+  ~PoolCall();
+};
+
+// A Context::parallel, on the workers that are the caller's share.
 void PoolParallel(codegen::Context* context, codegen::Context::Task task, void* const* arguments,
                   int64_t count);
 

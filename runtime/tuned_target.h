@@ -18,9 +18,10 @@ namespace kerf::runtime {
 
 class TunedTarget : public ir::Target {
  public:
-  // Compiles a function with kernels from one target, and if it is `serial` for one thread.
-  using CompileOn =
-      std::function<std::shared_ptr<const Executable>(const ir::Function&, Target&, bool serial)>;
+  // Compiles a function with kernels from the candidate at that position, and if it is `serial` for
+  // one thread.
+  using CompileOn = std::function<std::shared_ptr<const Executable>(const ir::Function&,
+                                                                    size_t candidate, bool serial)>;
 
   // Choices are kept in `cache` for the machine of that description.
   TunedTarget(std::vector<Target*> candidates, CompileOn compile, const DiskCache& cache,
@@ -33,8 +34,6 @@ class TunedTarget : public ir::Target {
   std::optional<ir::KernelOffer> Offer(const ir::KernelRequest& request) override;
 
  private:
-  size_t Fastest(const ir::Function& program, const std::vector<Target*>& able, bool serial) const;
-
   std::vector<Target*> candidates_;
   CompileOn compile_;
   const DiskCache& cache_;

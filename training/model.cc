@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "data/samples.h"
+#include "formats/mapped_file.h"
 #include "tensor/ranks.h"
 #include "training/pass.h"
 
@@ -112,7 +113,16 @@ Array Model::Predict(const Data& data, const PredictOptions& options) {
 }
 
 Arrays Model::PredictAll(const Arrays& x, const PredictOptions& options) {
-  return PredictAll(Data(Samples{x}), options);
+  const Array* only = x.is_leaf() && x.leaf().rank() > 0 ? &x.leaf() : nullptr;
+  const int64_t rows = only != nullptr ? only->shape()[0] : 0;
+  if (rows == 0 || rows > options.batch_size || options.steps || !options.callbacks.empty() ||
+      !names.input_keys.empty() || formats::MappedFile::Behind(*only) != nullptr)
+    return PredictAll(Data(Samples{x}), options);
+  // One batch needs no feed, which would take longer than a small model does.
+  const void* const input = only->bytes();
+  const TensorSpecs batch = {TensorSpec{only->shape(), only->dtype()}, {}, {}};
+  return trainer_->ProgramFor(Mode::kPredict, batch, training::Shard::Whole(rows), /*calls=*/1)
+      ->Compute({&input, 1});
 }
 
 Arrays Model::PredictAll(const Data& data, const PredictOptions& options) {

@@ -15,6 +15,7 @@ load("//tools:rules.bzl", "kerf_embed", "kerf_library")
     ]),
 ) for name in [
     "attention",
+    "pairs",
     "routines",
 ]]
 
@@ -22,6 +23,7 @@ kerf_embed(
     name = "embedded",
     files = {
         "attention.bc": "kAttentionBitcode",
+        "pairs.bc": "kPairsBitcode",
         "routines.bc": "kBitcode",
     },
     namespace = "kerf::routines",
@@ -32,6 +34,7 @@ kerf_library(
     srcs = ["embedded.cc"],
     hdrs = [
         "attention.h",
+        "pairs.h",
         "routines.h",
     ],
     visibility = ["//codegen:__pkg__"],

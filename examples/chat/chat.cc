@@ -1,7 +1,7 @@
 // Runs a language model such as HuggingFaceTB/SmolLM2-135M-Instruct. talk.py gives it words.
 //
 //   chat FOLDER [--tokens N] [--context N] [--temperature T] [--top-k K] [--top-p P] [--seed S]
-//               [--stop ID] [--stream 0] [--logits FILE.npy]
+//               [--stop ID] [--stream 0] [--bits 32|8|4] [--logits FILE.npy]
 //
 // Each line of input is a turn, as token ids, and gets a line of ids in reply. An empty line begins
 // another conversation. The times go to stderr.
@@ -21,6 +21,7 @@ using kerf::Array, kerf::DType, kerf::Tensors;
 struct Options {
   int tokens = 256;  // The most in a reply.
   int context = 2048;
+  int bits = 0;  // Of a weight. By default as it is stored.
   kerf::SampleOptions sampling = {.temperature = 0};
   std::optional<int> stop{};
   bool streams =
@@ -44,6 +45,7 @@ Options Parse(const std::vector<std::string>& words) {
     } else if (flag == "--logits") {
       options.logits = text.str();
     } else if (!take("--tokens", options.tokens) && !take("--context", options.context) &&
+               !take("--bits", options.bits) &&
                !take("--temperature", options.sampling.temperature) &&
                !take("--top-k", options.sampling.top_k) &&
                !take("--top-p", options.sampling.top_p) && !take("--stream", options.streams)) {
@@ -52,6 +54,8 @@ Options Parse(const std::vector<std::string>& words) {
   }
   if (options.tokens < 1 || options.context < 1)
     throw kerf::Error("--tokens and --context must be positive.");
+  if (options.bits != 0 && options.bits != 32 && options.bits != 8 && options.bits != 4)
+    throw kerf::Error("--bits is 32, 8 or 4.");
   return options;
 }
 
@@ -87,7 +91,7 @@ class Stopwatch {
 };
 
 void Converse(const std::string& folder, const Options& options) {
-  const Decoder decoder(folder, options.context);
+  const Decoder decoder(folder, options.context, options.bits);
   const int stop = options.stop.value_or(decoder.stop_token());
   // One program reads turns of any length, one takes a single token, and one makes a whole reply.
   const auto read = kerf::Jit([&](const Tensor& tokens) { return decoder.Read(tokens); },

@@ -16,10 +16,12 @@ using kerf::Tensor, kerf::Variable;
 class Decoder {
  public:
   // The folder holds config.json and model.safetensors. The cache has room for `context` tokens.
-  Decoder(const std::string& folder, int64_t context)
-      : config_(ReadConfig(folder + "/config.json")) {
+  // Matrices have so many `bits`: 32, 8 or 4, or with zero those that they are stored with.
+  Decoder(const std::string& folder, int64_t context, int bits = 0)
+      : config_(ReadConfig(folder + "/config.json")), bits_(bits) {
     for (const auto& [name, value] : kerf::LoadSafetensors(folder + "/model.safetensors"))
-      weights_.emplace(name, Variable(name, value));
+      weights_.emplace(name,
+                       Variable(name, bits == 32 ? value.AsType(kerf::DType::kFloat32) : value));
     const auto heads = config_.Get<int64_t>("num_attention_heads");
     depth_ = config_.Get<int64_t>("head_dim", config_.Get<int64_t>("hidden_size") / heads);
     const kerf::Array empty = kerf::Array::Zeros(
@@ -79,8 +81,17 @@ class Decoder {
 
   // What depends on weights alone, such as this cast and the transposition below, is done once.
   Tensor Weight(const std::string& name) const { return Cast(Stored(name), kerf::DType::kFloat32); }
+  // Only the codes and the scales are kept: one scale for a row of int8, or for 32 weights of 4
+  // bits.
+  Tensor Quantized(const Tensor& matrix) const {
+    const int most = (1 << (bits_ - 1)) - 1;
+    const Tensor groups = bits_ == 8 ? matrix : Reshape(matrix, {matrix.size(0), -1, 32});
+    const Tensor scales = Maximum(Max(Abs(groups), {-1}, /*keepdims=*/true), 1e-20) / most;
+    const Tensor codes = Clip(Cast(Round(groups / scales), kerf::DType::kInt8), -most, most);
+    return Reshape(Cast(codes, kerf::DType::kFloat32) * scales, {matrix.size(0), -1});
+  }
   Tensor Project(const Tensor& x, const std::string& name) const {
-    return Matmul(x, Transpose(Weight(name)));
+    return Matmul(x, Transpose(bits_ == 8 || bits_ == 4 ? Quantized(Weight(name)) : Weight(name)));
   }
   Tensor Normalize(const Tensor& x, const std::string& name) const {
     return RmsNormalize(x, config_.Get<double>("rms_norm_eps")) * Weight(name);
@@ -106,6 +117,7 @@ class Decoder {
   }
 
   kerf::Config config_;
+  int bits_;
   std::map<std::string, Variable> weights_;
   int64_t depth_;
   std::vector<Block> blocks_;

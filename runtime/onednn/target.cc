@@ -127,8 +127,11 @@ double Estimate(const ir::KernelRequest& request, const ir::Instruction& anchor,
     const bool waits = machine.ComesFromMemory(weights.type().bytes());
     if (packs) cycles += waits ? machine.KernelCycles(copying, weights.type().bytes(), 1) : copying;
   }
-  return costs.library_call_cycles +
-         machine.KernelCycles(cycles, BytesMoved(request.body), threads);
+  // It does not fetch ahead as generated kernels do, and so hides only a part of the wait for
+  // memory.
+  const int64_t bytes = BytesMoved(request.body);
+  if (machine.ComesFromMemory(bytes)) cycles += machine.KernelCycles(0, bytes, 1) / 2;
+  return costs.library_call_cycles + machine.KernelCycles(cycles, bytes, threads);
 }
 
 // With no prologue, and an epilogue that is one chain with no pooling.
@@ -267,7 +270,7 @@ std::optional<ir::KernelOffer> Target::Offer(const ir::KernelRequest& request) {
   return offer(false);
 }
 
-ExternalKernel Target::Instantiate(const ir::Instruction& fusion) {
+ExternalKernel Target::Instantiate(const ir::Instruction& fusion) const {
   const ir::Function& body = fusion.body();
   const ir::Instruction& anchor = Anchor(body);
   const ir::OneDnnPlan& plan = *fusion.schedule.plan<ir::OneDnnPlan>();

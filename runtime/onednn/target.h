@@ -22,7 +22,7 @@ class Target : public ir::Target {
   std::optional<ir::KernelOffer> Offer(const ir::KernelRequest& request) override;
 
   // For a fusion made from one of this object's offers.
-  ExternalKernel Instantiate(const ir::Instruction& fusion);
+  ExternalKernel Instantiate(const ir::Instruction& fusion) const;
 
  private:
   class Layouts;

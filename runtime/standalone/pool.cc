@@ -9,6 +9,8 @@ namespace {
 constexpr int64_t kSpinNanoseconds = 500'000;
 // Between offers of the core to whoever else wants it: some microseconds.
 constexpr int kSpinsPerYield = 512;
+// Posting to so many takes about as long as one more handover does.
+constexpr int64_t kMostGroups = 8;
 
 // Whether `done` came true within one round of spinning.
 template <typename Condition>
@@ -51,24 +53,36 @@ void Worker::Stop() {
 
 void Worker::ShareOut(Worker* workers, int64_t worker_count, Task task, void* const* arguments,
                       int64_t count) {
-  const int64_t shares = count <= worker_count ? count : worker_count + 1;
-  if (shares == 0) return;
-  Worker* const end = workers + (shares - 1);
-  const int64_t own = count / shares;
-  for (int64_t share = 1, first = own; share < shares; ++share) {
-    Worker& worker = workers[share - 1];
-    worker.task_ = task;
-    worker.arguments_ = arguments;
-    worker.first_ = first;
-    worker.end_ = first = (share + 1) * count / shares;
-    worker.Signal(kPosted);
+  if (count > 0)
+    Lead({task, arguments, 0, count, count <= worker_count ? count - 1 : worker_count}, workers);
+}
+
+void Worker::Lead(const Share& share, Worker* helpers) {
+  const int64_t threads = share.helpers + 1;
+  if (threads == 1) {
+    for (int64_t index = share.first; index < share.end; ++index)
+      share.task(share.arguments, index);
+    return;
   }
-  for (int64_t index = 0; index < own; ++index) task(arguments, index);
-  for (Worker* worker = workers; worker != end; ++worker) {
-    if (worker->Change(kPosted, kIdle)) worker->RunTasks();
+  const int64_t size = (threads + kMostGroups - 1) / kMostGroups;
+  const auto group_at = [&](int64_t thread) -> Share {
+    const int64_t next = thread + size < threads ? thread + size : threads,
+                  count = share.end - share.first;
+    return {share.task, share.arguments, share.first + thread * count / threads,
+            share.first + next * count / threads, next - thread - 1};
+  };
+  for (int64_t thread = size; thread < threads; thread += size) {
+    helpers[thread - 1].share_ = group_at(thread);
+    helpers[thread - 1].Signal(kPosted);
   }
-  for (Worker* worker = workers; worker != end; ++worker) {
-    while (!Spin([&] { return __atomic_load_n(&worker->state_, __ATOMIC_ACQUIRE) != kRunning; })) {
+  Lead(group_at(0), helpers);
+  for (int64_t thread = size; thread < threads; thread += size) {
+    if (helpers[thread - 1].Change(kPosted, kIdle)) Lead(group_at(thread), helpers + thread);
+  }
+  for (int64_t thread = size; thread < threads; thread += size) {
+    while (!Spin([&] {
+      return __atomic_load_n(&helpers[thread - 1].state_, __ATOMIC_ACQUIRE) != kRunning;
+    })) {
     }
   }
 }
@@ -87,10 +101,6 @@ bool Worker::Change(State from, State to) {
                                      __ATOMIC_RELAXED);
 }
 
-void Worker::RunTasks() const {
-  for (int64_t index = first_; index < end_; ++index) task_(arguments_, index);
-}
-
 void Worker::Serve() {
   const auto is = [&](State state) { return __atomic_load_n(&state_, __ATOMIC_RELAXED) == state; };
   for (;;) {
@@ -101,7 +111,7 @@ void Worker::Serve() {
       while (is(kAsleep)) syscall(kFutexCall, &state_, kFutexWait, kAsleep, nullptr);
       since = 0;
     }
-    RunTasks();
+    Lead(share_, this + 1);
     __atomic_store_n(&state_, kIdle, __ATOMIC_RELEASE);
   }
 }

@@ -18,24 +18,30 @@ class alignas(128) Worker {
   // Runs task(arguments, i) for each i below `count`, on the caller's thread and the workers'. A
   // task goes to the same thread every time, whose cache may still hold its data. The caller runs
   // any that a worker has not begun by the end of its own, so it never waits for one that is
-  // asleep, without a core, or lost in a fork.
+  // asleep, without a core, or lost in a fork. Among many, a few workers each lead a group of
+  // those that follow them, so a barrier grows with the logarithm of their number.
   static void ShareOut(Worker* workers, int64_t worker_count, Task task, void* const* arguments,
                        int64_t count);
 
  private:
   enum State : uint8_t { kIdle, kPosted, kRunning, kAsleep, kStopping };
 
+  // Tasks, for a thread and so many workers.
+  struct Share {
+    Task task;
+    void* const* arguments;
+    int64_t first, end, helpers;
+  };
+
+  static void Lead(const Share& share, Worker* helpers);
   void Signal(State state);
   bool Change(State from, State to);
-  void RunTasks() const;
   void Serve();
 
   int state_ = kIdle;  // A futex.
   bool has_thread_ = false;
   uintptr_t thread_ = 0;
-  Task task_ = nullptr;
-  void* const* arguments_ = nullptr;
-  int64_t first_ = 0, end_ = 0;
+  Share share_ = {};
 };
 
 }  // namespace kerf::standalone

@@ -46,6 +46,13 @@ class Quantized(unittest.TestCase):
         np.testing.assert_allclose(model.predict(X, verbose=0), want, atol=1e-5)
         self.assertRegex(kerf.ir(model, X), r"prepare.*i32\[20,48\]")
 
+    def test_a_tied_embedding_stays_packed_in_reverse(self):
+        table, x = layers.ReversibleEmbedding(48, 160), keras.Input((160,))
+        table.build((1,))
+        model = keras.Model(x, table(x, reverse=True))
+        model.quantize("int4")
+        self.assertRegex(kerf.ir(model, X), r"prepare.*i32\[20,48\]")
+
     def test_files_give_what_keras_computes(self):
         path = Path(self.enterContext(tempfile.TemporaryDirectory()), "model.keras")
         int4, rounds = quantizers.Int4QuantizationConfig, quantizers.AbsMaxQuantizer()

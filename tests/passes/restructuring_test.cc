@@ -1,6 +1,7 @@
 // The passes that reshape a program for the cache and for its kernels, and the proof about samples.
 #include <gtest/gtest.h>
 
+#include "ir/symbols.h"
 #include "passes/convolutions.h"
 #include "passes/samples.h"
 #include "passes/scan_sums.h"
@@ -27,6 +28,17 @@ TEST(SumAfterScans, MakesOneProductOfEveryStepsOwn) {
       %p = dot %xs, %zs {lhs_contract=[0,1], rhs_contract=[0,1]} : f32[2,3]
       %sum = add %start, %p : f32[2,3]
       return %sum })");
+}
+
+TEST(LowerConvolutions, AssumesNothingOfAFreeSizeThatOnlyPaddingMayFill) {
+  const auto given =
+      ir::Parse(R"(func (%x: f32[1,n..6,2], %dy: f32[1,((n..6+1)/2)+1,5], %w: f32[3,2,5]) {
+      %dx = conv_input_grad %dy, %w {strides=[2], dilations=[1], low=[2], high=[2]} : f32[1,n..6,2]
+      return %dx })");
+  ASSERT_TRUE(given.ok()) << given.status();
+  const auto lowered = LowerConvolutions(**given, {.lowers_float32 = true}, {});
+  for (const ir::Condition& condition : ConditionsOf(*lowered))
+    EXPECT_TRUE(condition.Holds({{"n", 0}})) << ToString(condition.size);
 }
 
 TEST(SumAfterScans, MakesOneSumOfEveryStepsOwn) {

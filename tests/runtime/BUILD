@@ -50,9 +50,12 @@ kerf_binary(
 kerf_test(
     name = "differential_test",
     srcs = [
+        "balance_test.cc",
         "kernels_test.cc",
+        "pairs_test.cc",
         "random_map_test.cc",
         "random_program_test.cc",
+        "savings_test.cc",
     ],
     deps = [":random_programs"],
 )

@@ -9,7 +9,10 @@
 #include <atomic>
 #include <filesystem>
 #include <fstream>
+#include <latch>
+#include <set>
 #include <thread>
+#include <utility>
 
 #include "runtime/cores.h"
 #include "runtime/disk_cache.h"
@@ -53,6 +56,22 @@ TEST(Cores, AreThoseOfTheAffinityMask) {
   });
 }
 
+TEST(Cores, AreSharedByThreadsThatAreSiblings) {
+  cpu_set_t mask;
+  ASSERT_EQ(sched_getaffinity(0, sizeof mask, &mask), 0);
+  const fs::path folder = NewFolder();
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &mask)) continue;
+    const std::string file = "cpu" + std::to_string(cpu) + "/topology/thread_siblings_list";
+    Write(folder / "apart" / file, std::to_string(cpu));
+    Write(folder / "together" / file, "0-1023");
+  }
+  const int all = CPU_COUNT(&mask);
+  EXPECT_EQ(ThreadsPerCore(all, folder / "together"), all);
+  EXPECT_EQ(ThreadsPerCore(2 * all, folder / "apart"), 1);
+  EXPECT_EQ(ThreadsPerCore(all, folder / "absent"), 1);
+}
+
 bool RunsEachTaskOnce() {
   std::array<int, 4> counts = {};
   void* const arguments[] = {counts.data()};
@@ -71,6 +90,46 @@ TEST(ThreadPool, ServesConcurrentCallersAndAForkedChild) {
   int status = -1;
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
+}
+
+// Each task waits until so many run at once, and then says on which thread.
+std::set<std::thread::id> ThreadsOf(int tasks, int together) {
+  struct Meeting {
+    std::latch all;
+    std::vector<std::thread::id> threads;
+  } meeting = {std::latch(together), std::vector<std::thread::id>(tasks)};
+  void* const argument = &meeting;
+  const auto meet = [](void* const* arguments, int64_t index) {
+    auto& [all, threads] = *static_cast<Meeting*>(arguments[0]);
+    if (!all.try_wait()) all.arrive_and_wait();
+    threads[index] = std::this_thread::get_id();
+  };
+  PoolParallel(nullptr, meet, &argument, tasks);
+  return {meeting.threads.begin(), meeting.threads.end()};
+}
+
+// In a child, since the pool keeps the size that it has grown to.
+TEST(ThreadPool, ReachesManyWorkersAndSharesThemEqually) {
+  const auto check = [] {
+    const int cores = 2 * std::max(35, AvailableCores());
+    bool holds = std::cmp_equal(ThreadsOf(cores, cores).size(), cores);
+    std::set<std::thread::id> first, second;
+    std::latch listed(2), done(2);
+    const auto call = [&](std::set<std::thread::id>& threads) {
+      const PoolCall whole;
+      ThreadsOf(1, 1);
+      listed.arrive_and_wait();
+      threads = ThreadsOf(cores, cores / 2);
+      done.arrive_and_wait();
+    };
+    std::thread other(call, std::ref(second));
+    call(first);
+    other.join();
+    holds &= std::cmp_equal(first.size(), cores / 2) && first.size() == second.size();
+    first.merge(second);
+    _exit(holds && second.empty() ? 0 : 1);
+  };
+  EXPECT_EXIT(check(), testing::ExitedWithCode(0), "");
 }
 
 int RunningThreads() {

@@ -222,9 +222,16 @@ TEST(NarrowWeights, AreWidenedInTheKernel) {
                           spread(t.Floats({3, 150}, true));
     const Value by_row =
         Real(t.Codes(kInt8, {150, 72}, true)) / t.Floats({150, 1}, true, kFloat32, 3);
-    const std::vector<Value> weights = {
-        grouped, ir::Transpose(by_row, {1, 0}), Real(Nibbles(t.Codes(kInt8, {72, 150}, true))) - 8,
-        Real(t.Floats({72, 150}, true, kFloat16)), Real(t.Floats({72, 150}, true, kBFloat16))};
+    const Value codes = t.Codes(kInt8, {150, 3, 24}, true);
+    const Value clipped = ir::Apply(
+        Op::kMin, {ir::Apply(Op::kMax, {codes, ScalarLike(codes, -7)}), ScalarLike(codes, 7)});
+    const Value in_blocks = ir::Reshape(Real(clipped) * t.Floats({150, 3, 1}, true), {150, 72});
+    const std::vector<Value> weights = {grouped,
+                                        ir::Transpose(in_blocks, {1, 0}),
+                                        ir::Transpose(by_row, {1, 0}),
+                                        Real(Nibbles(t.Codes(kInt8, {72, 150}, true))) - 8,
+                                        Real(t.Floats({72, 150}, true, kFloat16)),
+                                        Real(t.Floats({72, 150}, true, kBFloat16))};
     for (const Value w : weights) t.function.AddResult(ir::Tanh(Matmul(x, w) * 0.01));
     t.function.AddResult(
         ir::Gather(ir::Transpose(grouped, {1, 0}), t.Add(Array({2, 2}, {149, 0, 7, 7}), false), 0));

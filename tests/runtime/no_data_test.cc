@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <cstdlib>
 #include <functional>
 #include <limits>
 #include <random>
@@ -142,6 +143,7 @@ TEST(Winograd, AlongASequenceKeepsANoDataStepWithinItsWindows) {
   const std::vector<Array> inputs = {With(x, 9 * kChannels, 1, 2),
                                      With(x, 30 * kChannels + 5, 1, kNan),
                                      With(x, 0, kChannels, 1e7)};
+  setenv("KERF_MAX_ISA", "avx2", /*replace=*/1);  // Or a machine might rather multiply in pairs.
   for (const auto& [taps, dilation] :
        {std::pair<int64_t, int64_t>{3, 1}, {5, 2}, {7, 1}, {11, 3}}) {
     const ir::Window window = {.dilations = {dilation}, .low = {taps * dilation / 2}, .high = {1}};
@@ -150,6 +152,7 @@ TEST(Winograd, AlongASequenceKeepsANoDataStepWithinItsWindows) {
     EXPECT_THAT(trial.Plan({.threads = 2}), testing::HasSubstr(" = if ")) << taps;
     trial.Expect(inputs, x, {.threads = 2});
   }
+  unsetenv("KERF_MAX_ISA");
 }
 
 }  // namespace

@@ -90,6 +90,9 @@ Compiler CompilerFor(const Setting& setting) {
   unsetenv("KERF_MAX_ISA");
   machine.cache_bytes = setting.cache_bytes;
   if (setting.favours_onednn) machine.costs.library_call_cycles = -1e12;
+  if (setting.favours_pairs) {
+    FavourPairs(machine);
+  }
   if (is_wide) {
     machine.narrow.are_emulated = machine.vector_bytes != 64;
     machine.vector_bytes = 64;
@@ -181,6 +184,13 @@ std::string CheckSlope(const ir::Function& function, const ir::Instruction& grad
 
 }  // namespace
 
+void FavourPairs(ir::Machine& machine) {
+  ir::CostModel& costs = machine.costs;
+  machine.has_own_adders = true;
+  costs.paired_row_cycles = costs.paired_sum_cycles = costs.paired_weight_cycles = 0;
+  costs.loop_cycles = costs.library_product_cycles = 1e3;
+}
+
 // The lists' lengths have no common factor.
 Setting SettingFor(uint32_t seed) {
   constexpr std::array kBackends = {Backend::kAuto, Backend::kLlvm, Backend::kOneDnn,
@@ -194,14 +204,16 @@ Setting SettingFor(uint32_t seed) {
           pick(kInstructionSets),
           pick(kCacheBytes),
           {},
-          /*favours_onednn=*/seed % 13 < 6};
+          /*favours_onednn=*/seed % 13 < 6,
+          /*favours_pairs=*/seed % 11 < 4};
 }
 
 std::string ToString(const Setting& setting) {
   constexpr std::array kNames = {"auto", "onednn", "llvm", "reference"};
-  return fmt::format("{}, {} threads, {} vectors, {} bytes of cache",
+  return fmt::format("{}, {} threads, {} vectors, {} bytes of cache{}",
                      kNames[static_cast<size_t>(setting.backend)], setting.threads,
-                     setting.isa.empty() ? "the host's" : setting.isa, setting.cache_bytes);
+                     setting.isa.empty() ? "the host's" : setting.isa, setting.cache_bytes,
+                     setting.favours_pairs ? ", pairs" : "");
 }
 
 Oracle::Oracle(const RandomProgram& program) : program_(program) {

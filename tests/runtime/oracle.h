@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/machine.h"
 #include "kerf/runtime/options.h"
 #include "runtime/executable.h"
 #include "tests/runtime/free_program.h"
@@ -20,7 +21,10 @@ struct Setting {
   std::vector<std::string> disabled_passes;
   // By its cost model oneDNN then wins wherever it can, within tasks too.
   bool favours_onednn = false;
+  bool favours_pairs = false;  // The same for Winograd's inner product.
 };
+
+void FavourPairs(ir::Machine& machine);
 
 // Successive seeds go through every combination.
 Setting SettingFor(uint32_t seed);
