@@ -18,6 +18,7 @@ kerf_library(
         "//formats:array_file",
         "//formats:csv",
         "//formats:image",
+        "//formats:wav",
         "//inspect",
         "//layers",
         "//quantize",

@@ -11,6 +11,7 @@
 #include "kerf/formats/array_file.h"
 #include "kerf/formats/csv.h"
 #include "kerf/formats/image.h"
+#include "kerf/formats/wav.h"
 #include "kerf/graph/dynamic.h"
 #include "kerf/graph/network.h"
 #include "kerf/graph/registry.h"
@@ -37,9 +38,9 @@
 #include "kerf/tensor/stream.h"
 #include "kerf/tensor/transforms.h"
 #include "kerf/training/callbacks/callbacks.h"
-#include "kerf/training/columns.h"
 #include "kerf/training/distributed/distribution.h"
 #include "kerf/training/model.h"
+#include "kerf/training/model_data.h"
 #include "kerf/training/optimizers/optimizers.h"
 #include "kerf/training/sequential.h"
 // IWYU pragma: end_exports

@@ -7,6 +7,21 @@ kerf_library(
     hdrs = ["limits.h"],
 )
 
+TEXT_HEADERS = [
+    "fingerprint.h",
+    "tokenizer.h",
+]
+
+filegroup(
+    name = "text_headers",
+    srcs = TEXT_HEADERS,
+)
+
+kerf_library(
+    name = "text",
+    hdrs = TEXT_HEADERS,
+)
+
 kerf_library(
     name = "held_signals",
     hdrs = ["held_signals.h"],

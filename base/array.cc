@@ -61,6 +61,22 @@ T ElementAt(const std::byte* elements, int64_t position) {
   return element;
 }
 
+// One block has the elements, and then their bytes.
+Array CloneStrings(const Array& strings) {
+  size_t bytes = strings.byte_size();
+  for (const StringRef& text : strings.values<StringRef>()) bytes += text.size;
+  const auto block =
+      std::make_shared<Array>(Array::Uninitialized({static_cast<int64_t>(bytes)}, DType::kUInt8));
+  Array copy = Array::Borrow(strings.shape(), DType::kString, block->bytes(), block);
+  char* next = reinterpret_cast<char*>(block->bytes() + strings.byte_size());
+  for (StringRef* element = copy.data<StringRef>();
+       const StringRef& text : strings.values<StringRef>()) {
+    *element++ = {next, text.size};
+    next = std::copy_n(text.data, text.size, next);
+  }
+  return copy;
+}
+
 }  // namespace
 
 Array Array::Uninitialized(Shape shape, DType dtype) {
@@ -76,7 +92,18 @@ Array Array::Uninitialized(Shape shape, DType dtype) {
   return Borrow(std::move(shape), dtype, memory, std::shared_ptr<void>(memory, std::free));
 }
 
-Array Array::Zeros(Shape shape, DType dtype) { return Full(std::move(shape), 0, dtype); }
+Array Array::Zeros(Shape shape, DType dtype) {
+  Array array = Uninitialized(std::move(shape), dtype);
+  std::fill_n(array.bytes(), array.byte_size(), std::byte{0});
+  return array;
+}
+
+Array Array::Strings(const std::vector<std::string>& texts) {
+  std::vector<StringRef> borrowed;
+  borrowed.reserve(texts.size());
+  for (const std::string& text : texts) borrowed.push_back({text.data(), text.size()});
+  return Borrow({std::ssize(texts)}, borrowed.data()).Clone();
+}
 
 Array Array::Full(Shape shape, double value, DType dtype) {
   Array array = Uninitialized(std::move(shape), dtype);
@@ -96,15 +123,19 @@ Array Array::Borrow(Shape shape, DType dtype, void* data, std::shared_ptr<void> 
 }
 
 double Array::At(int64_t position) const {
-  if (position < 0 || position >= size_) {
-    throw Error(fmt::format("Position {} is outside an array of {} elements.", position, size_));
-  }
+  CheckPosition(position);
   return WithElementType(dtype_, [&]<typename T>(T) {
     return ConvertElement<double>(ElementAt<T>(bytes(), position));
   });
 }
 
+std::string_view Array::StringAt(int64_t position) const {
+  CheckPosition(position);
+  return data<StringRef>()[position].view();
+}
+
 Array Array::Clone() const {
+  if (dtype_ == DType::kString) return CloneStrings(*this);
   Array copy = Uninitialized(shape_, dtype_);
   std::copy_n(bytes(), byte_size(), copy.bytes());
   return copy;
@@ -155,6 +186,11 @@ void Array::CheckDType(DType wanted) const {
     throw Error(fmt::format("The array holds {}, not {}. Convert it with AsType.",
                             DTypeName(dtype_), DTypeName(wanted)));
   }
+}
+
+void Array::CheckPosition(int64_t position) const {
+  if (position < 0 || position >= size_)
+    throw Error(fmt::format("Position {} is outside an array of {} elements.", position, size_));
 }
 
 void Array::CheckSize(size_t count) const {

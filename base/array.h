@@ -1,4 +1,4 @@
-// Numbers in memory: a dense, row-major array that holds or borrows its elements.
+// Numbers or strings in memory: a dense, row-major array that holds or borrows its elements.
 #pragma once
 
 #include <algorithm>
@@ -7,6 +7,8 @@
 #include <initializer_list>
 #include <memory>
 #include <span>
+#include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -35,6 +37,9 @@ class KERF_API Array {
   static Array Zeros(Shape shape, DType dtype = DType::kFloat32);
   static Array Full(Shape shape, double value, DType dtype = DType::kFloat32);
   static Array Uninitialized(Shape shape, DType dtype = DType::kFloat32);
+
+  // A vector that holds copies of these. Its elements are StringRefs.
+  static Array Strings(const std::vector<std::string>& texts);
 
   // Uses the caller's memory, which must outlive the array's copies unless `owner` keeps it alive.
   static Array Borrow(Shape shape, DType dtype, void* data, std::shared_ptr<void> owner = nullptr);
@@ -81,6 +86,9 @@ class KERF_API Array {
     return std::vector<T>(converted.data<T>(), converted.data<T>() + size_);
   }
 
+  std::string_view StringAt(std::int64_t position) const;
+
+  // It copies the bytes of strings too.
   Array Clone() const;
 
   // The same elements if they have the type already. Integers wrap, and floats saturate as
@@ -94,6 +102,7 @@ class KERF_API Array {
  private:
   void CheckDType(DType wanted) const;
   void CheckSize(std::size_t count) const;
+  void CheckPosition(std::int64_t position) const;
 
   DType dtype_ = DType::kFloat32;
   Shape shape_ = {0};

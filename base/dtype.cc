@@ -3,7 +3,7 @@
 namespace kerf {
 
 std::optional<DType> ParseDType(std::string_view name) {
-  for (const DTypeInfo& info : kDTypes) {
+  for (const DTypeInfo& info : kElementTypes) {
     if (info.name == name) return info.dtype;
   }
   return std::nullopt;

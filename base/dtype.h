@@ -27,11 +27,20 @@ enum class DType : std::uint8_t {
   kBFloat16,
   kFloat32,
   kFloat64,
+  kString,
+};
+
+// An element of an array of strings: bytes that lie elsewhere, usually UTF-8.
+struct StringRef {
+  const char* data = nullptr;
+  std::size_t size = 0;
+
+  std::string_view view() const { return {data, size}; }
 };
 
 struct DTypeInfo {
   // The values are numpy's letters.
-  enum Kind : char { kBool = 'b', kUnsigned = 'u', kSigned = 'i', kFloat = 'f' };
+  enum Kind : char { kBool = 'b', kUnsigned = 'u', kSigned = 'i', kFloat = 'f', kString = 'S' };
 
   DType dtype;
   Kind kind;
@@ -65,7 +74,7 @@ inline constexpr std::tuple kDTypeTable = {
 };
 // clang-format on
 
-// The same rows without their C++ types, in the order of the enum.
+// The types of numbers without their C++ types, in the order of the enum.
 inline constexpr auto kDTypes = std::apply(
     [](const auto&... rows) {
       std::array<DTypeInfo, sizeof...(rows)> by_dtype = {};
@@ -74,11 +83,32 @@ inline constexpr auto kDTypes = std::apply(
     },
     kDTypeTable);
 
-constexpr const DTypeInfo& InfoOf(DType dtype) { return kDTypes[static_cast<std::size_t>(dtype)]; }
+// Those, and strings, which a program can move but has no arithmetic on.
+inline constexpr auto kElementTypes = [] {
+  std::array<DTypeInfo, kDTypes.size() + 1> all = {};
+  for (std::size_t i = 0; i < kDTypes.size(); ++i) all[i] = kDTypes[i];
+  all.back() = {DType::kString,
+                DTypeInfo::kString,
+                8 * sizeof(StringRef),
+                0,
+                "string",
+                "str",
+                "kerf_string",
+                13};
+  return all;
+}();
+
+constexpr const DTypeInfo& InfoOf(DType dtype) {
+  return kElementTypes[static_cast<std::size_t>(dtype)];
+}
 
 template <typename T>
 constexpr DType DTypeOf() {
   return std::get<DTypeRow<T>>(kDTypeTable).dtype;
+}
+template <>
+constexpr DType DTypeOf<StringRef>() {
+  return DType::kString;
 }
 
 // Such as "float32".
@@ -93,7 +123,9 @@ constexpr std::size_t ByteSize(DType dtype, std::size_t count = 1) {
 }
 
 constexpr bool IsFloat(DType dtype) { return InfoOf(dtype).kind == DTypeInfo::kFloat; }
-constexpr bool IsInteger(DType dtype) { return !IsFloat(dtype) && dtype != DType::kBool; }
+constexpr bool IsInteger(DType dtype) {
+  return InfoOf(dtype).kind == DTypeInfo::kSigned || InfoOf(dtype).kind == DTypeInfo::kUnsigned;
+}
 constexpr bool IsSignedInteger(DType dtype) { return InfoOf(dtype).kind == DTypeInfo::kSigned; }
 // Whether it is a float that is only stored, and is computed with as a float32.
 constexpr bool IsNarrowFloat(DType dtype) { return IsFloat(dtype) && InfoOf(dtype).bits < 32; }

@@ -7,18 +7,21 @@
 #include <type_traits>
 
 #include "kerf/base/dtype.h"
+#include "kerf/base/error.h"
 
 namespace kerf {
 
 template <typename T>
 inline constexpr bool kIsNarrowFloat = std::is_class_v<T>;
 
-// Calls `visit` with a zero of the element type.
+// Calls `visit` with a zero of the element type, which must be one of numbers.
 template <size_t kRow = 0, typename Visitor>
 auto WithElementType(DType dtype, const Visitor& visit) {
   const auto& row = std::get<kRow>(kDTypeTable);
   if constexpr (kRow + 1 < kDTypes.size()) {
     if (row.dtype != dtype) return WithElementType<kRow + 1>(dtype, visit);
+  } else if (row.dtype != dtype) {
+    throw Error("Strings and numbers do not convert. Use a layer such as StringLookup or Hashing.");
   }
   return visit([]<typename T>(const DTypeRow<T>&) { return T{}; }(row));
 }

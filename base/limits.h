@@ -21,6 +21,9 @@ inline constexpr int64_t kResizedSide = int64_t{1} << 20;
 // Of anything that a single number makes Kerf spell out, one by one.
 inline constexpr int64_t kRepeats = int64_t{1} << 16;
 
+// Of a table that begins with a byte-order mark. Plain UTF-8 has no limit.
+inline constexpr int64_t kDecodedBytes = int64_t{1} << 30;
+
 inline constexpr int64_t kConfigBytes = int64_t{64} << 20;
 inline constexpr int64_t kConfigValues = 8'000'000;
 // What is read is walked by recursion.

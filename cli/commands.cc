@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "cli/data_files.h"
 #include "cli/open_model.h"
 #include "cli/open_program.h"
 #include "cli/outputs.h"
@@ -10,15 +9,24 @@
 #include "formats/file.h"
 #include "formats/keras/keras_file.h"
 #include "formats/onnx/onnx_file.h"
+#include "inspect/file_summary.h"
+#include "kerf/training/model_data.h"
+#include "tensor/ranks.h"
 #include "training/imported_model.h"
 
 namespace kerf::cli {
 
+void PrintNotes(const std::vector<std::string>& notes) {
+  if (!tensor::IsChief()) return;
+  for (const std::string& note : notes) fmt::println(stderr, "{}", note);
+}
+
 void Evaluate(const Flags& flags) {
   const Ref<Model> model = OpenModel(flags, {.needs_weights = true, .needs_loss = true});
-  CheckDataFlags(flags);
-  const Logs logs = model->Evaluate(ReadLabelled(flags.data, flags.labels, flags, *model),
-                                    {.batch_size = flags.batch_size});
+  const Reading reading = ReadData(*model, {flags.data, flags.reading}, DataUse::kEvaluate);
+  PrintNotes(reading.notes);
+  const Logs logs = model->Evaluate(reading.data, {.batch_size = flags.batch_size});
+
   if (flags.json)
     return fmt::println("{}", Config(Config::Object(logs.begin(), logs.end())).ToJson());
   for (const auto& [key, value] : logs) fmt::println("{}: {:.6g}", key, value);
@@ -67,7 +75,16 @@ void Convert(const Flags& flags) {
 }
 
 void Summary(const Flags& flags) {
-  const Ref<Model> model = OpenModel(flags, {});
+  Ref<Model> model;
+  try {
+    model = OpenModel(flags, {});
+  } catch (const Error&) {
+    const bool is_cut = !flags.cut_inputs.empty() || !flags.cut_outputs.empty();
+    const std::string table =
+        is_cut ? "" : inspect::SummarizeUnrunnable(flags.model, flags.weights);
+    if (table.empty()) throw;
+    return fmt::print("{}", table);
+  }
   if (const auto* imported = training::ImportedModel::Of(*model))
     return fmt::print("{}", imported->onnx().Summary());
   model->Summary({.expand_nested = flags.expand_nested});

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "kerf/base/error.h"
-#include "kerf/formats/csv.h"
+#include "kerf/data/data_file.h"
 #include "kerf/quantize/quantize.h"
 #include "kerf/runtime/options.h"
 #include "kerf/training/model.h"
@@ -26,11 +26,7 @@ struct Flags {
   int64_t batch_size = 32;
   bool json = false;
 
-  // How `data` is read.
-  std::vector<std::string> labels;
-  std::vector<std::string> classes;
-  CsvOptions csv;
-  bool no_header = false;
+  DataFileOptions reading;  // How `data` is read.
 
   // In place of what the file was compiled with.
   std::string optimizer;
@@ -86,6 +82,9 @@ struct Stopped : Error {
   Stopped(const std::string& message, int status) : Error(message), status(status) {}
   int status;
 };
+
+// Prints the notes of a reading, or of an encoder, as progress.
+void PrintNotes(const std::vector<std::string>& notes);
 
 void Run(const Flags& flags);
 void Train(const Flags& flags);

@@ -1,5 +1,7 @@
 #include "cli/flags.h"
 
+#include <absl/strings/numbers.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -14,20 +16,30 @@ using runtime::kMostThreads;
 // CLI11's own check would quote the whole range of double.
 CLI::Validator Positive() {
   const auto check = [](const std::string& text) {
-    const double number = std::strtod(text.c_str(), nullptr);
-    return number > 0 && std::isfinite(number) ? "" : "must be a positive number, not " + text;
+    double number = 0;
+    return absl::SimpleAtod(text, &number) && number > 0 && std::isfinite(number)
+               ? ""
+               : "must be a positive number, not " + text;
   };
   return {check, ""};
 }
 
-void ChooseEmptyCells(const std::string& policy, CsvOptions& csv) {
-  if (policy == "refuse") return;
-  csv.empty_cells = policy == "drop" ? EmptyCells::kDropRow : EmptyCells::kFill;
-  if (policy == "drop") return;
-  char* end = nullptr;
-  csv.fill_value = std::strtod(policy.c_str(), &end);
-  if (policy.empty() || *end != '\0' || !std::isfinite(csv.fill_value)) {
-    throw CLI::ValidationError("--empty", "must be refuse, drop or a number, not " + policy);
+CLI::Validator ForEmptyCells() {
+  const auto check = [](const std::string& text) {
+    double number = 0;
+    const bool is_known = text == "refuse" || text == "drop" || text == "mean" ||
+                          (absl::SimpleAtod(text, &number) && std::isfinite(number));
+    return is_known ? "" : "must be refuse, drop, mean or a number, not " + text;
+  };
+  return {check, ""};
+}
+
+void AddFills(const std::vector<std::string>& flags, DataFileOptions& reading) {
+  for (const std::string& flag : flags) {
+    const size_t equals = flag.rfind('=');
+    if (equals == std::string::npos)
+      throw CLI::ValidationError("--fill", "must be COLUMN=mean or COLUMN=VALUE, not " + flag);
+    reading.fills[flag.substr(0, equals)] = flag.substr(equals + 1);
   }
 }
 
@@ -99,31 +111,47 @@ class Command {
   }
 
   Command& ReadsTables() {
-    CsvOptions& csv = flags_.csv;
+    DataFileOptions& csv = flags_.reading;
     Option("--feature", csv.features, "A CSV column for the inputs; may be repeated");
     Option("--ignore", csv.ignored, "A CSV column to leave out; may be repeated");
-    command_.add_option_function<std::string>(
-        "--empty", [&csv](const std::string& policy) { ChooseEmptyCells(policy, csv); },
-        "For empty CSV cells: refuse (the default), drop the row, or a number to fill in");
-    Flag("--no-header", flags_.no_header, "The CSV columns have no names, and are 0, 1, ...");
+    Option("--empty", csv.empty,
+           "For empty CSV cells: refuse, drop the row, mean, or a number to fill in",
+           ForEmptyCells());
+    const auto fill = [&csv](const std::vector<std::string>& flags) { AddFills(flags, csv); };
+    command_
+        .add_option_function<std::vector<std::string>>(
+            "--fill", fill, "The same for one column: age=mean or town=Leeds; may be repeated")
+        ->allow_extra_args(false);
+    Option("--date", csv.series.date, "A CSV column of dates, which orders the rows");
+    Option("--date-order", csv.series.date_order, "dmy or mdy, for dates such as 01/02/2024",
+           CLI::IsMember({"dmy", "mdy"}));
+    List("--calendar", csv.series.calendar, "Features from the date: hour,weekday,month,yearday");
+    Option("--window", csv.series.window, "The rows, or the frames of a sound, in a sample",
+           Positive());
+    Option("--horizon", csv.series.horizon, "How many rows after a window its target is (1)");
+    Flag("!--no-header", csv.header, "The CSV columns have no names, and are 0, 1, ...");
+
     Character("--separator", csv.separator, "Between CSV cells; by default what fits",
               {{",", ','}, {";", ';'}, {"|", '|'}, {"tab", '\t'}, {"space", ' '}});
     return Character("--decimal", csv.decimal, "The decimal mark in CSV", {{".", '.'}, {",", ','}});
   }
   Command& ReadsTargets() {
-    return Required("--data", flags_.data, "An .npz, .npy, IDX or CSV file, or a folder of images")
+    return Required("--data", flags_.data,
+                    "An .npz, .npy, IDX, CSV or WAV file, or a folder of images or sounds")
         .FindsTargets();
   }
   Command& FindsTargets() {
-    Option("--labels", flags_.labels, "The targets for .npy or IDX data, once for each output");
-    Option("--target", flags_.csv.targets, "A CSV column of targets; may be repeated");
-    Option("--class", flags_.classes, "Names the classes in order, in place of the model's names");
+    Option("--labels", flags_.reading.labels,
+           "The targets for .npy, IDX or WAV data, once for each output");
+    Option("--target", flags_.reading.targets, "A CSV column of targets; may be repeated");
+    Option("--class", flags_.reading.classes,
+           "Names the classes in order, in place of the model's names");
     return ReadsTables();
   }
   Command& Validates() {
     Fit({"validation_split"}, CLI::Range(0.0, 1.0));
     Option("--validation-data", flags_.validation_data, "Other data to evaluate on");
-    Option("--validation-labels", flags_.validation_labels, "Its targets, for .npy or IDX")
+    Option("--validation-labels", flags_.validation_labels, "Its targets, for .npy, IDX or WAV")
         .Needs("--validation-data");
     return Fit({"validation_freq"}, Positive());
   }
@@ -234,8 +262,10 @@ void Declare(CLI::App& app, Flags& flags) {
   Command(app, flags, "run", Run, "Predict")
       .Example("model.keras --input photo.jpg --output -")
       .Required("--input", flags.data,
-                "An .npz, .npy, IDX or CSV file, an image, or a folder of images")
-      .Required("--output", flags.output, "An .npz, .npy or .csv file, or - to print CSV")
+                "An .npz, .npy, IDX, CSV or WAV file, an image, or a folder of images or sounds")
+      .Required("--output", flags.output, "An .npz, .npy, .csv or .wav file, or - to print CSV")
+      .Option("--keep", flags.reading.kept,
+              "A CSV column to copy beside the predictions; may be repeated")
       .Runtime({"check", "check_finite", "max_sizes"})
       .ReadsTables()
       .Batches()
@@ -247,6 +277,8 @@ void Declare(CLI::App& app, Flags& flags) {
                 "The .keras file to write, or for an ONNX model the .onnx file")
       .Fit({"epochs", "batch_size", "steps_per_epoch"}, Positive())
       .Fit({"initial_epoch", "shuffle"})
+      .Option("--category", flags.reading.categories,
+              "A CSV column of numbers that are categories; may be repeated")
       .Option("--seed", flags.seed, "Makes shuffling, dropout and fresh weights repeatable")
       .Option("--class-weight", flags.class_weights, "CLASS=WEIGHT; may be repeated")
       .Option("--freeze", flags.freeze,
@@ -273,7 +305,7 @@ void Declare(CLI::App& app, Flags& flags) {
       .Option(
           "--shape", flags.shapes,
           "An input's sizes, with None for any batch and ..N for any size up to N: x0=None,..256")
-      .Library({"prefix", "target", "cpus", "external_weights", "train"})
+      .Library({"prefix", "target", "cpus", "external_weights", "streaming", "train"})
       .Library({"threads"}, CLI::Range(1, kMostThreads))
       .Library({"batch_size"}, Positive())
       .Needs("--train")

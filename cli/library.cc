@@ -6,9 +6,7 @@
 #include <filesystem>
 
 #include "formats/file.h"
-#include "kerf/tensor/ops.h"
 #include "runtime/cores.h"
-#include "tensor/host_call.h"
 
 namespace kerf::cli {
 namespace {
@@ -19,34 +17,6 @@ size_t ReportWords(const kerf_signature& signature) {
     words += output.rank;
   return words;
 }
-
-// In a trace.
-Tensors CallLibrary(const std::shared_ptr<Library>& library, const Tensors& x) {
-  const std::vector<Tensor> inputs = x.Flatten();
-  const std::vector<TensorSpec> wanted = library->inputs();
-  std::vector<Tensor> cast;
-  std::vector<Shape> shapes;
-  for (const Tensor& input : inputs) {
-    cast.push_back(Cast(input, wanted.at(cast.size()).dtype));
-    shapes.push_back(input.shape());
-  }
-  const auto call = [library](std::span<const Array> operands) {
-    return library->Predict(operands);
-  };
-  return tensor::HostCall("library", call, cast, library->OutputsFor(shapes));
-}
-
-class LibraryCall : public Layer {
- public:
-  explicit LibraryCall(std::shared_ptr<Library> library) : library_(std::move(library)) {
-    set_autocast(false);
-  }
-
- private:
-  Tensors Call(const Tensors& x) override { return CallLibrary(library_, x); }
-
-  std::shared_ptr<Library> library_;
-};
 
 }  // namespace
 
@@ -94,7 +64,12 @@ Library::Library(const Flags& flags) : path_(flags.model) {
       workspace_.bytes(), bytes(info_->self_test_bytes).bytes());
   if (tested != KERF_OK) Release();
   Check(tested);
-  Check(Find<WithMemory>(prefix_ + "_reset")(workspace_.bytes(), state_.bytes()));
+  Reset();
+}
+
+void Library::Reset() {
+  Check(
+      Find<kerf_status (*)(void*, void*)>(prefix_ + "_reset")(workspace_.bytes(), state_.bytes()));
 }
 
 Library::~Library() { Release(); }
@@ -203,16 +178,10 @@ std::vector<TensorSpec> Library::Reported(const std::vector<int64_t>& report) co
   return specs;
 }
 
-// While a model is being put together some sizes are kNone, and so then are the outputs'.
 std::vector<TensorSpec> Library::OutputsFor(const std::vector<Shape>& inputs) const {
   const std::vector<int64_t> sizes = SizesOf(inputs);
   std::vector<TensorSpec> specs = SpecsOf(*info_->predict, /*outputs=*/true, BatchOf(inputs));
   if (places_.empty()) return specs;
-  if (std::ranges::any_of(inputs,
-                          [](const Shape& shape) { return ElementCount(shape) == kNone; })) {
-    for (TensorSpec& spec : specs) std::ranges::fill(spec.shape, kNone);
-    return specs;
-  }
   std::vector<int64_t> report(ReportWords(*info_->predict));
   Check(Find<kerf_status (*)(int64_t, const int64_t*, int64_t*)>(prefix_ + "_measure")(
       BatchOf(inputs), sizes.data(), report.data()));
@@ -248,39 +217,13 @@ std::vector<TensorSpec> SpecsOf(const kerf_signature& signature, bool outputs, i
   std::vector<TensorSpec> specs;
   for (const kerf_tensor& tensor : outputs ? std::span(signature.outputs, signature.output_count)
                                            : std::span(signature.inputs, signature.input_count)) {
-    const auto* type = std::ranges::find(kDTypes, tensor.dtype, &DTypeInfo::c_constant);
-    if (type == kDTypes.end())
+    const auto* type = std::ranges::find(kElementTypes, tensor.dtype, &DTypeInfo::c_constant);
+    if (type == kElementTypes.end())
       throw Error("The library has a type that this Kerf lacks. Use the Kerf that compiled it.");
     specs.push_back({{tensor.shape, tensor.shape + tensor.rank}, type->dtype});
     if (signature.batch == 0) specs.back().shape[0] = batch;
   }
   return specs;
-}
-
-Program AsProgram(const std::shared_ptr<Library>& library) {
-  const kerf_signature& signature = library->signature(false);
-  std::vector<Program::Input> inputs;
-  for (const auto& [shape, dtype] : library->inputs())
-    inputs.push_back({signature.inputs[inputs.size()].name, shape, dtype});
-  return {[library](const Tensors& x) { return CallLibrary(library, x); }, inputs};
-}
-
-Ref<Model> AsModel(const std::shared_ptr<Library>& library) {
-  const kerf_signature& signature = library->signature(false);
-  std::vector<Tensor> inputs;
-  for (const auto& [shape, dtype] : library->inputs()) {
-    inputs.push_back(Input(
-        {shape.begin() + 1, shape.end()},
-        {.batch_size = shape[0], .dtype = dtype, .name = signature.inputs[inputs.size()].name}));
-  }
-  const Config names = library->names();
-  Tensors by_key;
-  for (const std::string& key : names.Get("keys", std::vector<std::string>()))
-    by_key.Set(key, inputs.at(by_key.size()));
-  Ref<Model> model = Make<Model>(by_key.empty() ? Tensors(inputs) : by_key,
-                                 Make<LibraryCall>(library)->Apply(inputs));
-  model->names.features = names.Get("features", model->names.features);
-  return model;
 }
 
 }  // namespace kerf::cli

@@ -1,7 +1,6 @@
 // A library that `kerf compile` made, opened without its header.
 #pragma once
 
-#include <memory>
 #include <span>
 #include <string>
 
@@ -22,7 +21,7 @@ class Library {
   Library& operator=(const Library&) = delete;
   ~Library();
 
-  // The model's "features", and the "keys" of its inputs, as far as it had them.
+  // What export/export.cc has stored of the model's schema and its inputs.
   Config names() const;
   // Throws Error if it is asked for training that the library lacks.
   const kerf_signature& signature(bool train) const;
@@ -34,7 +33,9 @@ class Library {
   std::vector<TensorSpec> inputs() const;
   // Its outputs for these. A size that depends on values is at its bound.
   std::vector<TensorSpec> OutputsFor(const std::vector<Shape>& inputs) const;
+  // A string among them points into an input, or into the library.
   std::vector<Array> Predict(std::span<const Array> inputs);
+  void Reset();
 
  private:
   template <typename Function>
@@ -65,11 +66,5 @@ class Library {
 
 // With that batch size, if it is free.
 std::vector<TensorSpec> SpecsOf(const kerf_signature& signature, bool outputs, int64_t batch);
-
-// For a library whose arrays have no batch axis.
-Program AsProgram(const std::shared_ptr<Library>& library);
-
-// A model of one layer, which calls the library. It serves to read data and to predict.
-Ref<Model> AsModel(const std::shared_ptr<Library>& library);
 
 }  // namespace kerf::cli

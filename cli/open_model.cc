@@ -7,7 +7,6 @@
 #include "cli/library.h"
 #include "cli/open_program.h"
 #include "kerf/graph/registry.h"
-#include "tensor/compiled.h"
 
 namespace kerf::cli {
 namespace {
@@ -89,10 +88,6 @@ Ref<Model> OpenModel(const Flags& flags, const Purpose& purpose) {
   model->set_runtime_options(flags.runtime);
   if (purpose.needs_loss) CompileAsFlagged(*model, flags);
   return model;
-}
-
-std::vector<training::Output> OutputsOf(const Model& model) {
-  return training::DescribeOutputs(model, tensor::SpecsOf(model.output()), model.compile_options());
 }
 
 }  // namespace kerf::cli

@@ -1,12 +1,8 @@
 // The model that the flags name, compiled as they say.
 #pragma once
 
-#include <cstdint>
-#include <vector>
-
 #include "cli/commands.h"
 #include "kerf/training/model.h"
-#include "training/outputs.h"
 
 namespace kerf::cli {
 
@@ -19,8 +15,5 @@ struct Purpose {
 
 // The model is a graph, so its inputs and outputs are known.
 Ref<Model> OpenModel(const Flags& flags, const Purpose& purpose);
-
-// For a model that was opened with its loss.
-std::vector<training::Output> OutputsOf(const Model& model);
 
 }  // namespace kerf::cli

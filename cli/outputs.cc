@@ -1,10 +1,10 @@
 #include "cli/outputs.h"
 
 #include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
 #include <fmt/format.h>
 
 #include <array>
-#include <charconv>
 #include <filesystem>
 
 namespace kerf::cli {
@@ -42,7 +42,7 @@ std::vector<NamedFile> InputsOf(const Flags& flags) {
                                    {"the data", flags.data},
                                    {"--validation-data", flags.validation_data},
                                    {"--state", flags.state}};
-  for (const std::string& path : flags.labels) inputs.push_back({"--labels", path});
+  for (const std::string& path : flags.reading.labels) inputs.push_back({"--labels", path});
   for (const std::string& path : flags.validation_labels)
     inputs.push_back({"--validation-labels", path});
   for (const std::string& path : flags.plugins) inputs.push_back({"--plugin", path});
@@ -54,8 +54,11 @@ std::vector<std::string> CheckpointsLike(const std::string& input, const Flags& 
   std::vector<std::string> names;
   for (size_t start = 0; start < input.size(); ++start) {
     int64_t epoch = 0;
-    std::from_chars(input.data() + start, input.data() + input.size(), epoch);
-    if (epoch <= flags.fit.initial_epoch || epoch > flags.fit.epochs) continue;
+    const std::string digits =
+        input.substr(start, input.find_first_not_of("0123456789", start) - start);
+    if (!absl::SimpleAtoi(digits, &epoch) || epoch <= flags.fit.initial_epoch ||
+        epoch > flags.fit.epochs)
+      continue;
     try {
       names.push_back(fmt::format(fmt::runtime(flags.checkpoint), fmt::arg("epoch", epoch)));
     } catch (const fmt::format_error&) {

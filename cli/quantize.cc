@@ -3,28 +3,31 @@
 #include <fmt/format.h>
 
 #include "cli/commands.h"
-#include "cli/data_files.h"
 #include "cli/open_model.h"
 #include "cli/outputs.h"
+#include "kerf/training/model_data.h"
 
 namespace kerf::cli {
 namespace {
 
 // Targets are read as a loss takes them, so a model that has none gets one that suits classes.
 Data ReadCalibration(const Flags& flags, Model& model) {
-  CheckDataFlags(flags);
-  const bool wants_targets = flags.quantization.max_drop || !flags.quantization.metrics.empty();
-  if (!wants_targets && !HasTargets(flags, model)) return ReadInputs(flags, model).data;
-  if (model.compiled()) return ReadLabelled(flags.data, flags.labels, flags, model);
+  const DataFile file(flags.data, flags.reading);
+  const bool wants_targets =
+      flags.quantization.max_drop || !flags.quantization.metrics.empty() || !flags.losses.empty();
+  if (!wants_targets && !file.HasTargets(PortsOf(model), model.names))
+    return ReadData(model, file).data;
+  if (model.compiled()) return ReadData(model, file, DataUse::kEvaluate).data;
+
   const Ref<Model> twin = Make<Model>(model.input(), model.output());
   twin->names = model.names;
   std::vector<Loss> losses(model.outputs().size());
   const Shape scores = model.outputs()[0].shape();
-  losses[0] = scores.size() == 2 && scores[1] > 1 && flags.csv.targets.size() < 2
+  losses[0] = scores.size() == 2 && scores[1] > 1 && flags.reading.targets.size() < 2
                   ? "sparse_categorical_crossentropy"
                   : "mse";
   twin->Compile({.loss = losses});
-  return ReadLabelled(flags.data, flags.labels, flags, *twin);
+  return ReadData(*twin, file, DataUse::kEvaluate).data;
 }
 
 }  // namespace

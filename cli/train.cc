@@ -1,13 +1,12 @@
 // `kerf train`: its flags as options and callbacks of Fit, and what is saved when a run ends early.
+#include <absl/strings/numbers.h>
 #include <fmt/format.h>
 
-#include <charconv>
 #include <cmath>
 #include <csignal>
 #include <filesystem>
 
 #include "cli/commands.h"
-#include "cli/data_files.h"
 #include "cli/interruption.h"
 #include "cli/open_model.h"
 #include "cli/outputs.h"
@@ -17,6 +16,7 @@
 #include "formats/onnx/onnx_file.h"
 #include "kerf/tensor/random.h"
 #include "kerf/training/distributed/distribution.h"
+#include "kerf/training/model_data.h"
 #include "tensor/ranks.h"
 #include "training/callbacks/backup.h"
 
@@ -50,18 +50,15 @@ void CheckFlags(const Flags& flags) {
 ClassWeights FlaggedClassWeights(const Flags& flags, const Model& model) {
   const std::vector<std::string> names =
       model.names.classes.empty() ? std::vector<std::string>() : model.names.classes[0];
-  const auto parse = [](std::string_view text, auto& number) {
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-    return error == std::errc() && end == text.end() && number >= 0 && std::isfinite(number);
-  };
   ClassWeights weights;
   for (const std::string& flag : flags.class_weights) {
     const size_t equals = flag.rfind('=');
     const std::string name = flag.substr(0, equals);
     int64_t number = std::ranges::find(names, name) - names.begin();
     double weight = 0;
-    if (equals == std::string::npos || !parse(flag.substr(equals + 1), weight) ||
-        (number == std::ssize(names) && !parse(name, number))) {
+    if (equals == std::string::npos || !absl::SimpleAtod(flag.substr(equals + 1), &weight) ||
+        !std::isfinite(weight) || weight < 0 ||
+        (number == std::ssize(names) && !absl::SimpleAtoi(name, &number)) || number < 0) {
       throw Error(fmt::format(
           "--class-weight \"{}\" is not a class's name or number, \"=\" and a weight.", flag));
     }
@@ -195,16 +192,27 @@ void Train(const Flags& flags) {
   if (flags.distribute) Distribute();
   CheckFlags(flags);
   if (flags.seed) SetRandomSeed(*flags.seed);
-  const Ref<Model> model = OpenModel(flags, {.needs_loss = true});
-  CheckDataFlags(flags);
-  const Data data = ReadLabelled(flags.data, flags.labels, flags, *model);
+  const Ref<Model> opened = OpenModel(flags, {.needs_loss = true});
+  DataFileOptions reading = flags.reading;
+  reading.validation_split = flags.fit.validation_split;
+  const DataFile file(flags.data, reading);
+  std::vector<std::string> notes;
+  const Ref<Model> model = WithEncoder(opened, file, &notes);
+  const auto read = [&](const DataFile& from, DataUse use) {
+    Reading samples = ReadData(*model, from, use);
+    notes.insert(notes.end(), samples.notes.begin(), samples.notes.end());
+    return std::move(samples.data);
+  };
+  const Data data = read(file, DataUse::kTrain);
+
   FitOptions options = flags.fit;
   options.callbacks = FlaggedCallbacks(flags);
   options.class_weight = FlaggedClassWeights(flags, *model);
   if (!flags.validation_data.empty()) {
     options.validation_data =
-        ReadLabelled(flags.validation_data, flags.validation_labels, flags, *model);
+        read(file.Beside(flags.validation_data, flags.validation_labels), DataUse::kEvaluate);
   }
+  PrintNotes(notes);
 
   const Ref<Safeguard> safeguard = Make<Safeguard>(
       *model,
@@ -218,13 +226,12 @@ void Train(const Flags& flags) {
       callbacks::BackupAndRestoreOptions{flags.backup_every, /*delete_checkpoint=*/false},
       training::Backup::Extras{
           .is_standby = !remains.resumes(),
-          .starting_point = StartingPoint(flags, *model),
+          .starting_point = StartingPoint(flags, *opened),
           .on_interrupt = [&] { safeguard->SaveWhatWasLearnt(interrupted_path); }});
   options.callbacks.emplace_back(backup);
-  if (flags.adapt) {
-    model->Adapt(flags.fit.validation_split > 0 ? HoldOut(data, flags.fit.validation_split).first
-                                                : data);
-  }
+  model->Adapt(
+      flags.fit.validation_split > 0 ? HoldOut(data, flags.fit.validation_split).first : data,
+      {.only_blank = !flags.adapt});
 
   const Interruption interruption(*model);
   History history;

@@ -42,6 +42,11 @@ Value* Zeros(Builder& b, int64_t reach) {
   return b.CreateConstGEP1_64(b.getInt8Ty(), zeros, half);
 }
 
+// A string is two words.
+llvm::Align AlignmentOf(DType dtype) {
+  return llvm::Align(std::min(ByteSize(dtype), sizeof(int64_t)));
+}
+
 }  // namespace
 
 Iteration::Iteration(const LoopNest& nest, const Machine& machine, Builder& builder,
@@ -268,7 +273,7 @@ Value* Iteration::Resize(Value* vector, int width, int kept) {
 
 Value* Iteration::Load(const Expression& load, int width) {
   llvm::Type* const type = MemoryType(load.dtype, width);
-  const llvm::Align align(ByteSize(load.dtype));
+  const llvm::Align align = AlignmentOf(load.dtype);
   Value* const zero = llvm::Constant::getNullValue(type);
   Value* const guard = AmongActive(load.operands.empty() ? nullptr : Get(load.operands[0]), width);
   const bool contiguous = IsContiguous(load.affine, width);
@@ -299,7 +304,7 @@ std::vector<Value*> Iteration::LoadTransposed(int load) {
     const Affine place = source.affine + lane * source.affine.loops.back();
     rows.push_back(b_.CreateAlignedLoad(MemoryType(source.dtype, width_),
                                         Address(source.buffer, source.dtype, place, 1),
-                                        llvm::Align(ByteSize(source.dtype))));
+                                        AlignmentOf(source.dtype)));
   }
   // Each round swaps the corners of squares half as large as the last round's.
   for (int half = width_ / 2; half > 0; half /= 2) {
@@ -325,7 +330,7 @@ Value* Iteration::Read(const Store& store) {
 
 void Iteration::Write(const Store& store, Value* value) {
   const DType dtype = nest_.expressions[store.value].dtype;
-  const llvm::Align align(ByteSize(dtype));
+  const llvm::Align align = AlignmentOf(dtype);
   Value* const address = Address(store.buffer, dtype, store.offset, width_);
   if (dtype == DType::kBool) value = b_.CreateZExt(value, MemoryType(dtype, width_));
   // A guard that is the same in all lanes is a branch round the store.

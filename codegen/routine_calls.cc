@@ -12,35 +12,77 @@
 #include "kerf/base/error.h"
 
 namespace kerf::routines {
-extern const std::string_view kBitcode;
+extern const std::string_view kBitcode, kStringsBitcode;
 }
 
 namespace kerf::codegen {
 namespace {
 
-// See routines::Routine.
+// What a routine is given for each slice: the parts, a task's scratch, and the numbers.
 struct Arguments {
-  explicit Arguments(const ir::Instruction& op) {
-    const ir::Sizes shape = op.operands[0].sizes();
-    const auto* running = std::get_if<ir::Running>(&op.attributes);
-    const int64_t axis = running != nullptr ? running->axis : std::ssize(shape) - 1;
-    slices = ir::ProductOf({shape.begin(), shape.begin() + axis});
-    length = shape[axis];
-    count = running != nullptr ? ir::StridesOf(shape)[axis] : op.result().sizes().back();
-    const bool sorts = running == nullptr;
-    operand_elements = sorts ? length : length * count;
-    result_elements = sorts ? count : length * count;
-    reversed = running != nullptr ? running->backwards : op.as<ir::Ordering>().descending;
-    scratch_bytes = ir::AlignedBytes(running != nullptr
-                                         ? routines::CumulativeScratchBytes(count.most())
-                                         : routines::SortScratchBytes(length.most(), count.most()));
-  }
+  // Of an operand or the result, with so many elements in each slice. Zero gives all of it to each.
+  struct Part {
+    ir::Value of;
+    ir::Dim elements;
+  };
 
-  ir::Dim slices, length, count;
-  ir::Dim operand_elements, result_elements;  // Of a slice.
-  bool reversed;
-  int64_t scratch_bytes;  // Of a task.
+  std::string_view bitcode;
+  ir::Dim slices;
+  std::vector<Part> parts;  // The result's is last.
+  ir::Sizes numbers;
+  int64_t scratch_bytes = 0;
+  int64_t instructions = 0;  // Roughly, for all the slices.
 };
+
+// See routines::Routine.
+Arguments AlongAxis(const ir::Instruction& op) {
+  const ir::Value x = op.operands[0];
+  const ir::Sizes shape = x.sizes();
+  const auto* running = std::get_if<ir::Running>(&op.attributes);
+  const bool sorts = running == nullptr;
+  const int64_t axis = sorts ? x.rank() - 1 : running->axis;
+  const ir::Dim& length = shape[axis];
+  const ir::Dim count = sorts ? op.result().sizes().back() : ir::StridesOf(shape)[axis];
+  const bool reversed = sorts ? op.as<ir::Ordering>().descending : running->backwards;
+  return {routines::kBitcode,
+          ir::ProductOf({shape.begin(), shape.begin() + axis}),
+          {{x, sorts ? length : length * count}, {op.result(), sorts ? count : length * count}},
+          {length, count, int64_t{reversed}},
+          ir::AlignedBytes(sorts ? routines::SortScratchBytes(length.most(), count.most())
+                                 : routines::CumulativeScratchBytes(count.most())),
+          x.type().size()};
+}
+
+// See routines/strings.cc.
+Arguments OnEachString(const ir::Instruction& op) {
+  constexpr int64_t kPerToken = 32, kTokensInText = 32;
+  const std::vector<ir::Value>& in = op.operands;
+  const ir::Value each = in[op.op == ir::Op::kSubstring ? 1 : 0];
+  Arguments given = {.bitcode = routines::kStringsBitcode,
+                     .slices = ir::ProductOf(each.sizes()),
+                     .instructions = each.type().size() * kPerToken};
+  if (op.op == ir::Op::kHash) {
+    given.parts = {{each, 1}, {in.back(), 0}, {op.result(), 1}};
+    given.numbers = {std::ssize(in) - 1};
+  } else if (op.op == ir::Op::kSubstring) {
+    given.parts = {{in[0], 0}, {each, 1}, {in[2], 1}, {op.result(), 1}};
+    given.numbers = {in[0].size(0)};
+  } else {
+    const auto& how = op.as<ir::Tokenizing>();
+    const ir::Dim length = op.result().sizes().back();
+    given.parts = {{each, 1}, {in[1], 0}, {in[2], 0}, {op.result(), length}};
+    given.numbers = {in[1].size(0),        in[2].size(0), length,     how.rules,
+                     int64_t{how.tallies}, how.unknown,   how.longest};
+    given.scratch_bytes = ir::AlignedBytes(how.longest);
+    if (length != 1 || how.tallies) given.instructions *= kTokensInText;
+  }
+  return given;
+}
+
+Arguments ArgumentsIn(const ir::Function& body) {
+  const ir::Instruction& op = body.instructions().back();
+  return Has(op.op, ir::kArithmetic) ? AlongAxis(op) : OnEachString(op);
+}
 
 llvm::Function* LinkRoutine(std::string_view bitcode, const std::string& name,
                             llvm::FunctionType* type, const Destination& to) {
@@ -82,38 +124,39 @@ void CallRoutine(Builder& b, std::string_view bitcode, std::string_view name,
 }
 
 ir::RoutinePlan PlanRoutine(const ir::Function& body, const Machine& machine) {
-  const ir::Instruction& op = body.instructions().back();
-  const int64_t worthwhile =
-      op.operands[0].type().size() / machine.costs.least_instructions_per_task;
-  return {
-      std::clamp<int64_t>(std::min(worthwhile, Arguments(op).slices.most()), 1, machine.threads)};
+  const Arguments given = ArgumentsIn(body);
+  const int64_t worthwhile = given.instructions / machine.costs.least_instructions_per_task;
+  return {std::clamp<int64_t>(std::min(worthwhile, given.slices.most()), 1, machine.threads)};
 }
 
 int64_t ScratchBytes(const ir::Function& body, const ir::RoutinePlan& plan) {
-  return plan.tasks * Arguments(body.instructions().back()).scratch_bytes;
+  return plan.tasks * ArgumentsIn(body).scratch_bytes;
 }
 
 Tasks EmitRoutine(const ir::Function& body, const ir::RoutinePlan& plan, const Destination& to) {
   const ir::Instruction& op = body.instructions().back();
-  const Arguments given(op);
+  const Arguments given = ArgumentsIn(body);
   Builder b(to.module.getContext());
   const std::string name =
       fmt::format("{}_{}", Name(op.op), InfoOf(op.operands[0].dtype()).mnemonic);
   llvm::Function* const task = BeginTask(b, to.module, "slices");
   SizeValues sizes(b, to.symbols);
-  const auto part = [&](int buffer, llvm::Value* which, const ir::Dim& count, DType dtype) {
-    const ir::Dim bytes = count * static_cast<int64_t>(ByteSize(dtype));
-    return Advance(b, PointerAt(b, task->getArg(0), buffer), which, sizes(bytes));
+  const auto place = [&](size_t buffer, llvm::Value* which, const ir::Dim& bytes) {
+    return Advance(b, PointerAt(b, task->getArg(0), static_cast<int>(buffer)), which, sizes(bytes));
   };
   const auto call = [&](llvm::Value* slice) {
-    CallRoutine(b, routines::kBitcode, name,
-                {part(0, slice, given.operand_elements, op.operands[0].dtype()),
-                 part(1, slice, given.result_elements, op.result().dtype()),
-                 part(2, task->getArg(1), given.scratch_bytes, DType::kUInt8), sizes(given.length),
-                 sizes(given.count), b.getInt64(given.reversed)},
-                to);
+    std::vector<llvm::Value*> arguments;
+    for (const auto& [value, elements] : given.parts) {
+      const auto width = static_cast<int64_t>(ByteSize(value.dtype()));
+      arguments.push_back(place(body.PositionOf(value), slice, elements * width));
+    }
+    arguments.push_back(given.scratch_bytes == 0 ? llvm::ConstantPointerNull::get(b.getPtrTy())
+                                                 : place(body.parameters().size() + 1,
+                                                         task->getArg(1), given.scratch_bytes));
+    for (const ir::Dim& number : given.numbers) arguments.push_back(sizes(number));
+    CallRoutine(b, given.bitcode, name, arguments, to);
   };
-  If(b, b.CreateIsNotNull(sizes(given.count)),
+  If(b, b.CreateIsNotNull(sizes(given.parts.back().elements)),
      [&] { ForShare(b, task->getArg(1), sizes(plan.tasks), sizes(given.slices), call); });
   b.CreateRetVoid();
   return {task, plan.tasks};

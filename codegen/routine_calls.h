@@ -9,8 +9,9 @@
 
 namespace kerf::codegen {
 
-// The body is one op with the trait kRoutine.
 inline constexpr char kRoutinePrefix[] = "kerf_";
+
+// The body is one op with the trait kRoutine.
 
 ir::RoutinePlan PlanRoutine(const ir::Function& body, const Machine& machine);
 int64_t ScratchBytes(const ir::Function& body, const ir::RoutinePlan& plan);

@@ -1,36 +1,21 @@
 #include "kerf/data/image_folder.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
-#include <filesystem>
-
+#include "data/classes.h"
+#include "data/media_files.h"
 #include "kerf/formats/image.h"
 
 namespace kerf {
 
-namespace fs = std::filesystem;
-
 std::vector<std::string> ImageFolder::ClassesIn(const std::string& folder) {
-  std::error_code failure;
-  std::vector<std::string> names;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, failure)) {
-    const std::string name = entry.path().filename();
-    if (entry.is_directory() && !name.starts_with('.')) names.push_back(name);
-  }
-  if (failure) throw Error(fmt::format("Cannot list \"{}\". {}.", folder, failure.message()));
-  if (names.empty()) {
-    throw Error(fmt::format("\"{}\" has no subfolders. Put each class's images in one.", folder));
-  }
-  std::ranges::sort(names);
-  return names;
+  return data::ClassesIn(folder);
 }
 
 ImageFolder::ImageFolder(const std::string& folder, ImageFolderOptions options)
     : options_(std::move(options)) {
-  const std::vector<std::string> subfolders = ClassesIn(folder);
   std::vector<std::string>& classes = options_.class_names;
-  if (classes.empty()) classes = subfolders;
+  if (classes.empty()) classes = ClassesIn(folder);
   const std::string& mode = options_.label_mode;
   if (mode != "int" && mode != "categorical" && mode != "binary") {
     throw Error(
@@ -40,27 +25,8 @@ ImageFolder::ImageFolder(const std::string& folder, ImageFolderOptions options)
     throw Error(
         fmt::format("Binary labels need two classes, but \"{}\" has {}.", folder, classes.size()));
   }
-  const auto is_absent = [&](const std::string& name) {
-    return !std::ranges::binary_search(subfolders, name);
-  };
-  for (const std::string& name : subfolders) {
-    const std::string subfolder = fs::path(folder) / name;
-    const auto label = std::ranges::find(classes, name);
-    if (label == classes.end()) {
-      // The classes may be some of the subfolders, or the reverse. If neither, one is misspelt.
-      if (std::ranges::none_of(classes, is_absent)) continue;
-      throw Error(
-          fmt::format("\"{}\" is none of the classes {}.", subfolder, fmt::join(classes, ", ")));
-    }
-    const std::vector<std::string> paths = ListImages(subfolder);
-    if (paths.empty())
-      throw Error(fmt::format("\"{}\" holds no PNG, JPEG, GIF or BMP images.", subfolder));
-    for (double place = 0.5; const std::string& path : paths) {
-      images_.push_back({path, static_cast<int32_t>(label - classes.begin()),
-                         place++ / static_cast<double>(paths.size())});
-    }
-  }
-  std::ranges::stable_sort(images_, {}, &Image::place_in_class);
+  for (const auto& [path, label] : data::ListByClass(folder, classes, data::ImagesIn))
+    images_.push_back({path, label});
 }
 
 Samples ImageFolder::Get(std::span<const int64_t> indices) {

@@ -39,7 +39,6 @@ class KERF_API ImageFolder : public Dataset {
   struct Image {
     std::string path;
     std::int32_t label;
-    double place_in_class;  // From 0 to 1.
   };
 
   ImageFolderOptions options_;

@@ -78,12 +78,27 @@ uint32_t Checksum(const Arrays& arrays, uint32_t sum) {
   arrays.ForEach([&](const Array& array) {
     sum =
         formats::Crc32(DTypeName(array.dtype()), formats::Crc32(ShapeToString(array.shape()), sum));
+    if (array.dtype() == DType::kString) {
+      for (const StringRef& text : array.values<StringRef>())
+        sum = formats::Crc32("\n", formats::Crc32(text.view(), sum));
+      return;
+    }
     const std::string_view bytes = formats::AsText(array);
     const size_t stride = kBlockBytes * (1 + bytes.size() / kMostBytes);
     for (size_t start = 0; start < bytes.size(); start += stride)
       sum = formats::Crc32(bytes.substr(start, kBlockBytes), sum);
   });
   return sum;
+}
+
+Array TakeRows(const Array& array, std::span<const int64_t> rows) {
+  Shape shape = array.shape();
+  shape[0] = std::ssize(rows);
+  Array taken = Array::Uninitialized(shape, array.dtype());
+  const size_t row_bytes = ByteSize(array.dtype(), SampleSize(shape));
+  for (std::byte* next = taken.bytes(); const int64_t row : rows)
+    next = std::copy_n(array.bytes() + row * row_bytes, row_bytes, next);
+  return array.dtype() == DType::kString ? taken.Clone() : taken;
 }
 
 Samples SliceSamples(const Samples& samples, int64_t begin, int64_t end) {

@@ -20,6 +20,9 @@ inline int64_t SampleSize(const Shape& shape) {
 // Of the shapes and the elements. It goes on from `sum`.
 uint32_t Checksum(const Arrays& arrays, uint32_t sum = 0);
 
+// A copy of these rows.
+Array TakeRows(const Array& array, std::span<const int64_t> rows);
+
 // Views of samples [begin, end).
 Samples SliceSamples(const Samples& samples, int64_t begin, int64_t end);
 

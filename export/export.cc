@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "export/library.h"
+#include "export/streaming.h"
 #include "formats/descriptor.h"
 #include "formats/file.h"
 #include "formats/onnx/onnx_file.h"
@@ -144,6 +145,42 @@ aot::ExportedCall Prediction(const ProgramSource& source, const Inputs& inputs) 
   return call;
 }
 
+// Also gives the axes of time, of the inputs and of the outputs.
+aot::ExportedCall Streaming(const ProgramSource& source, const TensorSpecs& given, Config& axes) {
+  constexpr int64_t kLongestChunk = 1024, kAnyLength = 1 << 20;
+  const TensorSpecs& structure = source.inputs.empty() ? given : source.inputs;
+  const std::vector<TensorSpec> declared = structure.Flatten();
+  std::vector<TensorSpec> whole = given.empty() ? declared : given.Flatten();
+  const auto is_bound = [](int64_t size) { return size < kNone; };
+  const bool is_marked = std::ranges::any_of(
+      whole, [&](const TensorSpec& x) { return std::ranges::any_of(x.shape, is_bound); });
+  std::vector<int64_t> time_axes;
+  int64_t longest = is_marked ? 0 : kLongestChunk;
+  for (size_t i = 0; i < std::min(whole.size(), declared.size()); ++i) {
+    Shape& shape = whole[i].shape;
+    if (!shape.empty() && shape[0] == kNone) shape[0] = 1;
+    const bool is_sequence =
+        shape.size() > 2 || (shape.size() == 2 && (i == 0 || shape[1] == kNone));
+    const int64_t axis =
+        !is_marked && is_sequence ? 1 : std::ranges::find_if(shape, is_bound) - shape.begin();
+    time_axes.push_back(axis < std::ssize(shape) ? axis : -1);
+    if (time_axes.back() < 0) continue;
+    if (is_marked) longest = std::max(longest, UpTo(shape[axis]));
+    if (is_marked && axis < std::ssize(declared[i].shape)) shape[axis] = declared[i].shape[axis];
+    if (shape[axis] < 0) shape[axis] = UpTo(kAnyLength);
+  }
+  if (std::ranges::count(time_axes, -1) == std::ssize(time_axes))
+    throw Error(
+        fmt::format("{} has no input with an axis of time, so it cannot stream.", source.title));
+  const Inputs inputs(source, whole);
+  const int64_t batch = inputs.fixed_batch().value_or(1);
+  const tensor::TracedFunction traced = source.TraceUpTo(inputs.For(batch));
+  auto [step, output_axes] =
+      aot::MakeStreaming({traced.function, traced.variables, batch}, time_axes, longest);
+  axes = {{"inputs", time_axes}, {"outputs", output_axes}};
+  return {{std::move(step)}, false, inputs.names(), source.OutputNames(traced.outputs)};
+}
+
 aot::ExportedCall Training(const ProgramSource& source, const Inputs& inputs, int64_t batch_size) {
   if (batch_size < 1)
     throw Error(fmt::format("batch_size must be positive, but is {}.", batch_size));
@@ -182,15 +219,15 @@ Config SizePlaces(const aot::ExportedCall& call) {
   return places;
 }
 
-std::string NamesAsJson(const ProgramSource& source, const Inputs& inputs,
-                        const aot::ExportedCall& predict) {
-  Config names = {{"features", source.columns}};
+// What `kerf run` needs beside the library's kerf_info.
+Config NamesOf(const ProgramSource& source, bool has_batches, const aot::ExportedCall& predict) {
+  Config names = {{"features", source.schema["feature_names"]}, {"schema", source.schema}};
   if (source.inputs.size() == source.inputs.Flatten().size())
     names.Set("keys", source.inputs.keys());
   const ir::Symbols symbols = SymbolsOf(*predict.steps[0].function);
-  if (!inputs.has_batches() || !symbols.computed.empty()) names.Set("has_batches", false);
+  if (!has_batches || !symbols.computed.empty()) names.Set("has_batches", false);
   if (!symbols.all().empty()) names.Set("sizes", SizePlaces(predict));
-  return names.ToJson();
+  return names;
 }
 
 void WriteOnnx(const ProgramSource& source, const std::string& path, ExportOptions options) {
@@ -236,13 +273,25 @@ void Export(const Program& program, const std::string& path, const ExportOptions
   CheckIsOwn(paths[1], aot::IsExportedHeader);
   if (options.external_weights) CheckIsOwn(paths[2], aot::IsExportedWeights);
 
-  const Inputs inputs(source, options.inputs);
-  plan.predict = Prediction(source, inputs);
-  if (options.train) plan.train = Training(source, inputs, options.batch_size);
+  if (options.streaming) {
+    if (options.train)
+      throw Error("A library that streams has no training step. Leave one of the two out.");
+    Config axes;
+    plan.predict = Streaming(source, options.inputs, axes);
+    Config names = NamesOf(source, /*has_batches=*/false, plan.predict);
+    names.Set("time_axes", axes);
+    plan.names_json = names.ToJson();
+  } else {
+    const Inputs inputs(source, options.inputs);
+    plan.predict = Prediction(source, inputs);
+    if (options.train) plan.train = Training(source, inputs, options.batch_size);
+    plan.names_json = NamesOf(source, inputs.has_batches(), plan.predict).ToJson();
+  }
   plan.numbered = tensor::StoragesOf(source.Variables(options.train));
   plan.identity = source.Fingerprint(options.train);
-  plan.columns = source.columns;
-  plan.names_json = NamesAsJson(source, inputs, plan.predict);
+  plan.schema = source.schema;
+  plan.is_streaming = options.streaming;
+
   plan.weights_path = options.external_weights ? paths[2] : path;
   const formats::Descriptor scratch = formats::OpenScratchFile(plan.weights_path);
   plan.weights_file = scratch.get();

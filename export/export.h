@@ -25,6 +25,9 @@ struct ExportOptions {
   // Adds a training step, for batches of this size unless the inputs fix one.
   bool train = false;
   std::int64_t batch_size = 32;
+  // Each call takes the next chunk of a sequence, and the state keeps its history. Time is the axis
+  // that `inputs` gives as UpTo the longest chunk, or else axis 1.
+  bool streaming = false;
 
   // The plain options, as RuntimeOptions::ForEach gives its own.
   template <typename Visitor>
@@ -37,6 +40,7 @@ struct ExportOptions {
     visit(external_weights, "external_weights", "--external-weights", "Write the weights to a file of their own");
     visit(train,            "train",            "--train",            "Add a training step");
     visit(batch_size,       "batch_size",       "--batch-size",       "Of the training step (32)");
+    visit(streaming,        "streaming",        "--streaming",        "Take a sequence in chunks, and keep its history in the state");
     // clang-format on
   }
 };

@@ -97,6 +97,61 @@ std::string Upper(std::string text) {
   return text;
 }
 
+std::string QuotedList(const Config& texts) {
+  std::vector<std::string> quoted;
+  for (const Config& text : texts.items()) quoted.push_back(Quoted(text.As<std::string>()));
+  return fmt::to_string(fmt::join(quoted, ", "));
+}
+
+// What a caller must know of the data, which the model's schema has.
+std::string Purpose(const LibraryPlan& plan) {
+  constexpr size_t kMostListed = 20;
+  const Config& schema = plan.schema;
+  std::string text =
+      plan.is_streaming
+          ? "Takes the next chunk of a sequence. An output over time has the frames that the "
+            "chunk\n"
+            "   completes, and any other is the answer so far. Reset the state to begin anew."
+          : "Predicts.";
+  if (schema.Has("sample_rate"))
+    text +=
+        fmt::format("\n   Its sound has {} samples a second.", schema.Get<int64_t>("sample_rate"));
+  if (!schema.Has("feature_names")) return text;
+  text += schema.Has("window")
+              ? " Each row of a window, from the oldest on, has these columns, in this order:"
+              : " The inputs of a sample are these columns, in this order:";
+  for (const Config& column : schema["feature_names"].items()) {
+    const auto name = column.As<std::string>();
+    const Config &categories = schema["categories"][name], &fill = schema["fills"][name];
+    text += "\n     " + Quoted(name);
+    if (categories.is_list() && categories.size() <= kMostListed)
+      text += ", one of " + QuotedList(categories);
+    if (fill.is_string())
+      text += ", where NaN or an empty string counts as " + Quoted(fill.As<std::string>());
+  }
+  return text;
+}
+
+std::string ClassNames(const LibraryPlan& plan, const Interface::Call& predict) {
+  std::string text;
+  const Config& classes = plan.schema["class_names"];
+  for (size_t i = 0; i < std::min(classes.size(), predict.outputs.size()); ++i) {
+    if (classes[i].size() == 0) continue;
+    const ir::Type& scores = predict.outputs[i].type;
+    const std::string name =
+        plan.prefix + (classes.size() == 1 ? "" : fmt::format("_output_{}", i));
+    text += fmt::format(
+        "\n/* The classes of {}, in UTF-8.{} */\n#define {}_CLASS_COUNT {}\n"
+        "static inline const char* {}_class_name(int64_t number) {{\n"
+        "  static const char* const names[] = {{{}}};\n"
+        "  return number >= 0 && number < {} ? names[number] : NULL;\n}}\n",
+        Quoted(predict.outputs[i].name),
+        scores.rank() > 0 && scores.shape.back() == 1 ? " Its one score is for the second." : "",
+        Upper(name), classes[i].size(), name, QuotedList(classes[i]), classes[i].size());
+  }
+  return text;
+}
+
 // Typed functions round those that take lists.
 class Wrapper {
  public:
@@ -269,11 +324,9 @@ bool IsExportedHeader(std::string_view content) {
 
 std::string WriteHeader(const LibraryPlan& plan, const Interface& interface) {
   const bool has_state = interface.state_bytes > 0;
-  std::string purpose = "Predicts.";
-  if (!plan.columns.empty()) purpose += " The inputs of a sample are these columns, in this order:";
-  for (const std::string& column : plan.columns) purpose += "\n     " + Quoted(column);
   std::string calls =
-      Wrapper(plan.prefix, "predict", "", interface.predict, has_state).Text(purpose);
+      ClassNames(plan, interface.predict) +
+      Wrapper(plan.prefix, "predict", "", interface.predict, has_state).Text(Purpose(plan));
   if (interface.train) {
     calls += Wrapper(plan.prefix, "train", "_training", *interface.train, has_state)
                  .Text(

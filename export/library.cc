@@ -105,6 +105,25 @@ void RefuseExternalLaunches(const ir::Function& planned) {
   }
 }
 
+Array FromNumbers(const std::vector<double>& numbers, DType dtype) {
+  if (dtype != DType::kString) return Array({std::ssize(numbers)}, numbers).AsType(dtype);
+  std::vector<std::string> texts;
+  texts.reserve(numbers.size());
+  for (const double size : numbers)
+    texts.emplace_back(standalone::kSampleText, static_cast<size_t>(size));
+  return Array::Strings(texts);
+}
+
+std::vector<Array> AsNumbers(std::vector<Array> arrays) {
+  for (Array& array : arrays) {
+    if (array.dtype() != DType::kString) continue;
+    std::vector<uint64_t> sizes;
+    for (const StringRef& text : array.values<StringRef>()) sizes.push_back(text.size);
+    array = Array(array.shape(), sizes);
+  }
+  return arrays;
+}
+
 std::vector<Array> SelfTestSample(const std::vector<ir::Type>& types, double nudge) {
   std::vector<Array> inputs;
   for (const ir::Type& type : types) {
@@ -114,7 +133,7 @@ std::vector<Array> SelfTestSample(const std::vector<ir::Type>& types, double nud
       sample[i] = standalone::SampleElement(std::ssize(inputs), i, is_float);
       if (is_float) sample[i] *= i % 2 == 0 ? 1 + nudge : 1 - nudge;
     }
-    inputs.push_back(Array(type.bounds(), sample).AsType(type.dtype));
+    inputs.push_back(FromNumbers(sample, type.dtype).Reshape(type.bounds()));
   }
   return inputs;
 }
@@ -130,7 +149,7 @@ Word Describe(const std::vector<Interface::Port>& ports) {
 }
 
 Word DescribeElementTypes() {
-  auto types = kDTypes;
+  auto types = kElementTypes;
   std::ranges::sort(types, {}, &DTypeInfo::c_constant);
   Words words;
   for (const DTypeInfo& type : types) Append(words, {int64_t{type.kind}, type.bits, type.digits});
@@ -310,8 +329,8 @@ class Builder {
     const double fraction = SelfTestTolerance(*step.function, plan_.precision);
     Words answers;
     if (absl::IsUnknown(results.status())) return answers;  // A check refuses the sample.
-    const std::vector<Array> nudged = runtime::Checked(nearby.ok() ? nearby : results);
-    for (int64_t output = 0; const Array& result : runtime::Checked(results)) {
+    const std::vector<Array> nudged = AsNumbers(runtime::Checked(nearby.ok() ? nearby : results));
+    for (int64_t output = 0; const Array& result : AsNumbers(runtime::Checked(results))) {
       double largest = 1e-3;
       for (const double x : result.ToVector<double>())
         largest = std::isfinite(x) ? std::max(largest, std::abs(x)) : largest;

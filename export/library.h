@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "ir/function.h"
+#include "kerf/base/config.h"
 #include "runtime/storage.h"
 
 namespace kerf::aot {
@@ -41,8 +42,9 @@ struct LibraryPlan {
   Variables numbered;
   // Goes into the state, to tell this model from others.
   std::vector<int64_t> identity;
-  // The columns of a table that the inputs take, end to end, if they have names.
-  std::vector<std::string> columns;
+  Config schema;  // See ProgramSource.
+  bool is_streaming = false;
+
   std::string names_json;  // For `kerf run`, which finds it in a shared library.
 
   std::string architecture;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -65,7 +66,7 @@ int64_t Weights::Checksum() const {
 }
 
 size_t Weights::AddToId(std::string_view bytes) {
-  const size_t hash = std::hash<std::string_view>()(bytes);
+  const size_t hash = XXH3_64bits(bytes.data(), bytes.size());
   id_ = id_ * 31 + hash;
   return hash;
 }

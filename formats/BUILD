@@ -1,3 +1,4 @@
+load("@toolchain//:prefix.bzl", "PREFIX")
 load("//tools:rules.bzl", "kerf_library")
 
 package(default_visibility = [
@@ -164,6 +165,7 @@ kerf_library(
     deps = [
         ":file",
         ":stored_array",
+        ":unicode",
         ":zip_archive",
         "//base:array",
         "//third_party:fmt",
@@ -177,16 +179,20 @@ kerf_library(
         "csv.cc",
         "csv_header.cc",
         "csv_numbers.cc",
-        "csv_numbers.h",
         "csv_records.cc",
+        "dates.cc",
     ],
     hdrs = [
+        "csv_file.h",
         "csv_header.h",
+        "csv_numbers.h",
         "csv_records.h",
+        "dates.h",
     ],
     public_hdrs = ["csv.h"],
     deps = [
         ":file",
+        ":unicode",
         "//base:array",
         "//third_party:absl",
         "//third_party:fmt",
@@ -214,9 +220,57 @@ kerf_library(
 )
 
 kerf_library(
+    name = "wav",
+    srcs = ["wav.cc"],
+    implementation_deps = [
+        ":file",
+        "//base:limits",
+        "//third_party:fmt",
+        "//third_party:sndfile",
+    ],
+    public_hdrs = ["wav.h"],
+    deps = ["//base:array"],
+)
+
+kerf_library(
+    name = "unicode",
+    srcs = ["unicode.cc"],
+    hdrs = ["unicode.h"],
+    implementation_deps = [
+        "//base:array",
+        "//base:limits",
+        "//third_party:icu",
+    ],
+)
+
+genrule(
+    name = "generated_events",
+    srcs = ["events.proto"],
+    outs = [
+        "events.pb.cc",
+        "events.pb.h",
+    ],
+    cmd = "{}/bin/protoc --cpp_out=$(BINDIR) -I. $<".format(PREFIX),
+)
+
+cc_library(
+    name = "events",
+    srcs = ["events.pb.cc"],
+    hdrs = ["events.pb.h"],
+    copts = ["-fvisibility=hidden"],
+    linkstatic = True,
+    visibility = ["//visibility:private"],
+    deps = ["//third_party:protobuf"],
+)
+
+kerf_library(
     name = "event_file",
     srcs = ["event_file.cc"],
     hdrs = ["event_file.h"],
+    implementation_deps = [
+        ":events",
+        "//third_party:absl",
+    ],
     deps = [
         ":file",
         "//base:array",

@@ -15,7 +15,7 @@ using NamedArrays = std::map<std::string, Array>;
 // An array keeps the type that it has in the file, but for a long double, which becomes a float64.
 // An Error names the file and the cause.
 KERF_API Array LoadNpy(const std::string& path);
-// Arrays of text or objects, such as the names of the classes, are left out.
+// Arrays of Python objects are left out.
 KERF_API NamedArrays LoadNpz(const std::string& path);
 KERF_API NamedArrays LoadSafetensors(const std::string& path);
 // The file may be gzipped.

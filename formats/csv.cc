@@ -6,17 +6,21 @@
 
 #include <cmath>
 #include <limits>
+#include <unordered_set>
 
 #include "base/element.h"
+#include "formats/csv_file.h"
 #include "formats/csv_header.h"
 #include "formats/csv_numbers.h"
 #include "formats/csv_records.h"
 #include "formats/file.h"
+#include "formats/unicode.h"
 
 namespace kerf {
 namespace {
 
 using formats::CsvNumber;
+using formats::Folded;
 using formats::IsMissing;
 using formats::Listed;
 using formats::ParseCsvNumber;
@@ -37,26 +41,30 @@ bool LooksLikeAQuantity(const std::string& text) {
          std::ranges::none_of(text, absl::ascii_isalpha);
 }
 
-// What two labels have in common if they differ only in case, spacing or punctuation's typography.
-// With `accents`, every accented letter is the same too, however it is encoded.
-std::string Skeleton(const std::string& label, bool accents) {
-  constexpr std::pair<std::string_view, std::string_view> kVariants[] = {
-      {" ", ""}, {"\u00a0", ""}, {"\u2019", "'"}, {"\u2013", "-"}, {"\u2014", "-"}};
-  std::string text = absl::AsciiStrToLower(label);
-  for (const auto& [variant, plain] : kVariants) {
-    for (size_t at = 0; (at = text.find(variant)) != std::string::npos;) {
-      text.replace(at, variant.size(), plain);
-    }
+bool IsGap(const std::string& cell) { return IsMissing(cell) || IsOneOf(cell, {"none"}); }
+
+// What some cells of a column show. One that is no number is a typing error if most others are.
+class Evidence {
+ public:
+  void Add(const std::string& cell) {
+    if (IsGap(cell)) return;
+    const bool is_number = formats::IsCsvNumber(cell);
+    const bool is_word =
+        !is_number && !LooksLikeAQuantity(cell) && !IsOneOf(cell, {"true", "false"});
+    words_less_others_ += is_word ? 1 : -1;
+    const bool is_fraction = is_number && cell.find_first_of(".,") != std::string::npos;
+    is_distinct_ = is_distinct_ && !is_fraction && seen_.insert(cell).second;
   }
-  if (!accents) return text;
-  std::string skeleton;
-  for (const uint8_t byte : text) {
-    const bool combines = byte == 0xcc || byte == 0xcd;
-    if (combines && !skeleton.empty()) skeleton.pop_back();
-    if (byte >> 6 != 2) skeleton += byte < 0x80 ? static_cast<char>(byte) : '?';
+
+  formats::CsvColumn About(const std::string& name) const {
+    return {name, words_less_others_ > 0, is_distinct_ && seen_.size() > 1};
   }
-  return skeleton;
-}
+
+ private:
+  int64_t words_less_others_ = 0;
+  bool is_distinct_ = true;
+  std::unordered_set<std::string> seen_;
+};
 
 // Thrown to have the table read again, with decimal commas.
 struct NeedsDecimalComma {
@@ -74,6 +82,19 @@ class TableReader {
         decimal_(o_.decimal.value_or(comma_place_.empty() ? '.' : ',')),
         records_(text, separator),
         header_(formats::CsvHeader::Read(records_, o_)) {}
+
+  std::vector<formats::CsvColumn> Survey(int64_t rows) && {
+    ChooseColumns();
+    std::vector<Evidence> evidence(features_.size());
+    while (rows-- > 0 && records_.Next(cells_)) {
+      CheckWidth();
+      for (size_t i = 0; i < features_.size(); ++i) evidence[i].Add(cells_[features_[i]]);
+    }
+    std::vector<formats::CsvColumn> columns;
+    for (const std::string& name : table_.feature_names)
+      columns.push_back(evidence[columns.size()].About(name));
+    return columns;
+  }
 
   Table Read() && {
     ChooseColumns();
@@ -104,6 +125,7 @@ class TableReader {
       return column;
     };
     for (const std::string& name : o_.targets) targets_.push_back(take(name));
+    for (const size_t column : targets_) is_taken[column] = !o_.shares_targets;
     for (const std::string& name : o_.features) features_.push_back(take(name));
     for (size_t column = 0; o_.features.empty() && column < names.size(); ++column) {
       if (is_taken[column]) continue;
@@ -122,6 +144,12 @@ class TableReader {
     table_.feature_names = FeatureNames();
     for (const std::string& name : table_.feature_names) CheckText(name, header_.line());
     labels_.resize(targets_.size());
+    for (const std::string& name : o_.kept) kept_.push_back(header_.Column(name));
+    table_.kept.resize(kept_.size());
+    is_text_.resize(names.size());
+    for (const std::string& name : o_.text) is_text_[header_.Column(name)] = true;
+    fills_.resize(names.size());
+    for (const auto& [name, value] : o_.fill_values) fills_[header_.Column(name)] = value;
   }
 
   Cells FeatureNames() const {
@@ -156,7 +184,7 @@ class TableReader {
   }
 
   void CheckText(const std::string& text, int64_t line) const {
-    const auto is_control = [](char c) { return c >= 0 && c < ' ' && c != '\n' && c != '\t'; };
+    const auto is_control = [](char c) { return c >= 0 && c < ' ' && !absl::ascii_isspace(c); };
     if (formats::IsUtf8(text) && std::ranges::none_of(text, is_control)) return;
     throw Error(fmt::format("Line {} has {}, which is not UTF-8 text. Save the file as UTF-8.",
                             line, Quoted(text)));
@@ -189,6 +217,7 @@ class TableReader {
 
   // Returns whether the row is kept.
   bool KeepsEmpty(size_t column, bool is_target) const {
+    if (o_.empty_cells == EmptyCells::kKeep || (fills_[column] && !is_target)) return true;
     if (o_.empty_cells == EmptyCells::kDropRow) return false;
     if (o_.empty_cells == EmptyCells::kFill && !is_target) return true;
     throw Error(fmt::format("{}, which counts as empty. Correct it, or choose to drop such rows{}.",
@@ -207,16 +236,20 @@ class TableReader {
     const size_t start = values_.size();
     for (const size_t column : features_) {
       const std::string& cell = cells_[column];
-      if (const std::optional<CsvNumber> number = Number(records_.line(), column, cell)) {
+      if (is_text_[column]) {
+        CheckText(cell, records_.line());
+        values_.push_back(0);
+      } else if (const std::optional<CsvNumber> number = Number(records_.line(), column, cell)) {
         if (number->large_integer)
           table_.large_integers.emplace_back(values_.size(), *number->large_integer);
         values_.push_back(number->value);
       } else if (IsOneOf(cell, {"true", "false"})) {
         values_.push_back(IsOneOf(cell, {"true"}) ? 1 : 0);
-      } else if (!IsMissing(cell) && !IsOneOf(cell, {"none"})) {
+      } else if (!IsGap(cell)) {
         RefuseAsNumber(records_.line(), column, cell);
       } else if (KeepsEmpty(column, /*is_target=*/false)) {
-        values_.push_back(o_.fill_value);
+        values_.push_back(
+            fills_[column].value_or(o_.empty_cells == EmptyCells::kKeep ? NAN : o_.fill_value));
       } else {
         auto& integers = table_.large_integers;
         while (!integers.empty() && std::cmp_greater_equal(integers.back().first, start))
@@ -224,6 +257,10 @@ class TableReader {
         return values_.resize(start);
       }
     }
+    for (int64_t i = 0; !o_.text.empty() && i < std::ssize(features_); ++i) {
+      if (is_text_[features_[i]]) table_.texts[i].push_back(cells_[features_[i]]);
+    }
+    for (size_t i = 0; i < kept_.size(); ++i) table_.kept[i].push_back(cells_[kept_[i]]);
     for (size_t i = 0; i < targets_.size(); ++i)
       labels_[i].push_back(std::move(cells_[targets_[i]]));
     table_.lines.push_back(records_.line());
@@ -267,16 +304,19 @@ class TableReader {
   Table::Target ReadTarget(size_t target) {
     const Cells& cells = labels_[target];
     if (ClassNames(target) != nullptr) return Numbered(target, *ClassNames(target));
-    if (std::ranges::none_of(cells, formats::IsCsvNumber) &&
-        !std::ranges::all_of(cells, LooksLikeAQuantity)) {
+    const auto is_word = [](const std::string& cell) {
+      return !IsMissing(cell) && !LooksLikeAQuantity(cell);
+    };
+    if (std::ranges::none_of(cells, formats::IsCsvNumber) && std::ranges::any_of(cells, is_word)) {
       return Numbered(target, FindClasses(target));
     }
     std::vector<double> numbers;
     for (size_t row = 0; row < cells.size(); ++row) {
       const std::optional<CsvNumber> number =
           Number(table_.lines[row], targets_[target], cells[row]);
-      if (!number) RefuseAsNumber(table_.lines[row], targets_[target], cells[row]);
-      numbers.push_back(number->value);
+      if (!number && !IsMissing(cells[row]))
+        RefuseAsNumber(table_.lines[row], targets_[target], cells[row]);
+      numbers.push_back(number ? number->value : NAN);
     }
     return {Array({std::ssize(numbers)}, numbers)};
   }
@@ -284,16 +324,15 @@ class TableReader {
   Cells FindClasses(size_t target) const {
     const Cells& cells = labels_[target];
     std::map<std::string, int64_t> first_lines;
-    for (size_t row = 0; row < cells.size(); ++row)
-      first_lines.emplace(cells[row], table_.lines[row]);
-    const bool accents = std::ranges::any_of(first_lines, [](const auto& entry) {
-      return entry.first.find_first_of("\xcc\xcd") != std::string::npos;
-    });
+    for (size_t row = 0; row < cells.size(); ++row) {
+      if (!IsMissing(cells[row])) first_lines.emplace(cells[row], table_.lines[row]);
+    }
+
     Cells names;
     std::map<std::string, std::string> spellings;
     for (const auto& [name, line] : first_lines) {
       CheckText(name, line);
-      const auto [other, is_new] = spellings.emplace(Skeleton(name, accents), name);
+      const auto [other, is_new] = spellings.emplace(Folded(name), name);
       const bool is_total =
           line == table_.lines.back() && IsOneOf(name, {"total", "totals", "sum"});
       if (!is_new || is_total) {
@@ -316,16 +355,19 @@ class TableReader {
       }
     }
     // The letters' case matters only where it tells classes apart.
-    std::multimap<std::string, int32_t> by_lowered_name;
-    for (const auto& [name, place] : places)
-      by_lowered_name.emplace(absl::AsciiStrToLower(name), place);
+    std::multimap<std::string, int32_t> by_folded_name;
+    for (const auto& [name, place] : places) by_folded_name.emplace(Folded(name), place);
     std::vector<int32_t> numbers;
     for (const std::string& cell : labels_[target]) {
       if (const auto place = places.find(cell); place != places.end()) {
         numbers.push_back(place->second);
         continue;
       }
-      const auto [place, end] = by_lowered_name.equal_range(absl::AsciiStrToLower(cell));
+      if (IsMissing(cell)) {
+        numbers.push_back(-1);
+        continue;
+      }
+      const auto [place, end] = by_folded_name.equal_range(Folded(cell));
       if (std::distance(place, end) != 1) {
         throw Error(fmt::format("{}, but the classes are {}.",
                                 Place(table_.lines[numbers.size()], targets_[target], cell),
@@ -343,7 +385,9 @@ class TableReader {
   formats::CsvRecords records_;
   const formats::CsvHeader header_;
   Cells cells_;
-  std::vector<size_t> features_, targets_, unnamed_;  // Places in the header.
+  std::vector<size_t> features_, targets_, kept_, unnamed_;  // Places in the header.
+  std::vector<bool> is_text_;                                // By those places.
+  std::vector<std::optional<double>> fills_;
   std::vector<double> values_;
   std::vector<Cells> labels_;  // For each target.
   // Cells that are numbers with this decimal mark alone, and those that are with either.
@@ -397,6 +441,15 @@ Array TakeFeatures(const Table& table, int64_t first, int64_t count) {
   return part;
 }
 
+Array TakeTexts(const Table& table, int64_t first, int64_t count) {
+  Array part = Array::Uninitialized({std::ssize(table.lines), count}, DType::kString);
+  for (int64_t column = 0; column < count; ++column) {
+    for (int64_t row = 0; const std::string& cell : table.texts.at(first + column))
+      part.data<StringRef>()[row++ * count + column] = {cell.data(), cell.size()};
+  }
+  return part.Clone();
+}
+
 }  // namespace
 
 Array Table::Features(int64_t first, int64_t count, DType dtype) const {
@@ -404,26 +457,57 @@ Array Table::Features(int64_t first, int64_t count, DType dtype) const {
     throw Error(fmt::format("A table of {} features has no {} from number {} on.",
                             feature_names.size(), count, first));
   }
+  const auto texts_among =
+      std::distance(texts.lower_bound(first), texts.lower_bound(first + count));
+  if (texts_among != (dtype == DType::kString ? count : 0)) {
+    throw Error(fmt::format("The features from {} on were not all read as {}. See the option text.",
+                            Quoted(feature_names[first]),
+                            dtype == DType::kString ? "text" : "numbers"));
+  }
+  if (dtype == DType::kString) return TakeTexts(*this, first, count);
   return WithElementType(dtype,
                          [&]<typename T>(T) { return TakeFeatures<T>(*this, first, count); });
 }
 
 Table LoadCsv(const std::string& path, const CsvOptions& options) {
-  return formats::ParseFile(path, [&](const Array& bytes) {
-    std::string converted;
-    const std::string_view text = formats::AsUtf8(formats::AsText(bytes), converted);
-    if (text.starts_with("PK\3\4"))
+  return formats::CsvFile(path).Read(options);
+}
+
+formats::CsvFile::CsvFile(const std::string& path) : path_(path) {
+  bytes_ = ParseFile(path, [&](const Array& bytes) {
+    text_ = AsUtf8(AsText(bytes), decoded_);
+    if (text_.starts_with("PK\3\4"))
       throw Error("It is a workbook or an archive. Export it as CSV.");
-    if (text.starts_with("\x1f\x8b")) throw Error("It is compressed. Unpack it with gunzip.");
+    if (text_.starts_with("\x1f\x8b")) throw Error("It is compressed. Unpack it with gunzip.");
     constexpr size_t kHead = 64;
-    if (text.substr(0, kHead).find('\0') != std::string_view::npos) {
+    if (text_.substr(0, kHead).find('\0') != std::string_view::npos) {
       throw Error("It is not UTF-8 text, nor UTF-16 with a byte-order mark.");
     }
-    const char separator = options.separator ? *options.separator : formats::GuessSeparator(text);
+    return bytes;
+  });
+}
+
+template <typename Work>
+auto formats::CsvFile::WithSeparator(const CsvOptions& options, const Work& work) const {
+  try {
+    return work(options.separator ? *options.separator : GuessSeparator(text_));
+  } catch (const Error& cause) {
+    throw Error(fmt::format("Cannot read \"{}\". {}", path_, cause.what()));
+  }
+}
+
+std::vector<formats::CsvColumn> formats::CsvFile::Survey(CsvOptions options, int64_t rows) const {
+  options.choose_features = nullptr;
+  return WithSeparator(
+      options, [&](char separator) { return TableReader(text_, separator, options).Survey(rows); });
+}
+
+Table formats::CsvFile::Read(const CsvOptions& options) const {
+  return WithSeparator(options, [&](char separator) {
     try {
-      return TableReader(text, separator, options).Read();
+      return TableReader(text_, separator, options).Read();
     } catch (const NeedsDecimalComma& evidence) {
-      return TableReader(text, separator, options, evidence.place).Read();
+      return TableReader(text_, separator, options, evidence.place).Read();
     }
   });
 }

@@ -1,4 +1,4 @@
-// Tables of numbers and labels in CSV files.
+// Tables of numbers, labels and text in CSV files.
 #pragma once
 
 #include <cstdint>
@@ -19,6 +19,7 @@ enum class EmptyCells : std::uint8_t {
   kRefuse,
   kDropRow,
   kFill,  // A feature gets `fill_value`. A row without its target is still refused.
+  kKeep,  // A number is NaN, and a label is -1.
 };
 
 struct CsvOptions {
@@ -39,6 +40,14 @@ struct CsvOptions {
   std::optional<char> decimal{};
   // Given the names of the features, returns the places of those to read, in the order wanted.
   std::function<std::vector<std::size_t>(const std::vector<std::string>&)> choose_features{};
+  // Features that are strings. None of their cells counts as empty.
+  std::vector<std::string> text{};
+  // Any columns, whose cells are copied as they are.
+  std::vector<std::string> kept{};
+  // What the empty cells of some features get, whatever `empty_cells` says.
+  std::map<std::string, double> fill_values{};
+  // Whether a target is a feature too, as in a time series.
+  bool shares_targets = false;
 };
 
 struct KERF_API Table {
@@ -58,6 +67,9 @@ struct KERF_API Table {
   std::vector<std::int64_t> lines;  // Where each row is in the file, from 1.
   // The whole numbers that are too large for float64 to hold exactly, after their positions.
   std::vector<std::pair<std::int64_t, std::int64_t>> large_integers;
+  // The cells of the features that are text, by their places. `features` has zeros for them.
+  std::map<std::int64_t, std::vector<std::string>> texts;
+  std::vector<std::vector<std::string>> kept;
 };
 
 // Reads UTF-8, or UTF-16 with its byte-order mark. Nothing is guessed at: an Error names the line,

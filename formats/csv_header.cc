@@ -1,11 +1,11 @@
 #include "formats/csv_header.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include "formats/csv_numbers.h"
+#include "formats/unicode.h"
 #include "kerf/base/error.h"
 
 namespace kerf::formats {
@@ -76,20 +76,19 @@ CsvHeader CsvHeader::Read(CsvRecords& records, const CsvOptions& options) {
 CsvHeader::CsvHeader(Cells names, int64_t line) : names_(std::move(names)), line_(line) {
   for (size_t i = 0; i < names_.size(); ++i) {
     by_name_[names_[i]].push_back(i);
-    by_lowered_name_[absl::AsciiStrToLower(names_[i])].push_back(i);
+    by_folded_name_[Folded(names_[i])].push_back(i);
   }
 }
 
 bool CsvHeader::Has(const std::string& name) const {
-  return by_lowered_name_.contains(absl::AsciiStrToLower(name));
+  return by_folded_name_.contains(Folded(name));
 }
 
 size_t CsvHeader::Column(const std::string& name) const {
   if (!Has(name))
     throw Error(fmt::format("It has no column {}, only {}.", Quoted(name), Listed(names_)));
-  const std::vector<size_t>& columns = by_name_.contains(name)
-                                           ? by_name_.at(name)
-                                           : by_lowered_name_.at(absl::AsciiStrToLower(name));
+  const std::vector<size_t>& columns =
+      by_name_.contains(name) ? by_name_.at(name) : by_folded_name_.at(Folded(name));
   if (columns.size() > 1)
     throw Error(fmt::format("It has several columns called {}. Rename them.", Quoted(name)));
   return columns[0];

@@ -31,7 +31,7 @@ class CsvHeader {
 
   std::vector<std::string> names_;
   int64_t line_;
-  std::unordered_map<std::string, std::vector<size_t>> by_name_, by_lowered_name_;
+  std::unordered_map<std::string, std::vector<size_t>> by_name_, by_folded_name_;
 };
 
 // Whether the cell is empty, or says that its value is missing.

@@ -23,30 +23,6 @@ void Trim(std::string& cell) {
   }
 }
 
-void AppendUtf8(char32_t point, std::string& text) {
-  const int tail = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-  constexpr uint8_t kLeads[] = {0, 0xc0, 0xe0, 0xf0};
-  text += static_cast<char>(kLeads[tail] | point >> (6 * tail));
-  for (int i = tail; i-- > 0;) text += static_cast<char>(0x80 | (point >> (6 * i) & 0x3f));
-}
-
-std::string FromUtf16(std::string_view bytes, bool is_big_endian) {
-  if (bytes.size() % 2 != 0) throw Error("Its UTF-16 text is cut short.");
-  const auto unit = [&](size_t at) -> char32_t {
-    const auto byte = [&](size_t i) { return static_cast<uint8_t>(bytes[at + i]); };
-    return byte(is_big_endian ? 0 : 1) << 8 | byte(is_big_endian ? 1 : 0);
-  };
-  std::string text;
-  for (size_t at = 0; at < bytes.size(); at += 2) {
-    char32_t point = unit(at);
-    if (point >> 10 == 0x36 && at + 2 < bytes.size()) {
-      point = 0x10000 + ((point & 0x3ff) << 10 | (unit(at += 2) & 0x3ff));
-    }
-    AppendUtf8(point, text);
-  }
-  return text;
-}
-
 }  // namespace
 
 bool CsvRecords::Next(std::vector<std::string>& cells) {
@@ -102,23 +78,6 @@ void CsvRecords::ReadQuoted(std::string& cell) {
     cell += '"';
   }
   next_line_ += std::ranges::count(cell, '\n');
-}
-
-std::string_view AsUtf8(std::string_view bytes, std::string& storage) {
-  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
-    return storage = FromUtf16(bytes.substr(2), bytes[0] == '\xfe');
-  }
-  return bytes.starts_with("\xef\xbb\xbf") ? bytes.substr(3) : bytes;
-}
-
-bool IsUtf8(std::string_view text) {
-  int expected = 0;
-  for (const uint8_t byte : text) {
-    const bool continues = byte >> 6 == 2;
-    if (continues != (expected > 0) || byte == 0xc0 || byte == 0xc1 || byte > 0xf4) return false;
-    expected = continues ? expected - 1 : (byte >= 0xc0) + (byte >= 0xe0) + (byte >= 0xf0);
-  }
-  return expected == 0;
 }
 
 char GuessSeparator(std::string_view text) {

@@ -1,4 +1,4 @@
-// The syntax of CSV: encodings, separators, quotes and line ends. csv.h gives the cells a meaning.
+// The syntax of CSV: separators, quotes and line ends. csv.h gives the cells a meaning.
 #pragma once
 
 #include <cstdint>
@@ -29,10 +29,6 @@ class CsvRecords {
   int64_t line_ = 0;
   int64_t next_line_ = 1;
 };
-
-// The text without a byte-order mark. If it was UTF-16, it is now UTF-8 in `storage`.
-std::string_view AsUtf8(std::string_view bytes, std::string& storage);
-bool IsUtf8(std::string_view text);
 
 // The one of comma, semicolon, tab and bar that gives the most records of one width.
 char GuessSeparator(std::string_view text);

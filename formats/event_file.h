@@ -1,4 +1,4 @@
-// TensorBoard's logs: a file of checksummed records, each an Event in protobuf's wire format.
+// TensorBoard's logs: a file of checksummed records, each an Event of events.proto.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,10 @@
 #include <vector>
 
 #include "kerf/base/shape.h"
+
+namespace kerf::events {
+class Event;
+}
 
 namespace kerf::formats {
 
@@ -28,7 +32,7 @@ class EventFile {
   void WriteGraph(const std::vector<GraphNode>& nodes);
 
  private:
-  void Write(const std::string& fields);
+  void Write(events::Event& event);
 
   std::string path_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;

@@ -9,6 +9,7 @@
 #include "formats/file.h"
 #include "formats/mapped_file.h"
 #include "formats/stored_array.h"
+#include "formats/unicode.h"
 #include "formats/zip_archive.h"
 #include "kerf/formats/array_file.h"
 
@@ -55,10 +56,11 @@ Shape ParseShape(std::string_view tuple) {
 // {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
 formats::StoredLayout ParseHeader(std::string_view header) {
   const std::string_view type = ValueOf(header, "descr");
-  if (type.size() < 4 || type[0] != '\'' || std::string_view("biuf").find(type[2]) > 3) {
+  if (type.size() < 4 || type[0] != '\'' ||
+      std::string_view("biufSU").find(type[2]) == std::string_view::npos) {
     throw NotNumbers(
-        "Its elements are not real numbers: they are text, Python objects, records or complex. "
-        "Convert them with astype(\"float32\") before saving.");
+        "Its elements are not real numbers or text: they are Python objects, records or complex. "
+        "Convert them with astype(\"float32\") or astype(str) before saving.");
   }
   std::string_view size = type.substr(3);
   return {.kind = type[2],
@@ -66,6 +68,39 @@ formats::StoredLayout ParseHeader(std::string_view header) {
           .byte_order = type[1] == '>' ? std::endian::big : std::endian::little,
           .shape = ParseShape(ValueOf(header, "shape")),
           .column_major = ValueOf(header, "fortran_order").starts_with("True")};
+}
+
+// Each is padded with zeros to one length, in bytes or in UTF-32.
+Array DecodeStrings(const formats::StoredLayout& layout, std::string_view bytes) {
+  const size_t unit = layout.kind == 'U' ? sizeof(char32_t) : 1;
+  const int64_t count = ElementCount(layout.shape);
+  if (layout.element_size == 0 ||
+      std::cmp_greater(count, bytes.size() / unit / layout.element_size))
+    throw Error("It is truncated.");
+  if (layout.column_major) throw Error("Its text is in Fortran's order. Save it in C's.");
+  const size_t width = unit * layout.element_size;
+  std::vector<std::string> texts;
+  for (int64_t i = 0; i < count; ++i) {
+    const std::string_view stored = bytes.substr(i * width, width);
+    std::string& text = texts.emplace_back(
+        unit == 1 ? std::string(stored)
+                  : formats::Decode(
+                        stored, layout.byte_order == std::endian::big ? "UTF-32BE" : "UTF-32LE"));
+    text.erase(text.find_last_not_of('\0') + 1);
+  }
+  return Array::Strings(texts).Reshape(layout.shape);
+}
+
+// As uint32, with a row for each.
+Array EncodeStrings(const Array& strings) {
+  std::vector<std::u32string> texts;
+  int64_t width = 1;
+  for (const StringRef& text : strings.values<StringRef>())
+    width = std::max(width, std::ssize(texts.emplace_back(formats::ToUtf32(text.view()))));
+  Array rows = Array::Zeros({strings.size(), width}, DType::kUInt32);
+  for (int64_t i = 0; i < strings.size(); ++i)
+    std::ranges::copy(texts[i], rows.data<uint32_t>() + i * width);
+  return rows;
 }
 
 Array DecodeNpy(const Array& bytes) {
@@ -78,17 +113,23 @@ Array DecodeNpy(const Array& bytes) {
   for (size_t i = start; i-- > kLengthOffset;) length = length << 8 | static_cast<uint8_t>(text[i]);
   if (start + length > text.size()) ThrowBadHeader();
   const Array elements = bytes.Rows(static_cast<int64_t>(start + length), bytes.size());
-  return formats::Detach(
-      formats::DecodeElements(ParseHeader(text.substr(start, length)), elements));
+  const formats::StoredLayout layout = ParseHeader(text.substr(start, length));
+  if (layout.kind == 'S' || layout.kind == 'U') return DecodeStrings(layout, AsText(elements));
+  return formats::Detach(formats::DecodeElements(layout, elements));
 }
 
 formats::FileImage EncodeNpy(const Array& array) {
   static_assert(std::endian::native == std::endian::little);
   if (array.dtype() == DType::kBFloat16) return EncodeNpy(array.AsType(DType::kFloat32));
-  std::string header =
-      fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': {}, }}",
-                  ByteSize(array.dtype()) == 1 ? '|' : '<', char{InfoOf(array.dtype()).kind},
-                  ByteSize(array.dtype()), ShapeToString(array.shape()));
+  const bool is_text = array.dtype() == DType::kString;
+  const Array elements = is_text ? EncodeStrings(array) : array;
+  const size_t size = ByteSize(array.dtype());
+  const std::string type = is_text ? fmt::format("<U{}", elements.shape()[1])
+                                   : fmt::format("{}{}{}", size == 1 ? '|' : '<',
+                                                 char{InfoOf(array.dtype()).kind}, size);
+  std::string header = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': {}, }}", type,
+                                   ShapeToString(array.shape()));
+
   constexpr size_t kPrefixSize = kMagic.size() + 4;
   constexpr size_t kAlignment = 64;
   header.append(kAlignment - 1 - (kPrefixSize + header.size()) % kAlignment, ' ') += '\n';
@@ -96,7 +137,7 @@ formats::FileImage EncodeNpy(const Array& array) {
   std::string file(kMagic);
   file += {1, 0, static_cast<char>(header.size() & 0xff), static_cast<char>(header.size() >> 8)};
   formats::FileImage image(file + header);
-  image.Share(image.size(), array);
+  image.Share(image.size(), elements);
   return image;
 }
 

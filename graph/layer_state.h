@@ -47,6 +47,15 @@ struct Invocation {
   Invocation WithPlaceholders(tensor::Trace& trace) const;
 };
 
+// LoRA: a frozen kernel, and the two factors of its update. As in Keras, a file has their sum
+// alone.
+struct LowRankUpdate {
+  Tensor Merged() const;
+
+  Variable kernel, a, b;
+  double scale;
+};
+
 class LayerState {
  public:
   LayerState(Layer& layer, LayerOptions options);
@@ -89,6 +98,7 @@ class LayerState {
   std::vector<InputSpec> input_spec;
   std::vector<std::function<Tensor()>> loss_functions;
   Variable random_state;
+  std::optional<LowRankUpdate> lora;
   std::vector<std::weak_ptr<const Node>> inbound_nodes, outbound_nodes;
   RuntimeOptions runtime_options;
   tensor::CompiledCache programs;

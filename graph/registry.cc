@@ -158,6 +158,7 @@ Config ModuleOf(const Layer& layer) {
   const bool own = class_name == "InputLayer" ||
                    graph::QualifiedName(typeid(layer)).starts_with("kerf::layers::");
   if (!own) return nullptr;
+  if (class_name == "FeatureSpace") return "keras.utils";
   if (class_name == "CustomScaleLayer") return "keras.src.applications.inception_resnet_v2";
   if (class_name == "LayerScale" || class_name == "StochasticDepth") {
     return "keras.src.applications.convnext";

@@ -10,6 +10,7 @@
 #include "graph/layer_state.h"
 #include "graph/naming.h"
 #include "kerf/graph/registry.h"
+#include "kerf/tensor/ops.h"
 
 namespace kerf::graph {
 namespace {
@@ -92,12 +93,22 @@ bool IsQuantized(const Module& module) {
   return layer != nullptr && LayerState::Of(*layer).is_quantized();
 }
 
-// In a file's order. A quantized layer's kernel comes before its bias, though it is not trainable.
+const LowRankUpdate* LoraOf(const Module& module) {
+  const auto* layer = dynamic_cast<const Layer*>(&module);
+  if (layer == nullptr) return nullptr;
+  const std::optional<LowRankUpdate>& lora = LayerState::Of(*layer).lora;
+  return lora ? &*lora : nullptr;
+}
+
+// In a file's order. A kernel comes before its bias, even if it is quantized or frozen for LoRA.
 std::vector<Variable> StoredWeightsOf(const Module& module) {
-  if (!IsQuantized(module)) return OwnWeights(module);
+  const LowRankUpdate* lora = LoraOf(module);
+  if (!IsQuantized(module) && lora == nullptr) return OwnWeights(module);
   std::vector<Variable> own;
   for (const Member& member : OwnMembers(module)) {
-    if (member.variable) own.push_back(member.variable);
+    const bool is_factor =
+        lora != nullptr && (member.variable.Is(lora->a) || member.variable.Is(lora->b));
+    if (member.variable && !is_factor) own.push_back(member.variable);
   }
   return own;
 }
@@ -202,6 +213,8 @@ void MatchByName(std::vector<Group>& groups, const formats::WeightMap& weights) 
 
 }  // namespace
 
+Tensor LowRankUpdate::Merged() const { return kernel + scale * Matmul(a, b); }
+
 formats::WeightMap ExportWeights(const Layer& root) {
   const tensor::TracePause pause;
   const std::vector<Group> groups = GroupsOf(root, {});
@@ -211,6 +224,8 @@ formats::WeightMap ExportWeights(const Layer& root) {
     for (size_t position = 0; const Variable& weight : StoredWeightsOf(*module)) {
       weights[DatasetPath(path, position++)] = tensor::StateOf(weight).storage()->contents();
     }
+    if (const LowRankUpdate* lora = LoraOf(*module))
+      weights[DatasetPath(path, 0)] = lora->Merged().ToArray();
   }
   return weights;
 }
@@ -234,6 +249,8 @@ void ImportWeights(const Layer& root, const formats::WeightMap& weights,
     const std::vector<Array> stored = StoredIn(weights, path);
     if (const std::string misfit = Misfit(own, stored); misfit.empty()) {
       for (size_t i = 0; i < own.size(); ++i) assignments.emplace_back(own[i], stored[i]);
+      if (const LowRankUpdate* lora = LoraOf(*module))
+        assignments.emplace_back(lora->b, Array::Zeros(lora->b.shape()));
     } else if (++misfit_count <= kMostToList) {
       misfits += fmt::format(" \"{}\" ({}) {}.", module->name(), module->class_name(), misfit);
     }

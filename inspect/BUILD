@@ -16,6 +16,7 @@ kerf_library(
         "diff.h",
         "drawing.cc",
         "drawing.h",
+        "file_summary.cc",
         "layers.cc",
         "page.cc",
         "profile.cc",
@@ -25,8 +26,11 @@ kerf_library(
         "version.cc",
         "view.cc",
     ],
+    hdrs = ["file_summary.h"],
     implementation_deps = [
+        "//formats:keras_file",
         "//formats:stored_weights",
+        "//formats:upgrade",
         "//runtime:compiler",
     ],
     public_hdrs = [

@@ -50,7 +50,10 @@ kerf_library(
         "widening.h",
         "winograd.h",
     ],
-    implementation_deps = ["//base:limits"],
+    implementation_deps = [
+        "//base:limits",
+        "//base:text",
+    ],
     visibility = [
         "//codegen:__pkg__",
         "//passes:__pkg__",

@@ -123,6 +123,20 @@ struct Running {
   }
 };
 
+// A token that is not in the table, or is longer than `longest` bytes, gets the number `unknown`.
+struct Tokenizing {
+  int64_t rules = 0;  // A sum of text::Rule.
+  bool tallies = false;
+  int64_t unknown = 0, longest = 0;
+
+  static void Fields(auto& self, auto visit) {
+    visit("rules", self.rules);
+    visit("tallies", self.tallies);
+    visit("unknown", self.unknown);
+    visit("longest", self.longest);
+  }
+};
+
 // Query i stands at the key `position` + i. It sees no key after that one if `causal`, and none
 // that is `window` or more away, unless that is zero.
 struct Attending {
@@ -200,8 +214,8 @@ struct Parts {
 };
 
 using Attributes = std::variant<NoAttributes, Literal, Along, Normalization, Strided, Padding,
-                                DotAxes, Window, Indexing, Ordering, Running, Attending, Measure,
-                                Counting, Message, Host, Recurrence, Repetition, Parts>;
+                                DotAxes, Window, Indexing, Ordering, Running, Tokenizing, Attending,
+                                Measure, Counting, Message, Host, Recurrence, Repetition, Parts>;
 
 // For a variant of such structs, const or not.
 void ForEachField(auto& variant, auto visit) {

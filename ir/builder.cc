@@ -69,6 +69,11 @@ Value Constant(Function& function, Array value) {
 }
 
 Value Scalar(Function& function, double value, DType dtype) {
+  if (dtype == DType::kString && value == 0) {  // The empty string, which no constant can hold.
+    const Value start = Scalar(function, 0, DType::kInt64),
+                bytes = Constant(function, Array::Zeros({1}, DType::kUInt8));
+    return function.Append(Op::kSubstring, {bytes, start, start}).result();
+  }
   return Constant(function, Array::Full({}, value, dtype));
 }
 

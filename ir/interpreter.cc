@@ -67,8 +67,16 @@ std::vector<Array> Evaluate(const Instruction& instruction, const std::vector<Ar
     for (const Value y : instruction.results) nothing.push_back(Array::Zeros(y.shape(), y.dtype()));
     return nothing;
   }
-  if (!IsComposite(instruction.op))
-    return Definition(instruction.op).evaluate(instruction, operands);
+  if (!IsComposite(instruction.op)) {
+    Arrays results = Definition(instruction.op).evaluate(instruction, operands);
+    for (Array& result : results) {
+      if (result.dtype() != DType::kString) continue;
+      // Its bytes are those of the operands, which it keeps alive.
+      result = Array::Borrow(result.shape(), result.dtype(), result.bytes(),
+                             std::make_shared<Arrays>(Join(operands, {result})));
+    }
+    return results;
+  }
   // On narrow floats it rounds just once, as any other op does.
   Function expansion;
   std::vector<Value> inputs;

@@ -90,6 +90,11 @@ enum class Op : uint8_t {
   kCumsum,
   kCumprod,
 
+  // ops/strings.cc
+  kHash,
+  kTokenize,
+  kSubstring,
+
   // ops/fourier.cc
   kRfft,
   kIrfft,

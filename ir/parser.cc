@@ -143,8 +143,8 @@ class Parser {
 
   Type ParseType() {
     const std::string_view mnemonic = Next();
-    const auto* const info = std::ranges::find(kDTypes, mnemonic, &DTypeInfo::mnemonic);
-    if (info == kDTypes.end()) Fail(mnemonic, "expected a type, such as f32[2,3]");
+    const auto* const info = std::ranges::find(kElementTypes, mnemonic, &DTypeInfo::mnemonic);
+    if (info == kElementTypes.end()) Fail(mnemonic, "expected a type, such as f32[2,3]");
     Sizes sizes;
     ParseList("[", "]", [&] {
       const std::string_view first = Peek();

@@ -10,6 +10,11 @@ class Adaptable {
  public:
   virtual ~Adaptable() = default;
 
+  // Whether it cannot run until it is adapted.
+  virtual bool is_blank() const { return false; }
+  // Whether adapting a model reaches it. One that was given what it would learn keeps that.
+  virtual bool can_adapt() const = 0;
+
   virtual void BeginAdapt() = 0;
   // Memory does not grow with the number of batches, but for that of distinct tokens.
   virtual void AdaptTo(const Array& batch) = 0;

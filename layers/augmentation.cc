@@ -9,6 +9,7 @@
 #include "kerf/tensor/random.h"
 #include "layers/image_layer.h"
 #include "layers/random_crop.h"
+#include "layers/warp.h"
 #include "tensor/checks.h"
 #include "tensor/resample.h"
 
@@ -138,10 +139,6 @@ class WarpLayer : public Augmentation<WarpOptions> {
  protected:
   using Augmentation::Augmentation;
 
-  // Distances from the image's centre, in pixels.
-  struct Point {
-    Tensor row, column;
-  };
   virtual Point Source(const Tensor& x, const Point& target) = 0;
 
   void Describe(OptionList& options) override {
@@ -154,43 +151,7 @@ class WarpLayer : public Augmentation<WarpOptions> {
 
  private:
   Tensor Augment(const Tensor& x) final {
-    if (x.shape(1) == kNone || x.shape(2) == kNone) return x;
-    const Point centre = {static_cast<double>(x.shape(1) - 1) / 2,
-                          static_cast<double>(x.shape(2) - 1) / 2};
-    const Point source =
-        Source(x, {Reshape(Arange(x.shape(1), dtype()), {1, x.shape(1), 1, 1}) - centre.row,
-                   Reshape(Arange(x.shape(2), dtype()), {1, 1, x.shape(2), 1}) - centre.column});
-    const Tensor row = source.row + centre.row;
-    const Tensor column = source.column + centre.column;
-    if (options_.interpolation == "nearest") return Pixel(x, Floor(row + 0.5), Floor(column + 0.5));
-    const auto between = [](const Tensor& position, const auto& at) {
-      const Tensor below = Floor(position);
-      const Tensor low = at(below);
-      return low + (at(below + 1) - low) * (position - below);
-    };
-    return between(row, [&](const Tensor& r) {
-      return between(column, [&](const Tensor& c) { return Pixel(x, r, c); });
-    });
-  }
-
-  // The pixels at whole positions, which may lie outside the image.
-  Tensor Pixel(const Tensor& x, const Tensor& row, const Tensor& column) const {
-    const Tensor inner_row = Inside(row, x.shape(1));
-    const Tensor inner_column = Inside(column, x.shape(2));
-    const Tensor image = Reshape(Arange(x.size(0)), {x.size(0), 1, 1, 1});
-    const Tensor flat = (image * x.shape(1) + Cast(inner_row, DType::kInt32)) * x.shape(2) +
-                        Cast(inner_column, DType::kInt32);
-    Tensor found = tensor::TakeClamped(Reshape(x, {-1, x.shape(3)}), Squeeze(flat, -1), 0);
-    if (options_.fill_mode != "constant") return found;
-    return Where(LogicalAnd(Equal(row, inner_row), Equal(column, inner_column)), found,
-                 options_.fill_value);
-  }
-
-  Tensor Inside(const Tensor& position, int64_t size) const {
-    if (options_.fill_mode == "wrap") return Mod(position, size);
-    if (options_.fill_mode != "reflect") return Clip(position, 0, size - 1);
-    const Tensor phase = Mod(position, 2 * size);
-    return Minimum(phase, 2 * size - 1 - phase);
+    return Warp(x, options_, [&](const Point& target) { return Source(x, target); });
   }
 };
 
@@ -290,65 +251,11 @@ class ToneLayer : public Augmentation<ToneOptions> {
   Interval factor_;
 };
 
-// An augmentation that Kerf does not implement. In inference it does nothing whatever its options,
-// which are kept only to be written back.
-class DormantLayer : public NamedLayer {
- public:
-  explicit DormantLayer(const char* class_name) : NamedLayer(class_name, {}) {}
-
-  void Configure(const Config& config) override {
-    own_ = config;
-    Config common;
-    for (const char* key : {"name", "trainable", "dtype", "batch_input_shape", "input_shape"}) {
-      common.Set(key, own_.Take(key));
-    }
-    Layer::Configure(common);
-  }
-
-  Config GetConfig() const override {
-    Config config = NamedLayer::GetConfig();
-    for (const auto& [key, value] : own_.members()) config.Set(key, value);
-    return config;
-  }
-
- private:
-  Tensor Call(const Tensor& x) override {
-    if (!training()) return Cast(x, dtype());
-    throw Error(
-        "Kerf implements this augmentation for inference only, where it does nothing. To train, "
-        "cut it out of the model.");
-  }
-
-  Config own_;
-};
-
 const bool kRegistered =
     Register<FlipLayer>({"RandomFlip"}) && Register<CropLayer>({"RandomCrop"}) &&
     Register<TranslationLayer>({"RandomTranslation"}) &&
     Register<RotationLayer>({"RandomRotation"}) && Register<ZoomLayer>({"RandomZoom"}) &&
-    Register<ToneLayer>({"RandomBrightness", "RandomContrast"}) &&
-    Register<DormantLayer>({"AugMix",
-                            "CutMix",
-                            "Equalization",
-                            "MixUp",
-                            "Mosaic",
-                            "RandAugment",
-                            "RandomColorDegeneration",
-                            "RandomColorJitter",
-                            "RandomElasticTransform",
-                            "RandomErasing",
-                            "RandomGaussianBlur",
-                            "RandomGrayscale",
-                            "RandomHeight",
-                            "RandomHue",
-                            "RandomInvert",
-                            "RandomPerspective",
-                            "RandomPosterization",
-                            "RandomSaturation",
-                            "RandomSharpness",
-                            "RandomShear",
-                            "RandomWidth",
-                            "Solarization"});
+    Register<ToneLayer>({"RandomBrightness", "RandomContrast"});
 
 }  // namespace
 

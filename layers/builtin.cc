@@ -120,9 +120,33 @@ void NamedLayer::DescribeLora(OptionList& options) {
   }
 }
 
+Variable NamedLayer::AddKernel(const std::string& name, Shape shape, const WeightKind& kind) {
+  return AddWeight(
+      name, std::move(shape), kind.initializer,
+      {kind.regularizer, kind.constraint, {}, /*trainable=*/lora_.Get("lora_rank", 0) <= 0});
+}
+
+// Keras zeroes both factors when it loads them, after which neither has a gradient.
+void NamedLayer::AddLora(const Variable& kernel) {
+  const auto rank = lora_.Get<int64_t>("lora_rank", 0);
+  if (rank <= 0 || is_quantized()) return;
+  Shape shape = kernel.shape();
+  const int64_t outputs = std::exchange(shape.at(shape.size() - 1), rank);
+  graph::LayerState::Of(*this).lora = {
+      kernel, AddWeight("lora_" + kernel.name() + "_a", shape, "he_uniform"),
+      AddWeight("lora_" + kernel.name() + "_b", {rank, outputs}, "zeros"),
+      lora_.Get("lora_alpha", static_cast<double>(rank)) / static_cast<double>(rank)};
+}
+
+Tensor NamedLayer::WithLora(const Variable& kernel) const {
+  const std::optional<graph::LowRankUpdate>& lora = graph::LayerState::Of(*this).lora;
+  return lora ? lora->Merged() : Tensor(kernel);
+}
+
 void NamedLayer::RefuseToTrainLora() const {
-  if (training() && trainable() && lora_.Get("lora_rank", 0) > 0) {
-    throw Error("It has a lora_rank, with which Kerf can run it but not train it. Freeze it.");
+  if (training() && trainable() && is_quantized() && lora_.Get("lora_rank", 0) > 0) {
+    throw Error(
+        "It is quantized and has a lora_rank. Freeze it, or train it on the Keras backend.");
   }
 }
 

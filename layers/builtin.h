@@ -53,8 +53,12 @@ class NamedLayer : public Layer {
   void DescribeActivation(OptionList& options, ActivationFunction& activation);
   Tensor Activated(const Tensor& x) const;
 
-  // A file has the low-rank update merged into the kernel, which is all that inference needs.
+  // With a lora_rank the kernel is frozen, and AddLora, after the other weights, adds its update.
   void DescribeLora(OptionList& options);
+  Variable AddKernel(const std::string& name, Shape shape, const WeightKind& kind);
+  void AddLora(const Variable& kernel);
+  Tensor WithLora(const Variable& kernel) const;
+  // Kerf has no factors for a kernel that is quantized.
   void RefuseToTrainLora() const;
 
  private:

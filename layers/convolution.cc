@@ -26,6 +26,7 @@ class Convolutional : public Builtin<Options> {
 
   // Returns the number of output channels.
   virtual int64_t AddKernels(int64_t channels) = 0;
+  virtual void AddLastWeights() {}
   virtual Tensor Convolve(const Tensor& x, WindowOptions window) = 0;
 
   void DescribeWindow(OptionList& options) {
@@ -65,6 +66,7 @@ class Convolutional : public Builtin<Options> {
     this->FixAxes(input, axis);
     const int64_t outputs = AddKernels(SizesAlong(input, axis)[0]);
     if (options_.use_bias) bias_ = this->AddWeight("bias", {outputs}, KERF_WEIGHT_KIND(bias));
+    AddLastWeights();
   }
 
   Tensor Call(const Tensor& x) final {
@@ -97,19 +99,20 @@ class ConvLayer : public Convolutional<ConvOptions> {
       throw Error(
           fmt::format("{} channels do not split into {} groups.", channels, options_.groups));
     }
-    kernel_ = AddWeight("kernel", KernelShape(channels / options_.groups, filters_),
+    kernel_ = AddKernel("kernel", KernelShape(channels / options_.groups, filters_),
                         KERF_WEIGHT_KIND(kernel));
     return filters_;
   }
 
+  void AddLastWeights() override { AddLora(kernel_); }
+
   Tensor Convolve(const Tensor& x, WindowOptions window) override {
-    RefuseToTrainLora();
-    if (window.padding != "causal") return Conv(x, kernel_, window);
+    if (window.padding != "causal") return Conv(x, WithLora(kernel_), window);
     PadWidths widths(3);
     widths[SpatialAxes(window.data_format, 1)[0]].first =
         window.dilation_rate[0] * (kernel_size_[0] - 1);
     window.padding = "valid";
-    return Conv(Pad(x, widths), kernel_, window);
+    return Conv(Pad(x, widths), WithLora(kernel_), window);
   }
 
   Variable kernel_;

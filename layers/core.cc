@@ -40,16 +40,17 @@ class DenseLayer : public Builtin<DenseOptions> {
     if (is_quantized()) {
       AddCodes("kernel", quantization_, quantized_);
     } else {
-      kernel_ = AddWeight("kernel", shape, KERF_WEIGHT_KIND(kernel));
+      kernel_ = AddKernel("kernel", shape, KERF_WEIGHT_KIND(kernel));
     }
     if (options_.use_bias) bias_ = AddWeight("bias", {units_}, KERF_WEIGHT_KIND(bias));
     if (is_quantized()) AddScales("kernel", quantization_, quantized_);
+    AddLora(kernel_);
     set_input_spec({.min_ndim = 2, .axes = {{-1, input.back()}}});
   }
 
   Tensor Call(const Tensor& x) override {
     RefuseToTrainLora();
-    const Tensor y = kernel_ ? Matmul(x, kernel_) : quantization_.Product(x, quantized_);
+    const Tensor y = kernel_ ? Matmul(x, WithLora(kernel_)) : quantization_.Product(x, quantized_);
     return Activated(bias_ ? y + bias_ : y);
   }
 
@@ -184,11 +185,11 @@ class EinsumDenseLayer : public Builtin<EinsumDenseOptions> {
       int4_.shape = {ElementCount(summed), ElementCount(kept)};
       AddCodes("kernel", quantization_, int4_);
     } else {
-      kernel_ =
-          is_quantized()
-              ? AddInt8Weight("kernel", kernel_shape_)
-              : AddWeight("kernel", kernel_shape_, WithFans(options_.kernel_initializer, equation),
-                          {options_.kernel_regularizer, options_.kernel_constraint});
+      Initializer initializer = WithFans(options_.kernel_initializer, equation);
+      kernel_ = is_quantized() ? AddInt8Weight("kernel", kernel_shape_)
+                               : AddKernel("kernel", kernel_shape_,
+                                           {"kernel", initializer, options_.kernel_regularizer,
+                                            options_.kernel_constraint});
     }
     set_input_spec({.ndim = input.size()});
 
@@ -215,6 +216,7 @@ class EinsumDenseLayer : public Builtin<EinsumDenseOptions> {
       if (equation.elides_left) shape.insert(shape.begin(), elided, 1);
       scale_ = AddScale("kernel_scale", shape);
     }
+    AddLora(kernel_);
   }
 
   Tensor Call(const Tensor& x) override {
@@ -222,7 +224,7 @@ class EinsumDenseLayer : public Builtin<EinsumDenseOptions> {
     const Tensor y =
         !kernel_ ? quantization_.Product(equation_, x, Reshape(int4_.Dequantized(), kernel_shape_))
         : scale_ ? quantization_.Product(equation_, x, kernel_, scale_)
-                 : Einsum(equation_, {x, kernel_});
+                 : Einsum(equation_, {x, WithLora(kernel_)});
     return Activated(bias_ ? y + bias_ : y);
   }
 
@@ -263,7 +265,8 @@ class TableLayer : public Builtin<Options> {
       this->AddCodes("embeddings", quantization_, quantized_);
       this->AddScales("embeddings", quantization_, quantized_);
     } else {
-      table_ = this->AddWeight("embeddings", shape, KERF_WEIGHT_KIND(embeddings));
+      table_ = this->AddKernel("embeddings", shape, KERF_WEIGHT_KIND(embeddings));
+      this->AddLora(table_);
     }
     if (dropout_ > 0) this->SeedRandomState(std::nullopt);
   }
@@ -279,7 +282,7 @@ class TableLayer : public Builtin<Options> {
     const Tensor index = Cast(known, input_dim_ <= INT32_MAX ? DType::kInt32 : DType::kInt64);
     const Tensor place = Where(index < 0, index + input_dim_, index);
     const auto rows_of = [&](const Tensor& table) { return tensor::TakeClamped(table, place, 0); };
-    Tensor rows = table_ ? rows_of(table_) : quantized_.Dequantized(rows_of);
+    Tensor rows = table_ ? rows_of(this->WithLora(table_)) : quantized_.Dequantized(rows_of);
     if (dropout_ > 0 && this->training()) {
       rows = Where(rows_of(RandomUniform({input_dim_, 1}) >= dropout_), rows / (1 - dropout_), 0);
     }
@@ -329,7 +332,7 @@ class ReversibleEmbeddingLayer : public TableLayer<ReversibleEmbeddingOptions> {
     const Tensor& x = inputs.leaf();
     const Tensor logits =
         is_quantized() ? quantization_.Product(x, options_.tie_weights ? quantized_ : reverse_)
-                       : Matmul(x, untied_ ? Tensor(untied_) : Transpose(table_));
+                       : Matmul(x, untied_ ? Tensor(untied_) : Transpose(WithLora(table_)));
     const std::optional<double> cap = options_.logit_soft_cap;
     return cap ? Tanh(logits / *cap) * *cap : logits;
   }

@@ -31,19 +31,4 @@ struct DiscretizationOptions {
 };
 KERF_API Ref<Layer> Discretization(const DiscretizationOptions& options);
 
-struct IntegerLookupOptions {
-  std::optional<std::int64_t> max_tokens{};
-  std::int64_t num_oov_indices = 1;  // With none, a token outside the vocabulary is an Error.
-  std::optional<std::int64_t> mask_token{};
-  std::int64_t oov_token = -1;
-  std::vector<std::int64_t> vocabulary{};  // Or let Adapt find it.
-  std::vector<double> idf_weights{};       // For the output_mode "tf_idf": one for each token.
-  bool invert = false;
-  std::string output_mode = "int";
-  bool pad_to_max_tokens = false;
-  KERF_LAYER_OPTIONS;
-};
-// Numbers the mask token (in the mode "int"), then those for unknown tokens, then the vocabulary.
-KERF_API Ref<Layer> IntegerLookup(const IntegerLookupOptions& options = {});
-
 }  // namespace kerf::layers

@@ -11,6 +11,7 @@
 #include "graph/naming.h"
 #include "kerf/tensor/ops.h"
 #include "layers/builtin.h"
+#include "layers/windows.h"
 
 namespace kerf::initializers {
 namespace {
@@ -180,38 +181,19 @@ Function ReadVarianceScaling(OptionList& options) {
   return ReadFans(options, scaling);
 }
 
-// scipy.signal.get_window's, each a sum of cosines but for Bartlett's triangle.
-std::vector<double> Window(const std::string& name, int64_t length, bool periodic) {
-  const double constant = name == "hann" ? 0.5 : (name == "hamming" ? 0.54 : 0.42);
-  const double second = name == "blackman" ? 0.08 : 0;
-  std::vector<double> window(length, 1);
-  for (int64_t i = 0; i < length && length > 1 && name != "boxcar"; ++i) {
-    const double x =
-        2 * static_cast<double>(i) / static_cast<double>(periodic ? length : length - 1);
-    window[i] = name == "bartlett"
-                    ? 1 - std::abs(x - 1)
-                    : constant - (1 - constant - second) * std::cos(std::numbers::pi * x) +
-                          second * std::cos(2 * std::numbers::pi * x);
-  }
-  return window;
-}
-
 Function ReadStft(OptionList& options) {
   STFTOptions stft;
   options("side", stft.side)("window", stft.window)("scaling", stft.scaling);
   options("periodic", stft.periodic);
   layers::RequireOneOf("side", stft.side, {"real", "imag"});
-  if (stft.window) {
-    layers::RequireOneOf("window", *stft.window,
-                         {"hann", "hamming", "blackman", "bartlett", "boxcar"});
-  }
+  if (stft.window) layers::CheckWindow(*stft.window);
   if (stft.scaling) layers::RequireOneOf("scaling", *stft.scaling, {"density", "spectrum"});
   return [=](const Shape& shape, DType, uint64_t) {
     if (shape.size() != 3 || shape[1] != 1 || shape[2] < 2) {
       throw Error("The initializer STFT is for kernels of shape (frame length, 1, frequencies).");
     }
     const std::vector<double> window =
-        Window(stft.window.value_or("boxcar"), shape[0], stft.periodic);
+        layers::Window(stft.window.value_or("boxcar"), shape[0], stft.periodic);
     double scale = 1;
     if (stft.window && stft.scaling) {
       scale =

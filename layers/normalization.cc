@@ -262,6 +262,8 @@ class NormalizationLayer : public Builtin<NormalizationOptions>, public Adaptabl
     set_supports_masking(true);
   }
 
+  bool can_adapt() const override { return !options_.mean; }
+
   void BeginAdapt() override {
     if (options_.mean) throw Error("It was given its mean and variance.");
     moments_.assign(ElementCount(mean_.shape()), {});

@@ -25,7 +25,8 @@ bool WorthFolding(const ir::Instruction& instruction) {
          instruction.op != Op::kGradient && !IsControlFlow(instruction.op) &&
          !Has(instruction.op, ir::kMayFail) &&
          std::ranges::all_of(instruction.results, [](Value result) {
-           return result.type().size() <= kLargestFolded && result.type().layout.row_major();
+           return result.type().size() <= kLargestFolded && result.type().layout.row_major() &&
+                  result.dtype() != DType::kString;
          });
 }
 

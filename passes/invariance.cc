@@ -23,7 +23,11 @@ std::vector<bool> InvariantValues(const ir::Function& function,
     const bool holds =
         !stays(instruction) && !(function.has_symbols() && HasSymbols(instruction)) &&
         std::ranges::all_of(instruction.operands, [&](ir::Value x) { return invariant[x.id()]; });
-    for (const ir::Value result : instruction.results) invariant[result.id()] = holds;
+    // A string holds an address, which would mean nothing among prepared weights.
+    const bool gives_strings =
+        std::ranges::count(instruction.results, DType::kString, &ir::Value::dtype) > 0;
+    for (const ir::Value result : instruction.results)
+      invariant[result.id()] = holds && !gives_strings;
   }
   return invariant;
 }

@@ -67,6 +67,7 @@ class Prover {
 
   const Instruction* Through(const Instruction& op) {
     if (op.op == Op::kScan) return ThroughScan(op);
+    if (op.op == Op::kRange) Demand(op.operands[0], std::nullopt);  // All samples get that size.
     for (size_t result = 0; result < op.results.size(); ++result) {
       for (const Need& need : Of(op.results[result])) {
         const std::optional<Needs> needs =

@@ -22,6 +22,8 @@ int NumpyType(DType dtype) {
       return std::array{NPY_INT8, NPY_INT16, NPY_INT32, NPY_INT64}[log_size];
     case DTypeInfo::kFloat:
       return std::array{NPY_NOTYPE, NPY_FLOAT16, NPY_FLOAT32, NPY_FLOAT64}[log_size];
+    case DTypeInfo::kString:
+      return NPY_OBJECT;
     case DTypeInfo::kBool:
       break;
   }
@@ -37,10 +39,49 @@ DType TypeFor(PyArrayObject* array) {
   const nb::handle type = reinterpret_cast<PyObject*>(PyArray_DESCR(array));
   const auto name = [&] { return PyObject_GetAttrString(type.ptr(), "name"); };
   if (nb::cast<std::string>(Checked(name)) == "bfloat16") return DType::kBFloat16;  // ml_dtypes's
-  throw nb::type_error(nb::str("Kerf takes arrays of real numbers, but got one of {}. Convert "
-                               "it with astype(\"float32\").")
-                           .format(type)
-                           .c_str());
+  throw nb::type_error(
+      nb::str("Kerf takes arrays of real numbers or of text, but got one of {}. Convert "
+              "it with astype(\"float32\") or astype(str).")
+          .format(type)
+          .c_str());
+}
+
+// Nothing unless each element is a str or bytes.
+std::optional<Array> CopyStrings(PyArrayObject* array) {
+  if (std::string_view("USTO").find(PyArray_DESCR(array)->kind) == std::string_view::npos)
+    return std::nullopt;
+  const nb::object objects = Checked([&] {
+    return PyArray_FROM_OTF(reinterpret_cast<PyObject*>(array), NPY_OBJECT,
+                            NPY_ARRAY_CARRAY_RO | NPY_ARRAY_FORCECAST);
+  });
+  Array strings = Array::Uninitialized(
+      {PyArray_DIMS(array), PyArray_DIMS(array) + PyArray_NDIM(array)}, DType::kString);
+  for (auto* const* item = static_cast<PyObject**>(PyArray_DATA(AsArray(objects)));
+       StringRef& text : strings.values<StringRef>()) {
+    PyObject* const object = *item++;
+    const bool is_bytes = PyBytes_Check(object);
+    if (!is_bytes && !PyUnicode_Check(object)) return std::nullopt;
+    Py_ssize_t size = is_bytes ? PyBytes_Size(object) : 0;
+    text.data = is_bytes ? PyBytes_AsString(object) : PyUnicode_AsUTF8AndSize(object, &size);
+    if (text.data == nullptr) throw nb::python_error();
+    text.size = size;
+  }
+  return strings.Clone();
+}
+
+nb::object StringsToPython(const Array& strings) {
+  nb::object result = Checked(
+      [&] { return PyArray_SimpleNew(strings.rank(), strings.shape().data(), NPY_OBJECT); });
+  for (auto** item = static_cast<PyObject**>(PyArray_DATA(AsArray(result)));
+       const StringRef& text : strings.values<StringRef>()) {
+    *item++ =
+        Checked([&] {
+          return PyUnicode_DecodeUTF8(text.data, static_cast<Py_ssize_t>(text.size), "replace");
+        })
+            .release()
+            .ptr();
+  }
+  return result;
 }
 
 bool IsSequence(nb::handle object) {
@@ -81,6 +122,7 @@ Array Loan::BorrowOne(nb::handle object) {
       return is_sparse ? PyObject_CallMethod(given, "toarray", nullptr) : PyArray_FROM_O(given);
     });
   }
+  if (std::optional<Array> strings = CopyStrings(AsArray(array))) return *std::move(strings);
   const DType dtype = TypeFor(AsArray(array));
   const int type = dtype == DType::kBFloat16 ? PyArray_TYPE(AsArray(array)) : NumpyType(dtype);
   const bool lies_in_order = PyArray_ISCARRAY_RO(AsArray(array));
@@ -95,6 +137,7 @@ Array Loan::BorrowOne(nb::handle object) {
 }
 
 nb::object ToPython(const Array& array) {
+  if (array.dtype() == DType::kString) return StringsToPython(array);
   // NumPy has no bfloat16.
   const bool is_brain_float = array.dtype() == DType::kBFloat16;
   auto* const kept = new Array(is_brain_float ? array.AsType(DType::kFloat32) : array);

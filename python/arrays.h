@@ -23,7 +23,7 @@ class Loan {
   std::vector<nb::object> lent_;
 };
 
-// The results share the arrays' memory.
+// The results share the arrays' memory, but for strings, which become an array of objects.
 nb::object ToPython(const Array& array);
 nb::object ToPython(const Arrays& arrays);
 

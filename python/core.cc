@@ -218,6 +218,45 @@ Names Summary(Handle& self, int line_length, bool expand_nested, bool show_train
   return lines;
 }
 
+DataFile OpenDataFile(const std::string& path, const std::string& json) {
+  Config config = Config::FromJson(json);
+  DataFileOptions o;
+  const Config fills = config.Take("fills");
+  for (const auto& [column, fill] : fills.members()) o.fills[column] = fill.As<std::string>();
+  std::string separator, decimal;
+  OptionList list(&config, nullptr);
+  list("targets", o.targets)("features", o.features)("ignored", o.ignored)("categories",
+                                                                           o.categories);
+  list("empty", o.empty)("header", o.header)("separator", separator)("decimal", decimal);
+  list("labels", o.labels)("classes", o.classes)("validation_split", o.validation_split);
+  list("date", o.series.date)("date_order", o.series.date_order)("calendar", o.series.calendar);
+  list("window", o.series.window)("horizon", o.series.horizon).RefuseOthers();
+  list.Require(separator.size() < 2 && decimal.size() < 2,
+               "separator and decimal are single characters");
+  if (!separator.empty()) o.separator = separator[0];
+  if (!decimal.empty()) o.decimal = decimal[0];
+  return {path, o};
+}
+
+// The inputs, the targets and the sample weights, and then the notes.
+nb::tuple ReadFile(Handle& self, const std::string& path, int use, const std::string& json) {
+  Names notes;
+  const Samples samples = self.Write([&] {
+    Reading reading = ReadData(*self.model, OpenDataFile(path, json), static_cast<DataUse>(use));
+    notes = std::move(reading.notes);
+    return AllSamples(reading.data);
+  });
+  return nb::make_tuple(ToPython(samples.x), ToPython(samples.y), ToPython(samples.sample_weight),
+                        notes);
+}
+
+std::pair<std::optional<Handle>, Names> Encoded(Handle& self, const std::string& path,
+                                                const std::string& json) {
+  Names notes;
+  const Ref<Model> model = WithEncoder(self.model, OpenDataFile(path, json), &notes);
+  return {model == self.model ? std::nullopt : std::optional(Handle{model}), notes};
+}
+
 void BindModel(nb::module_& module) {
   using Text = const std::string&;
   nb::class_<Handle>(module, "Model")
@@ -237,6 +276,15 @@ void BindModel(nb::module_& module) {
       .def("feature_names", [](const Handle& h) { return h.model->names.features; })
       .def("set_feature_names",
            [](Handle& h, const Names& names) { h.model->names.features = names; })
+      .def("schema", [](const Handle& h) { return h.model->names.GetConfig().ToJson(); })
+      .def("read", ReadFile)
+      .def("with_encoder", InTurn<Turn::kWrites>(Encoded))
+      .def("adapt",
+           [](Handle& h, nb::handle source) {
+             Loan loan;
+             const Data data = DataFrom(source, loan);
+             h.Write([&] { h.model->Adapt(data); }, Turn::kRuns);
+           })
       .def("match_columns",
            [](const Handle& h, const Names& columns, bool are_listed) {
              return MatchColumns(*h.model, columns, are_listed);

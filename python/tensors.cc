@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "kerf/graph/keras_op.h"
+#include "kerf/graph/registry.h"
 #include "kerf/tensor/all_reduce.h"
 #include "kerf/tensor/bits.h"
 #include "kerf/tensor/fourier.h"
@@ -15,6 +16,7 @@
 #include "kerf/tensor/indexing.h"
 #include "kerf/tensor/name_scope.h"
 #include "kerf/tensor/ops.h"
+#include "kerf/training/adapt.h"
 #include "kerf/training/distributed/distribution.h"
 #include "python/arrays.h"
 #include "python/sizes.h"
@@ -121,6 +123,25 @@ void BindClasses(nb::module_& module) {
       .def("close", [](OpenScope& self) { self.reset(); });
 }
 
+// The layers of Keras's own that it computes with TensorFlow.
+void BindStockLayers(nb::module_& module) {
+  nb::class_<Ref<Layer>>(module, "StockLayer")
+      .def_static("from_json",
+                  Op(+[](Text json) { return DeserializeLayer(Config::FromJson(json)); }))
+      .def("options", [](const Ref<Layer>& self) { return self->GetConfig().ToJson(); })
+      .def("call", Op(+[](const Ref<Layer>& self, const List& inputs) {
+             return self(inputs.size() == 1 ? Tensors(inputs[0]) : Tensors(inputs));
+           }))
+      .def("adapt", Op(+[](const Ref<Layer>& self, const List& batches) {
+             size_t next = 0;
+             const auto generate = [&]() -> std::optional<Samples> {
+               return next < batches.size() ? std::optional(Samples{batches[next++].ToArray()})
+                                            : std::nullopt;
+             };
+             Adapt(self, Data(generate, {.prefetch = 0}));
+           }));
+}
+
 // Their sizes may be free, which no setting of a keras.ops can be.
 void BindOpsOnSizes(nb::module_& module) {
   module.def("full", [](nb::handle shape, double value, Text dtype) {
@@ -220,6 +241,7 @@ void BindTensors(nb::module_& module) {
   BindSizes(module);
   BindClasses(module);
   module.def("keras_op", CallKerasOp);
+  BindStockLayers(module);
   BindOpsOnSizes(module);
   BindOtherOps(module);
 }

@@ -82,6 +82,7 @@ kerf_library(
         "//passes",
         "//runtime/onednn",
         "//third_party:fmt",
+        "//third_party:xxhash",
     ],
 )
 

@@ -131,10 +131,22 @@ double RelativeTolerance(const ir::Function& body) {
   return tolerance;
 }
 
+void CheckStrings(const Instruction& launch, const Array& got, const Array& want) {
+  for (int64_t i = 0; i < got.size(); ++i) {
+    if (got.StringAt(i) == want.StringAt(i)) continue;
+    throw Error(fmt::format("A kernel of {:?} gives {:?} where the interpreter gives {:?}.",
+                            launch.scope, got.StringAt(i), want.StringAt(i)));
+  }
+}
+
 void CheckAgainstInterpreter(const Instruction& launch, const Arrays& operands,
                              const Arrays& results) {
   const Arrays reference = ir::Evaluate(launch, operands);
   for (size_t i = 0; i < results.size(); ++i) {
+    if (results[i].dtype() == DType::kString) {
+      CheckStrings(launch, results[i], reference[i]);
+      continue;
+    }
     const std::vector<double> got = results[i].ToVector<double>(),
                               want = reference[i].ToVector<double>();
     double largest = 0;

@@ -6,6 +6,7 @@
 #include <link.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -26,7 +27,7 @@ constexpr size_t kDigestLength = 16;
 constexpr std::string_view kEnding = ".kerf-code";
 
 std::string Digest(std::string_view text) {
-  return fmt::format("{:0{}x}", std::hash<std::string_view>()(text), kDigestLength);
+  return fmt::format("{:0{}x}", XXH3_64bits(text.data(), text.size()), kDigestLength);
 }
 
 // A version number would not tell two builds apart, so this describes the file that Kerf is in.

@@ -47,6 +47,8 @@ kerf_library(
         "//tests:__subpackages__",
     ],
     deps = [
+        "//base:config",
+        "//base:text",
         "//ir",
         "//runtime",
         "//third_party:absl",

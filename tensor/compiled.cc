@@ -32,6 +32,15 @@ bool AreKnown(const TensorSpecs& specs) {
                               [](const TensorSpec& x) { return ir::Contains(x.shape, kNone); });
 }
 
+// A program's strings point into its inputs or its weights.
+Arrays WithOwnStrings(Arrays outputs) {
+  const auto is_text = [](const Array& y) { return y.dtype() == DType::kString; };
+  bool has_strings = false;
+  outputs.ForEach([&](const Array& y) { has_strings |= is_text(y); });
+  if (!has_strings) return outputs;
+  return outputs.Map([&](const Array& y) { return is_text(y) ? y.Clone() : y; });
+}
+
 }  // namespace
 
 TensorSpecs SpecsOf(const Arrays& arrays) {
@@ -108,7 +117,7 @@ Arrays Compiled::Call(const Arrays& inputs) const {
 }
 
 Arrays Compiled::Compute(std::span<const void* const> inputs) const {
-  if (!knows_outputs_) return outputs_.Unflatten(runners_->Compute(inputs, sizes_));
+  if (!knows_outputs_) return WithOwnStrings(outputs_.Unflatten(runners_->Compute(inputs, sizes_)));
   std::vector<void*> output_data;
   Arrays outputs = outputs_.Map([&](const TensorSpec& spec) {
     Array output = Array::Uninitialized(spec.shape, spec.dtype);
@@ -116,7 +125,7 @@ Arrays Compiled::Compute(std::span<const void* const> inputs) const {
     return output;
   });
   runners_->Run(inputs, output_data, sizes_);
-  return outputs;
+  return WithOwnStrings(std::move(outputs));
 }
 
 void Compiled::Run(std::span<const void* const> inputs, std::span<void* const> outputs) const {

@@ -37,7 +37,7 @@ class KERF_API Predictor {
 
   // The same on the caller's memory, if all sizes are known: a dense array for each flattened input
   // and output, of which no output overlaps another array. It checks nothing, and once warm it
-  // allocates nothing.
+  // allocates nothing. A string among the outputs points into an input, or into the predictor.
   void Run(std::span<const void* const> inputs, std::span<void* const> outputs) const;
 
  private:

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kerf/base/config.h"
 #include "kerf/tensor/program.h"
 #include "tensor/free_sizes.h"
 
@@ -51,8 +52,8 @@ class ProgramSource {
   std::vector<std::string> input_names, output_names;
   // For each axis of each input, if a file names them. Sizes of one name are meant to be equal.
   std::vector<std::vector<std::string>> size_names;
-  std::vector<std::string> columns;  // Of a table that the inputs take, end to end.
-  bool takes_batches = false;        // Whether axis 0 of every input is over samples, free or not.
+  Config schema;               // A model's, as data/schema.h writes it.
+  bool takes_batches = false;  // Whether axis 0 of every input is over samples, free or not.
   bool is_planned = false;
   RuntimeOptions options;
 

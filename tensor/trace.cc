@@ -7,6 +7,7 @@
 
 #include "ir/builder.h"
 #include "kerf/tensor/name_scope.h"
+#include "tensor/strings.h"
 
 namespace kerf::tensor {
 namespace {
@@ -137,6 +138,8 @@ ir::Value Trace::ValueOf(const Tensor& x) {
 }
 
 ir::Value Trace::ValueOfConstant(const Tensor& x) {
+  if (constants_ == kEmbedded && x.dtype() == DType::kString)
+    return ValueOf(StringList(x.ToArray()).All());
   if (constants_ == kEmbedded && ElementCount(x.shape()) <= kLargestInlineConstant)
     return ir::Constant(*function_, x.ToArray());
   auto& [kept, parameter] = parameters_[&x.impl()];
@@ -220,6 +223,8 @@ TracePause::TracePause() : paused_(std::exchange(current_trace, nullptr)) {}
 TracePause::~TracePause() { current_trace = paused_; }
 
 ir::Value ValueOf(const Tensor& x, DType dtype) {
+  if ((x.dtype() == DType::kString) != (dtype == DType::kString))
+    throw Error("Strings and numbers do not convert. Use a layer such as StringLookup or Hashing.");
   if (IsWeak(x)) return ValueOf(As<Constant>(x)->value.AsType(dtype));
   return ir::Convert(ValueOf(x), dtype);
 }

@@ -102,6 +102,8 @@ Tensor NewVariable(std::string name, Shape shape, VariableOptions options, uint6
         "model's Input a size for that axis.",
         state->path, ShapeToString(shape)));
   }
+  if (options.dtype == DType::kString)
+    throw Error(fmt::format("The variable \"{}\" cannot hold strings, only numbers.", state->path));
   state->name = std::move(name);
   state->spec = {std::move(shape), options.dtype};
   state->seed = seed;

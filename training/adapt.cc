@@ -32,7 +32,9 @@ void AdaptThrough(const Ref<Layer>& layer, const Reach& reach, const Data& data,
     if (step == 0) {
       Shape shape = batch.shape();
       shape[0] = kNone;
-      if (!layer->built()) layer->BuildFor(shape);
+      if (!layer->built())
+        layer->BuildFor(
+            TensorSpec{shape, batch.dtype() == DType::kString ? batch.dtype() : layer->dtype()});
       AsAdaptable(layer)->BeginAdapt();
     }
     AsAdaptable(layer)->AdaptTo(batch);
@@ -42,10 +44,10 @@ void AdaptThrough(const Ref<Layer>& layer, const Reach& reach, const Data& data,
   AsAdaptable(layer)->EndAdapt();
 }
 
-// Normalization that was given its statistics has no weights, and keeps them.
-bool WantsAdapting(const Ref<Layer>& layer) {
-  if (AsAdaptable(layer) == nullptr) return false;
-  return layer->class_name() != "Normalization" || !layer->weights().empty();
+bool WantsAdapting(const Ref<Layer>& layer, const AdaptOptions& options) {
+  const layers::Adaptable* adaptable = AsAdaptable(layer);
+  return adaptable != nullptr &&
+         (options.only_blank ? adaptable->is_blank() : adaptable->can_adapt());
 }
 
 bool IsInverted(const Layer& layer) {
@@ -93,7 +95,7 @@ void Adapt(const Ref<Layer>& layer, const Array& x, const AdaptOptions& options)
 void Model::Adapt(const Data& data, const AdaptOptions& options) {
   for (const Ref<Layer>& layer : layers()) {
     for (const Ref<Module>& inner : layer->submodules()) {
-      if (!inner.As<Layer>() || !WantsAdapting(inner.As<Layer>())) continue;
+      if (!inner.As<Layer>() || !WantsAdapting(inner.As<Layer>(), options)) continue;
       throw Error(
           fmt::format("Layer \"{}\" is inside \"{}\". Adapt that model, or the layer alone.",
                       inner->name(), layer->name()));
@@ -105,7 +107,7 @@ void Model::Adapt(const Data& data, const AdaptOptions& options) {
   for (const Nodes& level : std::views::reverse(levels)) {
     for (const auto& node : level) {
       const Ref<Layer>& layer = node->outbound_layer();
-      if (!WantsAdapting(layer) || std::ranges::count(adapted, layer) > 0) continue;
+      if (!WantsAdapting(layer, options) || std::ranges::count(adapted, layer) > 0) continue;
       // An inverted layer holds the statistics of what it should give, and not of what it is given.
       if (IsInverted(*layer)) {
         const std::optional<size_t> output = OutputOf(*node, *this);
@@ -126,7 +128,8 @@ void Model::Adapt(const Data& data, const AdaptOptions& options) {
       adapted.push_back(layer);
     }
   }
-  if (adapted.empty()) throw Error(fmt::format("Model \"{}\" has no layer to adapt.", name()));
+  if (adapted.empty() && !options.only_blank)
+    throw Error(fmt::format("Model \"{}\" has no layer to adapt.", name()));
   trainer_->ForgetPrograms();
 }
 

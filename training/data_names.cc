@@ -2,9 +2,10 @@
 
 namespace kerf::training {
 
-void WriteNames(const DataNames& names, formats::KerasFile& file) {
-  if (!names.features.empty()) file.metadata.Set("feature_names", names.features);
-  if (!names.classes.empty()) file.metadata.Set("class_names", names.classes);
+void WriteNames(const Schema& names, formats::KerasFile& file) {
+  const Config stored = names.GetConfig();
+  for (const auto& [key, value] : stored.members()) file.metadata.Set(key, value);
+
   if (!file.config["config"]["input_layers"].is_object()) return;
   // Kerf's maps are sorted, so this puts the keys back as they were written.
   Config& inputs = file.config.At("config").At("input_layers");
@@ -13,10 +14,13 @@ void WriteNames(const DataNames& names, formats::KerasFile& file) {
   }
 }
 
-DataNames ReadNames(const formats::KerasFile& file, const LoadOptions& options,
-                    const Model& model) {
-  DataNames names = {file.metadata.Get("feature_names", model.names.features),
-                     file.metadata.Get("class_names", model.names.classes)};
+Schema ReadNames(const formats::KerasFile& file, const LoadOptions& options, const Model& model) {
+  Config stored = model.names.GetConfig();
+  if (file.metadata.is_object()) {
+    for (const auto& [key, value] : file.metadata.members()) stored.Set(key, value);
+  }
+  Schema names = Schema::FromConfig(stored);
+
   if (!model.is_graph()) return names;
   if (const Config& inputs = file.config["config"]["input_layers"];
       inputs.is_object() && model.input().is_map()) {
@@ -28,10 +32,14 @@ DataNames ReadNames(const formats::KerasFile& file, const LoadOptions& options,
     return ends.size() == 1 && ends[0].rank() == 2 && std::cmp_equal(ends[0].shape(1), size);
   };
   if (!options.inputs.empty() && !is_one_row_of(model.inputs(), names.features.size()))
-    names.features.clear();
+    names = {.classes = names.classes,
+             .input_keys = names.input_keys,
+             .targets = names.targets,
+             .thresholds = names.thresholds};
   if (!options.outputs.empty() &&
       (names.classes.size() != 1 || !is_one_row_of(model.outputs(), names.classes[0].size()))) {
     names.classes.clear();
+    names.targets.clear();
   }
   return names;
 }

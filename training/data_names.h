@@ -1,4 +1,4 @@
-// A model's DataNames to and from its file.
+// A model's Schema to and from its file.
 #pragma once
 
 #include "formats/keras/keras_file.h"
@@ -6,9 +6,9 @@
 
 namespace kerf::training {
 
-void WriteNames(const DataNames& names, formats::KerasFile& file);
+void WriteNames(const Schema& names, formats::KerasFile& file);
 
 // `model` was made from the file. Names for ends of it that `options` cut off are left out.
-DataNames ReadNames(const formats::KerasFile& file, const LoadOptions& options, const Model& model);
+Schema ReadNames(const formats::KerasFile& file, const LoadOptions& options, const Model& model);
 
 }  // namespace kerf::training

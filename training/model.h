@@ -10,6 +10,7 @@
 
 #include "kerf/base/api.h"
 #include "kerf/data/data.h"
+#include "kerf/data/schema.h"
 #include "kerf/export/export.h"
 #include "kerf/graph/network.h"
 #include "kerf/training/adapt.h"
@@ -97,17 +98,6 @@ class KERF_API Interrupted : public Error {
   using Error::Error;
 };
 
-// What the numbers of a model's inputs and outputs stand for.
-struct DataNames {
-  // The columns of a table, in the order in which the model takes them.
-  std::vector<std::string> features{};
-  // For each flattened output, its classes by number, or none.
-  std::vector<std::vector<std::string>> classes{};
-  // The keys of a Keras model's dict of inputs, if they were not written in sorted order. As in
-  // Keras, such a model takes no list.
-  std::vector<std::string> input_keys{};
-};
-
 class KERF_API Model : public Network {
  public:
   Model(const Tensors& inputs, const Tensors& outputs, LayerOptions options = {});
@@ -157,11 +147,12 @@ class KERF_API Model : public Network {
   Logs GetMetricsResult() const;
   void ResetMetrics();
 
-  // Fits each Normalization and Discretization layer of a graph to what reaches it from `data`.
+  // Fits a graph's Normalization and Discretization layers, and those that lack a vocabulary, to
+  // what reaches them from `data`.
   void Adapt(const Data& data, const AdaptOptions& options = {});
 
   // Saved with the model. Keras opens such a file, but leaves them out of any that it saves.
-  DataNames names;
+  Schema names;
 
   // Writes a .keras file, with the compile options and the optimizer's state; or an .onnx file.
   void Save(const std::string& path) const override;

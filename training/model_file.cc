@@ -13,6 +13,7 @@
 #include "graph/round_trip.h"
 #include "graph/weight_paths.h"
 #include "kerf/graph/registry.h"
+#include "kerf/layers/feature_space.h"
 #include "kerf/training/model.h"
 #include "layers/random_crop.h"
 #include "tensor/ranks.h"
@@ -110,7 +111,10 @@ Ref<Model> LoadModel(const std::string& path, const LoadOptions& options) {
       throw Error("It is a JSON config, which has no weights. Give their file too.");
     }
     CutAsAsked(file, options);
-    const Ref<Model> model = DeserializeLayer(file.config).As<Model>();
+    const Ref<Layer> layer = DeserializeLayer(file.config);
+    const auto space = layer.As<layers::FeatureSpace>();
+    const Ref<Model> model =
+        space ? Make<Model>(space->inputs(), space->encoded_features()) : layer.As<Model>();
     if (!model) throw Error("It holds a layer, and not a model.");
     if (file.weights && file.weights->HasGroup("layers/") && !model->built() &&
         model->class_name() == "Sequential" && model->weights().empty()) {
@@ -118,7 +122,7 @@ Ref<Model> LoadModel(const std::string& path, const LoadOptions& options) {
           "It does not say what shape the model's input has. Give that as in --inputs "
           "input=None,28,28, or in the LoadOptions inputs and input_shapes.");
     }
-    if (file.weights) graph::ImportWeights(*model, *file.weights);
+    if (file.weights) graph::ImportWeights(*layer, *file.weights);
     layers::SettleRandomCrops(*model);
     if (options.compile) training::ReadCompilation(file, *model);
     model->names = training::ReadNames(file, options, *model);

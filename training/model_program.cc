@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "data/columns.h"
 #include "export/state.h"
 #include "formats/file.h"
 #include "formats/onnx/onnx_file.h"
@@ -38,7 +39,7 @@ ModelSource::ModelSource(Model& model) : model_(model) {
     input_names = model.input_names();
     output_names = model.output_names();
   }
-  columns = model.names.features;
+  schema = model.names.GetConfig();
   const ImportedModel* imported = ImportedModel::Of(model);
   takes_batches = imported == nullptr || imported->has_batch_axis();
   if (imported != nullptr) {
@@ -59,9 +60,7 @@ tensor::TracedFunction ModelSource::TracePrediction(const TensorSpecs& x) const 
     throw Error(fmt::format("{} cannot be compiled for the shape {}. Give all its sizes.", title,
                             ShapeToString(spec.shape)));
   });
-  tensor::TracedFunction traced = Trainer::Of(*model_).Trace(Mode::kPredict, {x, {}, {}});
-  traced.inputs = x;
-  return traced;
+  return tensor::TraceFunction(Prediction(), x);
 }
 
 tensor::TracedFunction ModelSource::TraceTraining(const TensorSpecs& batch, bool gives_logs) const {
@@ -70,13 +69,19 @@ tensor::TracedFunction ModelSource::TraceTraining(const TensorSpecs& batch, bool
 }
 
 TensorFunction ModelSource::Training(const TensorSpecs& batch) const {
-  return Trainer::Of(*model_).TrainOnBatchStep(batch);
+  return [this, step = Trainer::Of(*model_).TrainOnBatchStep(batch)](const Tensors& parts) {
+    return step({Filled(parts.at(0)), parts.at(1), parts.at(2)});
+  };
 }
 
 TensorFunction ModelSource::Prediction() const {
-  return [step = Trainer::Of(*model_).StepFor(Mode::kPredict)](const Tensors& x) {
-    return step({x, {}, {}});
+  return [this, step = Trainer::Of(*model_).StepFor(Mode::kPredict)](const Tensors& x) {
+    return step({Filled(x), {}, {}});
   };
+}
+
+Tensors ModelSource::Filled(const Tensors& x) const {
+  return model_->names.fills.empty() ? x : data::FillGaps(x, model_->names);
 }
 
 TensorSpecs ModelSource::TargetsFor(const TensorSpecs& x) const {

@@ -23,6 +23,9 @@ class ModelSource final : public tensor::ProgramSource {
   TensorFunction Prediction() const override;
   TensorFunction Training(const TensorSpecs& batch) const override;
 
+  // A program's callers have no table reader to fill their gaps.
+  Tensors Filled(const Tensors& x) const;
+
   Ref<Model> model_;
 };
 

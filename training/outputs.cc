@@ -79,7 +79,8 @@ std::optional<Classes> ClassesOf(const Loss& loss, const Shape& shape) {
 
 bool TakesClassNumbers(const Loss& loss) {
   const Config name = loss.GetConfig()["class_name"];
-  return name == "SparseCategoricalCrossentropy" || name == "SparseCategoricalFocalCrossentropy";
+  return name == "SparseCategoricalCrossentropy" || name == "SparseCategoricalFocalCrossentropy" ||
+         name == "CategoricalGeneralizedCrossEntropy";
 }
 
 Outputs DescribeOutputs(const Network& model, const TensorSpecs& outputs,

@@ -37,15 +37,23 @@ class Joined {
     return memory_.bytes() + std::exchange(used_, used_ + bytes);
   }
 
+  void Add(const Array& batch, std::optional<int64_t> batches) {
+    void* const place = Extend({batch.shape(), batch.dtype()}, batches);
+    std::copy_n(batch.bytes(), batch.byte_size(), static_cast<std::byte*>(place));
+    if (batch.dtype() == DType::kString) strings_.push_back(batch);
+  }
+
   Array Take() {
-    return Array::Borrow(spec_->shape, spec_->dtype, memory_.bytes(),
-                         std::make_shared<Array>(memory_));
+    const Array all = Array::Borrow(spec_->shape, spec_->dtype, memory_.bytes(),
+                                    std::make_shared<Array>(memory_));
+    return strings_.empty() ? all : all.Clone();
   }
 
  private:
   std::optional<TensorSpec> spec_;
   Array memory_;
   int64_t used_ = 0;
+  std::vector<Array> strings_;  // They hold the bytes that the elements point to.
 };
 
 void RefuseList(const TensorSpecs& x, const Model& model) {
@@ -161,17 +169,18 @@ Arrays Pass::Predict(std::optional<int64_t> steps, const CallbackList& callbacks
   TensorSpecs structure;
   std::vector<Joined> results;
   std::vector<void*> places;
+  bool gives_strings = false;
   const auto predict = [&](const FedBatch& batch) {
     const tensor::Compiled& program = ProgramFor(batch);
     if (results.empty()) {
       structure = program.outputs();
-      structure.ForEach([&](const TensorSpec& /*spec*/) { results.emplace_back(); });
+      results.resize(structure.Flatten().size());
+      structure.ForEach([&](const TensorSpec& y) { gives_strings |= y.dtype == DType::kString; });
     }
-    if (!program.knows_outputs()) {
-      for (size_t i = 0; const Array& output : program.Compute(batch.data).Flatten()) {
-        void* const place = results.at(i++).Extend({output.shape(), output.dtype()}, batches);
-        std::copy_n(output.bytes(), output.byte_size(), static_cast<std::byte*>(place));
-      }
+    if (!program.knows_outputs() || gives_strings) {
+      for (size_t i = 0; const Array& output : program.Compute(batch.data).Flatten())
+        results.at(i++).Add(output, batches);
+
       return;
     }
     places.clear();

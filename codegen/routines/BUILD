@@ -5,7 +5,10 @@ load("//tools:rules.bzl", "kerf_embed", "kerf_library")
 # little-endian 64-bit target.
 [genrule(
     name = name + "_bitcode",
-    srcs = [name + ".cc"] + glob(["*.h"]),
+    srcs = [
+        name + ".cc",
+        "//base:text_headers",
+    ] + glob(["*.h"]),
     outs = [name + ".bc"],
     cmd = " ".join([
         PREFIX + "/bin/clang++ --no-default-config --target=x86_64-unknown-linux-gnu",
@@ -17,6 +20,7 @@ load("//tools:rules.bzl", "kerf_embed", "kerf_library")
     "attention",
     "pairs",
     "routines",
+    "strings",
 ]]
 
 kerf_embed(
@@ -25,6 +29,7 @@ kerf_embed(
         "attention.bc": "kAttentionBitcode",
         "pairs.bc": "kPairsBitcode",
         "routines.bc": "kBitcode",
+        "strings.bc": "kStringsBitcode",
     },
     namespace = "kerf::routines",
 )

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <filesystem>
 #include <set>
 
 #include "formats/file.h"
@@ -196,6 +197,19 @@ KerasFile Upgrade(Contents contents, const ReadOptions& options) {
   return file;
 }
 
+// For "model.weights.h5" or "model_weights.h5" that is "model.json", or else "config.json".
+std::optional<std::string> ConfigBeside(std::filesystem::path weights) {
+  std::string stem = weights.stem();
+  constexpr std::string_view kWeights = "weights";
+  if (stem.ends_with(kWeights)) stem.erase(stem.size() - kWeights.size());
+  stem.erase(stem.find_last_not_of("._-") + 1);
+  for (const std::string& name :
+       {(stem.empty() ? "model" : stem) + ".json", std::string(kConfigMember)}) {
+    if (Exists(weights.replace_filename(name))) return weights;
+  }
+  return std::nullopt;
+}
+
 std::string Now() {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
@@ -208,10 +222,13 @@ std::string Now() {
 KerasFile ReadKerasFile(const std::string& path, const ReadOptions& options) {
   Contents contents = ReadContents(path, "a Keras model");
   if (contents.config.is_null()) {
-    throw Error(fmt::format(
-        "Cannot read \"{}\". It holds weights but no model. Open the model's JSON config, and give "
-        "this file as its weights.",
-        path));
+    if (const auto config = ConfigBeside(path); config && options.weights.empty())
+      return ReadKerasFile(*config, {path, options.training});
+    throw Error(
+        fmt::format("Cannot read \"{}\". It holds weights but no model, and no JSON of its name is "
+                    "beside it. Open the model's JSON config, and give "
+                    "this file as its weights.",
+                    path));
   }
   if (!options.weights.empty()) contents.weights = ReadWeightsContents(options.weights).weights;
   return Blaming(path, options.weights, [&] { return Upgrade(std::move(contents), options); });

@@ -13,9 +13,9 @@ namespace {
 const Definitions& ByOp() {
   static const auto* const table = [] {
     auto* const by_op = new Definitions;
-    for (const auto family : {ElementwiseOps, MovementOps, IndexingOps, SequenceOps, FourierOps,
-                              ReductionOps, WindowOps, WinogradOps, CompositeOps, AttentionOps,
-                              SizeOps, StructureOps, ControlFlowOps}) {
+    for (const auto family : {ElementwiseOps, MovementOps, IndexingOps, SequenceOps, StringOps,
+                              FourierOps, ReductionOps, WindowOps, WinogradOps, CompositeOps,
+                              AttentionOps, SizeOps, StructureOps, ControlFlowOps}) {
       for (OpDefinition& definition : family()) {
         const auto number = static_cast<size_t>(definition.op);
         by_op->resize(std::max(by_op->size(), number + 1));
@@ -45,6 +45,17 @@ void RequireModestAttributes(const Attributes& attributes) {
   });
 }
 
+// Strings can be moved, chosen and handed on, and the ops of strings.cc read and make them.
+void RequireNumbers(const Instruction& op, const Types& declared) {
+  const bool computes = Has(op.op, kArithmetic) || op.op == Op::kConvert || op.op == Op::kBitcast ||
+                        op.op == Op::kIota;
+  if (!computes) return;
+  const bool has_strings = std::ranges::count(op.operands, DType::kString, &Value::dtype) > 0 ||
+                           std::ranges::count(declared, DType::kString, &Type::dtype) > 0;
+  Require(!has_strings,
+          "is not defined on strings, which only a layer such as StringLookup turns into numbers");
+}
+
 }  // namespace
 
 const OpDefinition& Definition(Op op) { return ByOp()[static_cast<size_t>(op)]; }
@@ -71,6 +82,7 @@ Types InferResultTypes(const Instruction& instruction, const Types& declared) {
   Require(instruction.attributes.index() == definition.attributes.index(),
           "was given another op's attributes");
   RequireModestAttributes(instruction.attributes);
+  RequireNumbers(instruction, declared);
   for (const Type& type : declared) type.size();  // It refuses impossible sizes.
   return definition.infer(instruction, declared);
 }

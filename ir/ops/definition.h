@@ -60,6 +60,7 @@ Definitions ElementwiseOps();
 Definitions MovementOps();
 Definitions IndexingOps();
 Definitions SequenceOps();
+Definitions StringOps();
 Definitions FourierOps();
 Definitions ReductionOps();
 Definitions WindowOps();

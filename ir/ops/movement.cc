@@ -16,6 +16,7 @@ int64_t OnlyAxis(const Instruction& instruction, int64_t rank) {
 
 Types InferConstant(const Instruction& constant, const Types& /*declared*/) {
   const Array& value = constant.as<Literal>().value;
+  Require(value.dtype() != DType::kString, "cannot hold strings, which substring makes");
   return {{value.dtype(), value.shape()}};
 }
 

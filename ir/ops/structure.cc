@@ -49,22 +49,28 @@ Types InferCheck(const Instruction& check, const Types& /*declared*/) {
   return {Type::Of(x.dtype(), Unify(x.sizes(), holds.sizes()))};
 }
 
+std::string Spelled(const Array& element) {
+  constexpr size_t kLongest = 100;
+  if (element.dtype() == DType::kString)
+    return fmt::format("{:?}", element.StringAt(0).substr(0, kLongest));
+  return IsFloat(element.dtype()) ? fmt::format("{:.9g}", element.At(0))
+                                  : fmt::format("{}", Widened<WideInteger>(element)[0]);
+}
+
 Arrays EvaluateCheck(const Instruction& check, const Arrays& operands) {
   const auto holds = operands[1].values<bool>();
   const auto fault = std::ranges::find(holds, false) - holds.begin();
   if (fault == std::ssize(holds)) return {operands[0]};
   const Array x = operands[0].Reshape({operands[0].size()}).Rows(fault, fault + 1);
   std::string message = check.as<Message>().text;
-  if (const size_t place = message.find("{}"); place != std::string::npos) {
-    message.replace(place, 2,
-                    IsFloat(x.dtype()) ? fmt::format("{:.9g}", x.At(0))
-                                       : fmt::format("{}", Widened<WideInteger>(x)[0]));
-  }
+  if (const size_t place = message.find("{}"); place != std::string::npos)
+    message.replace(place, 2, Spelled(x));
   throw Error(check.scope.empty() ? message : fmt::format("In {:?}: {}", check.scope, message));
 }
 
 Types InferHostCall(const Instruction& /*call*/, const Types& declared) {
   Require(!declared.empty(), "needs a result");
+  Require(std::ranges::count(declared, DType::kString, &Type::dtype) == 0, "cannot give strings");
   return declared;
 }
 

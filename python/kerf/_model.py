@@ -1,5 +1,6 @@
 """A model with Keras's methods."""
 
+import json
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,7 +16,7 @@ from ._options import Path, Shape, as_json, sizes
 from ._programs import Profile
 from ._sparse import SparseBatches, holds_sparse
 from ._states import give_states
-from ._tables import named_inputs
+from ._tables import file_options, named_inputs
 from .callbacks import Callback
 
 Verbosity = int | Literal["auto"]
@@ -139,6 +140,37 @@ class Model:
                 weighted_metrics=weighted_metrics,
             )
         )
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """What the inputs and outputs stand for, such as "feature_names" and "class_names"."""
+        return dict(json.loads(self._core.schema()))
+
+    def read(
+        self, path: Path, use: Literal["predict", "evaluate", "train"] = "predict", **options: Any
+    ) -> Any:
+        """A file or a folder as x, or to evaluate or train as (x, y). Training adds to `schema`."""
+        uses = "predict", "evaluate", "train"
+        if use not in uses:
+            raise Error(f'use is "predict", "evaluate" or "train", and not {use!r}.')
+        x, y, weights, notes = self._core.read(
+            os.fspath(path), uses.index(use), file_options(options)
+        )
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        x, *rest = (a[0] if isinstance(a, list) and len(a) == 1 else a for a in (x, y, weights))
+        return x if use == "predict" else (x, *rest[: 2 if len(weights) else 1])
+
+    def with_encoder(self, path: Path, **options: Any) -> "Model":
+        """The same layers behind ones that encode a table's text, if it has any. See `read`."""
+        core, notes = self._core.with_encoder(os.fspath(path), file_options(options))
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        return self if core is None else Model(core)
+
+    def adapt(self, x: Any) -> None:
+        """Fits Normalization, Discretization, and the lookups that have no vocabulary."""
+        self._core.adapt(as_source(self._core, _BATCH_SIZE, x, is_labelled=False))
 
     def predict(
         self,

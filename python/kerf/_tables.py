@@ -1,5 +1,6 @@
 """Data that has names, such as a DataFrame or a dict, as arrays for the inputs of those names."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,19 @@ import numpy as np
 
 from . import _core
 from ._core import Error
+from ._options import as_json
+
+_LISTS = {"targets", "features", "ignored", "categories", "labels", "classes", "calendar"}
+
+
+def file_options(options: dict[str, Any]) -> str:
+    """One name will do for a list of them, and a number for what fills a gap."""
+    plain = {
+        key: [value] if key in _LISTS and not isinstance(value, list | tuple) else value
+        for key, value in options.items()
+    }
+    plain["fills"] = {name: str(fill) for name, fill in plain.get("fills", {}).items()}
+    return as_json(**plain | {"empty": str(plain.get("empty", ""))})
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,11 +30,20 @@ class _Column:
     table: Any
     place: int | None = None  # None for a Series.
 
-    def values(self) -> np.ndarray:
-        if self.place is None:
-            return np.asarray(self.table)
+    def series(self) -> Any:
         # By position, since pandas lets two columns have one name.
-        return np.asarray(getattr(self.table, "iloc", self.table)[:, self.place])
+        return (
+            self.table
+            if self.place is None
+            else getattr(self.table, "iloc", self.table)[:, self.place]
+        )
+
+    def values(self) -> np.ndarray:
+        return np.asarray(self.series())
+
+    def is_known(self) -> Any:
+        series = self.series()
+        return series.notna() if hasattr(series, "notna") else series.is_not_null()
 
 
 def _columns(x: Any) -> list[_Column]:
@@ -37,9 +60,22 @@ def _columns(x: Any) -> list[_Column]:
     return [_Column(str(name), x, place) for place, name in enumerate(x.columns)]
 
 
-def _stack(columns: list[_Column], shape: list[int], dtype: str) -> np.ndarray:
+def _filled(column: _Column, dtype: str, fill: str | None) -> np.ndarray:
     """Each column goes straight to the input's type, so that an id loses no digit by a float."""
-    stacked = np.stack([column.values().astype(dtype) for column in columns], axis=1)
+    values = column.values()
+    if dtype == "string":
+        is_known = np.asarray(column.is_known()) & (values.astype(str) != "")
+        return np.where(is_known, values.astype(str).astype(object), fill or "")
+    return (values if fill is None else np.where(column.is_known(), values, float(fill))).astype(
+        dtype
+    )
+
+
+def _stack(
+    columns: list[_Column], shape: list[int], dtype: str, fills: list[str | None]
+) -> np.ndarray:
+    stacked = np.stack([_filled(c, dtype, fill) for c, fill in zip(columns, fills)], axis=1)
+
     return stacked.reshape(len(stacked), *(len(columns) if n < 0 else n for n in shape[1:]))
 
 
@@ -64,13 +100,16 @@ def _from_table(model: _core.Model, x: Any, columns: list[_Column], adopts: bool
         model.set_feature_names([column.name for column in rest])
     specs = model.input_specs()
     keys, _ = model.input_names()
-    if not is_listed and not keys and rest == columns and specs == [([-1, len(rest)], "float32")]:
+    stored = json.loads(model.schema()).get("fills", {})
+    fills = [stored.get(name) for name in model.feature_names() or [""] * len(rest)]
+    is_plain = not (is_listed or keys or stored) and rest == columns
+    if is_plain and specs == [([-1, len(rest)], "float32")]:
         return x.to_numpy().astype("float32", copy=False)  # Much quicker than a column at a time.
     arrays = []
     for shape, dtype in specs:
         width = len(rest) if -1 in shape[1:] else int(np.prod(shape[1:]))
-        arrays.append(_stack(rest[:width], shape, dtype))
-        rest = rest[width:]
+        arrays.append(_stack(rest[:width], shape, dtype, fills[:width]))
+        rest, fills = rest[width:], fills[width:]
     return dict(zip(keys, arrays)) if keys else (arrays if len(arrays) > 1 else arrays[0])
 
 

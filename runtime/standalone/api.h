@@ -37,7 +37,8 @@ enum {
   KERF_UINT64 = 9,
   KERF_FLOAT16 = 10,
   KERF_BFLOAT16 = 11,
-  KERF_UINT16 = 12
+  KERF_UINT16 = 12,
+  KERF_STRING = 13
 };
 
 /* A dense, row-major array. A free batch is described as one sample, and any other free size as
@@ -84,4 +85,14 @@ typedef struct kerf_options {
 } kerf_options;
 /* NOLINTEND */
 
+#endif
+
+/* It has a guard of its own, since an older library's header may have come first. */
+#ifndef KERF_STRING_1
+#define KERF_STRING_1
+/* UTF-8, with no zero after it. An output points into an input, or into the library's weights. */
+typedef struct kerf_string { /* NOLINT */
+  const char* data;
+  size_t size;
+} kerf_string;
 #endif

@@ -112,4 +112,7 @@ inline double SampleElement(int64_t input, int64_t position, bool is_float) {
   return is_float ? scattered / 256 : (scattered > 125 ? 1 : 0);
 }
 
+// Among the self-test's inputs and answers, a string stands for its size.
+inline constexpr char kSampleText[] = "a";
+
 }  // namespace kerf::standalone

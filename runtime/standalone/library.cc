@@ -262,14 +262,19 @@ class Elements {
   bool is_float() const { return type_.kind == 'f'; }
   int64_t bytes() const { return bytes_; }
 
-  // The number is not negative, and the type holds it exactly.
+  // The number is not negative, and the type holds it exactly. A string gets so many letters.
   void Set(int64_t position, double number) const {
+    if (is_string()) {
+      Strings()[position] = {kSampleText, static_cast<size_t>(number)};
+      return;
+    }
     const uint64_t bits = is_float() ? __builtin_bit_cast(uint64_t, number / Rebias()) >> Shift()
                                      : static_cast<uint64_t>(number);
     __builtin_memcpy(array_ + position * bytes_, &bits, bytes_);
   }
 
   double Get(int64_t position) const {
+    if (is_string()) return static_cast<double>(Strings()[position].size);
     uint64_t bits = 0;
     __builtin_memcpy(&bits, array_ + position * bytes_, bytes_);
     const int64_t unused = 64 - type_.bits;
@@ -284,6 +289,9 @@ class Elements {
  private:
   static constexpr int kFractionBits = 52;
   static constexpr uint64_t kBias = 1023, kInfinity = uint64_t{0x7ff} << kFractionBits;
+
+  bool is_string() const { return type_.kind == 'S'; }
+  kerf_string* Strings() const { return reinterpret_cast<kerf_string*>(array_); }
 
   // A float's bits, moved up by Shift(), are those of a double that is smaller by Rebias().
   int64_t Shift() const { return kFractionBits + 1 - type_.digits; }

@@ -131,7 +131,7 @@ TEST_F(Cli, BadInputGivesOneLineAndStatusOneAndLeavesNothing) {
       {"train model.keras --data data.npz --output new.keras --history no/h.json", "no/h.json"},
       {"train model.keras --data data.npz --output new.h5", ".keras"},
       {"convert model.keras --output new.tflite", ".weights.h5"},
-      {"summary alien.json", "Alien"},
+      {"ir alien.json", "Alien"},
       {"ir model.keras --after magic", "trace"},
       {"ir model.keras --shape x0=None,two", "\"two\""},
       {"ir model.keras --shape x7=1,2", "x7"},

@@ -143,7 +143,7 @@ class Archives(EchoCase):
         self.assertEqual(self.outputs(a=1, names="cat"), "1")
         np.savez("x.npz", a=["cat"], b=[1])
         command = ["run", "echo.keras", "--input", "x.npz", "--output", "-"]
-        self.assert_refused(command, '"a"', "not real numbers")
+        self.assert_refused(command, '"a"', "holds text")
 
 
 class Python(EchoCase):

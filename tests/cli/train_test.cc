@@ -107,7 +107,8 @@ TEST_F(Train, ATableTrainsAJsonConfigAndItsNamesStayWithTheModel) {
 
   const std::string sparse = train + "--loss sparse_categorical_crossentropy ";
   Refuse(sparse, "--target");
-  Refuse(sparse + "--target kind", "3 columns of features");
+  Refuse(sparse + "--target kind --feature id --feature size --feature fur",
+         "3 columns of features");
   Refuse(sparse + "--target id --ignore kind", "Line 4 of \"pets.csv\" has the label 3");
   Refuse(sparse + "--target kind --ignore id --class-weight cow=2", "cow=2");
   Refuse(train + "--loss mse --target id --ignore kind", "Give a --target for each");

@@ -43,6 +43,16 @@ static double Read(void) {
   return number;
 }
 
+static kerf_string* ReadStrings(size_t bytes) {
+  kerf_string* strings = malloc(bytes);
+  for (size_t i = 0; i < bytes / sizeof *strings; ++i) {
+    char* text = malloc(strings[i].size = (size_t)Read());
+    for (size_t j = 0; j < strings[i].size; ++j) text[j] = (char)(int)Read();
+    strings[i].data = text;
+  }
+  return strings;
+}
+
 int main(int argc, char** argv) {
   const kerf_signature* call = model_info()->predict;
   const kerf_options options = {.threads = 2};
@@ -54,6 +64,10 @@ int main(int argc, char** argv) {
   Check(model_reset(workspace, state));
   for (int i = 0; i < call->input_count; ++i) {
     const size_t bytes = repeats * call->inputs[i].bytes;
+    if (call->inputs[i].dtype == KERF_STRING) {
+      inputs[i] = ReadStrings(bytes);
+      continue;
+    }
     WITH_ELEMENTS(&call->inputs[i], inputs[i] = malloc(bytes),
                   for (size_t j = 0; j < bytes / sizeof *e; ++j) e[j] = Read())
   }

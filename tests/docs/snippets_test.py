@@ -35,7 +35,14 @@ CONTEXTS = {
     ],
     "docs/tensors.md": ["Array xs = Array::Zeros({2, 3}), ys = Array::Zeros({2, 1}); @", *"@@@"],
     "docs/sizes.md": [*"@@"],
-    "docs/layers.md": ["Tensor source = Input({5, 2}), target = source, ids = Input({5}); @"],
+    "docs/layers.md": ["@", "Tensor source = Input({5, 2}), target = source, ids = Input({5}); @"],
+    "docs/data.md": [
+        """std::ofstream("customers.csv") << "age,town,left\\n30,Leeds,0\\n,York,1\\n50,York,0";
+        std::ofstream("new.csv") << "town,age\\nYork,";
+        Tensor x = Input({3});
+        kerf::Ref<kerf::Model> model = kerf::Make<kerf::Model>(x, L::Dense(1)(x));
+        model->Compile({.loss = "mse"}); @"""
+    ],
     "docs/custom-layers.md": [
         "Tensor x = Input({2}); @",
         "@ kerf::Make<Classifier>()(Array::Zeros({1, 4}));",

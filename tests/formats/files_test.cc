@@ -59,8 +59,9 @@ TEST(Numpy, WritesTheBytesThatNumpyWrites) {
   EXPECT_EQ(Content(path), Content(Fixture("matrix.npy")));
 }
 
+TEST(Numpy, ReadsText) { EXPECT_EQ(LoadNpz(Fixture("text.npz")).at("words").StringAt(1), "b"); }
+
 TEST(Numpy, SaysWhatAFileIsInstead) {
-  EXPECT_THAT([] { LoadNpz(Fixture("text.npz")); }, Refuses("text.npz", "\"words\"", "numbers"));
   EXPECT_THAT([] { LoadNpz(Fixture("matrix.npy")); }, Refuses("one array"));
   EXPECT_THAT([] { LoadNpz(Fixture("dense.keras")); }, Refuses("not an .npz"));
   EXPECT_THAT([] { LoadNpy("absent.npy"); }, Refuses("absent.npy", "No such file"));

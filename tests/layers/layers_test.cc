@@ -226,7 +226,7 @@ TEST(Layers, AreDocumentedAsTheRegistryHasThem) {
     EXPECT_FALSE(documented.contains(name)) << name;
   }
   // Files name these too, but keras.layers does not.
-  documented.insert({"Functional", "GroupedQueryAttention"});
+  documented.insert({"Functional", "GroupedQueryAttention", "TFDConcat", "TFDIdentity"});
   for (const std::string& name : RegisteredLayers()) {
     EXPECT_EQ(documented.erase(name), 1) << name << " is not on the page";
   }

@@ -136,14 +136,10 @@ TEST(Augmentation, DrawsOverTheWholeOfItsInterval) {
 }
 
 TEST(Layers, ThatKerfCanOnlyRunRefuseToTrain) {
-  const std::pair<const char*, Config> kCases[] = {{"RandomHue", {{"factor", 0.5}}},
-                                                   {"Dense", {{"units", 1}, {"lora_rank", 2}}}};
-  for (const auto& [class_name, options] : kCases) {
-    const Ref<Layer> layer = DeserializeLayer({{"class_name", class_name}, {"config", options}});
-    const auto& [key, value] = options.members().back();
-    EXPECT_EQ(layer->GetConfig()[key], value);
-    EXPECT_REFUSED(layer(Noise({1, 2, 2, 3}), {.training = true}), "train");
-  }
+  const Ref<Layer> layer =
+      DeserializeLayer({{"class_name", "MixUp"}, {"config", {{"alpha", 0.5}}}});
+  EXPECT_EQ(layer->GetConfig()["alpha"], Config(0.5));
+  EXPECT_REFUSED(layer(Noise({1, 2, 2, 3}), {.training = true}), "train");
 }
 
 }  // namespace

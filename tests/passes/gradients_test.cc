@@ -276,7 +276,8 @@ TEST(GradientCases, CoverEveryOpThatTakesAndGivesFloats) {
   std::set<Op> covered = {// No float comes in, or none goes out.
                           Op::kAnd, Op::kOr, Op::kXor, Op::kShiftLeft, Op::kShiftRight,
                           Op::kBitcast, Op::kEqual, Op::kNotEqual, Op::kLessEqual, Op::kIota,
-                          Op::kRandomUniform, Op::kSize, Op::kRange,
+                          Op::kRandomUniform, Op::kSize, Op::kRange, Op::kHash, Op::kTokenize,
+                          Op::kSubstring,
                           // Made after differentiation.
                           Op::kReorder, Op::kWinogradConv, Op::kFusion, Op::kPrepare, Op::kParallel,
                           // Their point is to depart from the differences. See below.

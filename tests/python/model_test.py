@@ -72,8 +72,10 @@ class Arrays(ModelCase):
         model = self.line()
         with self.assertRaisesRegex(kerf.Error, r"\(8, 2\)"):
             model.predict(X[:, :2])
-        with self.assertRaisesRegex(TypeError, "real numbers"):
+        with self.assertRaisesRegex(kerf.Error, "StringLookup"):
             model.predict(np.array([["a", "b", "c"]]))
+        with self.assertRaisesRegex(TypeError, "real numbers"):
+            model.predict(X * 1j)
         with self.assertRaisesRegex(kerf.Error, "no samples"):
             model.evaluate(X[:0], X[:0])
         with self.assertRaisesRegex(kerf.Error, "batch_size"):
@@ -234,8 +236,8 @@ class Training(ModelCase):
 
     def test_what_is_not_implemented_is_refused_by_name(self):
         model = self.line()
-        with self.assertRaisesRegex(kerf.Error, "circle"):
-            model.compile(loss="circle")
+        with self.assertRaisesRegex(kerf.Error, "ctc"):
+            model.compile(loss="ctc")
         with self.assertRaisesRegex(kerf.Error, "lambda"):
             model.compile(loss=lambda want, got: got)
         with self.assertRaisesRegex(TypeError, "run_eagerly"):

@@ -145,6 +145,7 @@ TEST(RandomPrograms, UseEveryOpThatATraceCanHold) {
   std::set<ir::Op> seen = {ir::Op::kReorder, ir::Op::kCopy,         ir::Op::kFusion,
                            ir::Op::kPrepare, ir::Op::kWinogradConv, ir::Op::kParallel};
   seen.insert(ir::Op::kMap);  // random_map_test.cc puts one round every program.
+  seen.insert({ir::Op::kHash, ir::Op::kTokenize, ir::Op::kSubstring});  // See layers/text_test.cc.
   for (uint32_t seed = 0; seed < 10 * kSeeds && seen.size() < ir::AllOps().size(); ++seed) {
     const RandomProgram program = GenerateProgram(seed);
     const auto differentiated = passes::Differentiate(*program.function);

@@ -104,7 +104,7 @@ TEST(Losses, WorkFromTheLogitsOfASaturatedActivation) {
 }
 
 TEST(Losses, RefuseWhatDoesNotFit) {
-  EXPECT_THAT([] { Loss("circle"); }, Refuses("loss \"circle\"", "MeanSquaredError"));
+  EXPECT_THAT([] { Loss("ctc"); }, Refuses("loss \"ctc\"", "MeanSquaredError"));
   EXPECT_THAT([] { losses::Hinge({.reduction = "max"}); }, Refuses("reduction"));
   EXPECT_THAT([] { Loss("mse")(Ones({3}), Ones({3, 3})); }, Refuses("(3,)", "(3, 3)"));
   EXPECT_THAT([] { Loss("mse")(Targets(), Targets(), Ones({3})); }, Refuses("Sample weights"));

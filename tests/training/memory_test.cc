@@ -207,6 +207,7 @@ TEST_F(Memory, TheArenasOfABurstOfThreadsAreGivenBack) {
     EXPECT_EQ(model.Predict(Array::Full({1, 1}, value)).At(0), value);
   };
   predict(1);
+  malloc_trim(0);  // Or what earlier tests have freed could go while the burst comes.
   const double before = AnonymousMib();
   for (int burst = 0; burst < 2; ++burst) {
     double busy = 0;

@@ -288,6 +288,36 @@ Function Dice(OptionList& options) {
   };
 }
 
+Function GeneralizedCrossEntropy(OptionList& options) {
+  double q = 0.5;
+  options("q", q).Require(q > 0 && q < 1, "q must lie between 0 and 1");
+  return [q](const Tensor& y, const Tensor& p) {
+    const Tensor wanted = OneHot(training::ClassLabels(y, p), p.shape(-1), p.dtype());
+    return (1 - Power(Sum(p * wanted, -1), q)) / q;
+  };
+}
+
+// Embeddings of one label are drawn together, and the others apart. A sample that lacks either kind
+// of partner in its batch does not count.
+Function Circle(OptionList& options) {
+  losses::CircleOptions o;
+  options("gamma", o.gamma)("margin", o.margin)("remove_diagonal", o.remove_diagonal);
+  return [o](const Tensor& y, const Tensor& p) {
+    const Tensor labels = training::ClassLabels(y, p), places = Arange(p.size(0));
+    const Tensor distance = Maximum(1 - Matmul(p, Transpose(p)), 0);
+    const Tensor is_same = Equal(ExpandDims(labels, 1), labels);
+    const Tensor is_partner =
+        o.remove_diagonal ? LogicalAnd(is_same, NotEqual(ExpandDims(places, 1), places)) : is_same;
+    const auto soft_max = [&](const Tensor& among, const Tensor& weight, const Tensor& excess) {
+      return LogSumExp(Where(among, o.gamma * Maximum(weight, 0) * excess, -1e9), 1);
+    };
+    const Tensor loss =
+        Softplus(soft_max(is_partner, o.margin + distance, distance - o.margin) +
+                 soft_max(LogicalNot(is_same), 1 + o.margin - distance, 1 - o.margin - distance));
+    return loss.WithMask(loss > 0);
+  };
+}
+
 Function Tversky(OptionList& options) {
   losses::TverskyOptions o;
   options("alpha", o.alpha)("beta", o.beta)("axis", o.axis);
@@ -308,7 +338,9 @@ auto& Losses() {
                   {"BinaryFocalCrossentropy", BinaryFocalCrossentropy},
                   {"CategoricalCrossentropy", CategoricalCrossentropy},
                   {"CategoricalFocalCrossentropy", CategoricalFocalCrossentropy},
+                  {"CategoricalGeneralizedCrossEntropy", GeneralizedCrossEntropy},
                   {"CategoricalHinge", CategoricalHinge},
+                  {"Circle", Circle},
                   {"CosineSimilarity", CosineSimilarity},
                   {"crossentropy", CrossentropyByShape},
                   {"Dice", Dice},
@@ -422,6 +454,15 @@ Loss CategoricalCrossentropy(const CrossentropyOptions& options) {
 }
 Loss SparseCategoricalCrossentropy(const SparseCrossentropyOptions& options) {
   return Create("SparseCategoricalCrossentropy", options, {{"ignore_class", options.ignore_class}});
+}
+Loss CategoricalGeneralizedCrossEntropy(const GeneralizedOptions& options) {
+  return Create("CategoricalGeneralizedCrossEntropy", options, {{"q", options.q}});
+}
+Loss Circle(const CircleOptions& options) {
+  return Create("Circle", options,
+                {{"gamma", options.gamma},
+                 {"margin", options.margin},
+                 {"remove_diagonal", options.remove_diagonal}});
 }
 Loss Dice(const DiceOptions& options) { return Create("Dice", options); }
 Loss Tversky(const TverskyOptions& options) {

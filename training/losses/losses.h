@@ -115,6 +115,22 @@ struct DiceOptions {
 };
 KERF_API Loss Dice(const DiceOptions& options = {});
 
+struct GeneralizedOptions {
+  double q = 0.5;
+  KERF_LOSS_OPTIONS;
+};
+// It takes class numbers, and is little swayed by wrong ones.
+KERF_API Loss CategoricalGeneralizedCrossEntropy(const GeneralizedOptions& options = {});
+
+struct CircleOptions {
+  double gamma = 80;
+  double margin = 0.4;
+  bool remove_diagonal = true;
+  KERF_LOSS_OPTIONS;
+};
+// For embeddings of unit length, whose targets are labels.
+KERF_API Loss Circle(const CircleOptions& options = {});
+
 struct TverskyOptions {
   // As in Keras 3.15, alpha weighs what the predictions miss and beta what they add.
   double alpha = 0.5;

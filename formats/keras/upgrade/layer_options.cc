@@ -198,9 +198,10 @@ void UpgradeType(const std::string& class_name, Config& options) {
   const std::string name =
       policy.is_string() ? policy.As<std::string>() : policy["config"].Get("name", "float32");
   // On most layers, any other type is that of the model's input, and not what they compute in.
-  const bool keeps_integers =
-      IsOneOf(class_name, "InputLayer IntegerLookup StringLookup TextVectorization Hashing");
-  const bool is_kept = name == "float64" || (keeps_integers && !name.starts_with("mixed_"));
+  const bool keeps_integers = IsOneOf(
+      class_name, "InputLayer IntegerLookup StringLookup TextVectorization Hashing HashedCrossing");
+  const bool is_own = keeps_integers && (name != "string" || class_name == "InputLayer");
+  const bool is_kept = name == "float64" || (is_own && !name.starts_with("mixed_"));
   options.Set("dtype", is_kept ? name : "float32");
 }
 

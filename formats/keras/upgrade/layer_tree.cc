@@ -35,6 +35,8 @@ void CountWeights(LayerTree& layer) {
         count("use_scale", is("AdditiveAttention")) + (options["score_mode"] == "concat" ? 1 : 0);
   } else if (is("Normalization") && options["mean"].is_null()) {
     layer.statistic_count = 3;
+  } else if (is("STFTSpectrogram")) {
+    layer.learned_count = IsOneOf(options.Get("mode", "log"), "real imag") ? 1 : 2;
   } else if (is("SpectralNormalization")) {
     layer.statistic_count = 1;
   }
@@ -122,6 +124,9 @@ class Describer {
       AddPart(tree, forward, "forward_layer");
       AddPart(tree, has_backward ? options.At("backward_layer") : forward, "backward_layer");
       for (const LayerTree& copy : tree.parts) ids_.erase(copy.options);
+    } else if (tree.class_name == "FeatureSpace") {
+      for (auto& [name, feature] : options.At("features").members())
+        AddPart(tree, feature.At("config").At("preprocessor"), "preprocessors").is_listed = true;
     } else if (options.is_object()) {
       for (auto& [key, value] : options.members()) AddExplicitParts(tree, key, value);
     }

@@ -13,7 +13,7 @@ namespace kerf::formats {
 // Gives the content of a member of a .keras archive or folder, if it has it.
 using MemberReader = std::function<std::optional<Array>(const std::string& name)>;
 
-// For each IntegerLookup that was adapted. `read` may be null.
+// For each lookup that was adapted. `read` may be null.
 void InlineVocabularies(const LayerTree& model, WeightMap& weights, const MemberReader& read);
 // Keras looks for them among the weights, even if the options have them.
 void AddIdfWeights(const LayerTree& model, WeightMap& weights);

@@ -10,6 +10,8 @@ from keras.src.backend.common import dtypes
 
 _WIDER = {"int32": "int64", "uint32": "uint64", "float32": "float64"}
 
+dtypes.PYTHON_DTYPES_MAP[np.dtype(object)] = "string"  # The type that a tensor of text shows.
+
 
 def name_of(dtype: Any) -> str:
     """None stands for Keras's default float."""
@@ -18,7 +20,7 @@ def name_of(dtype: Any) -> str:
 
 @cache
 def numpy_type(name: str) -> np.dtype[Any]:
-    return np.dtype(getattr(ml_dtypes, name, name))
+    return np.dtype(object if name == "string" else getattr(ml_dtypes, name, name))
 
 
 def is_float(name: str) -> bool:
@@ -51,7 +53,7 @@ def _result_type(kinds: frozenset[str | type], floatx: str) -> str:
 
 def implied_type(array: np.ndarray) -> str:
     """The type of the tensor that an array becomes, if none is asked for."""
-    name = array.dtype.name
+    name = "string" if array.dtype.kind in "OSUT" else array.dtype.name
     if name == "float64" and config.floatx() != name:
         return "float32"
     if name in ("int64", "uint64"):

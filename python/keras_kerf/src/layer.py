@@ -6,7 +6,7 @@ from typing import Any
 
 from keras.src.backend.common.name_scope import current_path
 
-from . import changes
+from . import changes, text_layers
 from .size import is_free
 from .tensor import Tensor
 from .tracing import outside_trace
@@ -26,6 +26,10 @@ _keep_sizes_free_in_input_checks()
 
 class BackendLayer:
     _tensors_set_at = 0
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        text_layers.take_over(cls)
 
     def __init__(self) -> None:
         # A layer may be built in the middle of a trace, and what it makes then must outlive it.

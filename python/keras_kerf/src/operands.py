@@ -38,10 +38,11 @@ def as_array(x: Any) -> np.ndarray:
         raise Error(f"{x!r} has no numbers, so it cannot be converted to a tensor.")
     is_only_dlpack = hasattr(x, "__dlpack__") and not hasattr(x, "__array__")
     array = np.from_dlpack(x) if is_only_dlpack else np.asarray(x)
-    if array.dtype.kind in "OSUc":
+    is_other = array.dtype.kind == "O" and not all(isinstance(a, str | bytes) for a in array.flat)
+    if is_other or array.dtype.kind == "c":
         raise Error(
-            f"Kerf has no tensors of the type {array.dtype}. Use real numbers or booleans: encode "
-            "text before the model, and keep the two parts of a complex number apart."
+            f"Kerf has no tensors of the type {array.dtype}. Use real numbers, booleans or text, "
+            "and keep the two parts of a complex number apart."
         )
     return array
 

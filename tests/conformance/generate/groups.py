@@ -12,8 +12,8 @@ def groups() -> list[str]:
     is_revised = [int(part) for part in keras.__version__.split(".")[:2]] >= [3, 16]
     revised = ["revised"] if is_revised else []
     if keras.backend.backend() == "tensorflow":
-        return ["habits", *revised]
-    return ["core", "conv", "sequence", "graph", "ops", "options", "train", *revised]
+        return ["habits", "text", *revised]
+    return ["core", "conv", "sequence", "graph", "ops", "options", "media", "train", *revised]
 
 
 def recipes() -> dict[str, Recipe]:

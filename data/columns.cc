@@ -1,15 +1,20 @@
-#include "kerf/training/columns.h"
+#include "data/columns.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
 #include <fmt/format.h>
 
+#include <cmath>
 #include <map>
 #include <numeric>
 
 #include "data/samples.h"
 #include "formats/csv_header.h"
+#include "formats/unicode.h"
+#include "kerf/tensor/ops.h"
+#include "tensor/strings.h"
 
-namespace kerf {
+namespace kerf::data {
 namespace {
 
 using formats::Listed;
@@ -24,32 +29,17 @@ struct Slot {
   Places columns{};  // Empty until it is matched.
 };
 
-// For each input. One of free length, as a sequence, takes whatever there is.
-Places Widths(const Model& model, size_t columns) {
-  const std::vector<Tensor> inputs = model.inputs();
-  if (inputs.size() == 1 && inputs[0].rank() == 2 && inputs[0].shape(1) == kNone) return {columns};
-  Places widths;
-  for (const Tensor& input : inputs) {
-    if (SampleSize(input.shape()) == kNone) {
-      throw Error(fmt::format("A row of a table cannot fill an input of shape {}. Give it arrays.",
-                              ShapeToString(input.shape())));
-    }
-    widths.push_back(SampleSize(input.shape()));
-  }
-  return widths;
-}
-
 // Such as "input_layer_3", or Keras 2's "input_1".
 bool IsDefaultName(std::string name) {
   name.erase(name.find_last_not_of("_0123456789") + 1);
   return name == "input_layer" || name == "input" || name == "keras_tensor";
 }
 
-std::vector<Slot> SlotsOfInputs(const Model& model, size_t columns) {
+std::vector<Slot> SlotsOfInputs(const Ports& ports, size_t columns) {
   std::vector<Slot> slots;
-  const Names layers = model.input_names();
-  const Tensors input = model.input();
-  for (const size_t width : Widths(model, columns)) {
+  const Names& layers = ports.input_names;
+  const TensorSpecs& input = ports.inputs;
+  for (const size_t width : Widths(ports, columns)) {
     Names names;
     if (input.is_map() && input.size() == layers.size())
       names.push_back(input.keys()[slots.size()]);
@@ -62,8 +52,7 @@ std::vector<Slot> SlotsOfInputs(const Model& model, size_t columns) {
 class Matcher {
  public:
   explicit Matcher(const Names& columns) : columns_(columns), is_taken_(columns.size()) {
-    for (size_t i = 0; i < columns.size(); ++i)
-      sorted_.emplace(absl::AsciiStrToLower(columns[i]), i);
+    for (size_t i = 0; i < columns.size(); ++i) sorted_.emplace(formats::Folded(columns[i]), i);
   }
 
   void MatchByName(std::vector<Slot>& slots) {
@@ -95,7 +84,7 @@ class Matcher {
   // The letters' case matters only where it tells columns apart.
   Places Called(const std::string& name) const {
     Places exact, alike;
-    for (auto [at, end] = sorted_.equal_range(absl::AsciiStrToLower(name)); at != end; ++at) {
+    for (auto [at, end] = sorted_.equal_range(formats::Folded(name)); at != end; ++at) {
       if (!is_taken_[at->second])
         (columns_[at->second] == name ? exact : alike).push_back(at->second);
     }
@@ -107,7 +96,7 @@ class Matcher {
 
   // "pixel7", "pixel_7" or "pixel.x". They keep the table's order.
   Places NumberedAfter(const std::string& name) const {
-    const std::string stem = absl::AsciiStrToLower(name);
+    const std::string stem = formats::Folded(name);
     Places found;
     for (auto at = sorted_.upper_bound(stem); at != sorted_.end() && at->first.starts_with(stem);
          ++at) {
@@ -122,14 +111,6 @@ class Matcher {
   std::multimap<std::string, size_t> sorted_;  // By their names in lower case.
   std::vector<bool> is_taken_;
 };
-
-void CheckCount(const Names& columns, size_t wanted) {
-  if (columns.size() == wanted) return;
-  throw Error(fmt::format(
-      "It has {} columns of features, {}, but the model takes {}. Choose among them, as --feature "
-      "and --ignore do.",
-      columns.size(), Listed(columns), wanted));
-}
 
 [[noreturn]] void RefuseToGuess(const std::vector<Slot>& slots, const Names& columns) {
   Names missing, all;
@@ -157,11 +138,54 @@ bool AgreesWithOrder(const std::vector<Slot>& slots) {
 
 }  // namespace
 
-Places MatchColumns(const Model& model, const Names& columns, bool are_listed) {
-  const bool was_trained_on_names = !model.names.features.empty();
+void CheckCount(const Names& columns, size_t wanted) {
+  if (columns.size() == wanted) return;
+  throw Error(fmt::format(
+      "It has {} columns of features, {}, but the model takes {}. Choose among them, as --feature "
+      "and --ignore do.",
+      columns.size(), Listed(columns), wanted));
+}
+
+Places Widths(const Ports& ports, size_t columns) {
+  const std::vector<TensorSpec> inputs = ports.inputs.Flatten();
+  if (inputs.size() == 1 && inputs[0].shape.size() == 2 && inputs[0].shape[1] == kNone)
+    return {columns};
+  Places widths;
+  for (const TensorSpec& input : inputs) {
+    if (SampleSize(input.shape) == kNone) {
+      throw Error(fmt::format(
+          "A row of a table cannot fill an input of shape {}. Give it arrays, or a --window.",
+          ShapeToString(input.shape)));
+    }
+    widths.push_back(SampleSize(input.shape));
+  }
+  return widths;
+}
+
+// A window may also be flat, with its rows end to end.
+Ports ForOneRow(Ports ports, std::optional<int64_t> window) {
+  if (!window) return ports;
+  ports.inputs = ports.inputs.Map([&](TensorSpec input) {
+    Shape& shape = input.shape;
+    if (shape.size() > 1 && (shape[1] == *window || shape[1] == kNone)) {
+      shape.erase(shape.begin() + 1);
+    } else if (shape.size() == 2 && shape[1] % *window == 0) {
+      shape[1] /= *window;
+    } else {
+      throw Error(fmt::format("A --window of {} rows cannot fill an input of shape {}.", *window,
+                              ShapeToString(shape)));
+    }
+    return input;
+  });
+  return ports;
+}
+
+Places MatchColumns(const Ports& ports, const Names& trained_on, const Names& columns,
+                    bool are_listed) {
+  const bool was_trained_on_names = !trained_on.empty();
   std::vector<Slot> slots;
-  for (const std::string& name : model.names.features) slots.push_back({{name}, 1});
-  if (!was_trained_on_names) slots = SlotsOfInputs(model, columns.size());
+  for (const std::string& name : trained_on) slots.push_back({{name}, 1});
+  if (!was_trained_on_names) slots = SlotsOfInputs(ports, columns.size());
   size_t wanted = 0;
   for (const Slot& slot : slots) wanted += slot.width;
   if (are_listed) CheckCount(columns, wanted);
@@ -194,18 +218,43 @@ Places MatchColumns(const Model& model, const Names& columns, bool are_listed) {
   return places;
 }
 
-Arrays InputsFrom(const Table& table, const Model& model) {
-  const Places widths = Widths(model, table.feature_names.size());
+Arrays InputsFrom(const Table& table, const Ports& ports) {
+  const Places widths = Widths(ports, table.feature_names.size());
   CheckCount(table.feature_names, std::reduce(widths.begin(), widths.end()));
-  std::vector<Array> parts;
-  for (int64_t first = 0; const Tensor& input : model.inputs()) {
-    const auto width = static_cast<int64_t>(widths[parts.size()]);
-    Shape shape = input.shape();
-    shape[0] = std::ssize(table.lines);
-    parts.push_back(table.Features(first, width, input.dtype()).Reshape(shape));
-    first += width;
-  }
-  return model.input().Unflatten(parts);
+  size_t next = 0;
+  int64_t end = 0;
+  return ports.inputs.Map([&](TensorSpec input) {
+    const auto width = static_cast<int64_t>(widths[next++]);
+    input.shape[0] = std::ssize(table.lines);
+    return table.Features(std::exchange(end, end + width), width, input.dtype).Reshape(input.shape);
+  });
 }
 
-}  // namespace kerf
+Tensors FillGaps(const Tensors& x, const Schema& schema) {
+  size_t next = 0;
+  return x.Map([&](const Tensor& input) {
+    const Sizes sizes = input.sizes();
+    const int64_t width =
+        Sizes(sizes.begin() + 1, sizes.end()).product().number() / schema.series.window.value_or(1);
+    Names texts;
+    std::vector<double> numbers(width, NAN);
+    for (double& number : numbers) {
+      const auto fill = next < schema.features.size() ? schema.fills.find(schema.features[next++])
+                                                      : schema.fills.end();
+      if (!absl::SimpleAtod(texts.emplace_back(fill == schema.fills.end() ? "" : fill->second),
+                            &number))
+        number = NAN;
+    }
+    const bool is_text = input.dtype() == DType::kString;
+    if (std::ranges::all_of(texts, &std::string::empty) || !(is_text || IsFloat(input.dtype())))
+      return input;
+    const Tensor rows = Reshape(input, {sizes[0], -1, width});
+    return Reshape(
+        is_text
+            ? Where(Equal(tensor::Vocabulary({{"", 0}}).Find(rows), 0), Array::Strings(texts), rows)
+            : Where(IsNan(rows), Array({width}, numbers).AsType(input.dtype()), rows),
+        sizes);
+  });
+}
+
+}  // namespace kerf::data

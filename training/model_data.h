@@ -1,4 +1,4 @@
-// Which columns of a table go to which of a model's inputs.
+// Files of data, matched to a model by its schema.
 #pragma once
 
 #include <cstddef>
@@ -6,10 +6,23 @@
 #include <vector>
 
 #include "kerf/base/api.h"
+#include "kerf/data/data_file.h"
 #include "kerf/formats/csv.h"
 #include "kerf/training/model.h"
 
 namespace kerf {
+
+// Its outputs have losses only once it is compiled.
+KERF_API Ports PortsOf(const Model& model);
+
+//   model->Fit(ReadData(*model, {"churn.csv", {.targets = {"left"}}}, DataUse::kTrain).data);
+KERF_API Reading ReadData(Model& model, const DataFile& file, DataUse use = DataUse::kPredict);
+
+// For a table that has text, and a compiled model that takes one vector of numbers: a new model,
+// with the same layers behind stock ones that encode the columns. In any other case, the model
+// itself.
+KERF_API Ref<Model> WithEncoder(const Ref<Model>& model, const DataFile& file,
+                                std::vector<std::string>* notes = nullptr);
 
 // The places in `columns` of those that fill the model's flattened inputs, end to end. They go by
 // the names of the columns that it was trained on, or else by those of its inputs: "age" takes the

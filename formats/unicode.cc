@@ -1,0 +1,52 @@
+#include "formats/unicode.h"
+
+#include <unicode/normalizer2.h>
+#include <unicode/ucnv.h>
+#include <unicode/unistr.h>
+
+#include "base/limits.h"
+
+namespace kerf::formats {
+namespace {
+
+int32_t SizeOf(std::string_view bytes) {
+  limits::CheckCount("bytes of text to decode at once", std::ssize(bytes), limits::kDecodedBytes);
+  return static_cast<int32_t>(bytes.size());
+}
+
+icu::UnicodeString FromUtf8(std::string_view text) {
+  return icu::UnicodeString::fromUTF8({text.data(), SizeOf(text)});
+}
+
+}  // namespace
+
+std::string_view AsUtf8(std::string_view bytes, std::string& storage) {
+  UErrorCode status = U_ZERO_ERROR;
+  int32_t mark = 0;
+  const char* const encoding =
+      ucnv_detectUnicodeSignature(bytes.data(), SizeOf(bytes.substr(0, 4)), &mark, &status);
+  return encoding == nullptr ? bytes : storage = Decode(bytes.substr(mark), encoding);
+}
+
+std::string Decode(std::string_view bytes, const char* encoding) {
+  return icu::UnicodeString(bytes.data(), SizeOf(bytes), encoding).toUTF8String<std::string>();
+}
+
+std::u32string ToUtf32(std::string_view text) {
+  UErrorCode status = U_ZERO_ERROR;
+  std::u32string points(text.size(), 0);
+  points.resize(
+      FromUtf8(text).toUTF32(reinterpret_cast<UChar32*>(points.data()), SizeOf(text), status));
+  return points;
+}
+
+bool IsUtf8(std::string_view text) { return FromUtf8(text).indexOf(u'\ufffd') < 0; }
+
+std::string Folded(std::string_view text) {
+  UErrorCode status = U_ZERO_ERROR;
+  return icu::Normalizer2::getNFKCCasefoldInstance(status)
+      ->normalize(FromUtf8(text), status)
+      .toUTF8String<std::string>();
+}
+
+}  // namespace kerf::formats

@@ -1,0 +1,141 @@
+"""Dates, windows, gaps and sound, as people's files have them."""
+
+import json
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+from cli_case import CliCase, import_kerf
+from data_files import column, write_table, write_wav
+
+SPELLINGS = [
+    "%Y-%m-%d %H:%M",
+    "%Y-%m-%dT%H:%M:%S+01:00",
+    "%Y/%m/%d %H:%M:%S",
+    "%d/%m/%Y %H:%M",
+    "%-m/%-d/%y %-I:%M %p",
+    "%d.%m.%Y %H:%M",
+    "%d-%b-%y %H:%M",
+    "%b %-d, %Y %H:%M",
+]
+
+
+class Files(CliCase):
+    def model(self, shape, *layers):
+        config = self.sequential([None, *shape], *layers or [("Identity", {})])
+        model = import_kerf().load(config, allow_fresh_weights=True)
+        model.save("model.keras")
+        model.compile(loss="mse")
+        return model
+
+    def forecaster(self, shape, outputs=1):
+        return self.model(shape, ("Flatten", {}), ("Dense", {"units": outputs}))
+
+    def test_dates_in_any_spelling_order_the_rows(self):
+        moments = [datetime(2023, 12, 20, 5) + timedelta(hours=61 * i) for i in range(40)]
+        order = np.random.default_rng(0).permutation(40)
+        for spelling in SPELLINGS:
+            write_table("t.csv", "when,n", [[moments[i].strftime(spelling), i] for i in order])
+            got = self.model([1]).read("t.csv", date="when")
+            np.testing.assert_array_equal(got.ravel(), np.arange(40), spelling)
+
+    def test_calendar_features_are_the_phases_of_the_date(self):
+        write_table("t.csv", "when,n", [["2024-04-03 06:00", 7]])  # A Wednesday.
+        got = self.model([7]).read("t.csv", date="when", calendar=["hour", "weekday", "month"])
+        waves = [f(2 * np.pi * phase) for phase in (1 / 4, 2 / 7, 3 / 12) for f in (np.sin, np.cos)]
+        np.testing.assert_allclose(got, [[7, *waves]], atol=1e-6)
+
+    def test_dates_that_are_ambiguous_wrong_or_repeated_are_named(self):
+        self.model([1])
+        run = ["run", "model.keras", "--input", "t.csv", "--date", "when", "--output", "y.csv"]
+        write_table("t.csv", "when,n", [["01/02/2024", 1], ["02/01/2024", 2]])
+        self.assert_refused(run, "t.csv", "Line 2", "day or the month", "--date-order")
+        for order, first in ("dmy", "02/01/2024"), ("mdy", "01/02/2024"):
+            self.kerf(*run, "--date-order", order)
+            self.assertEqual(column("y.csv", "when")[0], first)
+        write_table("t.csv", "when,n", [["2024-02-28", 1], ["2024-02-30", 2]])
+        self.assert_refused(run, "Line 3", "2024-02-30")
+        self.model([2, 1])
+        write_table("t.csv", "when,n", [["2024-02-28", 1], ["2024-02-28", 2]])
+        self.assert_refused(run, "Lines 2 and 3", "same date")
+
+    def test_windows_are_those_of_timeseries_dataset_from_array(self):
+        rows = np.arange(20).reshape(10, 2)
+        write_table("t.csv", "a,b", rows)
+        windows = np.stack([rows[start : start + 3] for start in range(6)])
+        x, y = self.forecaster([3, 2]).read("t.csv", "train", targets="b", horizon=2)
+        np.testing.assert_array_equal(x, windows)
+        np.testing.assert_array_equal(y.ravel(), rows[4:, 1])
+        x, y = self.forecaster([3, 1], 2).read("t.csv", "train", targets="b", horizon=2)
+        np.testing.assert_array_equal(x, windows[..., :1])
+        np.testing.assert_array_equal(y, np.stack([rows[3:9, 1], rows[4:, 1]], 1))
+
+    def test_validation_takes_the_latest_rows(self):
+        write_table("t.csv", "day,a,y", [[f"2024-01-{20 - i}", 0, 9 * (i < 2)] for i in range(8)])
+        self.forecaster([1])
+        flags = "--date", "day", "--target", "y", "--validation-split", 0.25, "--history", "h.json"
+        self.kerf(
+            "train",
+            "model.keras",
+            "--data",
+            "t.csv",
+            "--loss",
+            "mae",
+            *flags,
+            "--output",
+            "o.keras",
+        )
+        self.assertEqual(json.loads(Path("h.json").read_text()), {"loss": [0], "val_loss": [9]})
+
+    def test_a_filling_is_learnt_from_the_training_rows_and_kept(self):
+        write_table(
+            "t.csv", "a,b,c,y", [[1, "NA", 0, 0], ["", 2, 0, 0], [5, 2, 0, ""], [900, 2, 0, 0]]
+        )
+        model = self.forecaster([3])
+        with self.assertWarns(UserWarning):
+            x, _ = model.read("t.csv", "train", targets="y", fills={"B": -1}, validation_split=0.25)
+        np.testing.assert_array_equal(x, [[1, -1, 0], [3, 2, 0], [900, 2, 0]])
+        model.save("filled.keras")
+        write_table("new.csv", "c,b,a", [[4, "", ""]])
+        np.testing.assert_array_equal(
+            import_kerf().load("filled.keras").read("new.csv"), [[3, -1, 4]]
+        )
+        write_table("new.csv", "c,b,a", [["", 1, 1]])
+        self.assert_refused(
+            ["run", "filled.keras", "--input", "new.csv", "--output", "-"], '"c"', "empty"
+        )
+
+    def test_a_sound_goes_through_an_effect_whole(self):
+        sound = np.random.default_rng(0).integers(-9999, 9999, (1000, 2)) / 32768
+        write_wav("dry.WAV", sound, 22050)
+        for length in None, 300:
+            self.model([length, 1], ("Rescaling", {"scale": 0.5}))
+            self.kerf("run", "model.keras", "--input", "dry.WAV", "--output", "wet.wav")
+            got = self.model([None, 1]).read("wet.wav")
+            np.testing.assert_allclose(got.ravel(), sound.mean(1) / 2, atol=1e-7)
+
+    def test_sounds_that_do_not_fit_are_named(self):
+        Path("sounds").mkdir()
+        self.model([10])
+        for name, rate in ("a", 8000), ("b", 44100):
+            write_wav(f"sounds/{name}.wav", np.zeros(10), rate)
+        run = ["run", "model.keras", "--input", "sounds", "--output", "y.npy"]
+        self.assert_refused(run, "b.wav", "44100", "Resample")
+        Path("sounds/b.wav").write_bytes(Path("sounds/a.wav").read_bytes()[:20])
+        self.assert_refused(run, "b.wav")
+
+    def test_a_summary_marks_the_layers_that_cannot_run(self):
+        self.sequential(
+            [None, 3], ("Dense", {"units": 2, "name": "known"}), ("Mine", {"name": "odd"})
+        )
+        lines = self.kerf("summary", "model.json").splitlines()
+        marks = [
+            [line.startswith("*") for line in lines if name in line][0] for name in ("known", "odd")
+        ]
+        self.assertEqual(marks, [False, True])
+
+    def test_weights_find_the_config_beside_them(self):
+        model = self.forecaster([3])
+        model.save_weights("model.weights.h5")
+        x = np.ones((2, 3), "float32")
+        np.testing.assert_allclose(self.predict("model.weights.h5", x), model.predict(x), 1e-6)
