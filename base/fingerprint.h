@@ -11,6 +11,8 @@ inline uint64_t LoadWord(const char* bytes, uint64_t count = 8) {
   uint64_t word = 0;
   if (count == 8) {
     __builtin_memcpy(&word, bytes, 8);
+  } else if (count == 4) {
+    __builtin_memcpy(&word, bytes, 4);
   } else {
     while (count-- > 0) word = word << 8 | static_cast<uint8_t>(bytes[count]);
   }

@@ -1,6 +1,7 @@
 """Times TextVectorization beside TensorFlow, and streaming libraries beside LiteRT."""
 
 import contextlib
+import io
 import os
 import statistics
 import tempfile
@@ -88,7 +89,7 @@ def stream(make: Callable[[], tuple[Any, Any]], folder: Path) -> None:
     kerf.from_keras(whole).export(library, shapes=[(1, f"..{CHUNK}", 1)], streaming=True, threads=1)
     ours, chunk = Stream(library), RANDOM.normal(size=(1, CHUNK, 1)).astype("float32")
     np.testing.assert_allclose(ours(chunk), whole(chunk), 1e-4, 1e-5)
-    with contextlib.redirect_stdout(None):
+    with contextlib.redirect_stdout(io.StringIO()):
         converted = tf.lite.TFLiteConverter.from_keras_model(chunked).convert()
     peer = tf.lite.Interpreter(model_content=converted, num_threads=1)
     peer.allocate_tensors()

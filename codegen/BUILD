@@ -19,7 +19,10 @@ kerf_library(
         ["*.h"],
         exclude = ["abi.h"],
     ),
-    implementation_deps = ["//base:cancellation"],
+    implementation_deps = [
+        "//base:cancellation",
+        "//base:text",
+    ],
     deps = [
         ":abi",
         "//base:held_signals",

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "base/tokenizer.h"
 #include "codegen/control_flow.h"
 #include "codegen/routines/routines.h"
 #include "ir/buffer.h"
@@ -73,7 +74,7 @@ Arguments OnEachString(const ir::Instruction& op) {
     given.parts = {{each, 1}, {in[1], 0}, {in[2], 0}, {op.result(), length}};
     given.numbers = {in[1].size(0),        in[2].size(0), length,     how.rules,
                      int64_t{how.tallies}, how.unknown,   how.longest};
-    given.scratch_bytes = ir::AlignedBytes(how.longest);
+    given.scratch_bytes = ir::AlignedBytes(text::Tokenizer::ScratchBytes(how.longest));
     if (length != 1 || how.tallies) given.instructions *= kTokensInText;
   }
   return given;

@@ -38,8 +38,9 @@ Tensor Hash(const Tensor& x, const Ints& key) {
 
 void Splitting::ForEachToken(std::string_view text,
                              const std::function<void(std::string_view)>& visit) const {
-  std::string bytes(2 * text.size(), '\0');  // A space may follow each character.
-  text::TokenBuffer token = {bytes.data(), std::ssize(bytes)};
+  const int64_t room = 2 * std::ssize(text);  // A space may follow each character.
+  std::string bytes(room + text::TokenBuffer::kSlack, '\0');
+  text::TokenBuffer token = {bytes.data(), room};
   for (const int64_t width : ngram_widths) {
     text::ForEachNgram({text.data(), text.size(), rules}, width, token, [&] {
       visit({token.bytes, static_cast<size_t>(token.size)});

@@ -25,9 +25,10 @@ void kerf_tokenize_str(const String* text, const uint32_t* table, const int32_t*
                        int32_t* numbers, char* scratch, int64_t table_words, int64_t width_count,
                        int64_t length, int64_t rules, int64_t tallies, int64_t unknown,
                        int64_t longest) {
-  text::Tokenizer{{table, table_words},          {scratch, longest}, widths, width_count, rules,
-                  static_cast<int32_t>(unknown), tallies != 0}(text->data, text->size, numbers,
-                                                               length);
+  const text::Tokenizer tokenizer = {
+      {table, table_words},          scratch,     longest, widths, width_count, rules,
+      static_cast<int32_t>(unknown), tallies != 0};
+  tokenizer(text->data, text->size, numbers, length);
 }
 
 void kerf_substring_u8(const char* bytes, const int64_t* start, const int64_t* end, String* text,

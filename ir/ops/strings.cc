@@ -65,14 +65,15 @@ Types InferTokenize(const Instruction& tokenize, const Types& declared) {
 
 Arrays EvaluateTokenize(const Instruction& tokenize, const Arrays& operands) {
   const auto& how = tokenize.as<Tokenizing>();
-  std::string buffer(how.longest, '\0');
-  text::Tokenizer tokenizer = {{operands[1].data<uint32_t>(), operands[1].size()},
-                               {buffer.data(), how.longest},
-                               operands[2].data<int32_t>(),
-                               operands[2].size(),
-                               how.rules,
-                               static_cast<int32_t>(how.unknown),
-                               how.tallies};
+  std::string buffer(text::Tokenizer::ScratchBytes(how.longest), '\0');
+  const text::Tokenizer tokenizer = {{operands[1].data<uint32_t>(), operands[1].size()},
+                                     buffer.data(),
+                                     how.longest,
+                                     operands[2].data<int32_t>(),
+                                     operands[2].size(),
+                                     how.rules,
+                                     static_cast<int32_t>(how.unknown),
+                                     how.tallies};
   Array numbers = Array::Uninitialized(tokenize.result().shape(), DType::kInt32);
   const int64_t length = numbers.shape().back();
   for (int64_t i = 0; const StringRef& each : operands[0].values<StringRef>())

@@ -1,6 +1,7 @@
 // Strings through compiled code, beside plain C++. The conformance cases have TensorFlow's answers.
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
+#include <fmt/format.h>
 
 #include <map>
 #include <random>
@@ -53,6 +54,24 @@ TEST(TextVectorization, NumbersRandomBytesAsAMapDoes) {
         L::TextVectorization({.output_sequence_length = length, .vocabulary = vocabulary});
     EXPECT_TRUE(Near(layer(Array::Strings(texts)), want)) << seed;
   }
+}
+
+TEST(TextVectorization, TellsLongWordsApartByAnyByte) {
+  std::vector<std::string> vocabulary;
+  std::string text;
+  std::vector<double> want;
+  for (size_t size = 1; size < 400; size += 1 + size / 20) {
+    vocabulary.emplace_back(size, 'z');
+    text += fmt::format("{0} {1}`{2} {1}a{2} ", vocabulary.back(), std::string(size / 2, 'z'),
+                        std::string((size - 1) / 2, 'Z'));
+    // Without its mark, the second word is one letter shorter than the first.
+    const auto shorter = std::ranges::find(vocabulary, size - 1, &std::string::size);
+    want.push_back(static_cast<double>(vocabulary.size() + 1));
+    if (size > 1)
+      want.push_back(shorter == vocabulary.end() ? 1 : static_cast<double>(vocabulary.size()));
+    want.push_back(1);
+  }
+  EXPECT_TRUE(Near(L::TextVectorization({.vocabulary = vocabulary})(Array::Strings({text})), want));
 }
 
 TEST(StringLookup, GivesBackTheStringsThatItNumbered) {
