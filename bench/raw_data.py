@@ -6,6 +6,7 @@ import os
 import statistics
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -24,17 +25,9 @@ L = keras.layers
 TEXTS, WORDS_IN_TEXT, CHUNK = 1024, 100, 64
 
 
-def seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
 def race(calls: list[Callable[[], object]], repeats: int) -> list[float]:
     """The median time of each, over rounds that they take in turns."""
-    rounds = [
-        [seconds(lambda: [call() for _ in range(repeats)]) for call in calls] for _ in range(9)
-    ]  # noqa: B023
+    rounds = [[timeit.timeit(call, number=repeats) for call in calls] for _ in range(9)]
     return [statistics.median(times) / repeats for times in zip(*rounds)]
 
 

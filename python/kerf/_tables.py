@@ -20,7 +20,7 @@ def file_options(options: dict[str, Any]) -> str:
         key: [value] if key in _LISTS and not isinstance(value, list | tuple) else value
         for key, value in options.items()
     }
-    plain["fills"] = {name: str(fill) for name, fill in plain.get("fills", {}).items()}
+    plain["fills"] = {name: str(fill) for name, fill in options.get("fills", {}).items()}
     return as_json(**plain | {"empty": str(plain.get("empty", ""))})
 
 

@@ -1,4 +1,4 @@
-"""Keras's layers for strings on the backend, with no TensorFlow, held to TensorFlow's stored answers."""
+"""Keras's layers for strings on the backend, held to the stored answers of TensorFlow."""
 
 import importlib.util
 import tarfile

@@ -17,7 +17,9 @@ from tally import Tally, fail
 import onnx
 
 UNSUPPORTED = (HERE / "unsupported/run.txt").read_text().split()
-INEXPRESSIBLE = re.compile("an ONNX model has no state")
+INEXPRESSIBLE = re.compile(
+    "an ONNX model has no state|no operator for the (hash|tokenize|substring)"
+)
 
 
 def write(case, path, inputs):

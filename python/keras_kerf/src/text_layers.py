@@ -24,7 +24,7 @@ _HAS_TENSORFLOW = importlib.util.find_spec("tensorflow") is not None
 def _twin(layer: Any) -> _core.StockLayer:
     """It is made again once the layer has another vocabulary."""
     table = getattr(getattr(layer, "_lookup_layer", layer), "lookup_table", None)
-    made = vars(layer).get("_kerf_twin")
+    made: _Twin | None = vars(layer).get("_kerf_twin")
     if made is None or made.table is not table:
         made = vars(layer)["_kerf_twin"] = _Twin(table, stock_layer(layer, with_vocabulary=True))
     return made.layer
