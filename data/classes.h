@@ -21,7 +21,7 @@ Array AsTargets(const Array& labels, const Ports::Output& output);
 Names KnownClasses(const Schema& schema, size_t output);
 // Unless the output has names already. They must be all there are, or their numbers would be a
 // guess.
-void AdoptClasses(const Names& names, const std::string& path, size_t output, const Ports& ports,
+void AdoptClasses(const Names& names, const std::string& path, size_t index, const Ports& ports,
                   Schema& schema);
 
 struct LabelledFile {

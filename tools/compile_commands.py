@@ -30,7 +30,7 @@ def schema_folder() -> Path:
     """A folder with the headers that protoc makes, as it does under Bazel."""
     folder = public_include_folder() / "schemas"
     folder.mkdir(exist_ok=True)
-    for schema in (ROOT / "third_party").rglob("*.proto"):
+    for schema in (file for file in files_under(ROOT) if file.suffix == ".proto"):
         header = folder / schema.relative_to(ROOT).with_suffix(".pb.h")
         if not header.exists() or header.stat().st_mtime < schema.stat().st_mtime:
             command = TOOLCHAIN / "bin/protoc", f"-I{ROOT}", f"--cpp_out={folder}", schema

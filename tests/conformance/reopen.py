@@ -35,12 +35,15 @@ def predict(file: Path, case: Path) -> dict[str, Any]:
     try:
         model = keras.saving.load_model(file)
         arrays = [inputs[f"x{i}"] for i in range(len(inputs))]
+        arrays = [x.astype(object) if x.dtype.kind == "U" else x for x in arrays]
         structure = getattr(model, "_inputs_struct", None)
         x = arrays[0] if structure is None else keras.tree.pack_sequence_as(structure, arrays)
         outputs = keras.tree.flatten(model.predict_on_batch(x))
     except Exception as error:  # Keras raises every kind.
         raise Failure(f"Keras says: {str(error).strip()[-400:]}") from error
-    return {f"y{i}": np.asarray(y) for i, y in enumerate(outputs)}
+    ys = [np.asarray(y) for y in outputs]
+    ys = [np.char.decode(y.astype(bytes), "utf-8") if y.dtype == object else y for y in ys]
+    return {f"y{i}": y for i, y in enumerate(ys)}
 
 
 def departure(copy: Path, case: Path, *, from_original: bool = False) -> Failure | None:
@@ -67,6 +70,8 @@ def reopen(kerf: Path, case: Path) -> Tally:
             return Tally(passed=1)
     if "Keras 3 cannot express" in done.stderr:
         return skip(name, done.stderr.strip())
+    if "requires TensorFlow" in str(failure):
+        return skip(name, "it needs KERAS_BACKEND=tensorflow")
     if keras.backend.backend() == "jax" and label(case) in JAX_FAULTS:
         return skip(name, JAX_FAULTS[label(case)])
     return fail(name, failure)
