@@ -9,13 +9,13 @@
 namespace kerf::formats {
 namespace {
 
-int32_t SizeOf(std::string_view bytes) {
+icu::StringPiece Checked(std::string_view bytes) {
   limits::CheckCount("bytes of text to decode at once", std::ssize(bytes), limits::kDecodedBytes);
-  return static_cast<int32_t>(bytes.size());
+  return bytes;
 }
 
 icu::UnicodeString FromUtf8(std::string_view text) {
-  return icu::UnicodeString::fromUTF8({text.data(), SizeOf(text)});
+  return icu::UnicodeString::fromUTF8(Checked(text));
 }
 
 }  // namespace
@@ -23,20 +23,22 @@ icu::UnicodeString FromUtf8(std::string_view text) {
 std::string_view AsUtf8(std::string_view bytes, std::string& storage) {
   UErrorCode status = U_ZERO_ERROR;
   int32_t mark = 0;
+  const icu::StringPiece head = bytes.substr(0, 4);
   const char* const encoding =
-      ucnv_detectUnicodeSignature(bytes.data(), SizeOf(bytes.substr(0, 4)), &mark, &status);
+      ucnv_detectUnicodeSignature(head.data(), head.size(), &mark, &status);
   return encoding == nullptr ? bytes : storage = Decode(bytes.substr(mark), encoding);
 }
 
 std::string Decode(std::string_view bytes, const char* encoding) {
-  return icu::UnicodeString(bytes.data(), SizeOf(bytes), encoding).toUTF8String<std::string>();
+  const icu::StringPiece all = Checked(bytes);
+  return icu::UnicodeString(all.data(), all.size(), encoding).toUTF8String<std::string>();
 }
 
 std::u32string ToUtf32(std::string_view text) {
   UErrorCode status = U_ZERO_ERROR;
   std::u32string points(text.size(), 0);
-  points.resize(
-      FromUtf8(text).toUTF32(reinterpret_cast<UChar32*>(points.data()), SizeOf(text), status));
+  points.resize(FromUtf8(text).toUTF32(reinterpret_cast<UChar32*>(points.data()),
+                                       Checked(text).size(), status));
   return points;
 }
 

@@ -59,8 +59,9 @@ Vocabulary::Vocabulary(const std::vector<Entry>& entries) {
   words[0] = slots;
   for (const auto& [token, number] : entries) {
     const uint64_t hash = text::FarmHash::Of(token.data(), token.size());
-    const int64_t slot =
-        text::TokenTable{words, size}.SlotFor(token.data(), std::ssize(token), hash) - words;
+    const int64_t slot = text::TokenTable{words, size}.SlotFor(
+                             token.data(), static_cast<int64_t>(token.size()), hash) -
+                         words;
     if (words[slot + 1] != 0) {
       throw Error(fmt::format(
           "The token {:?} is in its vocabulary twice, or is the mask_token too.", token));

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import wave
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,10 @@ STFT = "STFTSpectrogram", {"frame_length": 16, "frame_step": 6, "mode": "psd"}
 SEQUENCES = {
     "dilated": [DENSE, *(conv(3, dilation_rate=d, activation="relu") for d in (1, 4, 32))],
     "strided": [conv(4, strides=3), conv(1), conv(2, "valid", strides=2), DENSE],
+    "distributed": [
+        recurrent("GRU"),
+        ("TimeDistributed", {"layer": {"class_name": "Dense", "config": {"units": 2}}}),
+    ],
     "skipping": [conv(2, "valid", strides=5)],
     "recurrent": [recurrent("LSTM"), ("LayerNormalization", {}), recurrent("GRU"), DENSE],
     "spectral": [STFT, ("BatchNormalization", {}), conv(3), recurrent("SimpleRNN")],
@@ -94,6 +99,16 @@ class Streaming(CliCase):
                         np.testing.assert_allclose(
                             got, whole.predict(self.x[:, end - 50 : end]), 1e-4, 1e-5
                         )
+
+    def test_a_wav_file_streams_through_a_library(self):
+        _, whole = self.export("effect", SEQUENCES["dilated"])
+        with wave.open("dry.wav", "wb") as file:
+            file.setparams((3, 2, 8000, 0, "NONE", ""))
+            file.writeframes((self.x * 4000).astype("<i2").tobytes())
+        self.kerf("run", "./libeffect.so", "--input", "dry.wav", "--output", "wet.npy")
+        np.testing.assert_allclose(
+            np.load("wet.npy"), whole.predict(whole.read("dry.wav")), 1e-4, 1e-5
+        )
 
     def test_a_layer_that_needs_the_future_is_named(self):
         backwards = recurrent("LSTM", go_backwards=True, name="hindsight")
