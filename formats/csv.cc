@@ -66,6 +66,8 @@ class Evidence {
   std::unordered_set<std::string> seen_;
 };
 
+bool IsTotal(const std::string& cell) { return IsOneOf(cell, {"total", "totals", "sum"}); }
+
 // Thrown to have the table read again, with decimal commas.
 struct NeedsDecimalComma {
   std::string place;  // Of the cell that showed it.
@@ -174,6 +176,7 @@ class TableReader {
         if (o_.empty_cells == EmptyCells::kRefuse && !blank_line) blank_line = records_.line();
       }
     }
+    if (!totals_.empty()) throw Error(totals_ + ", which looks like a row of totals. Remove it.");
   }
 
   [[noreturn]] static void RefuseBlankRow(int64_t line) {
@@ -227,6 +230,10 @@ class TableReader {
 
   void AddRow() {
     CheckWidth();
+    // A spreadsheet labels its last row so, often in a column that is left out or is text.
+    const bool sums_up =
+        cells_.size() > 1 && std::ranges::count(targets_, 0) == 0 && IsTotal(cells_[0]);
+    totals_ = sums_up ? Place(records_.line(), 0, cells_[0]) : "";
     for (size_t i = 0; i < targets_.size(); ++i) {
       const std::string& cell = cells_[targets_[i]];
       const bool is_class =
@@ -333,8 +340,7 @@ class TableReader {
     for (const auto& [name, line] : first_lines) {
       CheckText(name, line);
       const auto [other, is_new] = spellings.emplace(Folded(name), name);
-      const bool is_total =
-          line == table_.lines.back() && IsOneOf(name, {"total", "totals", "sum"});
+      const bool is_total = line == table_.lines.back() && IsTotal(name);
       if (!is_new || is_total) {
         throw Error(fmt::format(
             "{}, {}. Correct it, or list the classes.", Place(line, targets_[target], name),
@@ -392,7 +398,8 @@ class TableReader {
   std::vector<Cells> labels_;  // For each target.
   // Cells that are numbers with this decimal mark alone, and those that are with either.
   int64_t telling_cells_ = 0, doubtful_cells_ = 0;
-  std::string doubt_;  // About the first of the latter.
+  std::string doubt_;   // About the first of the latter.
+  std::string totals_;  // The place of that label, if the latest row has it.
   Table table_;
 };
 

@@ -124,6 +124,7 @@ TEST(Csv, NamesWhatCouldBeMisread) {
       {"a,kind\n1,caf\u00e9\n1,cafe\u0301\n", "list the classes"},
       {"a,kind\n1,caf\xe9\n", "not UTF-8"},
       {"a,kind\n1,cat\n1,Total\n", "row of totals"},
+      {",a,kind\n0,1,0\n1,2,1\nTOTAL,3,1\n", "Line 4 has \"TOTAL\""},
       {"PK\3\4", "workbook"},
   };
   for (const auto& [text, phrase] : cases) {
