@@ -34,7 +34,7 @@ void FileImage::Read(size_t offset, std::span<char> to) const {
     const auto& [start, extent] = *next;
     const size_t first = std::max(start, offset);
     if (first < start + extent.bytes.size())
-      extent.bytes.copy(&to[first - offset], offset + to.size() - first, first - start);
+      extent.bytes.copy(to.data() + (first - offset), offset + to.size() - first, first - start);
   }
 }
 
