@@ -232,7 +232,7 @@ class TableReader {
     CheckWidth();
     // A spreadsheet labels its last row so, often in a column that is left out or is text.
     const bool sums_up =
-        cells_.size() > 1 && std::ranges::count(targets_, 0) == 0 && IsTotal(cells_[0]);
+        cells_.size() > 1 && IsTotal(cells_[0]) && std::ranges::count(targets_, 0) == 0;
     totals_ = sums_up ? Place(records_.line(), 0, cells_[0]) : "";
     for (size_t i = 0; i < targets_.size(); ++i) {
       const std::string& cell = cells_[targets_[i]];

@@ -10,14 +10,11 @@
 #include "kerf/layers/layers.h"
 #include "kerf/tensor/ops.h"
 #include "kerf/training/model_data.h"
+#include "layers/categories.h"
 #include "training/imported_model.h"
 
 namespace kerf {
 namespace {
-
-Array Row(const std::vector<double>& numbers) {
-  return Array({std::ssize(numbers)}, numbers).AsType(DType::kFloat32);
-}
 
 class Encoder {
  public:
@@ -30,10 +27,12 @@ class Encoder {
     if (table.means.empty()) return;
     const Tensor x =
         inputs_.emplace_back(Input({std::ssize(table.means)}, {.name = Name("numbers")}));
-    parts_.push_back(!normalizes ? x
-                                 : layers::Normalization({.mean = Row(table.means),
-                                                          .variance = Row(table.variances),
-                                                          .name = Name("standardized")})(x));
+    parts_.push_back(!normalizes
+                         ? x
+                         : layers::Normalization(
+                               {.mean = layers::Row(table.means).AsType(DType::kFloat32),
+                                .variance = layers::Row(table.variances).AsType(DType::kFloat32),
+                                .name = Name("standardized")})(x));
   }
 
   // One number for each category, and none for what is unknown.

@@ -64,8 +64,9 @@ def _filled(column: _Column, dtype: str, fill: str | None) -> np.ndarray:
     """Each column goes straight to the input's type, so that an id loses no digit by a float."""
     values = column.values()
     if dtype == "string":
-        is_known = np.asarray(column.is_known()) & (values.astype(str) != "")
-        return np.where(is_known, values.astype(str).astype(object), fill or "")
+        texts = values.astype(str)
+        is_known = np.asarray(column.is_known()) & (texts != "")
+        return np.where(is_known, texts.astype(object), fill or "")
     return (values if fill is None else np.where(column.is_known(), values, float(fill))).astype(
         dtype
     )
