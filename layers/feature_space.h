@@ -32,9 +32,10 @@ struct Cross {
 
 // As in Keras, a model takes its layers in, and not the FeatureSpace itself:
 //
-//   auto space = Make<FeatureSpace>(std::vector<Feature>{{"age", "float_normalized"}, {"town",
-//   "string_categorical"}}); space->Adapt(columns); Model model(space->inputs(),
-//   Dense(1)(space->encoded_features().leaf()));
+//   std::vector<Feature> features = {{"age", "float_normalized"}, {"town", "string_categorical"}};
+//   auto space = Make<FeatureSpace>(features);
+//   space->Adapt(columns);
+//   Model model(space->inputs(), Dense(1)(space->encoded_features().leaf()));
 class KERF_API FeatureSpace final : public Layer {
  public:
   // The mode is "concat" for one tensor, or "dict" for a map.
