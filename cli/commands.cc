@@ -42,7 +42,15 @@ void Compile(const Flags& flags) {
       OpenProgram(flags, {.needs_weights = true, .needs_loss = flags.library.train});
   ExportOptions options = flags.library;
   options.inputs = FlaggedShapes(flags, program);
-  Export(program, flags.output, options);
+  const auto [code, weights, workspace, state, arrays] = Export(program, flags.output, options);
+  if (formats::HasOnnxEnding(flags.output)) return;
+  const auto kib = [](int64_t bytes) {
+    return fmt::format("{:.1f} KiB", static_cast<double>(bytes) / 1024);
+  };
+  fmt::println("Flash or disk: {} (code {}, weights {})", kib(code + weights), kib(code),
+               kib(weights));
+  fmt::println("RAM: {} (workspace {}, state {}), and {} of inputs and outputs",
+               kib(workspace + state), kib(workspace), kib(state), kib(arrays));
 }
 
 void Convert(const Flags& flags) {

@@ -179,7 +179,7 @@ class Command {
     options.ForEach([&](auto& field, std::string_view keyword, const char* flag, const char* help) {
       if (std::ranges::count(keywords, keyword) == 0) return;
       Add(flag, field, help);
-      command_.get_options().back()->check(check);
+      command_.get_options().back()->transform(check);
     });
     return *this;
   }
@@ -307,6 +307,7 @@ void Declare(CLI::App& app, Flags& flags) {
           "An input's sizes, with None for any batch and ..N for any size up to N: x0=None,..256")
       .Library({"prefix", "target", "cpus", "external_weights", "streaming", "train"})
       .Library({"threads"}, CLI::Range(1, kMostThreads))
+      .Library({"max_ram"}, CLI::AsSizeValue(/*kb_is_1000=*/false).description("BYTES"))
       .Library({"batch_size"}, Positive())
       .Needs("--train")
       .Measures()

@@ -93,8 +93,8 @@ void Library::Check(kerf_status status) const {
     fail("needs instructions that this processor lacks. Compile it with another --cpu.");
   if (status == KERF_BAD_WEIGHTS)
     fail(
-        "keeps its weights apart, and their file is missing, damaged or another library's. Name "
-        "the one that was written with it, with --weights.");
+        "keeps its weights apart, and their file is missing, damaged or of another architecture. "
+        "Name one that was compiled for it, with --weights.");
   if (status == KERF_WRONG_ANSWER)
     fail("fails its self-test, so it or its weights are damaged. Compile it again.");
   if (status == KERF_BAD_VALUE) {

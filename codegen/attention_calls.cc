@@ -12,7 +12,7 @@
 #include "ir/index_map.h"
 
 namespace kerf::routines {
-extern const std::string_view kAttentionBitcode;
+extern const std::string_view kAttention32, kAttention64;
 }
 
 namespace kerf::codegen {
@@ -21,11 +21,16 @@ namespace {
 using routines::Attention;
 using routines::View;
 
+// On a machine without vectors, LLVM takes the narrowest routine's apart.
+int64_t RoutineLanes(const Machine& machine) {
+  return std::max<int64_t>(machine.Lanes(DType::kFloat32), 4);
+}
+
 struct Work {
   Work(const ir::Function& body, const Machine& machine)
       : op(body.instructions().back()), in(ir::AttentionInputs::Of(op.op, op.operands)) {
     const bool is_gradient = op.op == ir::Op::kAttentionGrad;
-    const int64_t lanes = machine.Lanes(DType::kFloat32), key_heads = in.key.shape()[2];
+    const int64_t lanes = RoutineLanes(machine), key_heads = in.key.shape()[2];
     const ir::Dim queries = in.query.size(1) * (in.query.shape()[2] / key_heads);
     const ir::Dim heads = in.query.size(0) * key_heads;
     const int64_t depths =
@@ -81,15 +86,15 @@ class Description {
       }
     }
     for (int64_t i = 0; i < std::ssize(work.op.results); ++i) {
-      Store(offsetof(Attention, results) + i * sizeof(float*),
-            PointerAt(b_, arguments_, std::ssize(work.op.operands) + i));
+      SetPointerAt(b_, At(offsetof(Attention, results)), i,
+                   PointerAt(b_, arguments_, std::ssize(work.op.operands) + i));
     }
   }
 
  private:
   llvm::Value* At(size_t offset) { return b_.CreateConstGEP1_64(b_.getInt8Ty(), memory_, offset); }
   void Store(size_t offset, llvm::Value* word) { b_.CreateStore(word, At(offset)); }
-  void Set(size_t offset, const ir::Dim& number) { Store(offset, sizes_(number)); }
+  void Set(size_t offset, const ir::Dim& number) { Store(offset, sizes_.AsInt64(number)); }
 
   void SetView(size_t offset, ir::Value view) {
     ir::Value base = view;
@@ -98,7 +103,7 @@ class Description {
     if (!place) throw Error("attention reads its operands through views alone");
     llvm::Value* const buffer =
         PointerAt(b_, arguments_, static_cast<int64_t>(base.function().PositionOf(base)));
-    Store(offset, Advance(b_, buffer, sizes_(place->offset), b_.getInt64(ByteSize(view.dtype()))));
+    Store(offset, Advance(b_, buffer, sizes_(place->offset), Int(b_, ByteSize(view.dtype()))));
     for (size_t axis = 0; axis < std::size(View().strides); ++axis) {
       Set(offset + offsetof(View, strides) + axis * sizeof(int64_t),
           axis < place->strides.size() ? place->strides[axis] : 0);
@@ -142,8 +147,8 @@ Tasks EmitAttention(const ir::Function& body, const ir::AttentionPlan& plan,
                     const Destination& to) {
   const Work work(body, to.machine);
   Builder b(to.module.getContext());
-  const std::string name = fmt::format(
-      "{}_{}x{}", Name(work.op.op), to.machine.Lanes(DType::kFloat32), to.machine.vector_registers);
+  const std::string name = fmt::format("{}_{}x{}", Name(work.op.op), RoutineLanes(to.machine),
+                                       to.machine.vector_registers > 16 ? 32 : 16);
   llvm::Function* const task = BeginTask(b, to.module, "attention");
   llvm::Value *const arguments = task->getArg(0), *const index = task->getArg(1);
   llvm::Value* const description = b.CreateAlloca(
@@ -154,7 +159,8 @@ Tasks EmitAttention(const ir::Function& body, const ir::AttentionPlan& plan,
       b, PointerAt(b, arguments, std::ssize(body.parameters()) + std::ssize(body.results())), index,
       sizes(work.scratch_bytes));
   const auto call = [&](llvm::Value* item) {
-    CallRoutine(b, routines::kAttentionBitcode, name, {description, item, scratch}, to);
+    CallRoutine(b, {routines::kAttention32, routines::kAttention64}, name,
+                {description, item, scratch}, to);
   };
   // The program may have been planned for more threads. Under a causal mask, items differ in
   // length.

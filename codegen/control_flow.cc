@@ -16,10 +16,10 @@ void ForNonEmpty(Builder& b, Value* begin, Value* end, const LoopBody& body) {
   llvm::BasicBlock* const loop = NewBlock(b);
   b.CreateBr(loop);
   b.SetInsertPoint(loop);
-  llvm::PHINode* const counter = b.CreatePHI(b.getInt64Ty(), 2);
+  llvm::PHINode* const counter = b.CreatePHI(IntType(b), 2);
   counter->addIncoming(begin, before);
   body(counter);
-  Value* const next = b.CreateNSWAdd(counter, b.getInt64(1));
+  Value* const next = b.CreateNSWAdd(counter, Int(b, 1));
   counter->addIncoming(next, b.GetInsertBlock());
   llvm::BasicBlock* const after = NewBlock(b);
   b.CreateCondBr(b.CreateICmpSLT(next, end), loop, after);
@@ -30,8 +30,17 @@ bool IsConstant(const Value* number) { return llvm::isa<llvm::Constant>(number);
 
 }  // namespace
 
+llvm::IntegerType* IntType(Builder& b) {
+  return b.getIntPtrTy(b.GetInsertBlock()->getDataLayout());
+}
+
+llvm::ConstantInt* Int(Builder& b, int64_t number) {
+  return llvm::ConstantInt::getSigned(IntType(b), number);
+}
+
 llvm::Function* BeginTask(Builder& b, llvm::Module& module, const char* name) {
-  auto* const type = llvm::FunctionType::get(b.getVoidTy(), {b.getPtrTy(), b.getInt64Ty()}, false);
+  llvm::Type* const index = module.getDataLayout().getIntPtrType(b.getContext());
+  auto* const type = llvm::FunctionType::get(b.getVoidTy(), {b.getPtrTy(), index}, false);
   auto* const task = llvm::Function::Create(type, llvm::Function::InternalLinkage, name, module);
   task->addFnAttr(llvm::Attribute::NoUnwind);
   b.SetInsertPoint(llvm::BasicBlock::Create(b.getContext(), "", task));
@@ -64,18 +73,18 @@ void ForRange(Builder& b, Value* begin, Value* end, const LoopBody& body) {
 }
 
 void For(Builder& b, Value* count, const LoopBody& body) {
-  if (count == b.getInt64(1)) return body(b.getInt64(0));
-  ForRange(b, b.getInt64(0), count, body);
+  if (count == Int(b, 1)) return body(Int(b, 0));
+  ForRange(b, Int(b, 0), count, body);
 }
 
 std::pair<Value*, Value*> Share(Builder& b, Value* share, Value* shares, Value* count) {
   const auto start = [&](Value* of) { return b.CreateUDiv(b.CreateMul(of, count), shares); };
   Value* const begin = start(share);
-  return {begin, start(b.CreateAdd(share, b.getInt64(1)))};
+  return {begin, start(b.CreateAdd(share, Int(b, 1)))};
 }
 
 void ForShare(Builder& b, Value* share, Value* shares, Value* count, const LoopBody& body) {
-  if (shares == b.getInt64(1)) return For(b, count, body);
+  if (shares == Int(b, 1)) return For(b, count, body);
   if (shares == count) return body(share);
   const auto [begin, end] = Share(b, share, shares, count);
   (IsConstant(shares) && IsConstant(count) ? ForNonEmpty : ForRange)(b, begin, end, body);
@@ -86,17 +95,17 @@ void ForClaimed(Builder& b, Value* tasks, Value* count, const LoopBody& body) {
   constexpr int64_t kMostSharesVisited = 4;
   llvm::Function* const task = b.GetInsertBlock()->getParent();
   Value* counters = PointerAt(b, task->getArg(0), -1);
-  Value* visits = Min(b, tasks, b.getInt64(kMostSharesVisited));
-  Value* spacing = b.getInt64(kCounterBytes);
+  Value* visits = Min(b, tasks, Int(b, kMostSharesVisited));
+  Value* spacing = Int(b, kCounterBytes);
   // With nothing to share out beyond one each, a task counts by itself.
   if (!IsConstant(count)) {
     llvm::BasicBlock& entry = task->getEntryBlock();
-    Value* const own = Builder(&entry, entry.begin()).CreateAlloca(b.getInt64Ty());
-    b.CreateStore(b.getInt64(0), own);
+    Value* const own = Builder(&entry, entry.begin()).CreateAlloca(IntType(b));
+    b.CreateStore(Int(b, 0), own);
     Value* const is_alone = b.CreateICmpSLE(count, tasks);
     counters = b.CreateSelect(is_alone, own, counters);
-    visits = b.CreateSelect(is_alone, b.getInt64(1), visits);
-    spacing = b.CreateSelect(is_alone, b.getInt64(0), spacing);
+    visits = b.CreateSelect(is_alone, Int(b, 1), visits);
+    spacing = b.CreateSelect(is_alone, Int(b, 0), spacing);
   }
   For(b, visits, [&](Value* visit) {
     Value* const share = b.CreateURem(b.CreateAdd(task->getArg(1), visit), tasks);
@@ -108,7 +117,7 @@ void ForClaimed(Builder& b, Value* tasks, Value* count, const LoopBody& body) {
     b.CreateBr(claim);
     b.SetInsertPoint(claim);
     Value* const claimed =
-        b.CreateAdd(begin, b.CreateAtomicRMW(llvm::AtomicRMWInst::Add, counter, b.getInt64(1), {},
+        b.CreateAdd(begin, b.CreateAtomicRMW(llvm::AtomicRMWInst::Add, counter, Int(b, 1), {},
                                              llvm::AtomicOrdering::Monotonic));
     b.CreateCondBr(b.CreateICmpSLT(claimed, end), work, after);
     b.SetInsertPoint(work);
@@ -125,12 +134,12 @@ void While(Builder& b, const std::function<Value*(Value* trip)>& condition, cons
   llvm::BasicBlock* const after = NewBlock(b);
   b.CreateBr(test);
   b.SetInsertPoint(test);
-  llvm::PHINode* const trip = b.CreatePHI(b.getInt64Ty(), 2);
-  trip->addIncoming(b.getInt64(0), before);
+  llvm::PHINode* const trip = b.CreatePHI(IntType(b), 2);
+  trip->addIncoming(Int(b, 0), before);
   b.CreateCondBr(condition(trip), work, after);
   b.SetInsertPoint(work);
   body(trip);
-  trip->addIncoming(b.CreateAdd(trip, b.getInt64(1)), b.GetInsertBlock());
+  trip->addIncoming(b.CreateAdd(trip, Int(b, 1)), b.GetInsertBlock());
   b.CreateBr(test);
   b.SetInsertPoint(after);
 }

@@ -12,6 +12,10 @@ namespace kerf::codegen {
 using Builder = llvm::IRBuilder<>;
 using LoopBody = std::function<void(llvm::Value* counter)>;
 
+// Counters, offsets and sizes are as wide as the target's pointers.
+llvm::IntegerType* IntType(Builder& builder);
+llvm::ConstantInt* Int(Builder& builder, int64_t number);
+
 // Begins a function of the type Context::Task.
 llvm::Function* BeginTask(Builder& builder, llvm::Module& module, const char* name);
 

@@ -39,7 +39,7 @@ Value* OnFloats(Builder& b, Op op, std::span<Value* const> operands) {
     case Op::kSign:      return b.CreateSelect(b.CreateFCmpONE(x, real(0)), b.CreateCopySign(real(1), x), x);
     case Op::kFloor:     return unary(intrinsic::floor);
     case Op::kCeil:      return unary(intrinsic::ceil);
-    case Op::kRound:     return unary(intrinsic::roundeven);
+    case Op::kRound:     return unary(intrinsic::rint);
     case Op::kSqrt:      return unary(intrinsic::sqrt);
     case Op::kRsqrt:     return b.CreateFDiv(real(1), unary(intrinsic::sqrt));
     case Op::kRelu:      return at_least(x, real(0));

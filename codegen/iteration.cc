@@ -100,7 +100,7 @@ void Iteration::Interleave(const std::vector<int>& expressions, size_t vectors) 
       alike[{++level, each.op}].push_back(number);
     return levels[number] = level;
   };
-  if (width_ != machine_.Lanes(DType::kFloat32)) return;
+  if (width_ != machine_.Lanes(DType::kFloat32) || width_ == 1 || vectors == 1) return;
   for (const int number : expressions) visit(visit, number);
   for (const auto& [key, numbers] : alike) {
     for (std::span<const int> rest = numbers; rest.size() > 1;) {
@@ -153,59 +153,90 @@ Value* Iteration::Evaluate(const Affine& affine, int width) {
     }
   };
   add_counters(false);
-  for (const auto& [lookup, coefficient] : affine.lookups) add(Get(lookup), coefficient);
+  for (const auto& [lookup, coefficient] : affine.lookups) add(AsIndex(lookup), coefficient);
   add_counters(true);
-  add(b_.getInt64(affine.constant), affine.constant != 0 || !sum);
+  add(Int(b_, affine.constant), affine.constant != 0 || !sum);
   if (width == 1) return sum;
   std::vector<llvm::Constant*> ramp;
-  for (int lane = 0; lane < width; ++lane) ramp.push_back(b_.getInt64(lane * affine.loops.back()));
+  for (int lane = 0; lane < width; ++lane) ramp.push_back(Int(b_, lane * affine.loops.back()));
   return b_.CreateAdd(Widen(sum, width), llvm::ConstantVector::get(ramp));
 }
 
-Value* Iteration::Evaluate(const Expression& expression, int width) {
-  if (expression.kind == Expression::kLoad) return Load(expression, width);
-  std::vector<Value*> in;
-  for (const int operand : expression.operands) in.push_back(Widen(Get(operand), width));
-  const auto number = [&](const ir::Dim& size) { return Widen(sizes_(size), width); };
+Value* Iteration::AsIndex(int expression) {
+  Value* const value = Get(expression);
+  return b_.CreateTrunc(value, value->getType()->getWithNewType(IntType(b_)));
+}
+
+// As wide as a pointer.
+Value* Iteration::EvaluateIndex(const Expression& index, int width) {
+  if (index.kind == Expression::kIndex) return Evaluate(index.affine, width);
+  Value* const extent = sizes_(index.extent);
+  if (index.kind == Expression::kScaled)
+    return b_.CreateMul(Evaluate(index.affine, width), Widen(extent, width));
   // Where a size is zero, what is made of it is not used, but must be harmless.
-  const auto positive = [&] { return Max(b_, sizes_(expression.extent), b_.getInt64(1)); };
+  Value* const positive = Max(b_, extent, Int(b_, 1));
+  if (index.kind == Expression::kQuotient)
+    return b_.CreateUDiv(Evaluate(index.affine, width), Widen(positive, width));
+
+  // An int64 that comes from memory has to be clamped before it is cut to a pointer's width.
+  const int operand = index.operands[0];
+  const bool is_index = nest_.expressions[operand].kind == Expression::kIndex;
+  Value* x = Widen(is_index ? AsIndex(operand) : Get(operand), width);
+  llvm::Type* const type = x->getType()->getWithNewType(IntType(b_));
+  if (x->getType()->getScalarSizeInBits() < IntType(b_)->getBitWidth()) x = b_.CreateSExt(x, type);
+  Value* const last = b_.CreateSExt(Widen(b_.CreateSub(positive, Int(b_, 1)), width), x->getType());
+  x = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, x,
+                               llvm::Constant::getNullValue(x->getType()));
+  return b_.CreateTrunc(b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, x, last), type);
+}
+
+Value* Iteration::Evaluate(const Expression& expression, int width) {
+  const auto in = [&](size_t i) { return Widen(Get(expression.operands[i]), width); };
   switch (expression.kind) {
+    case Expression::kLoad:
+      return Load(expression, width);
     case Expression::kConstant:
       return Constant(expression.value, 1);
     case Expression::kIndex:
-      return Evaluate(expression.affine, width);
-    case Expression::kInside:
-      return b_.CreateICmpULT(Evaluate(expression.affine, width), number(expression.extent));
     case Expression::kQuotient:
-      return b_.CreateUDiv(Evaluate(expression.affine, width), Widen(positive(), width));
     case Expression::kScaled:
-      return b_.CreateMul(Evaluate(expression.affine, width), number(expression.extent));
     case Expression::kClamp: {
-      Value* const index = b_.CreateSExt(in[0], number(0)->getType());
-      Value* const above = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, index, number(0));
-      return b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, above,
-                                      Widen(b_.CreateSub(positive(), b_.getInt64(1)), width));
+      Value* const index = EvaluateIndex(expression, width);
+      return b_.CreateSExt(index, index->getType()->getWithNewType(b_.getInt64Ty()));
     }
-    case Expression::kMultiplyAdd:
-      if (!IsFloat(expression.dtype)) return b_.CreateAdd(b_.CreateMul(in[0], in[1]), in[2]);
-      if (const auto* sum = llvm::dyn_cast<llvm::Constant>(in[2]); sum && sum->isNullValue()) {
-        return b_.CreateFMul(in[0], in[1]);
-      }
-      return b_.CreateIntrinsic(llvm::Intrinsic::fmuladd, {in[2]->getType()}, in);
-    case Expression::kDot:
-      return EmitDot(b_, machine_, expression.extent.most(), in[0], in[1], in[2]);
+    case Expression::kInside:
+      return b_.CreateICmpULT(Evaluate(expression.affine, width),
+                              Widen(sizes_(expression.extent), width));
+    case Expression::kMultiplyAdd: {
+      Value *const x = in(0), *const y = in(1), *const sum = in(2);
+      if (!IsFloat(expression.dtype)) return b_.CreateAdd(b_.CreateMul(x, y), sum);
+      if (const auto* known = llvm::dyn_cast<llvm::Constant>(sum); known && known->isNullValue())
+        return b_.CreateFMul(x, y);
+      return b_.CreateIntrinsic(llvm::Intrinsic::fmuladd, {sum->getType()}, {x, y, sum});
+    }
+    case Expression::kDot: {
+      // A word of a caller's array is no more aligned than its elements are.
+      if (auto* const word = llvm::dyn_cast<llvm::LoadInst>(Get(expression.operands[0])))
+        word->setAlignment(llvm::Align(1));
+      Value *const left = in(0), *const right = in(1);
+      return EmitDot(b_, machine_, expression.extent.most(), left, right, in(2));
+    }
     default:  // A kApply, since the values of the reductions are Set.
-      const DType from = nest_.expressions[expression.operands.back()].dtype;
-      if (expression.op == ir::Op::kConvert && from == DType::kFloat16 &&
-          expression.dtype == DType::kFloat32 && machine_.narrow.widens_float16 &&
-          !machine_.narrow.are_emulated) {
-        const auto like = [&](llvm::Type* scalar) {
-          return in[0]->getType()->getWithNewType(scalar);
-        };
-        return b_.CreateFPExt(b_.CreateBitCast(in[0], like(b_.getHalfTy())), like(b_.getFloatTy()));
-      }
-      return EmitElementwise(b_, expression.op, from, expression.dtype, in);
+      return Apply(expression, width);
   }
+}
+
+Value* Iteration::Apply(const Expression& expression, int width) {
+  const DType from = nest_.expressions[expression.operands.back()].dtype;
+  std::vector<Value*> in;
+  for (const int operand : expression.operands) in.push_back(Widen(Get(operand), width));
+  if (expression.op == ir::Op::kConvert && !machine_.narrow.are_emulated &&
+      from == DType::kFloat16 && expression.dtype == DType::kFloat32 &&
+      machine_.narrow.widens_float16) {
+    const auto like = [&](llvm::Type* scalar) { return in[0]->getType()->getWithNewType(scalar); };
+    return b_.CreateFPExt(b_.CreateBitCast(in[0], like(b_.getHalfTy())), like(b_.getFloatTy()));
+  }
+  return EmitElementwise(b_, expression.op, from, expression.dtype, in);
 }
 
 bool Iteration::IsContiguous(const Affine& offset, int width) const {
@@ -381,7 +412,8 @@ void Iteration::PrefetchEpilogue(int lanes) {
 
 // For reading, into L2, of data.
 void Iteration::Prefetch(Value* address) {
-  if (address->getType()->isVectorTy()) return;  // The lanes lie apart, in no one stretch.
+  // Lanes that lie apart are in no one stretch.
+  if (!machine_.prefetches || address->getType()->isVectorTy()) return;
   b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
                      {address, b_.getInt32(0), b_.getInt32(2), b_.getInt32(1)});
 }

@@ -49,6 +49,9 @@ class Iteration {
   llvm::Value* Widen(llvm::Value* value, int width);
   llvm::Value* Evaluate(const Affine& affine, int width);
   llvm::Value* Evaluate(const Expression& expression, int width);
+  llvm::Value* EvaluateIndex(const Expression& index, int width);
+  llvm::Value* Apply(const Expression& expression, int width);
+  llvm::Value* AsIndex(int expression);
 
   bool IsContiguous(const Affine& offset, int width) const;
   llvm::Value* Address(int buffer, DType dtype, const Affine& offset, int width);

@@ -7,34 +7,21 @@
 #include <string_view>
 #include <vector>
 
-#include "codegen/machine.h"
+#include "codegen/platforms.h"
 #include "codegen/program.h"
 #include "ir/symbols.h"
 
 namespace kerf::codegen {
 
-// 64 bits of constant data: a number, or an address.
-struct Word {
-  Word(int64_t number) : number(number) {}
-  // Of more words. With none it is null.
-  static Word Of(std::vector<Word> words);
-  static Word OfEntry(std::string symbol);
-  // A zero is added, as for a C string. The bytes must outlive the word.
-  static Word OfBytes(std::string_view bytes);
-  static Word OfWeights();
-
-  int64_t number;
-  std::vector<Word> words;
-  std::string symbol;
-  std::string_view bytes;
-};
+inline constexpr char kWeightsSymbol[] = "kerf.weights";
 
 struct LibraryParts {
+  const Platform* platform = nullptr;
   struct Variant {
     Machine machine;
     std::vector<EntryPoint> entries;
   };
-  std::vector<Variant> variants;  // Of one architecture.
+  std::vector<Variant> variants;
 
   // A function of the type Formulas.
   struct Formulas {
@@ -44,10 +31,12 @@ struct LibraryParts {
   };
   std::vector<Formulas> formulas;
 
-  std::string_view runtime;  // LLVM bitcode.
-  std::string data_symbol;   // What it calls the data.
-  std::vector<Word> data;
-  int64_t weights_bytes = 0;  // See weights_section.h. With none, there is no such section.
+  std::string_view runtime;    // LLVM bitcode.
+  std::string data_symbol;     // What it calls the data.
+  const void* data = nullptr;  // From a ConstantData.
+  // The weights: either their bytes, or the size of an empty section for them (weights_section.h).
+  std::string_view weights;
+  int64_t weights_section_bytes = 0;
   // The only symbols that are exported: the runtime's that begin with the first, which becomes the
   // second, and further C strings.
   std::string runtime_prefix, prefix;

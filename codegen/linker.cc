@@ -1,51 +1,32 @@
 #include "codegen/linker.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <lld/Common/Driver.h>
 #include <llvm-c/Core.h>
 #include <llvm/Object/ArchiveWriter.h>
+#include <llvm/Object/COFFImportFile.h>
+#include <llvm/Object/ObjectFile.h>
 #include <llvm/Support/CrashRecoveryContext.h>
 #include <llvm/Support/Signals.h>
 #include <unistd.h>
 
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "base/held_signals.h"
 #include "codegen/object.h"
+#include "ir/type.h"
 #include "kerf/base/error.h"
 
+LLD_HAS_DRIVER(coff)
 LLD_HAS_DRIVER(elf)
-
-// lld sets up every target that LLVM was built with, for link-time optimisation. Empty stand-ins
-// keep those that Kerf has no use for out of the binary.
-// NOLINTBEGIN(readability-identifier-naming)
-#define KERF_WITHOUT_TARGET(name)                       \
-  extern "C" void LLVMInitialize##name##TargetInfo() {} \
-  extern "C" void LLVMInitialize##name##Target() {}     \
-  extern "C" void LLVMInitialize##name##TargetMC() {}   \
-  extern "C" void LLVMInitialize##name##AsmPrinter() {} \
-  extern "C" void LLVMInitialize##name##AsmParser() {}
-KERF_WITHOUT_TARGET(AMDGPU)
-KERF_WITHOUT_TARGET(ARM)
-KERF_WITHOUT_TARGET(AVR)
-KERF_WITHOUT_TARGET(BPF)
-KERF_WITHOUT_TARGET(Hexagon)
-KERF_WITHOUT_TARGET(Lanai)
-KERF_WITHOUT_TARGET(LoongArch)
-KERF_WITHOUT_TARGET(MSP430)
-KERF_WITHOUT_TARGET(Mips)
-KERF_WITHOUT_TARGET(NVPTX)
-KERF_WITHOUT_TARGET(PowerPC)
-KERF_WITHOUT_TARGET(RISCV)
-KERF_WITHOUT_TARGET(SPIRV)
-KERF_WITHOUT_TARGET(Sparc)
-KERF_WITHOUT_TARGET(SystemZ)
-KERF_WITHOUT_TARGET(VE)
-KERF_WITHOUT_TARGET(WebAssembly)
-KERF_WITHOUT_TARGET(XCore)
-// NOLINTEND(readability-identifier-naming)
+LLD_HAS_DRIVER(macho)
+LLD_HAS_DRIVER(wasm)
 
 namespace kerf::codegen {
 namespace {
@@ -73,6 +54,13 @@ class ScratchFolder {
     return PathOf(name);
   }
 
+  std::string Read(const std::string& name) const {
+    const auto contents = llvm::MemoryBuffer::getFile(PathOf(name));
+    if (!contents)
+      throw Error("Cannot read the linked library back. " + contents.getError().message());
+    return (*contents)->getBuffer().str();
+  }
+
  private:
   [[noreturn]] void Fail() const {
     throw Error("Cannot write to \"" + path_ +
@@ -83,15 +71,24 @@ class ScratchFolder {
   std::string path_;
 };
 
-void Link(const std::vector<std::string>& given) {
-  std::vector<const char*> arguments = {"ld.lld", "-shared", "--threads=1", "--strip-all",
-                                        "--no-mmap-output-file"};
-  for (const std::string& argument : given) arguments.push_back(argument.c_str());
+using Words = std::vector<std::string>;
+
+// The first word chooses the linker.
+void RunLld(const Words& command, const Words& more = {}) {
+  std::vector<const char*> arguments;
+  for (const Words* words : {&command, &more}) {
+    for (const std::string& word : *words) arguments.push_back(word.c_str());
+  }
   std::string messages;
   llvm::raw_string_ostream log(messages);
   static std::mutex mutex;  // It keeps its state in globals.
   const std::scoped_lock lock(mutex);
-  const int status = lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}}).retCode;
+  const int status = lld::lldMain(arguments, log, log,
+                                  {{lld::Gnu, &lld::elf::link},
+                                   {lld::WinLink, &lld::coff::link},
+                                   {lld::Darwin, &lld::macho::link},
+                                   {lld::Wasm, &lld::wasm::link}})
+                         .retCode;
   // It leaves two sets of signal handlers in place of the host's.
   llvm::sys::unregisterHandlers();
   llvm::CrashRecoveryContext::Disable();
@@ -105,14 +102,48 @@ std::string EmptyObject(const std::string& triple) {
                        {.triple = triple});
 }
 
-}  // namespace
+std::unique_ptr<llvm::object::ObjectFile> Open(std::string_view file) {
+  return llvm::cantFail(
+      llvm::object::ObjectFile::createObjectFile(llvm::MemoryBufferRef(file, "kerf")));
+}
 
-Binary MakeArchive(std::string_view object, int64_t weights_bytes, const std::string& member_name) {
-  const llvm::NewArchiveMember member(llvm::MemoryBufferRef(object, member_name));
+int64_t LoadedBytes(std::string_view file) {
+  int64_t bytes = 0;
+  const auto opened = Open(file);
+  for (const llvm::object::SectionRef section : opened->sections()) {
+    if (section.isBerkeleyText() || section.isBerkeleyData())
+      bytes += static_cast<int64_t>(section.getSize());
+  }
+  return bytes;
+}
+
+struct Symbols {
+  explicit Symbols(std::string_view object) {
+    const auto opened = Open(object);
+    for (const llvm::object::SymbolRef symbol : opened->symbols()) {
+      const uint32_t flags = llvm::cantFail(symbol.getFlags());
+      const std::string name = llvm::cantFail(symbol.getName()).str();
+      if ((flags & symbol.SF_Undefined) != 0) {
+        needed.push_back(name);
+      } else if ((flags & symbol.SF_Global) != 0 &&
+                 llvm::cantFail(symbol.getType()) == symbol.ST_Function) {
+        functions.push_back(name);
+      }
+    }
+  }
+
+  Words functions, needed;
+};
+
+Binary MakeArchive(std::string_view object, int64_t weights_bytes, const Platform& platform) {
+  const llvm::NewArchiveMember member(llvm::MemoryBufferRef(
+      object, platform.system == Platform::kWindows ? "model.obj" : "model.o"));
   auto archive = llvm::writeArchiveToBuffer(member, llvm::SymtabWritingMode::NormalSymtab,
-                                            llvm::object::Archive::K_GNU, /*Deterministic=*/true,
+                                            member.detectKindFromObject(), /*Deterministic=*/true,
                                             /*Thin=*/false);
   if (!archive) throw Error("Cannot make the archive. " + llvm::toString(archive.takeError()));
+
+  if (weights_bytes == 0) return {(*archive)->getBuffer().str(), ""};
 
   // The member is last, and padded to an even size. Its header ends in its size and two marks.
   constexpr size_t kSizeDigits = 10, kMarks = 2;
@@ -126,26 +157,97 @@ Binary MakeArchive(std::string_view object, int64_t weights_bytes, const std::st
   return {head + before, after + std::string(size % 2, '\n')};
 }
 
-Binary MakeSharedLibrary(std::string_view object, const std::string& triple,
-                         const std::string& soname) {
-  const ScratchFolder folder;
-  const std::string output = folder.PathOf("output");
-  std::vector<std::string> arguments = {folder.Write("model.o", object),
-                                        "--soname=" + soname,
-                                        "-Bsymbolic",
-                                        "-znow",
-                                        "--eh-frame-hdr",
-                                        "-o",
-                                        output};
-  // An empty library of the right name is all that it takes to depend on one.
-  const std::string empty = folder.Write("empty.o", EmptyObject(triple));
-  for (const std::string name : {"libm.so.6", "libpthread.so.0", "libc.so.6"}) {
-    Link({empty, "--soname=" + name, "-o", arguments.emplace_back(folder.PathOf(name))});
+// Each of these links "model.o" in the folder to "output". A stub of a system's library is all that
+// it takes to depend on the real one.
+
+void LinkForLinux(const ScratchFolder& folder, const Platform& platform, const std::string& name) {
+  const Words command = {"ld.lld", "-shared", "--threads=1", "--strip-all",
+                         "--no-mmap-output-file"};
+  Words arguments = {
+      folder.PathOf("model.o"), "--soname=" + name, "-Bsymbolic", "-znow", "--eh-frame-hdr", "-o",
+      folder.PathOf("output")};
+  const std::string empty = folder.Write("empty.o", EmptyObject(std::string(platform.triple)));
+  for (const std::string stub : {"libm.so.6", "libpthread.so.0", "libc.so.6"})
+    RunLld(command, {empty, "--soname=" + stub, "-o", arguments.emplace_back(folder.PathOf(stub))});
+  RunLld(command, arguments);
+}
+
+// The runtime imports kernel32's functions by name. What generated code calls is the C library's.
+void LinkForWindows(const ScratchFolder& folder, const Symbols& symbols, const std::string& name) {
+  constexpr std::string_view kImported = "__imp_";
+  std::map<std::string, std::vector<llvm::object::COFFShortExport>> imports;
+  for (const std::string& symbol : symbols.needed) {
+    const bool is_kernel = symbol.starts_with(kImported);
+    imports[is_kernel ? "kernel32.dll" : "ucrtbase.dll"].emplace_back().Name =
+        symbol.substr(is_kernel ? kImported.size() : 0);
   }
-  Link(arguments);
-  const auto linked = llvm::MemoryBuffer::getFile(output);
-  if (!linked) throw Error("Cannot read the linked library back. " + linked.getError().message());
-  return OpenWeightsSection((*linked)->getBuffer().str());
+  // A DLL holds its own name.
+  Words arguments = {folder.PathOf("model.o"), "-out:" + folder.PathOf(name),
+                     "-implib:" + folder.PathOf("imports")};
+  for (const auto& [library, functions] : imports) {
+    if (llvm::Error error = llvm::object::writeImportLibrary(
+            library, arguments.emplace_back(folder.PathOf(library + ".lib")), functions,
+            llvm::COFF::IMAGE_FILE_MACHINE_AMD64, /*MinGW=*/false))
+      throw Error("Cannot link the library. " + llvm::toString(std::move(error)));
+  }
+  for (const std::string& function : symbols.functions) arguments.push_back("-export:" + function);
+  RunLld({"lld-link", "-dll", "-noentry", "-nodefaultlib", "-lldignoreenv", "-threads:1",
+          "-timestamp:0"},
+         arguments);
+  std::filesystem::rename(folder.PathOf(name), folder.PathOf("output"));
+}
+
+void LinkForMacos(const ScratchFolder& folder, const Symbols& symbols, const std::string& name) {
+  const std::string system = fmt::format(
+      "--- !tapi-tbd\ntbd-version: 4\ntargets: [arm64-macos]\n"
+      "install-name: /usr/lib/libSystem.B.dylib\n"
+      "exports:\n  - targets: [arm64-macos]\n    symbols: [{}]\n...\n",
+      fmt::join(ir::Join<std::string>({"dyld_stub_binder"}, symbols.needed), ", "));
+  RunLld({"ld64.lld", "-dylib", "--threads=1", "-arch", "arm64", "-platform_version", "macos",
+          "11.0", "11.0", "-x"},
+         {folder.PathOf("model.o"), folder.Write("libSystem.tbd", system), "-install_name",
+          "@rpath/" + name, "-o", folder.PathOf("output")});
+}
+
+// With the stack first, one that overflows traps, and does not run into the weights.
+void LinkForWeb(const ScratchFolder& folder, const Symbols& symbols) {
+  Words arguments = {folder.PathOf("model.o"), "-o", folder.PathOf("output"),
+                     "--export=__heap_base"};
+  for (const std::string& function : symbols.functions) arguments.push_back("--export=" + function);
+  RunLld({"wasm-ld", "--no-entry", "--threads=1", "--strip-all", "--compress-relocations",
+          "--stack-first", "-zstack-size=1048576"},
+         arguments);
+}
+
+}  // namespace
+
+Linked Link(std::string object, int64_t weights_section_bytes, const Platform& platform,
+            LibraryKind kind, const std::string& file_name) {
+  const auto opened = [&](std::string file) {
+    return weights_section_bytes > 0 ? OpenWeightsSection(std::move(file))
+                                     : Binary{std::move(file), ""};
+  };
+  Linked linked = {.loaded_bytes = LoadedBytes(object)};
+  if (kind != LibraryKind::kShared) {
+    linked.file = kind == LibraryKind::kObject
+                      ? opened(std::move(object))
+                      : MakeArchive(object, weights_section_bytes, platform);
+    return linked;
+  }
+  const ScratchFolder folder;
+  folder.Write("model.o", object);
+  const Symbols symbols(std::exchange(object, {}));
+  if (platform.system == Platform::kLinux) LinkForLinux(folder, platform, file_name);
+  if (platform.system == Platform::kMacos) LinkForMacos(folder, symbols, file_name);
+  if (platform.system == Platform::kWeb) LinkForWeb(folder, symbols);
+  if (platform.system == Platform::kWindows) {
+    LinkForWindows(folder, symbols, file_name);
+    linked.import_library = folder.Read("imports");
+  }
+  linked.file = opened(folder.Read("output"));
+  // It is all downloaded.
+  if (platform.system == Platform::kWeb) linked.loaded_bytes = std::ssize(linked.file.before);
+  return linked;
 }
 
 }  // namespace kerf::codegen

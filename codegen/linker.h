@@ -1,17 +1,22 @@
-// An object file as a static or a shared library, with no tool of the system's. Both throw Error.
+// An object file as a library of any kind, with no tool or library of the target's.
 #pragma once
 
+#include <cstdint>
 #include <string>
-#include <string_view>
 
+#include "codegen/platforms.h"
 #include "codegen/weights_section.h"
 
 namespace kerf::codegen {
 
-Binary MakeArchive(std::string_view object, int64_t weights_bytes, const std::string& member_name);
+struct Linked {
+  Binary file;
+  std::string import_library;  // A DLL's.
+  int64_t loaded_bytes = 0;    // Of code and constants, with any weights.
+};
 
-// It depends on glibc's libc, libm and libpthread, which need not be here.
-Binary MakeSharedLibrary(std::string_view object, const std::string& triple,
-                         const std::string& soname);
+// Throws Error.
+Linked Link(std::string object, int64_t weights_section_bytes, const Platform& platform,
+            LibraryKind kind, const std::string& file_name);
 
 }  // namespace kerf::codegen

@@ -160,11 +160,11 @@ class NestEmitter {
   // A vector of accumulators for each store that reduces, and null for each other.
   using Accumulators = std::vector<llvm::AllocaInst*>;
 
-  Value* Int(int64_t number) { return b_.getInt64(number); }
+  Value* Int(int64_t number) { return codegen::Int(b_, number); }
 
   // The cost model's number is for sixteen registers.
   int InterleavedVectors() const {
-    return costs_.interleaved_vectors * machine_.vector_registers / 16;
+    return std::max(costs_.interleaved_vectors * machine_.vector_registers / 16, 1);
   }
 
   // A transposed loop takes a square at a time.

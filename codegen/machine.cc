@@ -6,7 +6,6 @@
 #include <llvm/Config/llvm-config.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdlib>
 #include <string_view>
 
@@ -18,52 +17,6 @@ namespace kerf::codegen {
 namespace {
 
 constexpr int64_t kUsualCacheBytes = 1 << 20;
-
-std::vector<Cpu> CpusOf(const std::string& architecture, int threads) {
-  const std::string triple = architecture + "-unknown-linux-gnu";
-  const auto cpu = [&](const char* name, int level, const char* model, const char* features,
-                       int vector_bytes, int64_t cache_kib, ir::NarrowInstructions narrow) {
-    const bool has_masks = vector_bytes == 64;
-    narrow.pair_dot = architecture == "x86_64";
-    narrow.widens_float16 = vector_bytes > 16 || !narrow.pair_dot;
-    return Cpu{name,
-               level,
-               {triple,
-                model,
-                features,
-                vector_bytes,
-                has_masks || !narrow.pair_dot ? 32 : 16,
-                has_masks,
-                cache_kib << 10,
-                threads,
-                {},
-                narrow}};
-  };
-  // clang-format off
-  if (architecture == "x86_64") {
-    return {cpu("x86-64-v4-bf16", 6, "x86-64-v4", "+avx512vnni,+avx512bf16", 64, 1024, {.byte_dot = DType::kUInt8, .bfloat16_dot = true}),
-            cpu("x86-64-v4-vnni", 5, "x86-64-v4", "+avx512vnni",             64, 1024, {.byte_dot = DType::kUInt8}),
-            cpu("x86-64-v4",      4, "x86-64-v4", "",                        64, 1024, {}),
-            cpu("x86-64-v3",      3, "x86-64-v3", "",                        32,  512, {}),
-            cpu("x86-64-v2",      2, "x86-64-v2", "",                        16,  256, {})};
-  }
-  if (architecture == "aarch64") {
-    return {cpu("neon-dotprod", 1, "generic", "+neon,+dotprod,-outline-atomics", 16, 512, {.byte_dot = DType::kInt8}),
-            cpu("neon",         0, "generic", "+neon,-outline-atomics",          16, 512, {})};
-  }
-  // clang-format on
-  throw Error(fmt::format("There is no target \"{}\". Choose x86_64 or aarch64.", architecture));
-}
-
-bool Suits(const Machine& machine, Dots wanted) {
-  return machine.narrow.bfloat16_dot ? wanted.bfloat16 : !machine.narrow.byte_dot || wanted.bytes;
-}
-
-bool Runs(const Machine& host, const Machine& machine) {
-  return machine.vector_bytes <= host.vector_bytes &&
-         (host.narrow.byte_dot || !machine.narrow.byte_dot) &&
-         (host.narrow.bfloat16_dot || !machine.narrow.bfloat16_dot);
-}
 
 }  // namespace
 
@@ -103,35 +56,6 @@ Machine HostMachine(int threads) {
     host.first_cache_bytes = bytes;
   ApplyFamily(host);
   return host;
-}
-
-std::vector<Cpu> FindCpus(std::string architecture, std::vector<std::string> names, int threads,
-                          Dots wanted) {
-  const Machine host = HostMachine(threads);
-  if (architecture.empty()) architecture = host.triple.substr(0, host.triple.find('-'));
-  std::ranges::replace(architecture, '-', '_');
-  std::vector<Cpu> cpus = CpusOf(architecture, threads);
-  std::string known;
-  for (const Cpu& cpu : cpus) known += cpu.name + ", ";
-  for (std::string& name : names) {
-    const auto cpu = std::ranges::find_if(cpus, [&](const Cpu& cpu) {
-      return name == cpu.name || (name == "native" && host.triple.starts_with(architecture) &&
-                                  Suits(cpu.machine, wanted) && Runs(host, cpu.machine));
-    });
-    if (cpu == cpus.end()) {
-      throw Error(
-          fmt::format("The target {} has no CPU \"{}\". Choose from {}or on such a machine native.",
-                      architecture, name, known));
-    }
-    name = cpu->name;
-  }
-  std::erase_if(cpus, [&](const Cpu& cpu) {
-    // Each has its own copy of the weights, and AVX2 is as good for bytes as AVX-512 without VNNI.
-    if (names.empty())
-      return !Suits(cpu.machine, wanted) || (wanted.bytes && cpu.name == "x86-64-v4");
-    return std::ranges::count(names, cpu.name) == 0;
-  });
-  return cpus;
 }
 
 std::string LlvmVersion() { return LLVM_VERSION_STRING; }

@@ -43,12 +43,14 @@ Affine operator*(Affine x, int64_t factor) {
   return x;
 }
 
-std::vector<Run> Runs(const ir::Dim& size, int64_t tile) {
+std::vector<Run> Runs(const ir::Dim& size, int64_t tile, int64_t panel) {
   if (!size.constant()) return {{0, CeilDivide(size, tile), tile}};
   const int64_t extent = size.most();
   std::vector<Run> runs;
   if (extent >= tile) runs.push_back({0, extent / tile, tile});
-  if (extent % tile != 0) runs.push_back({extent - extent % tile, 1, extent % tile});
+  const int64_t rest = extent % tile, last = panel > 0 ? rest % panel : rest;
+  if (rest > last) runs.push_back({extent - rest, 1, rest - last});
+  if (last > 0) runs.push_back({extent - last, 1, last});
   return runs;
 }
 

@@ -31,7 +31,8 @@ struct Run {
 };
 
 // The whole tiles, then what is left. A size that is no constant has one run, which may overhang.
-std::vector<Run> Runs(const ir::Dim& size, int64_t tile);
+// Where a tile takes several panels, what is left of the last panel is a run of its own.
+std::vector<Run> Runs(const ir::Dim& size, int64_t tile, int64_t panel = 0);
 
 // At least so many elements. With that stride, neighbours are spread over all the sets of a cache.
 int64_t InOddLines(int64_t elements, DType dtype);

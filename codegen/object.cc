@@ -23,7 +23,7 @@ namespace {
 
 // The loops arrive vectorised, so little is left to do, and compile time is a feature.
 constexpr const char* kPasses =
-    "function(mem2reg,instsimplify,simplifycfg,early-cse,loop-mssa(licm))";
+    "function(mem2reg,instsimplify,simplifycfg,early-cse,loop-mssa(licm)),globaldce";
 
 template <typename T, typename Dispose>
 std::unique_ptr<T, Dispose> Own(T* handle, Dispose dispose) {
@@ -49,7 +49,7 @@ void CheckMessage(Call call) {
 void InitializeLlvm() {
   static std::once_flag once;
   std::call_once(once, [] {
-    // codegen/linker.cc leaves nothing of them but x86 and AArch64.
+    // codegen/unused_llvm.cc leaves only those that Kerf has a platform for.
     LLVMInitializeAllTargetInfos();
     LLVMInitializeAllTargets();
     LLVMInitializeAllTargetMCs();
@@ -69,10 +69,12 @@ std::string CompileModule(LLVMModuleRef module, const Machine& machine, Output o
   LLVMTargetRef target = nullptr;
   CheckMessage(
       [&](char** text) { return LLVMGetTargetFromTriple(machine.triple.c_str(), &target, text); });
+  // Firmware and WebAssembly modules have their addresses from the start.
+  const bool is_static = machine.triple.starts_with("thumb") || machine.triple.starts_with("wasm");
   const auto generator =
       Own(LLVMCreateTargetMachine(target, machine.triple.c_str(), machine.cpu.c_str(),
-                                  machine.features.c_str(), LLVMCodeGenLevelDefault, LLVMRelocPIC,
-                                  LLVMCodeModelSmall),
+                                  machine.features.c_str(), LLVMCodeGenLevelDefault,
+                                  is_static ? LLVMRelocStatic : LLVMRelocPIC, LLVMCodeModelSmall),
           LLVMDisposeTargetMachine);
   LLVMSetTarget(module, machine.triple.c_str());
   LLVMSetModuleDataLayout(

@@ -14,7 +14,7 @@
 #include "kerf/base/error.h"
 
 namespace kerf::routines {
-extern const std::string_view kPairsBitcode;
+extern const std::string_view kPairs64;
 }
 
 namespace kerf::codegen {
@@ -89,7 +89,7 @@ class Blocks : Matrices {
       return b.CreateMul(x, sizes(factor));
     };
     const auto call = [&](const char* name, const std::vector<llvm::Value*>& rest) {
-      CallRoutine(b, routines::kPairsBitcode, name,
+      CallRoutine(b, {.wide = routines::kPairs64}, name,
                   Join({weights, sizes(depth), sizes(columns)}, rest), to);
     };
 
@@ -357,7 +357,7 @@ std::vector<Tasks> EmitWeightPairing(const ir::Function& body, const Destination
   for (int64_t stage = 0; stage < routines::kPairingStages; ++stage) {
     Builder b(to.module.getContext());
     llvm::Function* const task = BeginTask(b, to.module, "pairing");
-    CallRoutine(b, routines::kPairsBitcode, "pair_weights",
+    CallRoutine(b, {.wide = routines::kPairs64}, "pair_weights",
                 {PointerAt(b, task->getArg(0), std::ssize(body.parameters())),
                  b.getInt64(type.paired_rows()), b.getInt64(type.size() / type.paired_rows()),
                  b.getInt64(stage), task->getArg(1), b.getInt64(count)},

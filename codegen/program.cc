@@ -34,25 +34,26 @@ bool IsExternal(const Instruction& launch) {
   return IsLaunch(launch) && launch.op != Op::kCopy && !IsControlFlow(launch.op);
 }
 
-// bool all_true(const bool* flags, int64_t count), which takes eight flags at a time.
+// bool all_true(const bool* flags, intptr_t count), which takes eight flags at a time.
 llvm::Function* AllTrueFunction(llvm::Module& module) {
   constexpr const char* kName = "all_true";
   if (llvm::Function* const known = module.getFunction(kName)) return known;
   Builder b(module.getContext());
   auto* const function = llvm::Function::Create(
-      llvm::FunctionType::get(b.getInt1Ty(), {b.getPtrTy(), b.getInt64Ty()}, false),
+      llvm::FunctionType::get(b.getInt1Ty(), {b.getPtrTy(), b.getIntPtrTy(module.getDataLayout())},
+                              false),
       llvm::Function::InternalLinkage, kName, module);
   function->addFnAttr(llvm::Attribute::NoUnwind);
   const auto block = [&] { return llvm::BasicBlock::Create(b.getContext(), "", function); };
   b.SetInsertPoint(block());
-  llvm::Value* done = b.getInt64(0);
+  llvm::Value* done = Int(b, 0);
   for (const unsigned width : {8, 1}) {
     llvm::BasicBlock *const before = b.GetInsertBlock(), *const head = block(),
                             *const body = block(), *const fails = block(), *const after = block();
     b.CreateBr(head);
     b.SetInsertPoint(head);
-    llvm::PHINode* const place = b.CreatePHI(b.getInt64Ty(), 2);
-    llvm::Value* const next = b.CreateAdd(place, b.getInt64(width));
+    llvm::PHINode* const place = b.CreatePHI(IntType(b), 2);
+    llvm::Value* const next = b.CreateAdd(place, Int(b, width));
     place->addIncoming(done, before);
     place->addIncoming(next, body);
     b.CreateCondBr(b.CreateICmpSLE(next, function->getArg(1)), body, after);
@@ -86,7 +87,7 @@ class EntryEmitter {
         kernels_(kernels),
         module_(module),
         numbering_(numbering),
-        serial_(serial),
+        serial_(serial || kernels.threads() == 1),
         b_(module.getContext()),
         places_(function.value_count()) {
     PlaceBuffers();
@@ -158,9 +159,12 @@ class EntryEmitter {
     auto* const type = llvm::FunctionType::get(b_.getInt32Ty(), {pointer, pointer, pointer}, false);
     current_ = llvm::Function::Create(type, linkage, name, module_);
     current_->addFnAttr(llvm::Attribute::NoUnwind);
-    // It only passes pointers along, so LLVM's quickest code generator will do.
     current_->addFnAttr(llvm::Attribute::NoInline);
-    current_->addFnAttr(llvm::Attribute::OptimizeNone);
+    // It only passes pointers along, so LLVM's quickest code generator will do, unless the target
+    // is one of the small ones.
+    const bool is_small = module_.getDataLayout().getPointerSize() < sizeof(int64_t);
+    current_->addFnAttr(is_small ? llvm::Attribute::OptimizeForSize
+                                 : llvm::Attribute::OptimizeNone);
     b_.SetInsertPoint(llvm::BasicBlock::Create(b_.getContext(), "", current_));
   }
 
@@ -194,14 +198,15 @@ class EntryEmitter {
     b_.SetInsertPoint(next);
   }
 
+  // Of the Context, by its offset on this machine.
+  llvm::Value* Member(size_t offset) { return PointerAt(b_, Context(), offset / sizeof(void*)); }
+
   // Calls one of the Context's functions, which takes the Context first.
   llvm::Value* CallBack(size_t member, llvm::Type* result, std::vector<llvm::Value*> arguments) {
     arguments.insert(arguments.begin(), Context());
     std::vector<llvm::Type*> types;
     for (const llvm::Value* argument : arguments) types.push_back(argument->getType());
-    llvm::Value* const callee =
-        b_.CreateLoad(b_.getPtrTy(), AtByte(Context(), static_cast<int64_t>(member)));
-    return b_.CreateCall(llvm::FunctionType::get(result, types, false), callee, arguments);
+    return b_.CreateCall(llvm::FunctionType::get(result, types, false), Member(member), arguments);
   }
 
   llvm::Function* EmitPart(std::span<const Instruction* const> launches) {
@@ -212,9 +217,9 @@ class EntryEmitter {
       most = std::max(most,
                       launch->operands.size() + launch->results.size() + kScratchContextAndStatus);
     }
-    llvm::Value* const arguments =
-        AtByte(b_.CreateAlloca(llvm::ArrayType::get(b_.getPtrTy(), most - kSizesSlot)),
-               -kSizesSlot * int64_t{sizeof(void*)});
+    llvm::Value* const arguments = b_.CreateConstGEP1_64(
+        b_.getPtrTy(), b_.CreateAlloca(llvm::ArrayType::get(b_.getPtrTy(), most - kSizesSlot)),
+        -kSizesSlot);
     if (!serial_) {
       counters_ =
           b_.CreateAlloca(llvm::ArrayType::get(b_.getInt8Ty(), kernels_.threads() * kCounterBytes));
@@ -222,7 +227,7 @@ class EntryEmitter {
     }
     llvm::Value* table = nullptr;
     if (!numbering_.symbols.all().empty()) {
-      table = b_.CreateLoad(b_.getPtrTy(), AtByte(Context(), offsetof(codegen::Context, sizes)));
+      table = Member(offsetof(codegen::Context, sizes));
       SetPointerAt(b_, arguments, kSizesSlot, table);
     }
     sizes_ = std::make_unique<SizeValues>(b_, numbering_.symbols, table);
@@ -232,7 +237,7 @@ class EntryEmitter {
         if (!numbering_.probed) return;
         PassOperandsAndResults(*launch, arguments);
         ReturnUnlessZero(CallBack(offsetof(codegen::Context, probe), b_.getInt32Ty(),
-                                  {b_.getInt64(number), b_.getInt64(is_after), arguments}));
+                                  {Int(b_, number), Int(b_, is_after), arguments}));
       };
       probe(false);
       EmitLaunch(*launch, arguments);
@@ -282,7 +287,7 @@ class EntryEmitter {
     }
     llvm::Value* region = regions[0];
     if (regions.size() > 1) {
-      llvm::Value* const is_last = b.CreateICmpEQ(part, b.getInt64(loop.as<ir::Parts>().count - 1));
+      llvm::Value* const is_last = b.CreateICmpEQ(part, Int(b, loop.as<ir::Parts>().count - 1));
       region = b.CreateSelect(is_last, regions[1], region);
     }
     return b.CreateCall(regions[0]->getFunctionType(), region, context_buffers_and_arena);
@@ -331,9 +336,9 @@ class EntryEmitter {
     if (tasks.are_balanced) {
       SetPointerAt(b_, arguments, -1, counters_);
       for (int64_t i = 0; i < tasks.count; ++i)
-        b_.CreateStore(b_.getInt64(0), AtByte(counters_, i * kCounterBytes));
+        b_.CreateStore(Int(b_, 0), AtByte(counters_, i * kCounterBytes));
     }
-    const auto alone = [&] { b_.CreateCall(tasks.task, {arguments, b_.getInt64(0)}); };
+    const auto alone = [&] { b_.CreateCall(tasks.task, {arguments, Int(b_, 0)}); };
     llvm::Value* const count = sizes_->TaskCount(tasks.worth.value_or(tasks.count), tasks.count);
     const auto together = [&] {
       CallBack(offsetof(codegen::Context, parallel), b_.getVoidTy(),
@@ -407,12 +412,13 @@ class EntryEmitter {
 
   void EmitWhile(const Instruction& loop, llvm::Value* buffers) {
     llvm::Function* const body = EmitRegions(loop)[0];
-    const int64_t most_trips = loop.as<ir::Repetition>().most_trips;
+    const int64_t most_trips =
+        std::min(loop.as<ir::Repetition>().most_trips, llvm::maxIntN(IntType(b_)->getBitWidth()));
     BeginLoop(loop, buffers);
     const auto goes_on = [&](llvm::Value* trip) {
       llvm::Value* const holds = IsTrue(PointerAt(b_, buffers, 0));
       return most_trips == 0 ? holds
-                             : b_.CreateAnd(holds, b_.CreateICmpSLT(trip, b_.getInt64(most_trips)));
+                             : b_.CreateAnd(holds, b_.CreateICmpSLT(trip, Int(b_, most_trips)));
     };
     While(b_, goes_on, [&](llvm::Value* trip) { EmitIteration(loop, body, buffers, trip); });
     for (int64_t i = 0; const ir::Value result : loop.results)
@@ -434,7 +440,7 @@ class EntryEmitter {
 
   llvm::Value* CallExternal(llvm::Value* arguments) {
     return CallBack(offsetof(codegen::Context, call), b_.getInt32Ty(),
-                    {b_.getInt64(numbering_.externals++), arguments});
+                    {Int(b_, numbering_.externals++), arguments});
   }
 
   // The test is generated, and only a failure is left to the runtime, which words it.
@@ -451,18 +457,19 @@ class EntryEmitter {
   // As for a check, the runtime is called only to word a failure.
   void EmitRange(const Instruction& range, llvm::Value* arguments) {
     const ir::Dim symbol = range.result().size(0);
+    const auto wide = [&](const ir::Dim& size) { return sizes_->AsInt64(size); };
     llvm::Value* const count =
-        Max(b_, b_.CreateLoad(b_.getInt64Ty(), Address(range.operands[0])), Size(0));
+        Max(b_, b_.CreateLoad(b_.getInt64Ty(), Address(range.operands[0])), wide(0));
     b_.CreateStore(count, sizes_->AddressOf(symbol, b_));
-    llvm::Value* fails = b_.CreateICmpSGT(count, Size(symbol.most()));
+    llvm::Value* fails = b_.CreateICmpSGT(count, wide(symbol.most()));
     for (const ir::Dim& slack : range.as<ir::Counting>().slacks)
-      fails = b_.CreateOr(fails, b_.CreateICmpSLT(Size(slack), Size(0)));
+      fails = b_.CreateOr(fails, b_.CreateICmpSLT(wide(slack), wide(0)));
     If(b_, fails, [&] {
       PassOperandsAndResults(range, arguments);
       ReturnUnlessZero(CallExternal(arguments));
     });
     llvm::Value* const numbers = Address(range.result());
-    For(b_, count, [&](llvm::Value* i) {
+    For(b_, b_.CreateTrunc(count, IntType(b_)), [&](llvm::Value* i) {
       b_.CreateStore(b_.CreateTrunc(i, b_.getInt32Ty()), b_.CreateGEP(b_.getInt32Ty(), numbers, i));
     });
   }

@@ -13,7 +13,7 @@
 #include "kerf/base/error.h"
 
 namespace kerf::routines {
-extern const std::string_view kBitcode, kStringsBitcode;
+extern const std::string_view kRoutines32, kRoutines64, kStrings32, kStrings64;
 }
 
 namespace kerf::codegen {
@@ -27,7 +27,7 @@ struct Arguments {
     ir::Dim elements;
   };
 
-  std::string_view bitcode;
+  Bitcode bitcode;
   ir::Dim slices;
   std::vector<Part> parts;  // The result's is last.
   ir::Sizes numbers;
@@ -45,7 +45,7 @@ Arguments AlongAxis(const ir::Instruction& op) {
   const ir::Dim& length = shape[axis];
   const ir::Dim count = sorts ? op.result().sizes().back() : ir::StridesOf(shape)[axis];
   const bool reversed = sorts ? op.as<ir::Ordering>().descending : running->backwards;
-  return {routines::kBitcode,
+  return {{routines::kRoutines32, routines::kRoutines64},
           ir::ProductOf({shape.begin(), shape.begin() + axis}),
           {{x, sorts ? length : length * count}, {op.result(), sorts ? count : length * count}},
           {length, count, int64_t{reversed}},
@@ -59,7 +59,7 @@ Arguments OnEachString(const ir::Instruction& op) {
   constexpr int64_t kPerToken = 32, kTokensInText = 32;
   const std::vector<ir::Value>& in = op.operands;
   const ir::Value each = in[op.op == ir::Op::kSubstring ? 1 : 0];
-  Arguments given = {.bitcode = routines::kStringsBitcode,
+  Arguments given = {.bitcode = {routines::kStrings32, routines::kStrings64},
                      .slices = ir::ProductOf(each.sizes()),
                      .instructions = each.type().size() * kPerToken};
   if (op.op == ir::Op::kHash) {
@@ -85,13 +85,17 @@ Arguments ArgumentsIn(const ir::Function& body) {
   return Has(op.op, ir::kArithmetic) ? AlongAxis(op) : OnEachString(op);
 }
 
-llvm::Function* LinkRoutine(std::string_view bitcode, const std::string& name,
+llvm::Function* LinkRoutine(const Bitcode& bitcode, const std::string& name,
                             llvm::FunctionType* type, const Destination& to) {
   llvm::Module& module = to.module;
   const std::string own_name = name + '.' + to.machine.cpu;
   if (llvm::Function* const linked = module.getFunction(own_name)) return linked;
-  std::unique_ptr<llvm::Module> all = llvm::cantFail(
-      llvm::getLazyBitcodeModule(llvm::MemoryBufferRef(bitcode, "routines"), module.getContext()));
+  const bool is_wide = module.getDataLayout().getPointerSize() == sizeof(int64_t);
+  std::unique_ptr<llvm::Module> all = llvm::cantFail(llvm::getLazyBitcodeModule(
+      llvm::MemoryBufferRef(is_wide ? bitcode.wide : bitcode.narrow, "routines"),
+      module.getContext()));
+  llvm::cantFail(all->materializeMetadata());
+  all->getOrInsertModuleFlagsMetadata()->eraseFromParent();  // They are another target's.
   all->setTargetTriple(module.getTargetTriple());
   all->setDataLayout(module.getDataLayout());
   const size_t earlier = module.size();
@@ -115,10 +119,13 @@ llvm::Function* LinkRoutine(std::string_view bitcode, const std::string& name,
 
 }  // namespace
 
-void CallRoutine(Builder& b, std::string_view bitcode, std::string_view name,
-                 const std::vector<llvm::Value*>& arguments, const Destination& to) {
+void CallRoutine(Builder& b, const Bitcode& bitcode, std::string_view name,
+                 std::vector<llvm::Value*> arguments, const Destination& to) {
   std::vector<llvm::Type*> types;
-  for (const llvm::Value* argument : arguments) types.push_back(argument->getType());
+  for (llvm::Value*& argument : arguments) {
+    if (argument->getType()->isIntegerTy()) argument = b.CreateSExt(argument, b.getInt64Ty());
+    types.push_back(argument->getType());
+  }
   b.CreateCall(LinkRoutine(bitcode, fmt::format("{}{}", kRoutinePrefix, name),
                            llvm::FunctionType::get(b.getVoidTy(), types, false), to),
                arguments);
@@ -154,7 +161,7 @@ Tasks EmitRoutine(const ir::Function& body, const ir::RoutinePlan& plan, const D
     arguments.push_back(given.scratch_bytes == 0 ? llvm::ConstantPointerNull::get(b.getPtrTy())
                                                  : place(body.parameters().size() + 1,
                                                          task->getArg(1), given.scratch_bytes));
-    for (const ir::Dim& number : given.numbers) arguments.push_back(sizes(number));
+    for (const ir::Dim& number : given.numbers) arguments.push_back(sizes.AsInt64(number));
     CallRoutine(b, given.bitcode, name, arguments, to);
   };
   If(b, b.CreateIsNotNull(sizes(given.parts.back().elements)),

@@ -19,9 +19,14 @@ int64_t ScratchBytes(const ir::Function& body, const ir::RoutinePlan& plan);
 // Adds the routine to the module too.
 Tasks EmitRoutine(const ir::Function& body, const ir::RoutinePlan& plan, const Destination& to);
 
-// Calls the function kerf_NAME of the bitcode, which returns nothing. It is added to the module
-// once for each machine that the module is for.
-void CallRoutine(Builder& builder, std::string_view bitcode, std::string_view name,
-                 const std::vector<llvm::Value*>& arguments, const Destination& to);
+// A file of routines/, for targets with pointers of 32 and of 64 bits.
+struct Bitcode {
+  std::string_view narrow, wide;
+};
+
+// Calls the function kerf_NAME of the bitcode, which takes pointers and 64-bit integers and returns
+// nothing. It is added to the module once for each machine that the module is for.
+void CallRoutine(Builder& builder, const Bitcode& bitcode, std::string_view name,
+                 std::vector<llvm::Value*> arguments, const Destination& to);
 
 }  // namespace kerf::codegen

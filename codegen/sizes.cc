@@ -34,7 +34,7 @@ SizeValues::SizeValues(Builder& builder, const ir::Symbols& symbols, llvm::Value
   b_.SetInsertPoint(rest);
 }
 
-llvm::Value* SizeValues::operator()(const ir::Dim& size) {
+llvm::Value* SizeValues::AsInt64(const ir::Dim& size) {
   if (const auto number = size.constant()) return b_.getInt64(*number);
   const std::vector<std::string> names = size.symbols();
   const auto is_mentioned = [&](const ir::Dim& x) {
@@ -53,18 +53,18 @@ llvm::Value* SizeValues::AddressOf(const ir::Dim& symbol, Builder& b) const {
 }
 
 llvm::Value* SizeValues::TaskCount(const ir::Dim& worth, int64_t most) {
-  return Min(b_, Max(b_, (*this)(worth), b_.getInt64(1)), b_.getInt64(most));
+  return Min(b_, Max(b_, (*this)(worth), Int(b_, 1)), Int(b_, most));
 }
 
 // A dividend is kept with no negative term.
 llvm::Value* SizeValues::Evaluate(const ir::Dim& size, Builder& b) {
   if (size.symbol()) return b.CreateLoad(b.getInt64Ty(), AddressOf(size, b));
   if (const auto quotient = size.quotient())
-    return b.CreateUDiv((*this)(quotient->first), b.getInt64(quotient->second));
+    return b.CreateUDiv(AsInt64(quotient->first), b.getInt64(quotient->second));
   llvm::Value* sum = nullptr;
   for (const auto& [coefficient, factors] : size.monomials()) {
     llvm::Value* term = b.getInt64(coefficient);
-    for (const ir::Dim& factor : factors) term = b.CreateMul((*this)(factor), term);
+    for (const ir::Dim& factor : factors) term = b.CreateMul(AsInt64(factor), term);
     sum = sum != nullptr ? b.CreateAdd(sum, term) : term;
   }
   if (sum == nullptr) throw Error("No code can be made for a size that is unknown.");

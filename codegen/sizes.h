@@ -25,7 +25,10 @@ class SizeValues {
   // Of an entry, in which a computed size is read where it is used, since it changes there.
   SizeValues(Builder& builder, const ir::Symbols& symbols, llvm::Value* table);
 
-  llvm::Value* operator()(const ir::Dim& size);
+  llvm::Value* operator()(const ir::Dim& size) {
+    return b_.CreateTrunc(AsInt64(size), IntType(b_));
+  }
+  llvm::Value* AsInt64(const ir::Dim& size);
   llvm::Value* AddressOf(const ir::Dim& symbol, Builder& builder) const;
   llvm::Value* table() const { return table_; }
 

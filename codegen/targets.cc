@@ -94,9 +94,7 @@ class Bid {
     if (contraction.columns.empty()) return With(ir::LoopsPlan());
     const bool is_weight = request_.prepared[PositionOf(rhs_)];
     const Product product(body_, machine_);
-    const ir::TilesPlan plan = PlanTiles(product, is_weight ? given_panel_ : 0, passed_over_);
-    chosen_panel_ = plan.columns;
-    return OfferProduct(product, plan);
+    return OfferProduct(product, Plan(product, is_weight ? given_panel_ : 0));
   }
 
  private:
@@ -104,8 +102,7 @@ class Bid {
     return request_.Decline(fmt::format("llvm {}", reason));
   }
 
-  template <typename Plan>
-  ir::KernelOffer With(const Plan& plan, int64_t scratch_bytes = 0) const {
+  ir::KernelOffer With(const auto& plan, int64_t scratch_bytes = 0) const {
     return {.plan = plan,
             .cycles = Estimate(body_, plan, machine_),
             .in_place = ReadAtSameIndex(body_),
@@ -116,6 +113,12 @@ class Bid {
     return {.plan = plan,
             .cycles = Estimate(product, plan, strided),
             .in_place = ReadAtSameIndex(body_)};
+  }
+
+  ir::TilesPlan Plan(const Product& product, int64_t panel) const {
+    const ir::TilesPlan plan = PlanTiles(product, panel, passed_over_);
+    chosen_panel_ = PanelFor(plan, panel);
+    return plan;
   }
 
   // Whether the epilogue's slices cut a dot's columns into equal parts, of whole vectors.
@@ -134,7 +137,8 @@ class Bid {
     return std::equal(part.begin(), part.end() - 1, whole.begin()) && whole.back() % width == 0 &&
            whole.back() <= machine_.costs.most_gates * width &&
            ElementCount(part) <= machine_.costs.most_gated_rows * width &&
-           width % machine_.Lanes(anchor_.result().dtype()) == 0 &&
+           width % std::max(machine_.Lanes(anchor_.result().dtype()), machine_.panel_columns) ==
+               0 &&
            std::ranges::all_of(body_.instructions(), is_gate);
   }
 
@@ -173,7 +177,8 @@ class Bid {
 
   std::optional<ir::KernelOffer> OfferWinograd() const {
     const ir::WinogradPlan plan = PlanWinograd(body_, machine_);
-    return WithPackedRhs(With(plan, WinogradScratchBytes(body_, plan)), WinogradKernelLayout(plan));
+    return WithPackedRhs(With(plan, WinogradScratchBytes(body_, plan)),
+                         WinogradKernelLayout(plan, machine_));
   }
 
   // Its codes and its tables are each packed in panels.
@@ -186,16 +191,14 @@ class Bid {
         !ir::Contains(contraction.rhs_columns, rhs_.rank() - 1) || !FindColumns(rhs_, packed))
       return Decline("widens only weights whose columns lie together");
     const Product product(body_, machine_);
-    const ir::TilesPlan plan = PlanTiles(product, given_panel_, passed_over_);
-    chosen_panel_ = plan.columns;
-    ir::KernelOffer offer = With(product, plan, /*strided=*/false);
+    ir::KernelOffer offer = With(product, Plan(product, given_panel_), /*strided=*/false);
     offer.operand_layouts.resize(body_.parameters().size());
     for (const Value x : packed) {
       const int64_t first = x.rank() - std::ssize(contraction.rhs_columns);
-      if (first <= 0 || x.shape().back() <= plan.columns || x == lhs_) continue;
+      if (first <= 0 || x.shape().back() <= chosen_panel_ || x == lhs_) continue;
       offer.operand_layouts[body_.PositionOf(x)] = {
           ir::Join(ir::AxesBetween(first, x.rank()), ir::AxesBetween(0, first)),
-          {{x.rank() - 1, plan.columns}}};
+          {{x.rank() - 1, chosen_panel_}}};
     }
     return offer;
   }
@@ -211,7 +214,7 @@ class Bid {
       if (lhs_.producer() != nullptr && !RunsThroughMemory(lhs_, LastSummedAxis()))
         return Decline("needs the k of a word to lie together");
       return WithPackedRhs(With(product, WithPackedPanels(product, plan), /*strided=*/false),
-                           product.PackedLayout(plan));
+                           product.PackedLayout(chosen_panel_));
     }
     const bool is_dot = anchor_.op == Op::kDot;
     const bool contiguous = RunsThroughMemory(rhs_, product.contraction.rhs_columns.back());
@@ -222,7 +225,8 @@ class Bid {
       return With(ir::LoopsPlan());
     }
     const int64_t depth = product.contraction.depth();
-    const int64_t panel_bytes = depth * plan.columns * static_cast<int64_t>(ByteSize(rhs_.dtype()));
+    const int64_t panel_bytes =
+        depth * chosen_panel_ * static_cast<int64_t>(ByteSize(rhs_.dtype()));
     const int64_t matrix_bytes =
         rhs_.type().bytes() / ElementCount(ir::Pick(rhs_.bounds(), product.contraction.rhs_batch));
     const bool is_one_panel = rhs_.producer() == nullptr && panel_bytes == matrix_bytes;
@@ -235,7 +239,7 @@ class Bid {
     if (contiguous && (is_one_panel || !worth_packing)) return offer;
     const std::optional<ir::KernelOffer> packed =
         WithPackedRhs(With(product, WithPackedPanels(product, plan), /*strided=*/false),
-                      product.PackedLayout(plan));
+                      product.PackedLayout(chosen_panel_));
     return packed || rhs_.producer() != nullptr ? packed : offer;
   }
 
@@ -272,7 +276,9 @@ std::optional<ir::KernelOffer> TileTarget::Offer(const ir::KernelRequest& reques
   const Shape& weights = AnchorOf(request.body).operands.back().shape();
   const auto kept = kept_panels_.find(weights);
   const Machine machine = request.serial ? machine_.Serial() : machine_;
-  const int64_t panel = kept == kept_panels_.end() ? 0 : kept->second;
+  const int64_t panel = machine.panel_columns > 0 || kept == kept_panels_.end()
+                            ? machine.panel_columns
+                            : kept->second;
   return Bid(request, machine, passed_over_, panel, panels_[weights]).Offer(winograd_);
 }
 

@@ -139,10 +139,12 @@ LoopNest ProductNest(const Product& product, const TilesPlan& plan, const Run& p
   // One block of a free number of tiles is as long as it needs to be.
   const bool is_one_block = block >= tiles.most();
   const int64_t vectors = CeilDivide(panels.size, product.lanes);
+  const int64_t panel_columns = PanelFor(plan, product.panel()),
+                together = std::min(panels.size, panel_columns);
   const bool is_one_vector =
-      panels.size > 1 && std::has_single_bit(static_cast<uint64_t>(panels.size)) &&
+      product.lanes > 1 && together > 1 && std::has_single_bit(static_cast<uint64_t>(together)) &&
       std::ranges::any_of(product.body.instructions(), ir::IsTranscendental, &Instruction::op);
-  const int64_t lanes = is_one_vector ? panels.size : std::min(product.lanes, panels.size);
+  const int64_t lanes = is_one_vector ? together : std::min(product.lanes, panels.size);
   const int64_t sums = plan.rows * product.pooled * product.gates * vectors;
   Shape counts = UnrolledCounts(contraction.reduction, sums, costs);
   // The bit fields of a word come from one load.
@@ -205,8 +207,8 @@ LoopNest ProductNest(const Product& product, const TilesPlan& plan, const Run& p
       weights.type().is_symbolic()
           ? 0
           : weights.type().bytes() / product.columns * panels.count.most() * panels.size;
-  if (!weights.type().layout.row_major() && unrolling.looped && block >= vectors &&
-      product.gates == 1 && !weights.type().is_symbolic()) {
+  if (product.machine.prefetches && !weights.type().layout.row_major() && unrolling.looped &&
+      block >= vectors && product.gates == 1 && !weights.type().is_symbolic()) {
     const std::vector<Expression>& made = nest.nest().expressions;
     const Expression word = *std::ranges::find_if(made, [&](const Expression& load) {
       return load.kind == Expression::kLoad && load.buffer == nest.ParameterBuffer(weights) &&
@@ -217,7 +219,7 @@ LoopNest ProductNest(const Product& product, const TilesPlan& plan, const Run& p
     const int64_t depth = contraction.depth();
     // There may be few tiles, so the first of a free number fetch it all.
     const int64_t fetchers = tiles.constant() ? block : std::min(block, 2 * vectors);
-    place = place - nest.counters().back() - k * plan.columns + depth * plan.columns +
+    place = place - nest.counters().back() - k * panel_columns + depth * plan.columns +
             (nest.Clamp(in_block, fetchers) * depth + k) * CeilDivide(plan.columns, fetchers);
     nest.nest().prefetches = {nest.Load(word.buffer, word.dtype, place)};
   }
@@ -295,12 +297,31 @@ Product::Product(const ir::Function& body, const Machine& machine)
   contraction.reduction.back() = FloorDivide(contraction.reduction.back(), terms);
 }
 
-ir::Layout Product::PackedLayout(const TilesPlan& plan) const {
+ir::Layout Product::PackedLayout(int64_t panel) const {
   ir::Layout layout = {
       Join(Join(contraction.rhs_batch, contraction.rhs_columns), contraction.rhs_reduction),
-      {{contraction.rhs_columns.back(), plan.columns}}};
+      {{contraction.rhs_columns.back(), panel}}};
   if (terms > 1) layout.blocks.push_back({contraction.rhs_reduction.back(), terms});
   return layout;
+}
+
+int64_t Product::panel() const {
+  std::vector<Value> packed = {contraction.op.operands[1]};
+  // Widened weights are read through their codes and tables.
+  for (const ir::Parameter& parameter : body.parameters()) {
+    if (ir::IsWidened(packed[0])) packed.push_back(parameter.value);
+  }
+  for (const Value x : packed) {
+    const ir::Layout& layout = x.type().layout;
+    if (!layout.blocks.empty() &&
+        (x != packed[0] || layout.blocks[0].axis == contraction.rhs_columns.back()))
+      return layout.blocks[0].size;
+  }
+  return 0;
+}
+
+int64_t PanelFor(const TilesPlan& plan, int64_t panel) {
+  return panel > 0 && plan.columns % panel == 0 ? panel : plan.columns;
 }
 
 // A cycle starts two loads.
@@ -340,15 +361,27 @@ TilesPlan PlanTiles(const Product& product, int64_t panel, int64_t passed_over) 
   const CostModel& costs = product.machine.costs;
   const int64_t all = CeilDivide(product.columns, product.lanes);
   const ir::Type& rhs = product.contraction.op.operands[1].type();
-  if (!rhs.layout.blocks.empty()) panel = rhs.layout.blocks[0].size;
+  const bool spans_panels = product.panel() == 0 && product.machine.panel_columns > 0;
+  panel = std::min(product.panel() > 0 ? product.panel() : panel, product.columns);
 
   constexpr double kMisfit = 1e3;
-  // Pairs are multiplied into a register of their own, and widening takes one and a constant.
+  // Pairs are multiplied into a register of their own, and widening takes one and a constant. A
+  // vector of bytes that is split into pairs takes two.
+  const Machine& machine = product.machine;
   const bool has_pairs = product.terms == 2 && IsInteger(rhs.dtype);
+  const bool splits = product.terms == 4 && product.lanes > 1 &&
+                      machine.narrow.byte_method == ir::NarrowInstructions::kTwoPairDots;
   const int64_t registers =
-      product.machine.vector_registers - (product.widening > 0 ? 2 : int{has_pairs});
+      machine.integer_registers > 0 && IsInteger(product.contraction.op.result().dtype())
+          ? machine.integer_registers
+          : machine.vector_registers - (splits                 ? 3
+                                        : product.widening > 0 ? 2
+                                                               : int{has_pairs});
+  // One row of one panel is allowed even if it spills.
+  const int64_t fewest = spans_panels ? CeilDivide(panel, product.lanes) : 0;
   std::vector<std::pair<double, TilesPlan>> best;  // Of each width.
-  for (int64_t vectors = 1; vectors <= all && vectors * product.gates <= costs.most_tile_vectors;
+  for (int64_t vectors = 1;
+       vectors <= all && (vectors <= fewest || vectors * product.gates <= costs.most_tile_vectors);
        ++vectors) {
     // Each gate begins a panel.
     if (product.gates > 1 && all % vectors != 0) continue;
@@ -359,11 +392,13 @@ TilesPlan PlanTiles(const Product& product, int64_t panel, int64_t passed_over) 
          height <= product.rows && height * product.pooled <= costs.most_tile_rows; ++height) {
       // Beside the sums, registers hold an element of the left operand, and a row of the right if
       // it is used again. A single row is so short that its words and tables must stay there too.
-      const int64_t held = (height * product.pooled > 1 ? height * product.pooled + 1 : 1) +
-                           (product.widening > 2 && height == 1 ? 5 : 0);
-      if (held * vectors * product.gates + 1 > registers) break;
-      const double cycles =
-          CyclesOfTiles(product, height, vectors) * (panel > 0 && columns != panel ? kMisfit : 1);
+      const int64_t held =
+          (height * product.pooled > 1 ? height * product.pooled + 1 + int{splits} : 1) +
+          (product.widening > 2 && height == 1 ? 5 : 0);
+      if (held * vectors * product.gates + 1 > registers && (height > 1 || vectors != fewest))
+        break;
+      const bool fits = panel == 0 || (spans_panels ? columns % panel == 0 : columns == panel);
+      const double cycles = CyclesOfTiles(product, height, vectors) * (fits ? 1 : kMisfit);
       if (cycles >= least) continue;
       least = cycles;
       plan = {height, columns};
@@ -378,7 +413,7 @@ TilesPlan PlanTiles(const Product& product, int64_t panel, int64_t passed_over) 
 
 TilesPlan WithPackedPanels(const Product& product, TilesPlan plan) {
   ir::Type packed = product.contraction.op.operands[1].type();
-  packed.layout = product.PackedLayout(plan);
+  packed.layout = product.PackedLayout(plan.columns);
   plan.block = TilesPerBlock(product, plan.rows, packed);
   return plan;
 }
@@ -397,9 +432,8 @@ std::vector<LoopNest> ProductNests(const Product& product, const TilesPlan& plan
   std::vector<LoopNest> nests;
   const bool is_free = product.body.results()[0].shape().back() == kNone;
   const ir::Dim columns = is_free ? product.body.results()[0].sizes().back() : product.columns;
-  for (const Run& panels : Runs(columns, plan.columns)) {
+  for (const Run& panels : Runs(columns, plan.columns, PanelFor(plan, product.panel())))
     nests.push_back(ProductNest(product, plan, panels));
-  }
   return nests;
 }
 

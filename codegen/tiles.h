@@ -19,8 +19,10 @@ namespace kerf::codegen {
 struct Product {
   Product(const ir::Function& body, const Machine& machine);
 
-  // Where the columns of a tile lie together, and one k, or one word of them, follows another.
-  ir::Layout PackedLayout(const ir::TilesPlan& plan) const;
+  // Where the columns of a panel lie together, and one k, or one word of them, follows another.
+  ir::Layout PackedLayout(int64_t panel) const;
+  // How many columns the second operand's panels have, or zero if it is not packed.
+  int64_t panel() const;
 
   const ir::Function& body;
   const Machine& machine;
@@ -40,8 +42,11 @@ double TileCycles(int64_t rows, int64_t vectors, const ir::CostModel& costs);
 double CyclesOfTiles(const Product& product, int64_t height, int64_t vectors);
 
 // Tiles are as wide as the second operand's panels if it is packed, or else as `panel` if that is
-// possible. Of the best tile for each width, so many are passed over, for tuning.
+// possible. Where the machine fixes the panels, a tile may take several. Of the best tile for each
+// width, so many are passed over, for tuning.
 ir::TilesPlan PlanTiles(const Product& product, int64_t panel = 0, int64_t passed_over = 0);
+// The width of the panels for tiles that were planned with `panel`.
+int64_t PanelFor(const ir::TilesPlan& plan, int64_t panel);
 // The same tiles, for a second operand that is to have the PackedLayout.
 ir::TilesPlan WithPackedPanels(const Product& product, ir::TilesPlan plan);
 ir::ChannelwisePlan PlanChannelwise(const ir::Function& body, const Machine& machine);

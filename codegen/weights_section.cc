@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::string_view kSection = ".kerf_weights";
 
-// Every target is 64-bit and little-endian, as this machine is.
+// Both Linux targets are 64-bit and little-endian, as this machine is.
 template <typename Header>
 std::vector<Header> ReadTable(const std::string& elf, uint64_t offset, size_t count) {
   std::vector<Header> table(count);

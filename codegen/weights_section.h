@@ -1,5 +1,6 @@
-// A library's weights never pass through LLVM or lld, which would each hold copies. Those see a
-// section of the same size that takes no room in a file, as .bss does, and it is opened afterwards.
+// A Linux library's weights never pass through LLVM or lld, which would each hold copies. Those see
+// a section of the same size that takes no room in a file, as .bss does, and it is opened
+// afterwards.
 #pragma once
 
 #include <cstdint>

@@ -81,7 +81,7 @@ class Stages {
     }
     kernel.nests.push_back(OutputNest());
     if (!outliers_) return kernel;
-    for (const Run& panels : Runs(kernel_.shape[2], plan_.tiles.columns)) {
+    for (const Run& panels : Runs(kernel_.shape[2], PanelFor(plan_.tiles, machine.panel_columns))) {
       kernel.nests.push_back(DirectNest(*outliers_, panels));
     }
     return kernel;
@@ -203,13 +203,13 @@ ir::WinogradPlan PlanWinograd(const ir::Function& body, const Machine& machine) 
   const Machine within = plan.blocks > 1 ? machine.Serial() : machine;
   const std::unique_ptr<ir::Function> products = Stages(body, plan).Products();
   const Product product(*products, within);
-  plan.tiles = WithPackedPanels(product, PlanTiles(product));
+  plan.tiles = WithPackedPanels(product, PlanTiles(product, machine.panel_columns));
   return plan;
 }
 
 // Points, panels of output channels, input channels, then a panel's columns.
-ir::Layout WinogradKernelLayout(const ir::WinogradPlan& plan) {
-  return {{0, 2, 1}, {{2, plan.tiles.columns}}};
+ir::Layout WinogradKernelLayout(const ir::WinogradPlan& plan, const Machine& machine) {
+  return {{0, 2, 1}, {{2, PanelFor(plan.tiles, machine.panel_columns)}}};
 }
 
 int64_t WinogradScratchBytes(const ir::Function& body, const ir::WinogradPlan& plan) {

@@ -11,7 +11,7 @@ namespace kerf::codegen {
 ir::WinogradPlan PlanWinograd(const ir::Function& body, const Machine& machine);
 
 // The layout that LowerWinograd wants the kernel in.
-ir::Layout WinogradKernelLayout(const ir::WinogradPlan& plan);
+ir::Layout WinogradKernelLayout(const ir::WinogradPlan& plan, const Machine& machine);
 int64_t WinogradScratchBytes(const ir::Function& body, const ir::WinogradPlan& plan);
 
 // The body has no composites.

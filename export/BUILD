@@ -1,25 +1,24 @@
-load("//tools:rules.bzl", "kerf_library")
+load("//tools:rules.bzl", "kerf_embed", "kerf_library")
+
+kerf_embed(
+    name = "web_template",
+    files = {"web_module.mjs": "kWebModule"},
+    namespace = "kerf::aot",
+)
 
 kerf_library(
     name = "export",
-    srcs = [
-        "batches.cc",
-        "export.cc",
-        "header.cc",
-        "header.h",
-        "library.cc",
-        "prepare.cc",
-        "prepare.h",
-        "sizes.cc",
-        "sizes.h",
-        "state.cc",
-        "streaming.cc",
-        "streaming.h",
-        "time_flow.cc",
-        "time_flow.h",
-        "weights.cc",
-        "weights.h",
-    ],
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = [
+            "export.h",
+            "library.h",
+            "state.h",
+        ],
+    ) + [":web_template"],
     hdrs = [
         "library.h",
         "state.h",

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "export/destination.h"
+#include "export/header.h"
 #include "export/library.h"
 #include "export/streaming.h"
 #include "formats/descriptor.h"
@@ -14,6 +16,7 @@
 #include "kerf/base/config.h"
 #include "onnx/writer/writer.h"
 #include "runtime/executable.h"
+#include "runtime/thread_pool.h"
 #include "tensor/program_source.h"
 
 namespace kerf {
@@ -25,35 +28,16 @@ using tensor::ProgramSource;
 // The larger step of a free batch.
 constexpr int64_t kSeveralSamples = 16;
 
-aot::LibraryPlan::Kind KindOf(const fs::path& path) {
-  if (path.extension() == ".so") return aot::LibraryPlan::kShared;
-  if (path.extension() == ".a") return aot::LibraryPlan::kArchive;
-  if (path.extension() == ".o") return aot::LibraryPlan::kObject;
-  throw Error(fmt::format(
-      "\"{}\" must end in \".so\", \".a\", \".o\" or \".onnx\", which says what to write.",
-      path.string()));
-}
+constexpr int kUsualThreads = 4;
 
-// libfashion.so has fashion.h beside it.
-std::string StemOf(const fs::path& path) {
-  const std::string stem = path.stem();
-  return path.extension() != ".o" && stem.starts_with("lib") && stem != "lib" ? stem.substr(3)
-                                                                              : stem;
-}
-
-std::string ChoosePrefix(const std::string& given, std::string stem) {
-  const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
-  const auto is_foreign = [&](char c) { return !is_letter(c) && c != '_' && (c < '0' || c > '9'); };
-  if (given.empty()) {
-    std::ranges::replace_if(stem, is_foreign, '_');
-    return is_letter(stem[0]) && stem != "kerf" ? stem : "model_" + stem;
-  }
-  if (!is_letter(given[0]) || std::ranges::any_of(given, is_foreign) || given == "kerf") {
-    throw Error(fmt::format(
-        "The prefix \"{}\" must be a C identifier that begins with a letter, and not \"kerf\".",
-        given));
-  }
-  return given;
+int ChooseThreads(int given, const codegen::Platform& platform) {
+  if (given < 0 || given > runtime::kMostThreads)
+    throw Error(
+        fmt::format("threads is {}. Give a number from 1 to {}.", given, runtime::kMostThreads));
+  if (given > 1 && !platform.is_hosted())
+    throw Error(fmt::format("threads is {}, but a library for {} has only one. Leave it out.",
+                            given, platform.name));
+  return given > 0 ? given : (platform.is_hosted() ? kUsualThreads : 1);
 }
 
 // The program's inputs, with kNone left only for a free batch.
@@ -123,7 +107,7 @@ class Inputs {
   std::optional<int64_t> batch_;
 };
 
-aot::ExportedCall Prediction(const ProgramSource& source, const Inputs& inputs) {
+aot::ExportedCall Prediction(const ProgramSource& source, const Inputs& inputs, bool saves_memory) {
   TensorSpecs outputs;
   const auto trace = [&](int64_t batch) {
     const tensor::TracedFunction traced = source.TraceUpTo(inputs.For(batch));
@@ -140,7 +124,8 @@ aot::ExportedCall Prediction(const ProgramSource& source, const Inputs& inputs) 
   call.output_names = source.OutputNames(outputs);
   if (call.has_free_batch) {
     aot::CheckSamplesAreIndependent(at_bounds);
-    if (aot::GainsFromBatching(call.steps[0])) call.steps.push_back(trace(kSeveralSamples));
+    if (!saves_memory && aot::GainsFromBatching(call.steps[0]))
+      call.steps.push_back(trace(kSeveralSamples));
   }
   return call;
 }
@@ -195,30 +180,6 @@ aot::ExportedCall Training(const ProgramSource& source, const Inputs& inputs, in
   return call;
 }
 
-// The caller names only the library, and may not expect the files beside it.
-void CheckIsOwn(const std::string& path, bool (*is_own)(std::string_view)) {
-  if (!fs::is_regular_file(path)) return;
-  const Array content = formats::ReadFile(path);
-  if (content.size() == 0 || is_own(formats::AsText(content))) return;
-  throw Error(fmt::format(
-      "The library needs \"{}\" beside it, but a file of that name is there which Kerf did not "
-      "write. Move it, or give the library another name.",
-      path));
-}
-
-// For each axis of each input, its place among the call's free sizes, or -1.
-Config SizePlaces(const aot::ExportedCall& call) {
-  const runtime::Signature signature = runtime::SignatureOf(*call.steps[0].function);
-  const ir::Sizes& given = signature.symbols.given;
-  std::vector<Shape> places;
-  for (const ir::Type& input : signature.inputs) {
-    Shape& own = places.emplace_back();
-    for (const ir::Dim& size : input.sizes())
-      own.push_back(size.symbol() ? std::ranges::find(given, size) - given.begin() : -1);
-  }
-  return places;
-}
-
 // What `kerf run` needs beside the library's kerf_info.
 Config NamesOf(const ProgramSource& source, bool has_batches, const aot::ExportedCall& predict) {
   Config names = {{"features", source.schema["feature_names"]}, {"schema", source.schema}};
@@ -226,7 +187,7 @@ Config NamesOf(const ProgramSource& source, bool has_batches, const aot::Exporte
     names.Set("keys", source.inputs.keys());
   const ir::Symbols symbols = SymbolsOf(*predict.steps[0].function);
   if (!has_batches || !symbols.computed.empty()) names.Set("has_batches", false);
-  if (!symbols.all().empty()) names.Set("sizes", SizePlaces(predict));
+  if (!symbols.all().empty()) names.Set("sizes", aot::SizePlaces(aot::Interface::Call(predict)));
   return names;
 }
 
@@ -252,26 +213,31 @@ void WriteOnnx(const ProgramSource& source, const std::string& path, ExportOptio
 
 }  // namespace
 
-void Export(const Program& program, const std::string& path, const ExportOptions& options) {
+LibrarySize Export(const Program& program, const std::string& path, const ExportOptions& options) {
   const ProgramSource& source = program.source();
   source.RequireCompilable();
-  if (formats::HasOnnxEnding(path)) return WriteOnnx(source, path, options);
-  const std::string beside = fs::path(path).replace_filename(StemOf(path));
-  aot::LibraryPlan plan = {.kind = KindOf(path),
+  if (formats::HasOnnxEnding(path)) {
+    WriteOnnx(source, path, options);
+    return {};
+  }
+  if (options.max_ram < 0)
+    throw Error(fmt::format("max_ram is {}. Give a number of bytes.", options.max_ram));
+  const aot::Destination to(path, options);
+  // Winograd's weights take up to four times the flash.
+  const bool is_firmware = to.platform.system == codegen::Platform::kBareMetal;
+  aot::LibraryPlan plan = {.platform = to.platform,
+                           .kind = to.kind,
                            .file_name = fs::path(path).filename(),
+                           .stem = to.stem,
                            .model_name = source.name,
-                           .prefix = ChoosePrefix(options.prefix, StemOf(path)),
-                           .architecture = options.target,
+                           .prefix = to.prefix,
                            .cpus = options.cpus,
-                           .threads = options.threads,
-                           .winograd = source.options.winograd,
+                           .threads = ChooseThreads(options.threads, to.platform),
+                           .winograd = source.options.winograd && !is_firmware,
                            .weights_apart = options.external_weights,
-                           .precision = source.options.precision};
-  std::vector<std::string> paths = {path, beside + ".h"};
-  if (options.external_weights) paths.push_back(beside + ".weights");
-  std::ranges::for_each(paths, formats::CheckReplaceable);
-  CheckIsOwn(paths[1], aot::IsExportedHeader);
-  if (options.external_weights) CheckIsOwn(paths[2], aot::IsExportedWeights);
+                           .precision = source.options.precision,
+                           .max_ram = options.max_ram};
+  to.Check();
 
   if (options.streaming) {
     if (options.train)
@@ -283,16 +249,19 @@ void Export(const Program& program, const std::string& path, const ExportOptions
     plan.names_json = names.ToJson();
   } else {
     const Inputs inputs(source, options.inputs);
-    plan.predict = Prediction(source, inputs);
+    plan.predict = Prediction(source, inputs, is_firmware || options.max_ram > 0);
     if (options.train) plan.train = Training(source, inputs, options.batch_size);
     plan.names_json = NamesOf(source, inputs.has_batches(), plan.predict).ToJson();
   }
   plan.numbered = tensor::StoragesOf(source.Variables(options.train));
   plan.identity = source.Fingerprint(options.train);
+  if (const Variable rate = options.train ? source.LearningRate() : Variable();
+      rate && rate.dtype() == DType::kFloat32)
+    plan.learning_rate = tensor::StorageOf(rate);
   plan.schema = source.schema;
   plan.is_streaming = options.streaming;
 
-  plan.weights_path = options.external_weights ? paths[2] : path;
+  plan.weights_path = options.external_weights ? to.Beside(".weights") : path;
   const formats::Descriptor scratch = formats::OpenScratchFile(plan.weights_path);
   plan.weights_file = scratch.get();
   const aot::LibraryFiles files = aot::BuildLibrary(plan);
@@ -301,13 +270,17 @@ void Export(const Program& program, const std::string& path, const ExportOptions
   };
   const auto library = [&](const formats::Sink& sink) {
     sink(files.code_before);
-    if (!options.external_weights) weights(sink);
+    if (files.has_weights_between) weights(sink);
     sink(files.code_after);
   };
-  std::vector<formats::NewFile> written = {{path, library},
-                                           {paths[1], formats::ContentOf(files.header)}};
-  if (options.external_weights) written.push_back({paths[2], weights});
+  std::vector<formats::NewFile> written = {{path, library}};
+  for (const std::string& ending : to.endings) {
+    written.push_back({to.Beside(ending), weights});
+    if (ending != ".weights") written.back().content = formats::ContentOf(files.beside.at(ending));
+  }
   formats::ReplaceFiles(written);
+  return {files.code_bytes, files.weights_bytes, files.workspace_bytes, files.state_bytes,
+          files.array_bytes};
 }
 
 }  // namespace kerf

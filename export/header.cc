@@ -80,17 +80,10 @@ kerf_status {p}_measure(int64_t batch, const int64_t* sizes, int64_t* report);
 kerf_status {p}_measure_training(int64_t batch, const int64_t* sizes, int64_t* report);
 )";
 
-// In quotes, with nothing left that could end a comment, begin one, or be a trigraph.
-std::string Quoted(std::string_view text) {
-  std::string quoted = "\"";
-  for (const unsigned char c : text) {
-    const bool is_plain =
-        c >= ' ' && c <= '~' &&
-        std::string_view("\"\\*?").find(static_cast<char>(c)) == std::string_view::npos;
-    quoted += is_plain ? std::string(1, static_cast<char>(c)) : fmt::format("\\{:03o}", c);
-  }
-  return quoted + '"';
-}
+constexpr std::string_view kLearningRate = R"(
+/* For the training steps that follow on this state, until it is reset. */
+kerf_status {}_set_learning_rate(void* workspace, void* state, float rate);
+)";
 
 std::string Upper(std::string text) {
   for (char& c : text) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
@@ -316,6 +309,28 @@ Interface::Call::Call(const ExportedCall& call)
     outputs.push_back({call.output_names.at(outputs.size()), type});
 }
 
+std::string Quoted(std::string_view text) {
+  std::string quoted = "\"";
+  for (const unsigned char c : text) {
+    const bool is_plain =
+        c >= ' ' && c <= '~' &&
+        std::string_view("\"\\*?").find(static_cast<char>(c)) == std::string_view::npos;
+    quoted += is_plain ? std::string(1, static_cast<char>(c)) : fmt::format("\\{:03o}", c);
+  }
+  return quoted + '"';
+}
+
+std::vector<Shape> SizePlaces(const Interface::Call& call) {
+  const ir::Sizes& given = call.symbols.given;
+  std::vector<Shape> places;
+  for (const Interface::Port& input : call.inputs) {
+    Shape& own = places.emplace_back();
+    for (const ir::Dim& size : input.type.sizes())
+      own.push_back(size.symbol() ? std::ranges::find(given, size) - given.begin() : -1);
+  }
+  return places;
+}
+
 bool IsExportedHeader(std::string_view content) {
   const std::string_view first_line = content.substr(0, content.find('\n'));
   return first_line.starts_with("/* The model \"") &&
@@ -333,6 +348,7 @@ std::string WriteHeader(const LibraryPlan& plan, const Interface& interface) {
                      "Takes one step on the weights in the state, and gives this batch's loss and "
                      "metrics.");
   }
+  if (plan.learning_rate) calls += fmt::format(kLearningRate, plan.prefix);
   const bool has_sizes = !interface.predict.symbols.all().empty() ||
                          (interface.train && !interface.train->symbols.all().empty());
   const std::string sized = has_sizes ? fmt::format(kSizedCalls, fmt::arg("p", plan.prefix),

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "export/library.h"
@@ -29,8 +30,15 @@ struct Interface {
   Call predict;
   std::optional<Call> train;
   int64_t workspace_bytes = 0, state_bytes = 0, self_test_bytes = 0;
+  int64_t least_workspace_bytes = 0;  // Without an arena.
   std::vector<std::string> cpus;
 };
+
+// For each axis of each input, its place among the call's free sizes, or -1.
+std::vector<Shape> SizePlaces(const Interface::Call& call);
+
+// In quotes, with nothing left that could end a comment, begin one, or be a trigraph.
+std::string Quoted(std::string_view text);
 
 // Names stay text, whatever they hold.
 std::string WriteHeader(const LibraryPlan& plan, const Interface& interface);

@@ -1,46 +1,55 @@
 #include "export/library.h"
 
 #include <fmt/format.h>
+#include <xxhash.h>
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 #include <ranges>
 #include <set>
 
+#include "codegen/constant_data.h"
 #include "codegen/library.h"
 #include "codegen/linker.h"
 #include "export/header.h"
+#include "export/memory_limit.h"
+#include "export/origins.h"
 #include "export/prepare.h"
+#include "export/self_test.h"
 #include "export/sizes.h"
 #include "export/state.h"
+#include "export/web_module.h"
 #include "export/weights.h"
 #include "ir/buffer.h"
 #include "ir/rewriter.h"
+#include "ir/text.h"
 #include "ir/widening.h"
 #include "runtime/compiler.h"
 #include "runtime/standalone/embedded.h"
 #include "runtime/standalone/layout.h"
-#include "runtime/thread_pool.h"
 
 namespace kerf::aot {
 namespace {
 
-using codegen::Word;
+using codegen::Platform;
 using standalone::Aligned;
 using standalone::Slot;
-using Words = std::vector<Word>;
 
-constexpr int64_t kPointerBytes = 8, kSlack = standalone::kAlignment;
+constexpr int64_t kSlack = standalone::kAlignment;
+// Of a 32-bit target's memory, and of a file whose code reaches its data by 32-bit offsets.
+constexpr int64_t kMostNearBytes = INT32_MAX - (64 << 20);
 
-// Of each output, for the self-test, which allows for another machine's rounding.
-constexpr int64_t kMostAnswers = 16;
-constexpr double kSelfTestTolerance = 1e-3;
-// Where a model magnifies rounding errors, the tolerance grows by as much as the answer moves
-// when the inputs move by this fraction, which is about 100 units in the last place.
-constexpr double kNudge = 1e-5;
-
-void Append(Words& words, const Words& more) { std::ranges::copy(more, std::back_inserter(words)); }
+std::string_view RuntimeOf(const Platform& platform) {
+  // clang-format off
+  switch (platform.system) {
+    case Platform::kWindows:   return standalone::kWindowsRuntime;
+    case Platform::kMacos:     return standalone::kMacosRuntime;
+    case Platform::kWeb:       return standalone::kWebRuntime;
+    case Platform::kBareMetal: return standalone::kCortexRuntime;
+    case Platform::kLinux:     break;
+  }
+  // clang-format on
+  return platform.name == "aarch64" ? standalone::kLinuxArmRuntime : standalone::kLinuxX86Runtime;
+}
 
 Variables ChangedBy(const LibraryPlan& plan) {
   std::vector<ExportedStep> steps = plan.predict.steps;
@@ -53,6 +62,8 @@ Variables ChangedBy(const LibraryPlan& plan) {
       if (updated[i] && seen.insert(variables[i].get()).second) changed.push_back(variables[i]);
     }
   }
+  if (plan.learning_rate && !seen.contains(plan.learning_rate.get()))
+    changed.push_back(plan.learning_rate);
   return changed;
 }
 
@@ -79,7 +90,7 @@ codegen::Dots DotsOf(const LibraryPlan& plan) {
   };
   if (plan.precision == DType::kFloat32 && !HasOperandOf(traced, is_narrow)) return {};
   const codegen::Machine best =
-      codegen::FindCpus(plan.architecture, {}, plan.threads, {true, true})[0].machine;
+      codegen::FindCpus(plan.platform, {}, plan.threads, {true, true})[0].machine;
   const std::shared_ptr<const ir::Function> planned =
       runtime::Compiler(OptionsOf(plan), best).Plan(traced);
   return {HasOperandOf(*planned,
@@ -105,82 +116,37 @@ void RefuseExternalLaunches(const ir::Function& planned) {
   }
 }
 
-Array FromNumbers(const std::vector<double>& numbers, DType dtype) {
-  if (dtype != DType::kString) return Array({std::ssize(numbers)}, numbers).AsType(dtype);
-  std::vector<std::string> texts;
-  texts.reserve(numbers.size());
-  for (const double size : numbers)
-    texts.emplace_back(standalone::kSampleText, static_cast<size_t>(size));
-  return Array::Strings(texts);
-}
-
-std::vector<Array> AsNumbers(std::vector<Array> arrays) {
-  for (Array& array : arrays) {
-    if (array.dtype() != DType::kString) continue;
-    std::vector<uint64_t> sizes;
-    for (const StringRef& text : array.values<StringRef>()) sizes.push_back(text.size);
-    array = Array(array.shape(), sizes);
+// What another call changes cannot be prepared ahead, and so is an input to this one. `storage`
+// gets each parameter's, which is null for an input.
+std::unique_ptr<ir::Function> WithStateAsInputs(const ExportedStep& step, const StateLayout& state,
+                                                Variables& storage) {
+  std::vector<ir::Parameter> parameters = step.function->parameters();
+  const std::vector<bool> updated = runtime::SignatureOf(*step.function).updated;
+  for (size_t variable = 0; ir::Parameter& parameter : parameters) {
+    storage.push_back(parameter.is_variable ? step.variables[variable] : nullptr);
+    if (parameter.is_variable && !updated[variable++] && state.OffsetOf(*storage.back()))
+      parameter.is_variable = false;
   }
-  return arrays;
+  ir::Rewriter rewriter(*step.function, parameters);
+  for (const ir::Instruction& instruction : step.function->instructions())
+    rewriter.Keep(instruction);
+  return rewriter.Finish();
 }
 
-std::vector<Array> SelfTestSample(const std::vector<ir::Type>& types, double nudge) {
-  std::vector<Array> inputs;
-  for (const ir::Type& type : types) {
-    const bool is_float = IsFloat(type.dtype);
-    std::vector<double> sample(type.size());
-    for (int64_t i = 0; i < type.size(); ++i) {
-      sample[i] = standalone::SampleElement(std::ssize(inputs), i, is_float);
-      if (is_float) sample[i] *= i % 2 == 0 ? 1 + nudge : 1 - nudge;
-    }
-    inputs.push_back(FromNumbers(sample, type.dtype).Reshape(type.bounds()));
-  }
-  return inputs;
+// Layers are restructured for one machine, so that all need the same weights: for the best one's
+// vectors, which gain least from Winograd's larger weights, and for a middling cache.
+codegen::Machine StructureFor(const std::vector<codegen::Cpu>& cpus) {
+  codegen::Machine structure = cpus[0].machine;
+  structure.cache_bytes = cpus[cpus.size() / 2].machine.cache_bytes;
+  return structure;
 }
 
-Word Describe(const std::vector<Interface::Port>& ports) {
-  Words tensors;
-  for (const auto& [name, type] : ports) {
-    const Shape shape = type.bounds();
-    Append(tensors, {Word::OfBytes(name), InfoOf(type.dtype).c_constant, type.rank(),
-                     Word::Of({shape.begin(), shape.end()}), type.bytes()});
-  }
-  return Word::Of(tensors);
-}
-
-Word DescribeElementTypes() {
-  auto types = kElementTypes;
-  std::ranges::sort(types, {}, &DTypeInfo::c_constant);
-  Words words;
-  for (const DTypeInfo& type : types) Append(words, {int64_t{type.kind}, type.bits, type.digits});
-  return Word::Of(words);
-}
-
-// Another machine's rounding may tip a value over to the next of a narrow type.
-double SelfTestTolerance(const ir::Function& function, DType precision) {
-  const auto for_digits = [](DType dtype) { return std::ldexp(4, 1 - InfoOf(dtype).digits); };
-  double tolerance = std::max(kSelfTestTolerance, for_digits(precision));
-  for (const ir::Instruction& instruction : function.instructions()) {
-    for (const ir::Value x : instruction.results) {
-      const bool is_quantized = ir::IsByte(x.dtype()) && instruction.op == ir::Op::kConvert &&
-                                IsFloat(instruction.operands[0].dtype());
-      if (IsFloat(x.dtype()) || is_quantized)
-        tolerance = std::max(tolerance, for_digits(x.dtype()));
-    }
-  }
-  return tolerance;
-}
-
-Word Describe(const Interface::Call& call) {
-  return Word::Of({call.batch, std::ssize(call.inputs), Describe(call.inputs),
-                   std::ssize(call.outputs), Describe(call.outputs)});
-}
-
-// The words that it makes are the structures of standalone/layout.h and api.h.
 class Builder {
  public:
   explicit Builder(const LibraryPlan& plan)
       : plan_(plan),
+        cpus_(codegen::FindCpus(plan.platform, plan.cpus, plan.threads, DotsOf(plan))),
+        structure_(StructureFor(cpus_)),
         state_(ChangedBy(plan), plan.numbered, plan.identity),
         interface_{Interface::Call(plan.predict)},
         weights_(plan.weights_file, plan.weights_path) {
@@ -188,212 +154,284 @@ class Builder {
   }
 
   LibraryFiles Build() && {
-    if (plan_.threads < 1 || plan_.threads > runtime::kMostThreads) {
-      throw Error(fmt::format("threads is {}. Give a number from 1 to {}.", plan_.threads,
-                              runtime::kMostThreads));
-    }
-    const std::vector<codegen::Cpu> cpus =
-        codegen::FindCpus(plan_.architecture, plan_.cpus, plan_.threads, DotsOf(plan_));
-    Words variants;
-    for (const auto& [name, level, machine] : cpus) {
+    std::vector<standalone::Variant> variants;
+    for (const auto& [name, level, machine] : cpus_) {
       interface_.cpus.push_back(name);
       parts_.variants.push_back({machine});
-      runtime::Compiler compiler(OptionsOf(plan_), machine);
-      const Word predict = AddCall(plan_.predict, compiler);
-      Append(variants, {level, predict, plan_.train ? AddCall(*plan_.train, compiler) : Word(0)});
+      runtime::Compiler compiler(OptionsOf(plan_), machine, structure_);
+      variants.push_back({.level = level,
+                          .predict = AddCall(plan_.predict, compiler),
+                          .train = plan_.train ? AddCall(*plan_.train, compiler) : nullptr});
     }
-    const int64_t initial_state = weights_.Finish(state_);
-    const Words answers = Answers(cpus.back().machine);
-    parts_.data = {
-        Info(),
-        weights_.id(),
-        std::ssize(cpus),
-        Word::Of(variants),
-        plan_.weights_apart ? Word(0) : Word::OfWeights(),
-        weights_.size(),
-        plan_.weights_apart ? weights_.Checksum() : 0,
-        initial_state,
-        most_slots_,
-        LeastWorkspaceBytes(),
-        static_cast<int64_t>(answers.size() * sizeof(int64_t) / sizeof(standalone::Answer)),
-        Word::Of(answers),
-        DescribeElementTypes()};
-    parts_.weights_bytes = plan_.weights_apart ? 0 : weights_.size();
-    auto [before, after] = Link(cpus[0].machine.triple);
-    return {std::move(before), std::move(after), WriteHeader(plan_, interface_)};
+    const int64_t initial_state = weights_.AddState(state_);
+    const ExportedStep& sample = plan_.predict.steps[0];
+    const int64_t answers = weights_.AddAnswers(
+        SelfTestAnswers(sample, plan_.precision, cpus_.back().machine), MostAnswers(sample));
+    AddToArchitecture(fmt::format("{} {} {}", initial_state, state_.size(), answers));
+    weights_.Finish(architecture_);
+    const bool maps_weights = plan_.weights_apart && plan_.platform.is_hosted();
+    parts_.data = data_.Add(standalone::Library{
+        .info = Info(),
+        .variant_count = std::ssize(variants),
+        .variants = data_.Add(variants),
+        .weights = plan_.weights_apart
+                       ? nullptr
+                       : data_.AddressOf<const unsigned char*>(codegen::kWeightsSymbol),
+        .weights_bytes = weights_.size(),
+        .architecture = architecture_,
+        .initial_state = initial_state,
+        .answers = answers,
+        .learning_rate =
+            plan_.learning_rate ? state_.OffsetOf(*plan_.learning_rate).value_or(0) : 0,
+        .most_slots = most_slots_,
+        .least_workspace_bytes = LeastWorkspaceBytes(),
+        .types = ElementTypes(),
+        .threads = plan_.threads > 1 ? data_.AddressOf<const standalone::Threads*>("kerf_threads")
+                                     : nullptr,
+        .files = maps_weights ? data_.AddressOf<const standalone::Files*>("kerf_files") : nullptr});
+    CheckSize();
+    return Files();
   }
 
  private:
   // Later steps pack their weights as the first did, and so add little but code.
-  Word AddCall(const ExportedCall& call, runtime::Compiler& compiler) {
-    Words programs;
+  const standalone::Program* AddCall(const ExportedCall& call, runtime::Compiler& compiler) {
+    std::vector<standalone::Program> programs;
     for (const ExportedStep& step : call.steps) {
-      Words program = AddProgram(call, step, compiler);
-      Append(program, programs);
-      programs = std::move(program);
+      programs.insert(programs.begin(), AddProgram(call, step, compiler));
       compiler.KeepPanels();
     }
-    return Word::Of(programs);
+    return data_.Add(programs);
   }
 
-  Words AddProgram(const ExportedCall& call, const ExportedStep& step,
-                   const runtime::Compiler& compiler) {
-    // What another call changes cannot be prepared ahead, and so is an input to this one.
-    std::vector<ir::Parameter> parameters = step.function->parameters();
-    const std::vector<bool> updated = runtime::SignatureOf(*step.function).updated;
-    Variables storage;  // For each parameter; null for an input.
-    for (size_t variable = 0; ir::Parameter& parameter : parameters) {
-      storage.push_back(parameter.is_variable ? step.variables[variable] : nullptr);
-      if (parameter.is_variable && !updated[variable++] && state_.OffsetOf(*storage.back()))
-        parameter.is_variable = false;
-    }
-    ir::Rewriter rewriter(*step.function, parameters);
-    for (const ir::Instruction& instruction : step.function->instructions())
-      rewriter.Keep(instruction);
-    const ir::Function& planned = *planned_.emplace_back(compiler.Plan(*rewriter.Finish()));
+  standalone::Program AddProgram(const ExportedCall& call, const ExportedStep& step,
+                                 const runtime::Compiler& compiler) {
+    Variables storage;
+    const ir::Function& planned =
+        *planned_.emplace_back(Plan(*WithStateAsInputs(step, state_, storage), compiler));
     RefuseExternalLaunches(planned);
-
-    const Words slots = Slots(planned, storage, compiler.machine());
-    const auto count = static_cast<int64_t>(slots.size() * sizeof(int64_t) / sizeof(Slot));
-    most_slots_ = std::max(most_slots_, count);
+    const std::vector<Slot> slots = Slots(planned, storage, compiler.machine());
+    most_slots_ = std::max(most_slots_, SlotCount(planned));
     arena_bytes_ = std::max(arena_bytes_, ArenaBytes(planned).most());
+    if (plan_.weights_apart) AddToArchitecture(ir::Print(planned, {.names = false}));
+    for (const auto& [kind, at] : slots) AddToArchitecture(fmt::format("{} {}", kind, at));
+
     const std::string symbol = fmt::format("entry.{}", planned_.size());
     parts_.variants.back().entries.push_back({symbol, &planned});
     const ir::Symbols symbols = SymbolsOf(planned);
     const auto [formulas, slack_count] = FormulasFor(call, step, planned);
     parts_.formulas.push_back({symbol + ".sizes", symbols, formulas});
-    const Shape bounds = ir::BoundsOf(symbols.all());
-    return {step.batch,
-            Word::OfEntry(symbol),
-            count,
-            Word::Of(slots),
-            std::ssize(symbols.given),
-            std::ssize(bounds),
-            Word::Of({bounds.begin(), bounds.end()}),
-            Word::OfEntry(symbol + ".sizes"),
-            std::ssize(formulas),
-            slack_count};
+    return {.batch = step.batch,
+            .entry = data_.AddressOf<codegen::Entry>(symbol),
+            .slot_count = std::ssize(slots),
+            .slots = data_.Add(slots),
+            .given_count = std::ssize(symbols.given),
+            .size_count = std::ssize(symbols.all()),
+            .bounds = data_.Add(ir::BoundsOf(symbols.all())),
+            .formulas = data_.AddressOf<codegen::Formulas>(symbol + ".sizes"),
+            .formula_count = std::ssize(formulas),
+            .slack_count = slack_count};
   }
 
-  Words Slots(const ir::Function& planned, const Variables& storage,
-              const codegen::Machine& machine) {
+  std::shared_ptr<const ir::Function> Plan(const ir::Function& step,
+                                           const runtime::Compiler& compiler) const {
+    std::shared_ptr<const ir::Function> planned = compiler.Plan(step);
+    const auto beside_arena = [&] {
+      return LeastWorkspaceBytes(SlotCount(*planned)) + state_.size();
+    };
+    const auto ram = [&] {
+      return beside_arena() + Aligned(std::max(arena_bytes_, ArenaBytes(*planned).most()));
+    };
+    if (plan_.max_ram == 0 || ram() <= plan_.max_ram) return planned;
+    // Winograd's convolution needs scratch.
+    RuntimeOptions options = OptionsOf(plan_);
+    options.winograd = false;
+    const int64_t room = plan_.max_ram - beside_arena() - 2 * kSlack;
+    if (room > 0) {
+      planned = PlanWithin(room, planned, structure_, [&](const codegen::Machine& structure) {
+        return runtime::Compiler(options, compiler.machine(), structure).Plan(step);
+      });
+    }
+    if (ram() <= plan_.max_ram) return planned;
+    const ir::Instruction* const largest = LargestLaunch(*planned);
+    const std::string cause =
+        room <= 0 || largest == nullptr || state_.size() > ArenaBytes(*planned).most()
+            ? fmt::format("Its state takes {} of those, and its tables {}.", state_.size(),
+                          beside_arena() - state_.size())
+            : fmt::format("The layer {:?} takes the most, and cannot be tiled further.",
+                          largest->scope);
+    throw Error(
+        fmt::format("The library needs {} bytes of RAM, and the limit is {}. {} Raise the limit, "
+                    "quantize the model, or make it or its batch smaller.",
+                    ram(), plan_.max_ram, cause));
+  }
+
+  static int64_t SlotCount(const ir::Function& planned) {
+    const ir::Instruction* prepare = runtime::PrepareOf(planned);
+    return std::ssize(planned.parameters()) + std::ssize(planned.results()) +
+           (prepare != nullptr ? std::ssize(prepare->results) : 0);
+  }
+
+  std::vector<Slot> Slots(const ir::Function& planned, const Variables& storage,
+                          const codegen::Machine& machine) {
     const ir::Instruction* prepare = runtime::PrepareOf(planned);
     const ir::Uses uses(planned);
-    Words slots;
-    std::map<int, std::shared_ptr<runtime::Storage>> by_id;
+    std::vector<Slot> slots;
     for (int64_t i = 0, input = 0; i < std::ssize(storage); ++i) {
       const ir::Value value = planned.parameters()[i].value;
-      if (!(by_id[value.id()] = storage[i])) {
-        Append(slots, {Slot::kInput, input++});
+      if (!storage[i]) {
+        slots.push_back({Slot::kInput, input++});
       } else if (const std::optional<int64_t> offset = state_.OffsetOf(*storage[i])) {
-        Append(slots, {Slot::kState, *offset});
+        slots.push_back({Slot::kState, *offset});
       } else {
         const bool is_read = uses.any(value) && (!prepare || uses.only(value) != prepare);
-        Append(slots, {Slot::kWeights, is_read ? weights_.Add(storage[i]->contents()) : 0});
+        slots.push_back(
+            {Slot::kWeights,
+             is_read ? weights_.Add(origins_.Of(*storage[i]), storage[i]->contents()) : 0});
       }
     }
-    for (int64_t i = 0; i < std::ssize(planned.results()); ++i) Append(slots, {Slot::kOutput, i});
+    for (int64_t i = 0; i < std::ssize(planned.results()); ++i) slots.push_back({Slot::kOutput, i});
     if (prepare == nullptr) return slots;
     const ir::Function& body = prepare->body();
     RefuseExternalLaunches(body);
     Variables operands;
-    for (const ir::Value operand : prepare->operands) operands.push_back(by_id.at(operand.id()));
-    for (const int64_t offset : PrepareInto(weights_, body, operands, machine)) {
-      Append(slots, {Slot::kWeights, offset});
-    }
+    std::vector<int> origins;
+    for (const ir::Value operand : prepare->operands)
+      origins.push_back(
+          origins_.Of(*operands.emplace_back(storage.at(planned.PositionOf(operand)))));
+    origins = origins_.OfResults(body, origins);
+    PrepareInto(weights_, origins, body, operands, machine);
+    for (const int origin : origins)
+      slots.push_back({Slot::kWeights, weights_.Find(origin).value_or(0)});
     return slots;
   }
 
-  // They are computed with the least that any machine here has, and so are the same on all.
-  Words Answers(const codegen::Machine& target) const {
-    const ExportedStep& step = plan_.predict.steps[0];
-    runtime::Compiler compiler({.backend = Backend::kLlvm, .winograd = false, .cache = false},
-                               codegen::EmulatedHere(target));
-    const std::shared_ptr<const ir::Function> planned = compiler.Plan(*step.function);
-    const auto executable =
-        runtime::NativeExecutable(runtime::SignatureOf(*planned), compiler.Link(planned));
-    Variables variables = step.variables;
-    const std::vector<bool>& updated = executable->signature().updated;
-    for (size_t i = 0; i < variables.size(); ++i) {
-      if (updated[i])
-        variables[i] = std::make_shared<runtime::Storage>(variables[i]->contents().Clone());
-    }
-    const std::unique_ptr<runtime::Runner> runner = runtime::Checked(executable->Bind(variables));
-    const auto predict = [&](double nudge) {
-      for (size_t i = 0; i < variables.size(); ++i) {
-        if (updated[i]) variables[i]->Replace(step.variables[i]->contents().Clone());
-      }
-      return executable->Call(*runner, SelfTestSample(executable->signature().inputs, nudge));
-    };
-    const auto results = predict(0), nearby = predict(kNudge);
-    const double fraction = SelfTestTolerance(*step.function, plan_.precision);
-    Words answers;
-    if (absl::IsUnknown(results.status())) return answers;  // A check refuses the sample.
-    const std::vector<Array> nudged = AsNumbers(runtime::Checked(nearby.ok() ? nearby : results));
-    for (int64_t output = 0; const Array& result : AsNumbers(runtime::Checked(results))) {
-      double largest = 1e-3;
-      for (const double x : result.ToVector<double>())
-        largest = std::isfinite(x) ? std::max(largest, std::abs(x)) : largest;
-      for (int64_t i = 0, count = std::min(result.size(), kMostAnswers); i < count; ++i) {
-        const int64_t position = (i + 1) * result.size() / count - 1;
-        const double value = result.At(position), moved = nudged[output].At(position);
-        if (std::isnan(value) != std::isnan(moved)) continue;
-        const double tolerance = (IsFloat(result.dtype()) ? fraction * largest : 0) +
-                                 (value == moved ? 0 : std::abs(value - moved));
-        Append(answers, {output, position, std::bit_cast<int64_t>(value),
-                         std::bit_cast<int64_t>(tolerance)});
-      }
-      ++output;
-    }
-    return answers;
+  void AddToArchitecture(std::string_view text) {
+    architecture_ =
+        static_cast<int64_t>(XXH3_64bits_withSeed(text.data(), text.size(), architecture_));
   }
 
-  // Without the arena.
-  int64_t LeastWorkspaceBytes() const {
-    return kSlack + plan_.threads * standalone::kAlignment + Aligned(most_slots_ * kPointerBytes);
+  int64_t LeastWorkspaceBytes(int64_t slots = 0) const {
+    return kSlack + plan_.threads * standalone::kAlignment +
+           Aligned(std::max(slots, most_slots_) * plan_.platform.pointer_bytes);
   }
 
-  Word Info() {
+  const kerf_tensor* Describe(const std::vector<Interface::Port>& ports) {
+    std::vector<kerf_tensor> tensors;
+    for (const auto& [name, type] : ports) {
+      tensors.push_back({.name = data_.AddText(name),
+                         .dtype = InfoOf(type.dtype).c_constant,
+                         .rank = type.rank(),
+                         .shape = data_.Add(type.bounds()),
+                         .bytes = type.bytes()});
+    }
+    return data_.Add(tensors);
+  }
+
+  const kerf_signature* Describe(const Interface::Call& call) {
+    return data_.Add(kerf_signature{.batch = call.batch,
+                                    .input_count = std::ssize(call.inputs),
+                                    .inputs = Describe(call.inputs),
+                                    .output_count = std::ssize(call.outputs),
+                                    .outputs = Describe(call.outputs)});
+  }
+
+  const standalone::ElementType* ElementTypes() {
+    std::vector<standalone::ElementType> types(kElementTypes.size());
+    for (const DTypeInfo& type : kElementTypes)
+      types.at(type.c_constant) = {type.kind, type.bits, type.digits};
+    return data_.Add(types);
+  }
+
+  const kerf_info* Info() {
     interface_.workspace_bytes = LeastWorkspaceBytes() + Aligned(arena_bytes_);
+    interface_.least_workspace_bytes = LeastWorkspaceBytes();
     interface_.state_bytes = state_.size();
-    const std::vector<Interface::Port>&inputs = interface_.predict.inputs,
-          &outputs = interface_.predict.outputs;
-    interface_.self_test_bytes =
-        kSlack + Aligned((std::ssize(inputs) + std::ssize(outputs)) * kPointerBytes) +
-        Aligned(interface_.state_bytes);
-    for (const auto* ports : {&inputs, &outputs}) {
-      for (const Interface::Port& port : *ports)
-        interface_.self_test_bytes += Aligned(port.type.bytes());
+    const std::vector<Interface::Port> arrays =
+        ir::Join(interface_.predict.inputs, interface_.predict.outputs);
+    interface_.self_test_bytes = kSlack +
+                                 Aligned(std::ssize(arrays) * plan_.platform.pointer_bytes) +
+                                 Aligned(state_.size());
+    for (const Interface::Port& port : arrays) {
+      interface_.self_test_bytes += Aligned(port.type.bytes());
+      array_bytes_ += port.type.bytes();
     }
-    return Word::Of({Word::OfBytes(plan_.model_name), interface_.workspace_bytes,
-                     interface_.state_bytes, interface_.self_test_bytes, plan_.threads,
-                     Describe(interface_.predict),
-                     interface_.train ? Describe(*interface_.train) : Word(0)});
+    return data_.Add(kerf_info{.name = data_.AddText(plan_.model_name),
+                               .workspace_bytes = interface_.workspace_bytes,
+                               .state_bytes = interface_.state_bytes,
+                               .self_test_bytes = interface_.self_test_bytes,
+                               .threads = plan_.threads,
+                               .predict = Describe(interface_.predict),
+                               .train = interface_.train ? Describe(*interface_.train) : nullptr});
   }
 
-  codegen::Binary Link(const std::string& triple) {
-    parts_.runtime =
-        triple.starts_with("aarch64") ? standalone::kArmRuntime : standalone::kX86Runtime;
+  void CheckSize() const {
+    const int64_t all = weights_.size() + interface_.workspace_bytes + state_.size() + array_bytes_;
+    if (plan_.platform.pointer_bytes == 4 && all > kMostNearBytes) {
+      throw Error(
+          fmt::format("The library would take {} MiB, and {} has room for {}. Quantize the model, "
+                      "or give its inputs smaller sizes.",
+                      all >> 20, plan_.platform.name, kMostNearBytes >> 20));
+    }
+    if (plan_.platform.system != Platform::kLinux && !plan_.weights_apart &&
+        weights_.size() > kMostNearBytes) {
+      throw Error(fmt::format(
+          "The weights take {} MiB, and a library for {} has room for {}. Make them external.",
+          weights_.size() >> 20, plan_.platform.name, kMostNearBytes >> 20));
+    }
+  }
+
+  std::string Object() {
+    parts_.platform = &plan_.platform;
+    parts_.runtime = RuntimeOf(plan_.platform);
     parts_.data_symbol = "kerf_library";
     parts_.runtime_prefix = "kerf_api";
     parts_.prefix = plan_.prefix;
-    // For whoever opens the library without its header. Objects that are linked together have none.
-    if (plan_.kind == LibraryPlan::kShared)
+    const bool is_linux = plan_.platform.system == Platform::kLinux;
+    // For `kerf run`, which has no header. Objects that are linked together have none.
+    if (is_linux && plan_.kind == codegen::LibraryKind::kShared)
       parts_.strings = {{"kerf_prefix", plan_.prefix}, {"kerf_names", plan_.names_json}};
-    std::string object = codegen::EmitLibraryObject(parts_);
-    if (plan_.kind == LibraryPlan::kObject) return codegen::OpenWeightsSection(std::move(object));
-    return plan_.kind == LibraryPlan::kArchive
-               ? codegen::MakeArchive(object, parts_.weights_bytes, plan_.prefix + ".o")
-               : codegen::MakeSharedLibrary(object, triple, plan_.file_name);
+    const std::string weights = is_linux || plan_.weights_apart ? "" : weights_.Read();
+    parts_.weights = weights;
+    parts_.weights_section_bytes = is_linux && !plan_.weights_apart ? weights_.size() : 0;
+    return codegen::EmitLibraryObject(parts_);
+  }
+
+  LibraryFiles Files() {
+    std::string object = Object();
+    codegen::Linked linked = codegen::Link(std::move(object), parts_.weights_section_bytes,
+                                           plan_.platform, plan_.kind, plan_.file_name);
+    LibraryFiles files = {
+        .code_before = std::move(linked.file.before),
+        .code_after = std::move(linked.file.after),
+        .has_weights_between = parts_.weights_section_bytes > 0,
+        .code_bytes = linked.loaded_bytes - (plan_.weights_apart ? 0 : weights_.size()),
+        .weights_bytes = weights_.size(),
+        .workspace_bytes = interface_.workspace_bytes,
+        .state_bytes = state_.size(),
+        .array_bytes = array_bytes_};
+    if (plan_.platform.system == Platform::kWeb) {
+      files.beside = {{".mjs", WriteWebModule(plan_, interface_)},
+                      {".d.mts", WriteWebTypes(plan_, interface_)}};
+    } else {
+      files.beside = {{".h", WriteHeader(plan_, interface_)},
+                      {".lib", std::move(linked.import_library)}};
+    }
+    return files;
   }
 
   const LibraryPlan& plan_;
+  const std::vector<codegen::Cpu> cpus_;
+  const codegen::Machine structure_;
   const StateLayout state_;
   Interface interface_;
+  Origins origins_;
   Weights weights_;
+  codegen::ConstantData data_;
   codegen::LibraryParts parts_;
   std::vector<std::shared_ptr<const ir::Function>> planned_;
-  int64_t most_slots_ = 0, arena_bytes_ = 0;
+  int64_t most_slots_ = 0, arena_bytes_ = 0, array_bytes_ = 0;
+  int64_t architecture_ = 0;  // See standalone::WeightsHeader.
 };
 
 }  // namespace

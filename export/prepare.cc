@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <exception>
 #include <map>
 #include <utility>
@@ -49,17 +50,17 @@ std::multimap<int64_t, size_t> CompletedBy(const ir::Function& body) {
 
 class Preparation : private codegen::Context {
  public:
-  Preparation(Weights& weights, const ir::Function& body)
+  Preparation(Weights& weights, const std::vector<int>& origins, const ir::Function& body)
       : Context{runtime::PoolParallel, FailCheck, Probe},
         weights_(weights),
+        origins_(origins),
         body_(body),
-        completed_(CompletedBy(body)),
-        offsets_(body.results().size()) {
+        completed_(CompletedBy(body)) {
     for (const ir::Value result : body.results())
       results_.emplace_back(LazyZeros(result.type().bytes()));
   }
 
-  std::vector<int64_t> Run(codegen::Entry entry, const Variables& operands) && {
+  void Run(codegen::Entry entry, const Variables& operands) && {
     std::vector<void*> buffers;
     for (const auto& operand : operands)
       buffers.push_back(const_cast<std::byte*>(operand->contents().bytes()));
@@ -74,7 +75,6 @@ class Preparation : private codegen::Context {
                       codegen::ExternalLaunches(body_)[failed - 1]->scope));
     }
     Store(kNoLaunch);
-    return std::move(offsets_);
   }
 
  private:
@@ -98,25 +98,27 @@ class Preparation : private codegen::Context {
   void Store(int64_t launch) {
     for (auto [next, end] = completed_.equal_range(launch); next != end; ++next) {
       const size_t result = next->second;
-      offsets_[result] = weights_.Add(std::exchange(results_[result], Array()));
+      weights_.Add(origins_[result], std::exchange(results_[result], Array()));
     }
   }
 
   Weights& weights_;
+  const std::vector<int>& origins_;
   const ir::Function& body_;
   const std::multimap<int64_t, size_t> completed_;
   std::vector<Array> results_;
-  std::vector<int64_t> offsets_;
   std::exception_ptr failure_;
 };
 
 }  // namespace
 
-std::vector<int64_t> PrepareInto(Weights& weights, const ir::Function& body,
-                                 const Variables& operands, const codegen::Machine& target) {
+void PrepareInto(Weights& weights, const std::vector<int>& origins, const ir::Function& body,
+                 const Variables& operands, const codegen::Machine& target) {
+  if (std::ranges::all_of(origins, [&](int origin) { return weights.Find(origin).has_value(); }))
+    return;
   const codegen::EntryPoint entry = {"kerf_prepare", &body, /*probed=*/true};
   const codegen::LoadedObject code(codegen::EmitObject({&entry, 1}, codegen::EmulatedHere(target)));
-  return Preparation(weights, body).Run(code.Find(entry.symbol), operands);
+  Preparation(weights, origins, body).Run(code.Find(entry.symbol), operands);
 }
 
 }  // namespace kerf::aot

@@ -1,7 +1,6 @@
 // Folds and packs weights ahead of time, for a machine that need not be this one.
 #pragma once
 
-#include <cstdint>
 #include <vector>
 
 #include "codegen/machine.h"
@@ -10,11 +9,11 @@
 
 namespace kerf::aot {
 
-// Runs the body of a `prepare` region here, in the layouts of `target`, and returns each result's
-// offset among `weights`. A result leaves memory as soon as it is complete, since together they may
-// take four times what their operands do. Their padding is zero, so that a library's bytes depend
-// on nothing else.
-std::vector<int64_t> PrepareInto(Weights& weights, const ir::Function& body,
-                                 const Variables& operands, const codegen::Machine& target);
+// Runs the body of a `prepare` region here, in the layouts of `target`, and adds its results to
+// `weights`, which numbers them by `origins`. A result leaves memory as soon as it is complete,
+// since together they may take four times what their operands do. Their padding is zero, so that a
+// library's bytes depend on nothing else.
+void PrepareInto(Weights& weights, const std::vector<int>& origins, const ir::Function& body,
+                 const Variables& operands, const codegen::Machine& target);
 
 }  // namespace kerf::aot

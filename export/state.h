@@ -4,15 +4,18 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "export/library.h"
+#include "runtime/storage.h"
 
 namespace kerf::aot {
+
+using Variables = std::vector<std::shared_ptr<runtime::Storage>>;
 
 class StateLayout {
  public:

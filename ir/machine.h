@@ -14,8 +14,15 @@ namespace kerf::ir {
 // What a processor has for types narrower than float32. A dot instruction multiplies a 32-bit word
 // of neighbouring elements in each lane by another, and adds the products to that lane's sum.
 struct NarrowInstructions {
+  enum Method : uint8_t {
+    kOneInstruction,
+    kTwoPairDots,    // Of the even bytes, and of the odd ones.
+    kWideningLoads,  // Helium's, which leave one byte in each lane.
+  };
+
   // Four of these by four int8: uint8 with VNNI, and int8 on Arm.
   std::optional<DType> byte_dot{};
+  Method byte_method = kOneInstruction;
   bool pair_dot = false;  // Two int16 by two.
   bool bfloat16_dot = false;
   bool widens_float16 = false;
@@ -25,7 +32,7 @@ struct NarrowInstructions {
 
   // How many products of those types one instruction adds to a lane.
   int64_t Terms(DType left, DType right) const {
-    if (left == byte_dot && right == DType::kInt8) return 4;
+    if (left == byte_dot && right == DType::kInt8) return byte_method == kWideningLoads ? 1 : 4;
     if (left == DType::kInt16 && (right == DType::kInt8 || right == left)) return pair_dot ? 2 : 1;
     return left == DType::kBFloat16 && right == left && bfloat16_dot ? 2 : 1;
   }
@@ -44,8 +51,18 @@ struct Machine {
   // Whether additions have ports of their own, which multiply-adds leave free, and enough loads
   // start in a cycle to give each of both an element from memory.
   bool has_own_adders = false;
+  bool prefetches = true;
+  // Without vectors, integers share their registers with addresses. A tile may have so many.
+  int integer_registers = 0;
+  // Unless it is zero, weights are packed in panels of so many columns, whatever the tiles. Several
+  // machines can then read one copy.
+  int64_t panel_columns = 0;
+  // Unless it is zero, layers are tiled to save memory and not time, in tiles of so many bytes.
+  int64_t most_tile_bytes = 0;
 
-  int64_t Lanes(DType dtype) const { return vector_bytes / static_cast<int64_t>(ByteSize(dtype)); }
+  int64_t Lanes(DType dtype) const {
+    return std::max<int64_t>(vector_bytes / static_cast<int64_t>(ByteSize(dtype)), 1);
+  }
 
   int64_t CacheShare(double share) const {
     return static_cast<int64_t>(static_cast<double>(cache_bytes) * share);

@@ -217,11 +217,11 @@ std::string OnnxModel::Summary() const {
   return text + fmt::format("Total params: {}\n", parameters);
 }
 
-void OnnxModel::Save(const std::string& path) const {
+void OnnxModel::SaveWithSchema(const std::string& path, const std::string& json) const {
   std::map<std::string, Array> values;
   for (const Variable& weight : weights())
     values[weight.name()] = tensor::StorageOf(weight)->contents();
-  formats::ReplaceFile(path, formats::WithInitializers(state_->bytes, state_->path, values));
+  formats::ReplaceFile(path, formats::WithInitializers(state_->bytes, state_->path, values, json));
 }
 
 }  // namespace kerf

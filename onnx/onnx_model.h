@@ -56,10 +56,11 @@ class KERF_API OnnxModel {
   // Its inputs and outputs, how many nodes of each operator it has, and its weights.
   std::string Summary() const;
   // Writes the file that it came from, uncut, with the weights as they are now.
-  void Save(const std::string& path) const;
+  void Save(const std::string& path) const { SaveWithSchema(path, ""); }
 
   // Internal. It has no initializers.
   const formats::OnnxFile& file() const;
+  void SaveWithSchema(const std::string& path, const std::string& json) const;
 
  private:
   struct State;

@@ -11,13 +11,11 @@ namespace {
 
 using ir::Value;
 
-// The bytes of all that decides an instruction's results.
 class Fingerprint {
  public:
-  Fingerprint(const ir::Instruction& instruction, const std::vector<Value>& operands) {
+  Fingerprint(const ir::Instruction& instruction, const std::vector<int>& operands) {
     Add(instruction.op);
-    Add(operands.size());
-    for (const Value operand : operands) Add(operand.id());
+    Add(operands);
     for (const Value result : instruction.results) {
       Add(result.dtype());
       Add(result.shape());
@@ -51,13 +49,19 @@ class Fingerprint {
 
 }  // namespace
 
+std::string FingerprintOf(const ir::Instruction& instruction, const std::vector<int>& operands) {
+  return Fingerprint(instruction, operands).bytes();
+}
+
 std::unique_ptr<ir::Function> MergeCommonSubexpressions(const ir::Function& function) {
   std::unordered_map<std::string, std::vector<Value>> seen;
   return ir::Rewrite(function, [&](const ir::Instruction& instruction,
                                    const std::vector<Value>& operands, ir::Function& target) {
     if (!instruction.regions.empty() || instruction.op == ir::Op::kHostCall)
       return std::vector<Value>();
-    std::vector<Value>& results = seen[Fingerprint(instruction, operands).bytes()];
+    std::vector<int> ids;
+    for (const Value operand : operands) ids.push_back(operand.id());
+    std::vector<Value>& results = seen[FingerprintOf(instruction, ids)];
     if (results.empty()) results = ir::Clone(instruction, target, operands);
     return results;
   });

@@ -24,16 +24,29 @@ std::optional<OperandFootprints> OfSliding(const Instruction& op, const Footprin
   return footprints;
 }
 
+// The same goes for padding that is spelled out, as it is for codes that have a zero point.
+OperandFootprints OfPadding(const Instruction& pad, Footprint result) {
+  result.offset -= pad.as<ir::Padding>().low[result.axis].most();
+  return {result, std::nullopt};
+}
+
 }  // namespace
 
 bool SlidesAlong(const Instruction& op, int64_t axis) {
   return (op.op == Op::kConv || IsPool(op.op)) && axis > 0 && axis < op.result().rank() - 1;
 }
 
+bool PadsAlong(const Instruction& op, int64_t axis) {
+  return op.op == Op::kPad && !op.operands[0].type().is_symbolic() &&
+         !op.result().type().is_symbolic() &&
+         op.result().shape()[axis] != op.operands[0].shape()[axis];
+}
+
 std::optional<OperandFootprints> FootprintsOf(const Instruction& op, const Footprint& result) {
   const int64_t size = op.result().shape()[result.axis];
   if (size == kNone) return std::nullopt;
   if (SlidesAlong(op, result.axis)) return OfSliding(op, result);
+  if (PadsAlong(op, result.axis)) return OfPadding(op, result);
   const std::optional<ir::Splits> splits = OperandSplits(op, 0, {result.axis}, size);
   // Parts of the weights would be packed anew in each call.
   if (!splits || (IsAnchor(op.op) && !splits->front())) return std::nullopt;

@@ -30,5 +30,6 @@ std::optional<OperandFootprints> FootprintsOf(const ir::Instruction& op, const F
 
 // Whether the op slides a window along that axis of its result.
 bool SlidesAlong(const ir::Instruction& op, int64_t axis);
+bool PadsAlong(const ir::Instruction& op, int64_t axis);
 
 }  // namespace kerf::passes

@@ -79,6 +79,7 @@ Transform Everywhere(const Transform& pass) {
 std::vector<Pass> Pipeline(const PipelineOptions& options) {
   using ir::Function;
   constexpr bool kOptional = false;
+  const ir::Machine structure = options.structure.value_or(options.machine);
   const auto lower_fourier = [=](const Function& f) {
     return LowerFourier(f, options.machine.costs);
   };
@@ -89,13 +90,13 @@ std::vector<Pass> Pipeline(const PipelineOptions& options) {
     return LowerPrecision(f, options.products, options.machine);
   };
   const auto slice_batch = [=](const Function& f) {
-    return options.tiles ? SliceBatch(f, options.machine) : ir::Copy(f);
+    return options.tiles ? SliceBatch(f, structure) : ir::Copy(f);
   };
   const auto tile_layers = [=](const Function& f) {
-    return options.tiles ? TileAcrossLayers(f, options.machine) : ir::Copy(f);
+    return options.tiles ? TileAcrossLayers(f, structure) : ir::Copy(f);
   };
   const auto lower_convolutions = [=](const Function& f) {
-    return LowerConvolutions(f, options.products, options.machine);
+    return LowerConvolutions(f, options.products, structure);
   };
   const auto choose_kernels = [=](const Function& f, bool serial) {
     return ChooseKernels(*ChooseAttentionKernels(f, *options.loops, serial), options.kernels,

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -30,6 +31,9 @@ struct PipelineOptions {
   ir::Machine machine;
   bool tiles = false;  // Whether a batch may be sliced, and layers tiled.
   ProductOptions products;
+  // Stands in for the machine where passes restructure layers. Machines that have the same one need
+  // the same weights.
+  std::optional<ir::Machine> structure{};
 };
 
 // The targets must outlive the passes.

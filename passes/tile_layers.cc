@@ -12,6 +12,7 @@
 #include "ir/cost.h"
 #include "ir/remarks.h"
 #include "ir/rewriter.h"
+#include "ir/widening.h"
 #include "passes/dead_code.h"
 #include "passes/footprint.h"
 #include "passes/parts.h"
@@ -72,32 +73,47 @@ class Grouper {
     for (const auto& [position, member] : group.members) taken_[position] = true;
     const auto anchors = std::ranges::count_if(
         group.members, [](const auto& member) { return IsAnchor(member.second.op->op); });
-    return anchors > 1 && ChooseRows(group) ? std::optional(group) : std::nullopt;
+    return (anchors > 1 || SavesMemory()) && ChooseRows(group) ? std::optional(group)
+                                                               : std::nullopt;
   }
 
  private:
+  bool SavesMemory() const { return machine_.most_tile_bytes > 0; }
   bool IsLarge(Value x) const { return machine_.Spills(x.type().bytes()); }
+
+  // Whether its result would go from one kernel to another.
+  bool IsStored(const Instruction& op) const {
+    return !ir::IsWidened(op.result()) &&
+           std::ranges::any_of(uses_.of(op.result()), [&](const Instruction* user) {
+             return anchors_[user->position] != anchors_[op.position];
+           });
+  }
 
   bool CanJoin(const Instruction& op, const Footprint& footprint) const {
     const std::optional<OperandFootprints> footprints = FootprintsOf(op, footprint);
     const auto used = [&](Value x) { return uses_.any(x); };
     if (!footprints || taken_[op.position] ||
-        std::ranges::any_of(op.results | std::views::drop(1), used) ||
-        footprint.span - footprint.stride > machine_.costs.most_shared_rows * footprint.stride) {
+        std::ranges::any_of(op.results | std::views::drop(1), used))
       return false;
-    }
+    if (!SavesMemory() && !SavesTime(op, footprint, *footprints)) return false;
+    // An epilogue stays with its anchor.
+    const Instruction* anchor = anchors_[op.position];
+    return anchor == nullptr || anchor == &op || CanJoin(*anchor, footprint);
+  }
+
+  bool SavesTime(const Instruction& op, const Footprint& footprint,
+                 const OperandFootprints& footprints) const {
+    if (PadsAlong(op, footprint.axis) ||
+        footprint.span - footprint.stride > machine_.costs.most_shared_rows * footprint.stride)
+      return false;
     int64_t moved = op.result().type().size();
     for (size_t i = 0; i < op.operands.size(); ++i) {
       moved += op.operands[i].type().size();
       // Every tile would fetch it again.
-      if (!(*footprints)[i] && !machine_.Fits(op.operands[i].type().bytes())) return false;
+      if (!footprints[i] && !machine_.Fits(op.operands[i].type().bytes())) return false;
     }
-    if (op.op == Op::kConv && footprint.axis > 0) {
-      return ir::Multiplications(op) <= machine_.costs.most_multiplications_per_element * moved;
-    }
-    // An epilogue stays with its anchor.
-    const Instruction* anchor = anchors_[op.position];
-    return anchor == nullptr || anchor == &op || CanJoin(*anchor, footprint);
+    return op.op != Op::kConv || footprint.axis == 0 ||
+           ir::Multiplications(op) <= machine_.costs.most_multiplications_per_element * moved;
   }
 
   // A producer joins if the group alone reads it, all through one footprint, and if its result is
@@ -144,19 +160,19 @@ class Grouper {
     for (const auto& [op, footprint] : std::views::values(group.members)) {
       if (extent > kLongestAxis / footprint.stride) return false;
       overlaps |= footprint.span > footprint.stride;
-      spills |= op != group.last().op && IsLarge(op->result());
+      spills |= op != group.last().op && IsLarge(op->result()) && (!SavesMemory() || IsStored(*op));
     }
     const auto fits = [&](int64_t rows) {
       return std::ranges::all_of(
           std::views::values(group.members), [&](const Group::Member& member) {
-            const Value x = member.op->result();
-            return machine_.Fits(TileType(x, member.footprint, rows).bytes());
+            const int64_t bytes = TileType(member.op->result(), member.footprint, rows).bytes();
+            return SavesMemory() ? bytes <= machine_.most_tile_bytes : machine_.Fits(bytes);
           });
     };
     const auto largest = [&](bool may_be_ragged) {
       Partition chosen;
-      for (int64_t rows = overlaps ? machine_.costs.fewest_overlapping_rows : 1; rows <= extent / 2;
-           ++rows) {
+      for (int64_t rows = overlaps && !SavesMemory() ? machine_.costs.fewest_overlapping_rows : 1;
+           rows <= extent / 2; ++rows) {
         const Partition tiles = {extent, rows};
         if (tiles.is_ragged() && !may_be_ragged) continue;
         if (chosen.size > 0 && !fits(rows)) break;
@@ -247,12 +263,12 @@ class Tiler {
   }
 
   // A tile has no padding along its axis, so the places that stand for padding are filled in.
-  Value Filled(Value tile, const Footprint& footprint, int64_t extent, double fill) {
+  Value Filled(Value tile, const Footprint& footprint, int64_t extent, Value fill) {
     std::vector<int32_t> inside = Places(footprint);
     for (int32_t& place : inside) place = place >= 0 && place < extent;
     const Value mask =
         ir::Broadcast(Table(footprint, inside, DType::kBool), tile.sizes(), {footprint.axis});
-    return ir::Select(mask, tile, ir::ScalarLike(tile, fill));
+    return ir::Select(mask, tile, fill);
   }
 
   Value Make(const Instruction& op, const Footprint& footprint) {
@@ -271,7 +287,15 @@ class Tiler {
       const int64_t high = std::exchange(sliding.high[footprint.axis - 1], 0).most();
       const double fill = op.op == Op::kConv ? 0 : -std::numeric_limits<double>::infinity();
       const int64_t extent = op.operands[0].shape()[footprint.axis];
-      if (low + high > 0) operands[0] = Filled(operands[0], *footprints[0], extent, fill);
+      if (low + high > 0)
+        operands[0] =
+            Filled(operands[0], *footprints[0], extent, ir::ScalarLike(operands[0], fill));
+    }
+    if (PadsAlong(op, footprint.axis)) {
+      auto& padding = std::get<ir::Padding>(attributes);
+      padding.low[footprint.axis] = padding.high[footprint.axis] = 0;
+      operands[0] =
+          Filled(operands[0], *footprints[0], op.operands[0].shape()[footprint.axis], operands[1]);
     }
     const ir::Type type = TileType(op.result(), footprint, rows_);
     return Clone(op, loop_.region(), operands, {attributes, std::vector{type}})[0];
@@ -284,10 +308,20 @@ class Tiler {
   std::map<std::pair<int, Footprint>, Value> tiles_;  // By value id.
 };
 
-}  // namespace
+// Global pooling takes each row by itself first, since that can end a group.
+std::unique_ptr<ir::Function> ReduceRowsFirst(const ir::Function& function,
+                                              const ir::Machine& machine) {
+  return ir::Rewrite(function, [&](const Instruction& op, const std::vector<Value>& in, auto&) {
+    if ((op.op != Op::kReduceSum && op.op != Op::kReduceMax) || op.axes().size() < 2 ||
+        !machine.Spills(in[0].type().bytes()))
+      return std::vector<Value>();
+    const ir::Dims axes = ir::Sorted(op.axes());
+    return std::vector{
+        ir::Reduce(op.op, ir::Reduce(op.op, in[0], {axes.begin() + 1, axes.end()}), {axes[0]})};
+  });
+}
 
-std::unique_ptr<ir::Function> TileAcrossLayers(const ir::Function& function,
-                                               const ir::Machine& machine) {
+std::unique_ptr<ir::Function> Tile(const ir::Function& function, const ir::Machine& machine) {
   Grouper grouper(function, machine);
   std::map<int, Group> groups;  // By the position of the last member.
   for (const Instruction& last : std::views::reverse(function.instructions())) {
@@ -314,11 +348,19 @@ std::unique_ptr<ir::Function> TileAcrossLayers(const ir::Function& function,
     // A tile that is still too large is tiled along its next axis.
     if (group.tiles.size > 1) within.cache_bytes = 0;
     const ir::Regions tiled =
-        MapRegions(loop, [&](const ir::Function& tile) { return TileAcrossLayers(tile, within); });
+        MapRegions(loop, [&](const ir::Function& tile) { return Tile(tile, within); });
     rewriter.Replace(instruction.result(),
                      Clone(loop, rewriter.function(), loop.operands, {.regions = tiled})[0]);
   }
   return RemoveDeadCode(*rewriter.Finish());
+}
+
+}  // namespace
+
+std::unique_ptr<ir::Function> TileAcrossLayers(const ir::Function& function,
+                                               const ir::Machine& machine) {
+  return machine.most_tile_bytes > 0 ? Tile(*ReduceRowsFirst(function, machine), machine)
+                                     : Tile(function, machine);
 }
 
 }  // namespace kerf::passes

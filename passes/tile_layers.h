@@ -19,7 +19,8 @@
 
 namespace kerf::passes {
 
-// A machine without a cache is given no tiles.
+// A machine without a cache is given no tiles. One that has a `most_tile_bytes` is given them
+// wherever a value would overflow its cache, whatever work they repeat.
 std::unique_ptr<ir::Function> TileAcrossLayers(const ir::Function& function,
                                                const ir::Machine& machine);
 

@@ -27,7 +27,8 @@ auto OnBatch(ProgramHandle& self, nb::handle batch, Work work) {
   return work(samples);
 }
 
-void WriteLibrary(ProgramHandle& self, const std::string& path, const std::string& json) {
+std::vector<int64_t> WriteLibrary(ProgramHandle& self, const std::string& path,
+                                  const std::string& json) {
   const Config config = Config::FromJson(json);
   auto o = Read<ExportOptions>(config.At("library"));
   if (const auto shapes = config.Get<std::vector<Shape>>("shapes"); !shapes.empty()) {
@@ -37,7 +38,8 @@ void WriteLibrary(ProgramHandle& self, const std::string& path, const std::strin
     o.inputs = specs;
   }
   const Turn turn(*self.users, Turn::kWrites);
-  Export(self.program, path, o);
+  const auto [code, weights, workspace, state, arrays] = Export(self.program, path, o);
+  return {code, weights, workspace, state, arrays};
 }
 
 std::vector<std::string> WriteQuantized(ProgramHandle& self, nb::handle samples,
@@ -87,13 +89,15 @@ TensorSpec SpecFrom(const Config& config) {
 }
 
 // Each function takes and gives flat lists of tensors, but `train` gives a dict.
-ProgramHandle FromSteps(const std::string& json, nb::handle predict, nb::handle train) {
+ProgramHandle FromSteps(const std::string& json, nb::handle predict, nb::handle train,
+                        const Variable* learning_rate) {
   const Config config = Config::FromJson(json);
   front_end::Steps steps = {.name = config.Get<std::string>("name"),
                             .output_names = config.Get<std::vector<std::string>>("outputs"),
                             .predict = TracedAsProgramBy(predict),
                             .train = TracedAsProgramBy(train),
                             .options = Read<RuntimeOptions>(config.At("runtime"))};
+  if (learning_rate != nullptr) steps.learning_rate = *learning_rate;
   for (const Config& input : config.At("inputs").items()) {
     const auto [shape, dtype] = SpecFrom(input);
     steps.inputs.push_back({input.Get<std::string>("name"), shape, dtype});
@@ -109,7 +113,7 @@ ProgramHandle FromSteps(const std::string& json, nb::handle predict, nb::handle 
 
 void BindPrograms(nb::module_& module) {
   nb::class_<ProgramHandle>(module, "Program")
-      .def_static("from_steps", FromSteps)
+      .def_static("from_steps", FromSteps, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("export", WriteLibrary)
       .def("quantize", WriteQuantized, nb::arg().none(), nb::arg(), nb::arg())
       .def("text", Text)

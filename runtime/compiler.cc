@@ -72,9 +72,10 @@ std::vector<passes::Pass> Without(const std::vector<std::string>& disabled,
 }  // namespace
 
 Compiler::Compiler(const RuntimeOptions& options)
-    : Compiler(options, SharedHost(ThreadCount(options)), /*widens_weights=*/true) {}
+    : Compiler(options, SharedHost(ThreadCount(options)), {}, /*widens_weights=*/true) {}
 
-Compiler::Compiler(const RuntimeOptions& options, codegen::Machine machine, bool widens_weights)
+Compiler::Compiler(const RuntimeOptions& options, codegen::Machine machine,
+                   std::optional<codegen::Machine> structure, bool widens_weights)
     : machine_(std::move(machine)),
       dump_folder_(DumpFolder(options)),
       cache_(options.cache && options.backend != Backend::kReference ? DiskCache::OfUser()
@@ -95,7 +96,8 @@ Compiler::Compiler(const RuntimeOptions& options, codegen::Machine machine, bool
           },
           cache_, Describe(machine_)),
       loops_(machine_),
-      passes_(Without(options.disabled_passes, PassesFor(options, widens_weights))) {}
+      passes_(Without(options.disabled_passes,
+                      PassesFor(options, std::move(structure), widens_weights))) {}
 
 std::vector<ir::Target*> Compiler::Candidates() {
   std::vector<ir::Target*> candidates = {&tiles_, &second_tiles_, &third_tiles_, &onednn_};
@@ -111,7 +113,9 @@ std::shared_ptr<const Executable> Compiler::CompileOn(size_t candidate,
                           Link(Checked(passes::RunPasses(kernel, passes::Pipeline(pipeline)))));
 }
 
-std::vector<passes::Pass> Compiler::PassesFor(const RuntimeOptions& options, bool widens_weights) {
+std::vector<passes::Pass> Compiler::PassesFor(const RuntimeOptions& options,
+                                              std::optional<codegen::Machine> structure,
+                                              bool widens_weights) {
   if (options.precision != DType::kFloat32 && options.precision != DType::kBFloat16)
     throw Error(fmt::format("The precision is float32 or bfloat16, and not {}.",
                             DTypeName(options.precision)));
@@ -132,7 +136,8 @@ std::vector<passes::Pass> Compiler::PassesFor(const RuntimeOptions& options, boo
       .loops = &loops_,
       .machine = machine_,
       .tiles = true,
-      .products = {/*lowers_float32=*/true, options.winograd, widens_weights, options.precision}};
+      .products = {/*lowers_float32=*/true, options.winograd, widens_weights, options.precision},
+      .structure = std::move(structure)};
   if (winograd_) pipeline.kernels.rivals.push_back(&pairs_);
   if (options.backend == Backend::kAuto) {
     pipeline.kernels.rivals.push_back(&onednn_);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -22,9 +23,11 @@ class Compiler {
  public:
   // For this machine.
   explicit Compiler(const RuntimeOptions& options);
-  // For any machine, and for a library, whose weights are to stay small.
-  Compiler(const RuntimeOptions& options, codegen::Machine machine)
-      : Compiler(options, std::move(machine), /*widens_weights=*/false) {}
+  // For any machine, and for a library, whose weights are to stay small. See PipelineOptions for
+  // the `structure`.
+  Compiler(const RuntimeOptions& options, codegen::Machine machine,
+           std::optional<codegen::Machine> structure = {})
+      : Compiler(options, std::move(machine), std::move(structure), /*widens_weights=*/false) {}
 
   const codegen::Machine& machine() const { return machine_; }
   const std::vector<passes::Pass>& passes() const { return passes_; }
@@ -43,9 +46,12 @@ class Compiler {
                      Probe probe = nullptr) const;
 
  private:
-  Compiler(const RuntimeOptions& options, codegen::Machine machine, bool widens_weights);
+  Compiler(const RuntimeOptions& options, codegen::Machine machine,
+           std::optional<codegen::Machine> structure, bool widens_weights);
 
-  std::vector<passes::Pass> PassesFor(const RuntimeOptions& options, bool widens_weights);
+  std::vector<passes::Pass> PassesFor(const RuntimeOptions& options,
+                                      std::optional<codegen::Machine> structure,
+                                      bool widens_weights);
   // One kernel as it stands, for timing.
   std::shared_ptr<const Executable> CompileOn(size_t candidate, const ir::Function& kernel);
   std::vector<ir::Target*> Candidates();

@@ -58,6 +58,8 @@ class StepsSource final : public tensor::ProgramSource {
     return targets;
   }
 
+  Variable LearningRate() const override { return steps_.learning_rate; }
+
  private:
   TensorFunction Prediction() const override { return steps_.predict; }
   TensorFunction Training(const TensorSpecs& /*batch*/) const override { return steps_.train; }

@@ -53,6 +53,7 @@ struct Steps {
   TensorFunction predict;  // Of the inputs.
   TensorFunction train;    // Of the inputs and the targets. It gives a map of logs.
   RuntimeOptions options;
+  Variable learning_rate{};  // The training step's, unless it follows a schedule.
 };
 KERF_API Program ProgramOf(Steps steps);
 

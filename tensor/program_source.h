@@ -41,6 +41,9 @@ class ProgramSource {
   virtual std::vector<Variable> Variables(bool /*for_training*/) const { return {}; }
   virtual std::vector<int64_t> Fingerprint(bool /*for_training*/) const { return {}; }
 
+  // The variable that holds a training step's learning rate, if one does.
+  virtual Variable LearningRate() const { return {}; }
+
   // For a step that has that many.
   virtual std::vector<std::string> OutputNames(const TensorSpecs& outputs) const;
 

@@ -121,6 +121,12 @@ ImportedModel::ImportedModel(const std::string& path, const LoadOptions& options
     std::vector<Tensor> inputs;
     const Tensors outputs = Make<OnnxGraph>(onnx_)->OnOwnInputs(inputs);
     Connect(inputs.size() == 1 ? Tensors(inputs[0]) : Tensors(inputs), outputs);
+    if (const std::string& schema = onnx_.file().schema; !schema.empty())
+      names = Schema::FromConfig(Config::FromJson(schema));
+    if (is_cut_) {
+      names.classes.clear();
+      names.targets.clear();
+    }
   } catch (const Error& cause) {
     throw Error(fmt::format("Cannot load \"{}\". {}", path, cause.what()));
   }
@@ -195,7 +201,8 @@ void ImportedModel::Save(const std::string& path) const {
   if (is_cut_) return Model::Save(path);
   if (!tensor::IsChief()) return;
   RefuseToReplaceWithDiverged(*this, path);
-  onnx_.Save(path);
+  const Config schema = names.GetConfig();
+  onnx_.SaveWithSchema(path, schema.size() > 0 ? schema.ToJson() : "");
 }
 
 }  // namespace kerf::training

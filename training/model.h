@@ -164,8 +164,8 @@ class KERF_API Model : public Network {
   // Its steps, for a Predictor and the views of inspect. The program shares the model, or borrows
   // one that Make did not make.
   operator Program() const;
-  void Export(const std::string& path, const ExportOptions& options = {}) const {
-    kerf::Export(*this, path, options);
+  LibrarySize Export(const std::string& path, const ExportOptions& options = {}) const {
+    return kerf::Export(*this, path, options);
   }
   // Takes over the weights and the optimizer's variables from a file that holds the state of a
   // library that was exported from this model to train.

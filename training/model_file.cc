@@ -65,7 +65,10 @@ void Model::Save(const std::string& path) const {
   }
   if (!tensor::IsChief()) return;
   training::RefuseToReplaceWithDiverged(*this, path);
-  if (is_onnx) return Export(path);
+  if (is_onnx) {
+    Export(path);
+    return;
+  }
   formats::KerasFile file = {.config = graph::SerializeFaithfully(*this),
                              .weights = graph::ExportWeights(*this)};
   training::WriteCompilation(*this, file);

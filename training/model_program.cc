@@ -98,6 +98,12 @@ std::vector<int64_t> ModelSource::Fingerprint(bool for_training) const {
   return IdentityOf(*model_, for_training).Pack();
 }
 
+Variable ModelSource::LearningRate() const {
+  const Optimizer& optimizer = *model_->optimizer();
+  return optimizer.GetConfig()["learning_rate"].is_number() ? optimizer.variables().at(1)
+                                                            : Variable();
+}
+
 }  // namespace training
 
 Model::operator Program() const {

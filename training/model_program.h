@@ -18,6 +18,7 @@ class ModelSource final : public tensor::ProgramSource {
   // The weights, then the optimizer's variables.
   std::vector<Variable> Variables(bool for_training) const override;
   std::vector<int64_t> Fingerprint(bool for_training) const override;
+  Variable LearningRate() const override;
 
  private:
   TensorFunction Prediction() const override;

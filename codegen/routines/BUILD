@@ -1,36 +1,45 @@
 load("@toolchain//:prefix.bzl", "PREFIX")
 load("//tools:rules.bzl", "kerf_embed", "kerf_library")
 
-# The routines take only pointers and 64-bit integers, and call nothing, so one bitcode serves every
-# little-endian 64-bit target.
+# The routines take only pointers and 64-bit integers, and call nothing, so one bitcode serves all the
+# little-endian targets whose pointers have its width.
+TRIPLES = {
+    32: "wasm32-unknown-unknown",
+    64: "x86_64-unknown-linux-gnu",
+}
+
+BITCODES = [("pairs", 64)] + [
+    (name, bits)
+    for name in [
+        "attention",
+        "routines",
+        "strings",
+    ]
+    for bits in TRIPLES
+]
+
 [genrule(
-    name = name + "_bitcode",
+    name = "%s%d" % (name, bits),
     srcs = [
         name + ".cc",
         "//base:text_headers",
     ] + glob(["*.h"]),
-    outs = [name + ".bc"],
+    outs = ["%s%d.bc" % (name, bits)],
     cmd = " ".join([
-        PREFIX + "/bin/clang++ --no-default-config --target=x86_64-unknown-linux-gnu",
+        PREFIX + "/bin/clang++ --no-default-config --target=" + TRIPLES[bits],
         "-std=c++20 -O2 -fno-unroll-loops -Wall -Wextra -Werror -Wno-psabi -ffreestanding",
-        "-nostdlibinc -fno-exceptions -fno-rtti -fno-strict-aliasing -fPIC -fno-ident -I.",
+        "-nostdlibinc -fno-exceptions -fno-rtti -fno-strict-aliasing -fno-ident -I.",
+        "-fPIC" if bits == 64 else "-fvisibility=default",
         "-fmax-type-align=4 -emit-llvm -c $(location %s.cc) -o $@" % name,
     ]),
-) for name in [
-    "attention",
-    "pairs",
-    "routines",
-    "strings",
-]]
+) for name, bits in BITCODES]
 
 kerf_embed(
     name = "embedded",
-    files = {
-        "attention.bc": "kAttentionBitcode",
-        "pairs.bc": "kPairsBitcode",
-        "routines.bc": "kBitcode",
-        "strings.bc": "kStringsBitcode",
-    },
+    files = {"%s%d.bc" % (name, bits): "k%s%d" % (
+        name.title(),
+        bits,
+    ) for name, bits in BITCODES},
     namespace = "kerf::routines",
 )
 

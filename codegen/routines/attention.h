@@ -13,7 +13,8 @@ struct View {
   int64_t strides[4];
 };
 
-// See ir/attention.h. Generated code fills it in, so every member is a 64-bit word.
+// See ir/attention.h. Generated code fills it in, so every member begins a 64-bit word, on every
+// target.
 struct Attention {
   int64_t queries, keys, heads, key_heads, depth, value_depth;
   double scale, dropout;

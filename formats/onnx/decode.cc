@@ -171,6 +171,9 @@ OnnxFile DecodeOnnx(const Array& bytes, const std::optional<std::string>& path) 
     file.functions[function.overload().empty() ? op : op + ':' + function.overload()] =
         Within("function", op, [&] { return decoder.Function(function, file.opset); });
   }
+  for (const auto& entry : model.metadata_props()) {
+    if (entry.key() == kSchemaKey) file.schema = entry.value();
+  }
   return file;
 }
 

@@ -1,4 +1,5 @@
 // From plain data to ONNX's messages.
+#include <algorithm>
 #include <climits>
 
 #include "formats/file.h"
@@ -118,6 +119,16 @@ std::string Serialize(const ModelProto& model) {
   throw Error("It has over 2 GiB, and Kerf writes no external data. Save its weights alone.");
 }
 
+void SetSchema(ModelProto& model, const std::string& schema) {
+  if (schema.empty()) return;
+  auto& all = *model.mutable_metadata_props();
+  const auto own =
+      std::ranges::find_if(all, [](const auto& entry) { return entry.key() == kSchemaKey; });
+  auto& entry = own != all.end() ? *own : *all.Add();
+  entry.set_key(kSchemaKey);
+  entry.set_value(schema);
+}
+
 }  // namespace
 
 std::string EncodeOnnx(const OnnxFile& file) {
@@ -127,12 +138,15 @@ std::string EncodeOnnx(const OnnxFile& file) {
   model.set_producer_name("Kerf");
   model.add_opset_import()->set_version(file.opset);
   Fill(*model.mutable_graph(), file.graph, file.name);
+  SetSchema(model, file.schema);
   return Serialize(model);
 }
 
 std::string WithInitializers(const Array& bytes, const std::optional<std::string>& path,
-                             const std::map<std::string, Array>& values) {
+                             const std::map<std::string, Array>& values,
+                             const std::string& schema) {
   ModelProto model = ParseModel(bytes);
+  SetSchema(model, schema);
   ExternalData external(path);
   const auto replace = [&](TensorProto& tensor, const std::string& name) {
     const auto value = values.find(name);

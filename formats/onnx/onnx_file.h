@@ -65,7 +65,10 @@ struct OnnxFile {
   int64_t opset;  // Of the default domain.
   OnnxGraph graph;
   std::map<std::string, OnnxFunction> functions;  // By OnnxNode::op.
+  std::string schema{};  // JSON, in the metadata under kSchemaKey: see data/schema.h.
 };
+
+inline constexpr char kSchemaKey[] = "kerf.schema";
 
 // Drops the nodes and the initializers that no output needs.
 void RemoveUnused(OnnxGraph& graph);
@@ -88,8 +91,8 @@ OnnxFile DecodeOnnx(const Array& bytes, const std::optional<std::string>& path);
 std::string EncodeOnnx(const OnnxFile& file);
 
 // The same model with other values for some of its graph's initializers and Constant nodes, and no
-// external data.
+// external data. A schema that is not empty replaces its own.
 std::string WithInitializers(const Array& bytes, const std::optional<std::string>& path,
-                             const std::map<std::string, Array>& values);
+                             const std::map<std::string, Array>& values, const std::string& schema);
 
 }  // namespace kerf::formats

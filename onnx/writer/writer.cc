@@ -98,14 +98,16 @@ Lowered Lower(const tensor::ProgramSource& source, const TensorSpecs& inputs) {
   RefuseState(*function);
   Lowered lowered = {std::move(function), {},
                      traced.conditions,   source.name,
-                     source.input_names,  source.OutputNames(traced.outputs)};
+                     source.input_names,  source.OutputNames(traced.outputs),
+                     source.schema};
   for (const auto& variable : traced.variables) lowered.weights.push_back(variable->contents());
   return lowered;
 }
 
 std::string Encode(const Lowered& program) {
-  const auto& [function, weights, conditions, title, input_names, output_names] = program;
+  const auto& [function, weights, conditions, title, input_names, output_names, schema] = program;
   formats::OnnxFile file = {title, kUsualOpset};
+  if (schema.is_object() && schema.size() > 0) file.schema = schema.ToJson();
   GraphBuilder graph(file);
   std::vector<Argument> arguments;
   size_t given = 0, stored = 0;

@@ -17,6 +17,7 @@ struct Lowered {
   std::vector<ir::Condition> conditions;
   std::string name;
   std::vector<std::string> input_names, output_names;
+  Config schema{};
 };
 
 // `inputs` has shapes in place of the program's own, if it is not empty. These throw Error.

@@ -7,13 +7,14 @@ from . import _core, callbacks
 from ._core import Error
 from ._keras import Comparison, compare, from_keras
 from ._model import History, Model, Optimizer, load
-from ._programs import Profile, Quantization, export, ir, profile, quantize, view
+from ._programs import LibrarySize, Profile, Quantization, export, ir, profile, quantize, view
 from ._stream import Stream
 
 __all__ = [
     "Comparison",
     "Error",
     "History",
+    "LibrarySize",
     "Model",
     "Optimizer",
     "Profile",

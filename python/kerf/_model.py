@@ -366,13 +366,13 @@ class Model:
         *,
         shapes: Sequence[Shape] = (),
         **options: Any,
-    ) -> None:
-        """Writes NAME.onnx; or libNAME.so, libNAME.a or NAME.o, and its C header NAME.h.
+    ) -> _programs.LibrarySize:
+        """Writes NAME.onnx, or a library such as libNAME.so or NAME.wasm with its header or module.
 
         `shapes` has one for each input, such as (None, "..256") for any batch of up to 256 steps.
         The other keywords are the fields of C++'s `ExportOptions`, such as `cpus` and `train`.
         """
-        _programs.export(self, filepath, shapes=shapes, **options)
+        return _programs.export(self, filepath, shapes=shapes, **options)
 
     def ir(
         self,

@@ -44,6 +44,17 @@ class Quantization:
         return self.table
 
 
+@dataclass(frozen=True)
+class LibrarySize:
+    """What an exported library takes, in bytes. The fields are those of C++'s."""
+
+    code: int
+    weights: int
+    workspace: int
+    state: int
+    arrays: int
+
+
 def _source(model: Any) -> Any:
     """Something with the methods `_program` and `_batch`."""
     if hasattr(model, "_program"):
@@ -58,14 +69,16 @@ def _source(model: Any) -> Any:
     return importlib.import_module("keras_kerf.src.program").ProgramSource(model)
 
 
-def export(model: Any, filepath: Path, *, shapes: Sequence[Shape] = (), **options: Any) -> None:
-    """Writes NAME.onnx; or libNAME.so, libNAME.a or NAME.o, and its C header NAME.h.
+def export(
+    model: Any, filepath: Path, *, shapes: Sequence[Shape] = (), **options: Any
+) -> LibrarySize:
+    """Writes NAME.onnx, or a library such as libNAME.so or NAME.wasm with its header or module.
 
     `shapes` has one for each input, such as (None, "..256") for any batch of up to 256 steps.
     The other keywords are the fields of C++'s `ExportOptions`, such as `cpus` and `train`.
     """
     given = as_json(shapes=[sizes(shape) for shape in shapes], library=options)
-    _source(model)._program(shapes=shapes).export(os.fspath(filepath), given)
+    return LibrarySize(*_source(model)._program(shapes=shapes).export(os.fspath(filepath), given))
 
 
 def quantize(

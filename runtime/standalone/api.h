@@ -8,12 +8,12 @@
 /* NOLINTBEGIN: linters that read this as C++ would object to C. */
 typedef enum kerf_status {
   KERF_OK = 0,
-  KERF_BAD_ARGUMENT = 1,    /* A null pointer, or a negative number of threads. */
+  KERF_BAD_ARGUMENT = 1,    /* A null pointer, or a negative number of threads or learning rate. */
   KERF_UNSUPPORTED_CPU = 2, /* This processor lacks instructions that the code needs. */
   KERF_BAD_WORKSPACE = 3,   /* Too small, not initialised, or moved since. */
   KERF_BAD_BATCH = 4,       /* Negative, or not the size that the library fixes. */
   KERF_BAD_STATE = 5,       /* Never reset, or another library's. */
-  KERF_BAD_WEIGHTS = 6,     /* The weights file is missing, damaged, or another library's. */
+  KERF_BAD_WEIGHTS = 6,     /* The weights file is missing, damaged, or of another architecture. */
   KERF_WRONG_ANSWER = 7,    /* The self-test failed. */
   /* An id, index or label is out of range, or an integer was divided by zero. The state is as it
      was, and the outputs mean nothing. */
@@ -77,8 +77,8 @@ typedef struct kerf_options {
      Tasks never wait for one another, so any order on any number of threads will do. */
   void (*parallel_for)(void* user, kerf_task task, void* const* arguments, int64_t count);
   void* user;
-  /* For a library whose weights are apart: the file to map, or else its contents, which must be
-     aligned to 64 bytes and outlive the workspace. */
+  /* For a library whose weights are apart: the file to map, in UTF-8, or else its contents, which
+     must be aligned to 64 bytes and outlive the workspace. */
   const char* weights_path;
   const void* weights;
   size_t weights_bytes;
@@ -93,6 +93,6 @@ typedef struct kerf_options {
 /* UTF-8, with no zero after it. An output points into an input, or into the library's weights. */
 typedef struct kerf_string { /* NOLINT */
   const char* data;
-  size_t size;
+  uint64_t size;
 } kerf_string;
 #endif

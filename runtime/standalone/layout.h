@@ -1,9 +1,10 @@
-// What the compiler writes into a library for the library's own runtime to read. Every member is
-// one 64-bit word, so that a structure is just a list of numbers and addresses.
+// What the compiler writes into a library for the library's own runtime to read. The compiler fills
+// these very structures in, and codegen/constant_data.h lays them out for the target.
 #pragma once
 
 #include "codegen/abi.h"
 #include "runtime/standalone/api.h"
+#include "runtime/standalone/pool.h"
 
 namespace kerf::standalone {
 
@@ -37,36 +38,58 @@ struct Variant {
   const Program* train;
 };
 
-// An element of an output for the self-test's sample. The numbers are doubles.
-struct Answer {
-  int64_t output, position, value, tolerance;
-};
-
 // What the self-test needs of the compiler's table of types.
 struct ElementType {
   int64_t kind, bits, digits;
 };
 
-struct Library {
-  const kerf_info* info;
-  int64_t id;  // A digest of the weights and of the state's layout.
-  int64_t variant_count;
-  const Variant* variants;       // The most demanding first.
-  const unsigned char* weights;  // Null if they are in a file.
-  int64_t weights_bytes;
-  int64_t weights_checksum;
-  int64_t initial_state;  // An offset in the weights.
-  int64_t most_slots;
-  int64_t least_workspace_bytes;  // Without an arena.
-  int64_t answer_count;
-  const Answer* answers;
-  const ElementType* types;  // By kerf_tensor::dtype.
+// What only some targets have, and only some libraries need: see services.cc.
+struct Threads {
+  void (*start)(Worker* place);
+  void (*stop)(Worker* worker);
+  decltype(&Worker::ShareOut) share_out;
+};
+struct Files {
+  decltype(&MapFile) map;
+  decltype(&UnmapFile) unmap;
 };
 
-// Begins the weights, and the state.
-struct Header {
+struct Library {
+  const kerf_info* info;
+  int64_t variant_count;
+  const Variant* variants;       // The most demanding first.
+  const unsigned char* weights;  // Null if they are apart.
+  int64_t weights_bytes;
+  int64_t architecture;            // Which weights that are apart must have too.
+  int64_t initial_state, answers;  // Offsets in the weights.
+  int64_t learning_rate;           // The offset of a float in the state, or zero.
+  int64_t most_slots;
+  int64_t least_workspace_bytes;  // Without an arena.
+  const ElementType* types;       // By kerf_tensor::dtype.
+  const Threads* threads;         // Null if it has one thread.
+  const Files* files;             // Null unless it can map its weights.
+};
+
+// The rest is in the weights, which have the same bytes on every target.
+
+struct WeightsHeader {
+  char magic[8];
+  int64_t checksum;      // Of all that follows.
+  int64_t architecture;  // A digest of the code that reads them.
+  int64_t id;            // A digest of their values, and of the state's layout.
+  int64_t answer_count;
+};
+inline constexpr int64_t kChecksummedFrom = offsetof(WeightsHeader, architecture);
+
+struct StateHeader {
   char magic[8];
   int64_t id;
+};
+
+// An element of an output for the self-test's sample.
+struct Answer {
+  int64_t output, position;
+  double value, tolerance;
 };
 
 // A workspace is the session, a worker for each further thread, the slots and the arena. It may lie

@@ -2,21 +2,15 @@
 // kernels and `kerf_library`, and whose functions it renames from `kerf_api_*`.
 #include "runtime/standalone/float_mode.h"
 #include "runtime/standalone/layout.h"
-#include "runtime/standalone/pool.h"
 #include "runtime/standalone/sizes.h"
-#include "runtime/standalone/system.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>
-#else
+#elif defined(__linux__)
 extern "C" unsigned long getauxval(unsigned long type);  // NOLINT(google-runtime-int): libc's.
 #endif
 
 extern "C" const kerf::standalone::Library kerf_library;  // NOLINT(readability-identifier-naming)
-
-inline void* operator new(size_t /*bytes*/, kerf::standalone::Worker* place) noexcept {
-  return place;
-}
 
 namespace kerf::standalone {
 namespace {
@@ -44,21 +38,16 @@ int64_t CpuLevel() {
   if (!has(structured, kAvx512) || !has(saved, kSavesZmm)) return 3;
   if (!has(c, bit_AVX512VNNI)) return 4;
   return a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && has(a, bit_AVX512BF16) ? 6 : 5;
-#else
+#elif defined(__linux__)
   constexpr unsigned kCapabilities = 16, kDotProducts = 1 << 20;  // AT_HWCAP and HWCAP_ASIMDDP.
   return (getauxval(kCapabilities) & kDotProducts) != 0 ? 1 : 0;
+#else
+  return 0;
 #endif
 }
 
-// It may be misaligned.
-bool HasOwnHeader(const void* memory) {
-  Header header;
-  __builtin_memcpy(&header, memory, sizeof header);
-  return header.id == Own().id;
-}
-
 unsigned char* AlignedStart(void* memory) {
-  return reinterpret_cast<unsigned char*>(Aligned(reinterpret_cast<intptr_t>(memory)));
+  return static_cast<unsigned char*>(__builtin_align_up(memory, kAlignment));
 }
 
 struct Session : codegen::Context {
@@ -68,7 +57,16 @@ struct Session : codegen::Context {
     return workspace != nullptr && session->seal == session->Seal() ? session : nullptr;
   }
   intptr_t Seal() const {
-    return reinterpret_cast<intptr_t>(this) ^ reinterpret_cast<intptr_t>(&Own()) ^ Own().id;
+    return reinterpret_cast<intptr_t>(this) ^ reinterpret_cast<intptr_t>(&Own()) ^
+           static_cast<intptr_t>(Own().architecture);
+  }
+
+  const WeightsHeader& header() const { return *reinterpret_cast<const WeightsHeader*>(weights); }
+  bool Owns(const void* state) const {
+    if (state == nullptr) return false;
+    StateHeader given;  // It may be misaligned.
+    __builtin_memcpy(&given, state, sizeof given);
+    return given.id == header().id;
   }
 
   Worker* workers() { return reinterpret_cast<Worker*>(this) + 1; }
@@ -80,46 +78,35 @@ struct Session : codegen::Context {
   const unsigned char* weights;
   bool is_mapped;
   bool is_training;  // In the current call.
-  int process;       // The one that has the workers' threads.
   int64_t worker_count;
   int64_t arena_bytes;
   decltype(kerf_options::parallel_for) parallel_for;
   void* user;
 };
-static_assert(sizeof(Session) <= kAlignment && sizeof(Worker) == kAlignment);
+static_assert(sizeof(Session) <= kAlignment);
 
-void Parallel(codegen::Context* context, Task task, void* const* arguments, int64_t count) {
+// Code for one thread never calls it.
+void Parallel(codegen::Context* context, Task task, void* const* arguments, intptr_t count) {
   auto& session = static_cast<Session&>(*context);
   struct Job {
     Task task;
     void* const* arguments;
     bool flushes;
   } job = {task, arguments, session.is_training};
-  const Task in_mode = [](void* const* given, int64_t index) {
+  constexpr auto kInMode = [](void* const* given, auto index) {
     const Job& own = *static_cast<const Job*>(given[0]);
     const FloatMode mode(own.flushes);
     own.task(own.arguments, index);
   };
   void* const argument = &job;
   if (session.parallel_for != nullptr)
-    return session.parallel_for(session.user, in_mode, &argument, count);
-  Worker::ShareOut(session.workers(), session.worker_count, in_mode, &argument, count);
+    return session.parallel_for(session.user, kInMode, &argument, count);
+  Own().threads->share_out(session.workers(), session.worker_count, kInMode, &argument, count);
 }
 
 // A library has no external launches but checks and ranges, which are called when they have failed.
-int32_t FailedCheck(codegen::Context* /*context*/, int64_t /*index*/, void* const* /*arguments*/) {
+int32_t FailedCheck(codegen::Context* /*context*/, intptr_t /*index*/, void* const* /*arguments*/) {
   return KERF_BAD_VALUE;
-}
-
-const unsigned char* MapWeights(const char* path) {
-  const int file = open(path, kOpenToRead);
-  if (file < 0) return nullptr;
-  void* memory = nullptr;
-  if (lseek(file, 0, kSeekFromEnd) == Own().weights_bytes) {
-    memory = mmap(nullptr, Own().weights_bytes, kMapReadable, kMapPrivate, file, 0);
-  }
-  close(file);
-  return reinterpret_cast<intptr_t>(memory) == -1 ? nullptr : static_cast<unsigned char*>(memory);
 }
 
 bool FindWeights(const kerf_options& options, Session& session) {
@@ -127,18 +114,21 @@ bool FindWeights(const kerf_options& options, Session& session) {
   if (session.weights != nullptr) return true;
   session.is_mapped = options.weights_path != nullptr;
   if (session.is_mapped) {
-    session.weights = MapWeights(options.weights_path);
+    if (Own().files != nullptr)
+      session.weights = Own().files->map(options.weights_path, Own().weights_bytes);
   } else if (reinterpret_cast<intptr_t>(options.weights) % 64 == 0 &&
              static_cast<int64_t>(options.weights_bytes) == Own().weights_bytes) {
     session.weights = static_cast<const unsigned char*>(options.weights);
   }
-  return session.weights != nullptr &&
-         Checksum().Add(session.weights, Own().weights_bytes).value() == Own().weights_checksum;
+  return session.weights != nullptr && session.header().architecture == Own().architecture &&
+         Checksum()
+                 .Add(session.weights + kChecksummedFrom, Own().weights_bytes - kChecksummedFrom)
+                 .value() == session.header().checksum;
 }
 
 void UnmapWeights(const Session& session) {
-  if (!session.is_mapped || session.weights == nullptr) return;
-  munmap(const_cast<unsigned char*>(session.weights), Own().weights_bytes);
+  if (session.is_mapped && session.weights != nullptr)
+    Own().files->unmap(session.weights, Own().weights_bytes);
 }
 
 // Predicting, or training.
@@ -185,11 +175,10 @@ struct Call {
   void* const* outputs;
   int64_t* report;
 
-  kerf_status Check() const {
+  kerf_status Check(const Session& session) const {
     if (const kerf_status status = step.CheckBatch(batch); status != KERF_OK) return status;
     const kerf_signature& signature = *step.signature;
-    if (Own().info->state_bytes > 0 && (state == nullptr || !HasOwnHeader(state)))
-      return KERF_BAD_STATE;
+    if (Own().info->state_bytes > 0 && !session.Owns(state)) return KERF_BAD_STATE;
     for (int64_t i = 0; i < signature.input_count; ++i) {
       if (inputs == nullptr || inputs[i] == nullptr) return KERF_BAD_ARGUMENT;
     }
@@ -239,7 +228,7 @@ struct Call {
   kerf_status Run(void* workspace) const {
     Session* const session = Session::In(workspace);
     if (session == nullptr) return KERF_BAD_WORKSPACE;
-    kerf_status status = Check();
+    kerf_status status = Check(*session);
     if (status == KERF_OK && report != nullptr) status = step.Measure(batch, given, report);
     session->is_training = step.programs == &Variant::train;
     const FloatMode mode(session->is_training);
@@ -265,7 +254,7 @@ class Elements {
   // The number is not negative, and the type holds it exactly. A string gets so many letters.
   void Set(int64_t position, double number) const {
     if (is_string()) {
-      Strings()[position] = {kSampleText, static_cast<size_t>(number)};
+      Strings()[position] = {kSampleText, static_cast<uint64_t>(number)};
       return;
     }
     const uint64_t bits = is_float() ? __builtin_bit_cast(uint64_t, number / Rebias()) >> Shift()
@@ -307,9 +296,8 @@ class Elements {
 };
 
 bool IsRight(const Answer& answer, double got) {
-  const auto want = __builtin_bit_cast(double, answer.value);
-  return got == want || (__builtin_isnan(got) && __builtin_isnan(want)) ||
-         __builtin_fabs(got - want) <= __builtin_bit_cast(double, answer.tolerance);
+  return got == answer.value || (__builtin_isnan(got) && __builtin_isnan(answer.value)) ||
+         __builtin_fabs(got - answer.value) <= answer.tolerance;
 }
 
 }  // namespace
@@ -323,7 +311,7 @@ kerf_status kerf_api_init(void* workspace, size_t bytes, const kerf_options* giv
   if (workspace == nullptr || options.threads < 0) return KERF_BAD_ARGUMENT;
   const bool has_free_sizes = Own().variants->predict->given_count > 0;
   const int64_t least = has_free_sizes ? Own().least_workspace_bytes : Own().info->workspace_bytes;
-  if (bytes < static_cast<size_t>(least)) return KERF_BAD_WORKSPACE;
+  if (uint64_t{bytes} < static_cast<uint64_t>(least)) return KERF_BAD_WORKSPACE;
   Session& session = *reinterpret_cast<Session*>(AlignedStart(workspace));
   session = {{Parallel, FailedCheck}};
   session.arena_bytes = static_cast<int64_t>(bytes) - Own().least_workspace_bytes;
@@ -337,20 +325,26 @@ kerf_status kerf_api_init(void* workspace, size_t bytes, const kerf_options* giv
   }
   session.parallel_for = options.parallel_for;
   session.user = options.user;
-  session.process = getpid();
   for (int i = 1; !options.parallel_for && i < options.threads && i < Own().info->threads; ++i) {
-    (new (session.workers() + session.worker_count++) Worker)->Start();
+    Own().threads->start(session.workers() + session.worker_count++);
   }
   session.seal = session.Seal();
   return KERF_OK;
 }
 
+#ifdef __wasm__
+// For JavaScript, which then need not know where the options' members lie.
+kerf_status kerf_api_init_with_weights(void* workspace, size_t bytes, const void* weights,
+                                       size_t weights_bytes) {
+  const kerf_options options = {.weights = weights, .weights_bytes = weights_bytes};
+  return kerf_api_init(workspace, bytes, &options);
+}
+#endif
+
 void kerf_api_release(void* workspace) {
   Session* const session = Session::In(workspace);
   if (session == nullptr) return;
-  // A forked child has none of the threads, and may have given their ids to others.
-  if (session->process != getpid()) session->worker_count = 0;
-  for (int64_t i = 0; i < session->worker_count; ++i) session->workers()[i].Stop();
+  for (int64_t i = 0; i < session->worker_count; ++i) Own().threads->stop(session->workers() + i);
   UnmapWeights(*session);
   *session = {};
 }
@@ -361,6 +355,15 @@ kerf_status kerf_api_reset(void* workspace, void* state) {
   if (Own().info->state_bytes == 0) return KERF_OK;
   if (state == nullptr) return KERF_BAD_ARGUMENT;
   __builtin_memcpy(state, session->weights + Own().initial_state, Own().info->state_bytes);
+  return KERF_OK;
+}
+
+kerf_status kerf_api_set_learning_rate(void* workspace, void* state, float rate) {
+  const Session* const session = Session::In(workspace);
+  if (session == nullptr) return KERF_BAD_WORKSPACE;
+  if (Own().learning_rate == 0 || rate < 0 || !__builtin_isfinite(rate)) return KERF_BAD_ARGUMENT;
+  if (!session->Owns(state)) return KERF_BAD_STATE;
+  __builtin_memcpy(static_cast<char*>(state) + Own().learning_rate, &rate, sizeof rate);
   return KERF_OK;
 }
 
@@ -397,6 +400,8 @@ kerf_status kerf_api_measure_training(int64_t batch, const int64_t* sizes, int64
 // bounds.
 kerf_status kerf_api_self_test(void* workspace, void* scratch) {
   if (scratch == nullptr) return KERF_BAD_ARGUMENT;
+  const Session* const session = Session::In(workspace);
+  if (session == nullptr) return KERF_BAD_WORKSPACE;
   const FloatMode mode(/*flushes=*/false);
   const kerf_signature& signature = *Own().info->predict;
   unsigned char* next = AlignedStart(scratch);
@@ -424,9 +429,9 @@ kerf_status kerf_api_self_test(void* workspace, void* scratch) {
   }
   // There are no answers if the model refused the sample in the compiler too.
   if (status == KERF_BAD_VALUE || status == KERF_BAD_SIZE)
-    return Own().answer_count == 0 ? KERF_OK : KERF_WRONG_ANSWER;
-  for (int64_t i = 0; status == KERF_OK && i < Own().answer_count; ++i) {
-    const Answer& answer = Own().answers[i];
+    return session->header().answer_count == 0 ? KERF_OK : KERF_WRONG_ANSWER;
+  for (int64_t i = 0; status == KERF_OK && i < session->header().answer_count; ++i) {
+    const Answer& answer = reinterpret_cast<const Answer*>(session->weights + Own().answers)[i];
     const Elements elements(signature.outputs[answer.output], outputs[answer.output]);
     if (!IsRight(answer, elements.Get(answer.position))) status = KERF_WRONG_ANSWER;
   }

@@ -1,7 +1,5 @@
 #include "runtime/standalone/pool.h"
 
-#include "runtime/standalone/system.h"
-
 namespace kerf::standalone {
 namespace {
 
@@ -21,34 +19,23 @@ bool Spin(Condition done) {
     __builtin_ia32_pause();
 #endif
   }
-  sched_yield();
+  Yield();
   return false;
-}
-
-int64_t Nanoseconds() {
-  int64_t time[2];
-  clock_gettime(kMonotonicClock, time);
-  return time[0] * 1'000'000'000 + time[1];
 }
 
 }  // namespace
 
 void Worker::Start() {
-  // Signals are for the program's own threads.
-  const uint64_t all[kSignalSetWords] = {~uint64_t{0}};
-  uint64_t before[kSignalSetWords];
-  pthread_sigmask(kSetSignalMask, all, before);
   const auto serve = [](void* self) -> void* {
     static_cast<Worker*>(self)->Serve();
     return nullptr;
   };
-  has_thread_ = pthread_create(&thread_, nullptr, serve, this) == 0;
-  pthread_sigmask(kSetSignalMask, before, nullptr);
+  thread_.Start(serve, this);
 }
 
 void Worker::Stop() {
   Signal(kStopping);
-  if (has_thread_) pthread_join(thread_, nullptr);
+  thread_.Join();
 }
 
 void Worker::ShareOut(Worker* workers, int64_t worker_count, Task task, void* const* arguments,
@@ -88,9 +75,7 @@ void Worker::Lead(const Share& share, Worker* helpers) {
 }
 
 void Worker::Signal(State state) {
-  if (__atomic_exchange_n(&state_, state, __ATOMIC_RELEASE) == kAsleep) {
-    syscall(kFutexCall, &state_, kFutexWake, 1);
-  }
+  if (__atomic_exchange_n(&state_, state, __ATOMIC_RELEASE) == kAsleep) thread_.Wake(&state_);
 }
 
 // Looks first, since even an exchange that fails takes the cache line away.
@@ -108,7 +93,7 @@ void Worker::Serve() {
       if (is(kStopping)) return;
       if (since == 0) since = Nanoseconds();
       if (Nanoseconds() - since < kSpinNanoseconds || !Change(kIdle, kAsleep)) continue;
-      while (is(kAsleep)) syscall(kFutexCall, &state_, kFutexWait, kAsleep, nullptr);
+      while (is(kAsleep)) thread_.Sleep(&state_, kAsleep);
       since = 0;
     }
     Lead(share_, this + 1);

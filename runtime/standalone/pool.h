@@ -4,9 +4,11 @@
 
 #include <stdint.h>
 
+#include "runtime/standalone/system.h"
+
 namespace kerf::standalone {
 
-using Task = void (*)(void* const* arguments, int64_t index);
+using Task = void (*)(void* const* arguments, intptr_t index);
 
 // All that a handover touches is in one cache line, which no neighbour's prefetch shares.
 class alignas(128) Worker {
@@ -38,10 +40,9 @@ class alignas(128) Worker {
   bool Change(State from, State to);
   void Serve();
 
-  int state_ = kIdle;  // A futex.
-  bool has_thread_ = false;
-  uintptr_t thread_ = 0;
+  int state_ = kIdle;
   Share share_ = {};
+  Thread thread_;
 };
 
 }  // namespace kerf::standalone

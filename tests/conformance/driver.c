@@ -1,9 +1,14 @@
-// `driver BATCH` runs a library where kerf itself cannot, as under an emulator. It reads all the
-// inputs as doubles, and prints each output as a line of its shape and a line of its elements.
+// Runs a library where kerf itself cannot, as under an emulator. Both files hold doubles, with a
+// string as its size and its bytes. "input.bin" has the batch and the inputs, and "output.bin" gets
+// each output's rank, shape and elements.
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "model.h"
+
+#ifndef WEIGHTS
+#define WEIGHTS NULL
+#endif
 
 enum { kMostArrays = 64 };
 
@@ -25,11 +30,17 @@ enum { kMostArrays = 64 };
       int64_t* e = (array);                     \
       STATEMENT;                                \
     } break;                                    \
+    case KERF_INT8: {                           \
+      int8_t* e = (array);                      \
+      STATEMENT;                                \
+    } break;                                    \
     default: {                                  \
       uint8_t* e = (array);                     \
       STATEMENT;                                \
     }                                           \
   }
+
+static FILE *input, *output;
 
 static void Check(kerf_status status) {
   if (status == KERF_OK) return;
@@ -39,8 +50,17 @@ static void Check(kerf_status status) {
 
 static double Read(void) {
   double number;
-  if (fread(&number, sizeof number, 1, stdin) != 1) exit(4);
+  if (fread(&number, sizeof number, 1, input) != 1) exit(4);
   return number;
+}
+
+static void Write(double number) { fwrite(&number, sizeof number, 1, output); }
+
+static void WriteStrings(const kerf_string* strings, size_t bytes) {
+  for (size_t i = 0; i < bytes / sizeof *strings; ++i) {
+    Write(strings[i].size);
+    for (size_t j = 0; j < strings[i].size; ++j) Write((unsigned char)strings[i].data[j]);
+  }
 }
 
 static kerf_string* ReadStrings(size_t bytes) {
@@ -53,10 +73,11 @@ static kerf_string* ReadStrings(size_t bytes) {
   return strings;
 }
 
-int main(int argc, char** argv) {
+int main(void) {
+  input = fopen("input.bin", "rb"), output = fopen("output.bin", "wb");
   const kerf_signature* call = model_info()->predict;
-  const kerf_options options = {.threads = 2};
-  const int64_t batch = atoi(argv[argc - 1]), repeats = call->batch == 0 ? batch : 1;
+  const kerf_options options = {.threads = 2, .weights_path = WEIGHTS};
+  const int64_t batch = Read(), repeats = call->batch == 0 ? batch : 1;
   void *workspace = malloc(MODEL_WORKSPACE_BYTES), *state = malloc(MODEL_STATE_BYTES);
   void *inputs[kMostArrays], *outputs[kMostArrays];
   Check(model_init(workspace, MODEL_WORKSPACE_BYTES, &options));
@@ -76,14 +97,15 @@ int main(int argc, char** argv) {
   Check(model_run(workspace, state, batch, (const void* const*)inputs, outputs));
   for (int i = 0; i < call->output_count; ++i) {
     const kerf_tensor* y = &call->outputs[i];
-    for (int axis = 0; axis < y->rank; ++axis)
-      printf("%ld ", (long)(y->shape[axis] * (axis == 0 ? repeats : 1)));
-    puts("");
-    WITH_ELEMENTS(y, outputs[i],
-                  for (size_t j = 0; j < repeats * y->bytes / sizeof *e; ++j)
-                      printf("%.17g ", (double)e[j]))
-    puts("");
+    const size_t bytes = repeats * y->bytes;
+    Write(y->rank);
+    for (int axis = 0; axis < y->rank; ++axis) Write(y->shape[axis] * (axis == 0 ? repeats : 1));
+    if (y->dtype == KERF_STRING) {
+      WriteStrings(outputs[i], bytes);
+      continue;
+    }
+    WITH_ELEMENTS(y, outputs[i], for (size_t j = 0; j < bytes / sizeof *e; ++j) Write(e[j]))
   }
   model_release(workspace);
-  return 0;
+  return fclose(output);
 }

@@ -11,6 +11,8 @@ from pathlib import Path
 os.environ["KERAS_BACKEND"] = "tensorflow"
 
 import keras
+
+sys.path.append(str(Path(__file__).parents[2] / "tools"))
 import numpy as np
 from check import ATOL, RTOL, Failure, compare
 from run import ROOT, built_kerf

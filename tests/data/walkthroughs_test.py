@@ -60,6 +60,31 @@ class Walkthroughs(CliCase):
         measures = self.kerf("evaluate", "churn.keras", "--data", "customers.csv").split()
         self.assertGreater(float(measures[measures.index("accuracy:") + 1]), 0.9)
 
+    def test_a_quantized_model_still_finds_its_columns_and_names_its_classes(self):
+        x = np.random.default_rng(0).normal(size=(400, 2))
+        write_table("train.csv", "a,b,side", [[a, b, "left" if a < 0 else "right"] for a, b in x])
+        write_table("swapped.csv", "b,a", [[2, -2], [-2, 2]])
+        config = self.sequential(
+            [None, 2],
+            *[("Dense", {"units": 64})] * 2,
+            ("Dense", {"units": 2, "activation": "softmax"}),
+        )
+        flags = (
+            "--data",
+            "train.csv",
+            "--target",
+            "side",
+            "--loss",
+            "sparse_categorical_crossentropy",
+            "--epochs",
+            5,
+        )
+        self.kerf("train", config, *flags, "--output", "model.keras")
+        self.kerf("quantize", "model.keras", "--calibrate", "train.csv", "--output", "int8.onnx")
+        self.kerf("convert", "int8.onnx", "--output", "copy.onnx")
+        self.kerf("run", "copy.onnx", "--input", "swapped.csv", "--output", "sides.csv")
+        self.assertEqual(column("sides.csv", "class"), ["left", "right"])
+
     def test_the_same_table_from_python(self):
         write_customers(np.random.default_rng(0))
         model = import_kerf().load(ROOT / "examples/data/churn.json", allow_fresh_weights=True)

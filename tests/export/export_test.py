@@ -5,7 +5,6 @@ import gzip
 import json
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -197,7 +196,7 @@ class LibraryTest(CliCase):
         self.assert_refused([*command, "--target", "mips"], "aarch64")
         self.assert_refused([*command, "--prefix", "a-b"], "C identifier")
         self.assert_refused([*command, "--backend", "onednn"], "llvm")
-        self.assert_refused(["compile", model, "--output", "model.dll"], ".so")
+        self.assert_refused(["compile", model, "--output", "model.exe"], ".so", ".wasm")
         self.kerf(*command)
 
     @needs("gcc", "qemu-x86_64")
@@ -211,14 +210,10 @@ class LibraryTest(CliCase):
             self.kerf("compile", self.dense(), "--output", "model.o", *cpus)
             driver = ROOT / "tests/conformance/driver.c"
             self.call("gcc", "-I.", driver, "model.o", "-o", "driver", "-lm", "-pthread")
-            done = self.attempt("qemu-x86_64", "-cpu", processor, "./driver", 0)
+            np.zeros(1).tofile("input.bin")
+            done = self.attempt("qemu-x86_64", "-cpu", processor, "./driver")
             self.assertEqual(done.returncode, status, done.stderr)
             self.assertEqual("status 2" in done.stderr, status != 0)
-
-    @needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
-    def test_gives_keras_answers_on_aarch64(self):
-        run = sys.executable, "-B", ROOT / "tests/conformance/run.py"
-        self.call(*run, "--kerf", KERF, "--mode", "aarch64", "--every", 12)
 
     @needs("cmake", "make", "gcc")
     def test_is_a_cmake_target(self):

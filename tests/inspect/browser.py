@@ -15,7 +15,7 @@ class Browser:
         self.profile = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         flags = "--headless --no-sandbox --disable-gpu --remote-debugging-pipe --no-first-run"
         # It calls home by itself unless no name resolves.
-        flags += " --disable-background-networking '--host-resolver-rules=MAP * ~NOTFOUND'"
+        flags += " --disable-background-networking '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'"
         flags += f" --window-size=1400,900 --user-data-dir={self.profile.name}"
         self.process = subprocess.Popen(
             ["bash", "-c", f"exec chromium {flags} 3<&0 4>&1 >&2"],
@@ -64,8 +64,11 @@ class Browser:
         return [event["params"] for event in self.events if event["method"] in methods]
 
     def open(self, path):
+        self.visit(Path(path).resolve().as_uri())
+
+    def visit(self, url):
         self.events.clear()
-        self.send("Page.navigate", url=Path(path).resolve().as_uri())
+        self.send("Page.navigate", url=url)
         while not self.seen("Page.loadEventFired"):
             self.receive()
 
@@ -86,6 +89,11 @@ class Browser:
         place = {"x": box["x"] + min(box["width"] / 2, 60), "y": box["y"] + box["height"] / 2}
         for kind in "mousePressed", "mouseReleased":
             self.send("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
+
+    def drag(self, points):
+        kinds = ["mousePressed", *["mouseMoved"] * (len(points) - 1), "mouseReleased"]
+        for kind, (x, y) in zip(kinds, [*points, points[-1]]):
+            self.send("Input.dispatchMouseEvent", type=kind, button="left", buttons=1, x=x, y=y)
 
     def type(self, text):
         self.send("Input.insertText", text=text)

@@ -63,6 +63,7 @@ kerf_test(
 kerf_test(
     name = "runtime_test",
     srcs = [
+        "libm_test.cc",
         "machine_test.cc",
         "narrow_test.cc",
         "no_data_test.cc",
@@ -73,5 +74,6 @@ kerf_test(
         ":allocations",
         "//runtime",
         "//runtime:compiler",
+        "//runtime/standalone:libm",
     ],
 )

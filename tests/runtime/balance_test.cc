@@ -6,6 +6,7 @@
 #include <functional>
 #include <utility>
 
+#include "codegen/platforms.h"
 #include "ir/buffer.h"
 #include "ir/builder.h"
 #include "runtime/compiler.h"
@@ -68,8 +69,8 @@ void ExpectEven(const Build& build, bool pairs = false) {
     ir::Function function;
     function.AddResult(
         build([&](Shape shape) { return function.AddInput({.shape = std::move(shape)}); }));
-    codegen::Machine machine =
-        codegen::EmulatedHere(codegen::FindCpus("x86_64", {"x86-64-v4"}, threads)[0].machine);
+    codegen::Machine machine = codegen::EmulatedHere(
+        codegen::FindCpus(codegen::FindPlatform("x86_64"), {"x86-64-v4"}, threads)[0].machine);
     if (pairs) FavourPairs(machine);
     EXPECT_GE(Census(function, machine).Speedup(), 0.7 * threads) << threads << " threads";
   }

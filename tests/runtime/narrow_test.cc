@@ -9,6 +9,7 @@
 #include <functional>
 #include <random>
 
+#include "codegen/platforms.h"
 #include "ir/builder.h"
 #include "ir/interpreter.h"
 #include "ir/text.h"
@@ -40,7 +41,8 @@ std::vector<Target> AllTargets() {
   for (const auto& [architecture, cpu] :
        {std::pair{"x86_64", "x86-64-v4-bf16"}, {"aarch64", "neon-dotprod"}, {"aarch64", "neon"}})
     targets.push_back(
-        {cpu, codegen::EmulatedHere(codegen::FindCpus(architecture, {cpu}, 1)[0].machine)});
+        {cpu, codegen::EmulatedHere(
+                  codegen::FindCpus(codegen::FindPlatform(architecture), {cpu}, 1)[0].machine)});
   return targets;
 }
 

@@ -123,14 +123,16 @@ TEST_F(Memory, SavingCopiesNeitherTheWeightsNorTheOptimizersState) {
   constexpr double kMost = 0.1 * kWeightsMib;
   EXPECT_LT(watch->growth_mib, kMost);
   EXPECT_GT(fs::directory_iterator(Path("backup"))->file_size() >> 20, 2.9 * kWeightsMib);
+  fs::remove_all(Path("backup"));  // One such file at a time is enough for a small disk.
   EXPECT_LT(PeakGrowthMib([&] { model->SaveWeights(Path("m.weights.h5")); }), kMost);
+  fs::remove(Path("m.weights.h5"));
   EXPECT_LT(PeakGrowthMib([&] { model->Save(Path("m.keras")); }), kMost);
   const Ref<Model> loaded = LoadModel(Path("m.keras"));
   EXPECT_EQ(loaded->TrainOnBatch(x, x), model->TrainOnBatch(x, x));
   EXPECT_EQ(loaded->TestOnBatch(x, x), model->TestOnBatch(x, x));
 }
 
-TEST_F(Memory, ExportingTakesOneMoreCopyOfTheWeightsHoweverManyTheLibraryHolds) {
+TEST_F(Memory, ExportingTakesOneMoreCopyOfTheWeightsAndWritesOne) {
   Sequential({Input({1}), layers::Dense(1)}).Export(Path("libwarm.so"));  // It reads LLVM's code.
   const Ref<Model> model = Large();
   model->Compile({.optimizer = "sgd", .loss = "mse"});
@@ -142,8 +144,9 @@ TEST_F(Memory, ExportingTakesOneMoreCopyOfTheWeightsHoweverManyTheLibraryHolds) 
   for (const auto& [name, options] : libraries) {
     EXPECT_LT(PeakGrowthMib([&] { model->Export(Path(name), options); }), 1.5 * kWeightsMib)
         << name;
+    EXPECT_LT(fs::file_size(Path(name)) >> 20, 1.05 * kWeightsMib) << name;
+    fs::remove(Path(name));
   }
-  EXPECT_GT(fs::file_size(Path("liball.so")) >> 20, 1.9 * kWeightsMib);
 }
 
 TEST_F(Memory, WinogradsWeightsAreNeverAllInMemoryWhileExporting) {

@@ -122,7 +122,10 @@ class ProgramSource:
             "targets": [_described(spec) for spec in target_specs],
             "runtime": json.loads(_runtime.current),
         }
-        return _core.Program.from_steps(json.dumps(description), predict, train)
+        optimizer = getattr(model, "optimizer", None)
+        rate = getattr(getattr(optimizer, "inner_optimizer", optimizer), "_learning_rate", None)
+        handle = getattr(rate, "handle", None)  # A schedule has none.
+        return _core.Program.from_steps(json.dumps(description), predict, train, handle)
 
     def _batch(self, x: Any, y: Any) -> tuple[Any, Any, None]:
         specs = flatten(self._inputs(x))[0]
