@@ -6,6 +6,7 @@
 #include "kerf/base/cancellation.h"
 #include "kerf/base/config.h"
 #include "kerf/base/error.h"
+#include "kerf/base/printing.h"
 #include "kerf/data/image_folder.h"
 #include "kerf/export/export.h"
 #include "kerf/formats/array_file.h"

@@ -39,9 +39,14 @@ kerf_library(
     srcs = [
         "array.cc",
         "dtype.cc",
+        "printing.cc",
         "shape.cc",
+        "wording.cc",
     ],
-    hdrs = ["element.h"],
+    hdrs = [
+        "element.h",
+        "wording.h",
+    ],
     implementation_deps = [":limits"],
     public_hdrs = [
         "api.h",
@@ -50,6 +55,7 @@ kerf_library(
         "error.h",
         "float16.h",
         "nest.h",
+        "printing.h",
         "shape.h",
     ],
     deps = ["//third_party:fmt"],

@@ -1,4 +1,4 @@
-"""The four architectures of MLPerf Tiny, as Banbury and others describe them (arXiv:2106.07597)."""
+"""The four architectures of MLPerf Tiny, as in benchmark/training of github.com/mlcommons/tiny."""
 
 from typing import Any
 

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "base/wording.h"
 #include "cli/flags.h"
 #include "kerf/inspect/version.h"
 
@@ -125,4 +126,7 @@ int Main(int argc, char** argv) {
 }  // namespace
 }  // namespace kerf::cli
 
-int kerf_command_line(int argc, char** argv) { return kerf::cli::Main(argc, argv); }
+int kerf_command_line(int argc, char** argv) {
+  kerf::SetInterface(kerf::Interface::kCommandLine);
+  return kerf::cli::Main(argc, argv);
+}

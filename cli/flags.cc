@@ -301,7 +301,9 @@ void Declare(CLI::App& app, Flags& flags) {
       .Compiles();
   Command(app, flags, "compile", Compile, "Make a library that stands alone, and its C header")
       .Example("model.keras --output libmodel.so")
-      .Required("--output", flags.output, "A name that ends in .so, .a or .o")
+      .Required("--output", flags.output,
+                "A name that ends in .so, .a or .o, or as --target has it: .wasm, .dll, .lib, "
+                ".obj, .dylib")
       .Option(
           "--shape", flags.shapes,
           "An input's sizes, with None for any batch and ..N for any size up to N: x0=None,..256")

@@ -109,7 +109,12 @@ Sound AsSound(const Array& clips, const Reading& inputs) {
     throw Error(fmt::format("An output of shape {} is no sound. Write an .npz file.",
                             ShapeToString(clips.shape())));
   const Array frames = clips.Reshape({-1, clips.rank() == 3 ? clips.shape()[2] : 1});
-  return {frames.Rows(0, std::min(frames.shape()[0], inputs.frames)), inputs.sample_rate};
+  const int64_t given = std::get<Samples>(inputs.data.source).x.leaf().shape()[1],
+                made = clips.shape()[1];
+  // A model that resamples changes the rate, and one that only crops does not.
+  const bool resamples = made > 0 && (made % given == 0 || given % made == 0);
+  return {frames.Rows(0, (inputs.frames * made + given - 1) / given),
+          resamples ? inputs.sample_rate * made / given : inputs.sample_rate};
 }
 
 bool NamesSound(const std::string& path) { return absl::EndsWithIgnoreCase(path, ".wav"); }

@@ -55,8 +55,10 @@ void RunAllLayers(Flags flags, const DataFile& file) {
     throw Error("--outputs all makes an array for each layer. Write an .npz file.");
   flags.cut_outputs.clear();
   const Ref<Model> model = OpenModel(flags, {.needs_weights = true});
-  const Arrays outputs = inspect::Activations(*model)->PredictAll(ReadData(*model, file).data,
-                                                                  {.batch_size = flags.batch_size});
+  const Reading inputs = ReadData(*model, file);
+  PrintNotes(inputs.notes);
+  const Arrays outputs =
+      inspect::Activations(*model)->PredictAll(inputs.data, {.batch_size = flags.batch_size});
   NamedArrays named;
   for (const std::string& key : outputs.keys()) named.emplace(key, outputs[key]);
   SaveNpz(flags.output, named);

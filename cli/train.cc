@@ -62,6 +62,11 @@ ClassWeights FlaggedClassWeights(const Flags& flags, const Model& model) {
       throw Error(fmt::format(
           "--class-weight \"{}\" is not a class's name or number, \"=\" and a weight.", flag));
     }
+    if (!names.empty() && number >= std::ssize(names)) {
+      throw Error(
+          fmt::format("--class-weight \"{}\" names none of the {} classes, which count from 0.",
+                      flag, names.size()));
+    }
     weights[number] = weight;
   }
   return weights;
@@ -93,7 +98,8 @@ Callbacks FlaggedCallbacks(const Flags& flags) {
                            .save_best_only = flags.best_only,
                            .save_weights_only = flags.checkpoint.ends_with(".weights.h5")}));
   }
-  if (!flags.csv_log.empty()) list.push_back(callbacks::CSVLogger(flags.csv_log));
+  if (!flags.csv_log.empty())
+    list.push_back(callbacks::CSVLogger(flags.csv_log, {.append = flags.fit.initial_epoch > 0}));
   if (!flags.tensorboard.empty()) list.push_back(callbacks::TensorBoard(flags.tensorboard));
   return list;
 }

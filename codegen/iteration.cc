@@ -22,11 +22,10 @@ namespace {
 using llvm::Value;
 
 constexpr int64_t kWidestVectorBytes = 512;
-constexpr int64_t kMostZeroBytes = 256 << 10;
 
 int Padded(int width) { return static_cast<int>(std::bit_ceil(static_cast<unsigned>(width))); }
 
-// Never written, and so free of cost in an object file.
+// Never written, and so free of cost in an object file, though not in flash.
 Value* Zeros(Builder& b, int64_t reach) {
   llvm::Module& module = *b.GetInsertBlock()->getModule();
   const uint64_t half = std::bit_ceil(static_cast<uint64_t>(reach));
@@ -263,7 +262,7 @@ Affine Iteration::NearPart(const Expression& load) const {
   Affine near = none + load.affine.constant;
   near.loops.back() = load.affine.loops.back();
   if (!varies_in_hottest_[load.operands[0]]) near.loops[hottest_] = load.affine.loops[hottest_];
-  return Reach(near, load.dtype) <= kMostZeroBytes ? near : none;
+  return Reach(near, load.dtype) <= machine_.most_zero_bytes ? near : none;
 }
 
 // In bytes, either way.

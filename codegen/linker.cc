@@ -19,6 +19,7 @@
 #include <vector>
 
 #include "base/held_signals.h"
+#include "base/wording.h"
 #include "codegen/object.h"
 #include "ir/type.h"
 #include "kerf/base/error.h"
@@ -152,7 +153,7 @@ Binary MakeArchive(std::string_view object, int64_t weights_bytes, const Platfor
   const size_t size = before.size() + weights_bytes + after.size();
   const std::string digits = std::to_string(size);
   if (digits.size() > kSizeDigits)
-    throw Error("An archive cannot hold so many weights. Use --external-weights.");
+    throw Error(Worded("An archive cannot hold so many weights. Use --external-weights."));
   head.replace(head.size() - kMarks - kSizeDigits, digits.size(), digits);
   return {head + before, after + std::string(size % 2, '\n')};
 }

@@ -185,7 +185,8 @@ class NestEmitter {
     iteration_.SetCounter(loop, b_.CreateMul(trip, Int(StrideOf(loop))));
   }
 
-  // An item's counters take divisions, so they are as few as share out evenly.
+  // Finding a work item's loop counters costs divisions, so take the fewest items that the tasks
+  // can share evenly.
   int64_t ChooseItems(int64_t tasks, int64_t pieces) {
     int64_t items = 1;
     const auto is_even = [&] {

@@ -13,17 +13,17 @@ using Narrow = ir::NarrowInstructions;
 
 // clang-format off
 constexpr Platform kPlatforms[] = {
-    {"x86_64",         "x86_64-unknown-linux-gnu",     Platform::kLinux,     8, {".so",    ".a",   ".o"}},
-    {"aarch64",        "aarch64-unknown-linux-gnu",    Platform::kLinux,     8, {".so",    ".a",   ".o"}},
-    {"x86_64-windows", "x86_64-w64-windows-gnu",       Platform::kWindows,   8, {".dll",   ".lib", ".obj"}},
-    {"aarch64-macos",  "arm64-apple-macosx11.0.0",     Platform::kMacos,     8, {".dylib", ".a",   ".o"}},
-    {"wasm32",         "wasm32-unknown-unknown",       Platform::kWeb,       4, {".wasm",  "",     ""}},
-    {"cortex-m4",      "thumbv7em-unknown-none-eabihf",      Platform::kBareMetal, 4, {"",       ".a",   ".o"}},
-    {"cortex-m7",      "thumbv7em-unknown-none-eabihf",      Platform::kBareMetal, 4, {"",       ".a",   ".o"}},
-    {"cortex-m55",     "thumbv8.1m.main-unknown-none-eabihf", Platform::kBareMetal, 4, {"",       ".a",   ".o"}}};
+    {"x86_64",         "x86_64-unknown-linux-gnu",            "x86_64",     Platform::kLinux,     8, {".so",    ".a",   ".o"}},
+    {"aarch64",        "aarch64-unknown-linux-gnu",           "aarch64",    Platform::kLinux,     8, {".so",    ".a",   ".o"}},
+    {"x86_64-windows", "x86_64-w64-windows-gnu",              "x86_64",     Platform::kWindows,   8, {".dll",   ".lib", ".obj"}},
+    {"aarch64-macos",  "arm64-apple-macosx11.0.0",            "apple",      Platform::kMacos,     8, {".dylib", ".a",   ".o"}},
+    {"wasm32",         "wasm32-unknown-unknown",              "wasm32",     Platform::kWeb,       4, {".wasm",  "",     ""}},
+    {"cortex-m4",      "thumbv7em-unknown-none-eabihf",       "cortex-m4",  Platform::kBareMetal, 4, {"",       ".a",   ".o"}},
+    {"cortex-m7",      "thumbv7em-unknown-none-eabihf",       "cortex-m7",  Platform::kBareMetal, 4, {"",       ".a",   ".o"}},
+    {"cortex-m55",     "thumbv8.1m.main-unknown-none-eabihf", "cortex-m55", Platform::kBareMetal, 4, {"",       ".a",   ".o"}}};
 
 struct Row {
-  std::string_view platform;  // How its name begins.
+  std::string_view family;
   const char* name;
   int level;
   const char *model, *features;
@@ -40,7 +40,7 @@ constexpr Row kCpus[] = {
     {"x86_64",        "x86-64-v4",      4, "x86-64-v4",  "",                                64, 32, 1024, {.pair_dot = true, .widens_float16 = true}},
     {"x86_64",        "x86-64-v3",      3, "x86-64-v3",  "",                                32, 16,  512, {.pair_dot = true, .widens_float16 = true}},
     {"x86_64",        "x86-64-v2",      2, "x86-64-v2",  "",                                16, 16,  256, {.pair_dot = true}},
-    {"aarch64-macos", "apple-m1",       0, "apple-m1",   "",                                16, 32, 2048, {.byte_dot = DType::kInt8, .widens_float16 = true}},
+    {"apple",         "apple-m1",       0, "apple-m1",   "",                                16, 32, 2048, {.byte_dot = DType::kInt8, .widens_float16 = true}},
     {"aarch64",       "neon-dotprod",   1, "generic",    "+neon,+dotprod,-outline-atomics", 16, 32,  512, {.byte_dot = DType::kInt8, .widens_float16 = true}},
     {"aarch64",       "neon",           0, "generic",    "+neon,-outline-atomics",          16, 32,  512, {.widens_float16 = true}},
     // An engine keeps some of x86-64's sixteen registers for itself.
@@ -55,6 +55,7 @@ constexpr Row kCpus[] = {
 // good as it has few instructions, and nothing is unrolled to hide a latency.
 void MakeMicrocontroller(Machine& machine) {
   machine.integer_registers = machine.Lanes(DType::kInt32) == 1 ? 7 : 0;
+  machine.most_zero_bytes = 1 << 10;
   ir::CostModel& costs = machine.costs;
   costs.multiply_add_cycles = 2;
   costs.vector_load_cycles = costs.element_load_cycles = costs.loop_cycles = 12;
@@ -67,11 +68,8 @@ void MakeMicrocontroller(Machine& machine) {
 
 std::vector<Cpu> CpusOf(const Platform& platform, int threads) {
   std::vector<Cpu> cpus;
-  const std::string_view family = std::ranges::find_if(kCpus, [&](const Row& row) {
-                                    return platform.name.starts_with(row.platform);
-                                  })->platform;
   for (const Row& row : kCpus) {
-    if (row.platform != family) continue;
+    if (row.family != platform.family) continue;
     Machine machine = {.triple = std::string(platform.triple),
                        .cpu = row.model,
                        .features = row.features,

@@ -18,6 +18,7 @@ struct Platform {
   enum System : uint8_t { kLinux, kWindows, kMacos, kWeb, kBareMetal };
 
   std::string_view name, triple;  // As users and LLVM spell it.
+  std::string_view family;        // Of its processors.
   System system;
   int64_t pointer_bytes;
   std::array<std::string_view, 3> endings;  // Of files, by LibraryKind. Empty if it has none.

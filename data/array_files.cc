@@ -5,6 +5,7 @@
 #include <ranges>
 #include <set>
 
+#include "base/wording.h"
 #include "formats/file.h"
 #include "formats/numpy.h"
 #include "kerf/formats/array_file.h"
@@ -185,9 +186,9 @@ Samples ReadArrays(const std::string& path, const Names& labels, const Ports& po
                    bool with_targets) {
   if (with_targets && labels.empty() &&
       std::ranges::any_of(ports.outputs, &Ports::Output::has_loss)) {
-    throw Error(fmt::format(
-        "\"{}\" is one array. Name the file of its targets with --labels or --validation-labels.",
-        path));
+    throw Error(
+        fmt::format("\"{}\" is one array. Name the file of its targets with {}.", path,
+                    ForInterface("--labels, or --validation-labels", "`labels`", "`.labels`")));
   }
   NamedArrays arrays = {{"x0", LoadArray(path)}};
   std::string paths = path;

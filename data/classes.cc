@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <map>
 
+#include "base/wording.h"
 #include "data/samples.h"
 #include "kerf/tensor/ops.h"
 
@@ -40,7 +41,7 @@ void AdoptClasses(const Names& names, const std::string& path, size_t index, con
   schema.thresholds[index] = output.threshold;
   if (!schema.classes[index].empty()) return;
   if (std::ssize(names) != CountClasses(output)) {
-    throw Error(fmt::format(
+    throw Error(Worded(
         "\"{}\" has {} classes, but the output \"{}\" of shape {} is for {}. If some are absent, "
         "list them all with --class.",
         path, names.size(), output.name, ShapeToString(output.shape), CountClasses(output)));

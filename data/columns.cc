@@ -8,6 +8,7 @@
 #include <map>
 #include <numeric>
 
+#include "base/wording.h"
 #include "data/samples.h"
 #include "formats/csv_header.h"
 #include "formats/unicode.h"
@@ -118,9 +119,9 @@ class Matcher {
     all.push_back(slot.names[0]);
     if (slot.columns.empty()) missing.push_back(slot.names[0]);
   }
-  throw Error(fmt::format(
+  throw Error(Worded(
       "The model takes {}, but no column is named for {}: they are {}. Rename them, or list them "
-      "in the model's order, with --feature or in Python as an array.",
+      "in the model's order, with --feature.",
       Listed(all), Listed(missing), Listed(columns)));
 }
 
@@ -140,9 +141,9 @@ bool AgreesWithOrder(const std::vector<Slot>& slots) {
 
 void CheckCount(const Names& columns, size_t wanted) {
   if (columns.size() == wanted) return;
-  throw Error(fmt::format(
-      "It has {} columns of features, {}, but the model takes {}. Choose among them, as --feature "
-      "and --ignore do.",
+  throw Error(Worded(
+      "It has {} columns of features, {}, but the model takes {}. Choose among them with --feature "
+      "or --ignore.",
       columns.size(), Listed(columns), wanted));
 }
 
@@ -153,7 +154,7 @@ Places Widths(const Ports& ports, size_t columns) {
   Places widths;
   for (const TensorSpec& input : inputs) {
     if (SampleSize(input.shape) == kNone) {
-      throw Error(fmt::format(
+      throw Error(Worded(
           "A row of a table cannot fill an input of shape {}. Give it arrays, or a --window.",
           ShapeToString(input.shape)));
     }
@@ -172,8 +173,8 @@ Ports ForOneRow(Ports ports, std::optional<int64_t> window) {
     } else if (shape.size() == 2 && shape[1] % *window == 0) {
       shape[1] /= *window;
     } else {
-      throw Error(fmt::format("A --window of {} rows cannot fill an input of shape {}.", *window,
-                              ShapeToString(shape)));
+      throw Error(Worded("A --window of {} rows cannot fill an input of shape {}.", *window,
+                         ShapeToString(shape)));
     }
     return input;
   });

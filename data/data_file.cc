@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <numeric>
 
+#include "base/wording.h"
 #include "data/array_files.h"
 #include "data/classes.h"
 #include "data/media_files.h"
@@ -75,19 +76,20 @@ void DataFile::CheckOptions() const {
       {o.series.horizon.has_value(), "--horizon"}};
   for (const auto& [is_given, flag] : for_tables) {
     if (is_given && format_ != kTable)
-      throw Error(fmt::format("{} is for CSV, which \"{}\" is not.", flag, path_));
+      throw Error(fmt::format("{} is for CSV, which \"{}\" is not.", WithOptionNames(flag), path_));
   }
   if (!o.labels.empty() && (format_ == kTable || format_ == kImages || format_ == kSounds))
-    throw Error(fmt::format("--labels is for .npy, IDX and WAV, which \"{}\" is not.", path_));
+    throw Error(Worded("--labels is for .npy, IDX and WAV, which \"{}\" is not.", path_));
 }
 
 Reading DataFile::Read(DataUse use, const Ports& ports, Schema& schema) const {
   Schema learnt = schema;
   const bool with_targets = use != DataUse::kPredict;
   if (with_targets && !options_.classes.empty()) {
-    if (ports.outputs.size() != 1) throw Error("--class is for a model that has one output.");
+    if (ports.outputs.size() != 1)
+      throw Error(Worded("--class is for a model that has one output."));
     learnt.classes.clear();
-    data::AdoptClasses(options_.classes, "--class", 0, ports, learnt);
+    data::AdoptClasses(options_.classes, WithOptionNames("--class"), 0, ports, learnt);
   }
   Reading reading = [&]() -> Reading {
     if (format_ == kTable) return data::ReadTable(*table_, options_, use, ports, learnt);

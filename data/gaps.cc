@@ -6,6 +6,7 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "base/wording.h"
 #include "formats/csv_header.h"
 #include "formats/unicode.h"
 
@@ -34,8 +35,8 @@ double Typical(const Table& table, int64_t column, int64_t rows, DType dtype) {
   }
   if (count == 0) {
     throw Error(
-        fmt::format("The column {} has no numbers to take a mean of. Leave it out with --ignore.",
-                    Quoted(table.feature_names[column])));
+        Worded("The column {} has no numbers to take a mean of. Leave it out with --ignore.",
+               Quoted(table.feature_names[column])));
   }
   return IsFloat(dtype) ? sum / count : std::ranges::max_element(counts, {}, [](const auto& entry) {
                                           return entry.second;
@@ -55,9 +56,10 @@ Gaps::Gaps(const DataFileOptions& options, DataUse use, const Schema& schema,
   const std::string& policy = options.empty;
   const bool fills_all = policy == "mean" || AsNumber(policy);
   if (!fills_all && !policy.empty() && policy != "refuse" && policy != "drop")
-    throw Error(fmt::format("--empty must be refuse, drop, mean or a number, not {}.", policy));
+    throw Error(Worded("--empty must be refuse, drop, mean or a number, not {}.", policy));
   if (policy == "drop" && use == DataUse::kPredict)
-    throw Error("With --empty drop, the results would not line up with the rows. Give a number.");
+    throw Error(Worded(
+        "If rows were dropped, the results would not line up with them. Give --empty a number."));
   std::map<std::string, std::string> given;
   for (const auto& [name, fill] : options.fills) given[Folded(name)] = fill;
   for (size_t i = 0; i < features.size(); ++i) {
@@ -71,8 +73,8 @@ Gaps::Gaps(const DataFileOptions& options, DataUse use, const Schema& schema,
     }
   }
   if (!given.empty()) {
-    throw Error(fmt::format("--fill names {}, but the features are {}.",
-                            Quoted(given.begin()->first), formats::Listed(features)));
+    throw Error(Worded("--fill names {}, but the features are {}.", Quoted(given.begin()->first),
+                       formats::Listed(features)));
   }
 }
 
@@ -106,8 +108,8 @@ void Gaps::Fill(Table& table, const std::vector<DType>& dtypes, Schema& schema,
     if (!is_own && (is_text || gaps[column] == 0)) continue;
     if (is_text) {
       if (fill == "mean")
-        throw Error(fmt::format("The column {} is text, which has no mean. Give --fill a value.",
-                                Quoted(name)));
+        throw Error(
+            Worded("The column {} is text, which has no mean. Give --fill a value.", Quoted(name)));
       std::ranges::replace_if(table.texts[column], formats::IsMissing, fill);
     } else {
       if (fill == "mean") {
@@ -119,8 +121,8 @@ void Gaps::Fill(Table& table, const std::vector<DType>& dtypes, Schema& schema,
       }
       const std::optional<double> number = AsNumber(fill);
       if (!number)
-        throw Error(fmt::format("--fill for the column {} must be mean or a number, not {}.",
-                                Quoted(name), Quoted(fill)));
+        throw Error(Worded("--fill for the column {} must be mean or a number, not {}.",
+                           Quoted(name), Quoted(fill)));
       for (size_t i = column; i < values.size(); i += width) {
         if (std::isnan(values[i])) values[i] = *number;
       }
@@ -134,10 +136,18 @@ std::vector<int64_t> Respell(std::vector<std::string>& cells,
   std::unordered_map<std::string, const std::string*> known;
   for (const std::string& category : categories)
     known[Folded(category)] = known[category] = &category;
+  // Pandas writes 1 as "1.0" once its column has a gap.
+  const auto as_number = [](const std::string& text) {
+    const size_t last = text.find_last_not_of('0');
+    return last != std::string::npos && text[last] == '.' && AsNumber(text) ? text.substr(0, last)
+                                                                            : text;
+  };
+  for (const std::string& category : categories) known.emplace(as_number(category), &category);
   std::vector<int64_t> unknown;
   for (int64_t row = 0; row < std::ssize(cells); ++row) {
     auto found = known.find(cells[row]);
     if (found == known.end()) found = known.find(Folded(cells[row]));
+    if (found == known.end()) found = known.find(as_number(cells[row]));
     if (found != known.end()) {
       cells[row] = *found->second;
     } else if (!cells[row].empty()) {

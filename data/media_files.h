@@ -16,7 +16,8 @@ bool HoldsSounds(const std::string& folder);
 // A folder's targets are the names of its subfolders.
 Reading ReadImages(const std::string& path, const DataFileOptions& options, bool with_targets,
                    const Ports& ports, Schema& schema);
-// As in Keras, each file is cut or padded to the input's length, or to the longest of its batch.
+// As in Keras, each file is cut or padded to the input's length, or in training to the longest of
+// its batch.
 Reading ReadSounds(const std::string& folder, const DataFileOptions& options, bool with_targets,
                    const Ports& ports, Schema& schema);
 // One clip follows another. The targets are the same clips of other sounds.

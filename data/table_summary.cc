@@ -80,7 +80,7 @@ std::optional<TableSummary> Summarize(const formats::CsvFile& file, const DataFi
   const int64_t numbers = std::ssize(features);
   features.insert(features.end(), csv.text.begin(), csv.text.end());
   try {
-    if (!series.date.empty()) SortByDate(table, features, series);
+    if (!series.date.empty()) ApplyDates(table, features, series, /*sorts=*/true);
   } catch (const Error& cause) {
     throw Error("Cannot use \"" + file.path() + "\". " + cause.what());
   }

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/wording.h"
 #include "data/classes.h"
 #include "data/columns.h"
 #include "data/gaps.h"
@@ -60,10 +61,15 @@ class TableSamples {
     gaps.Configure(csv_);
     for (const std::string& name : CalendarNames(series_)) csv_.fill_values.erase(name);
     if (series_.window && csv_.empty_cells == EmptyCells::kDropRow)
-      throw Error("With --empty drop, a window would skip rows. Fill the gaps.");
+      throw Error(
+          Worded("If rows were dropped, a window would skip them. Have --empty fill the gaps."));
     table_ = file_.Read(csv_);
     Arrays x = Blaming([&] {
-      if (!series_.date.empty()) SortByDate(table_, features_, series_);
+      // Predictions for single rows are to line up with the file.
+      const bool sorts = series_.window || use_ != DataUse::kPredict;
+      if (!series_.date.empty())
+        std::ranges::copy(ApplyDates(table_, features_, series_, sorts),
+                          std::back_inserter(reading_.notes));
       gaps.Fill(table_, dtypes_, schema_, reading_.notes);
       RespellCategories();
       return InputsFrom(table_, row_ports_);
@@ -112,9 +118,9 @@ class TableSamples {
         targets.empty() && std::ranges::none_of(outputs, &Ports::Output::has_loss);
     if (!are_stacked() && !needs_none && targets.size() != outputs.size()) {
       throw Error(
-          fmt::format("Name the column of targets in \"{}\" with --target, once for each of "
-                      "the model's {} outputs.",
-                      file_.path(), outputs.size()));
+          Worded("Name the column of targets in \"{}\" with --target, once for each of "
+                 "the model's {} outputs.",
+                 file_.path(), outputs.size()));
     }
     if (targets.size() == outputs.size()) targets = InOrderOfOutputs(targets, outputs);
     for (size_t i = 0; !are_stacked() && i < targets.size(); ++i)
@@ -152,9 +158,9 @@ class TableSamples {
     const Names calendar = CalendarNames(series_);
     if (!options_.header && !are_listed && !schema_.input_keys.empty()) {
       throw Error(
-          fmt::format("The model takes its inputs by key, and \"{}\" has no header. Add one, or "
-                      "list the columns with --feature in the keys' sorted order.",
-                      file_.path()));
+          Worded("The model takes its inputs by key, and \"{}\" has no header. Add one, or "
+                 "list the columns with --feature in the keys' sorted order.",
+                 file_.path()));
     }
     if (!are_listed && options_.header) {
       csv_.features = schema_.features;
@@ -171,7 +177,7 @@ class TableSamples {
       if (const auto clash = std::ranges::find_first_of(features_, calendar);
           clash != features_.end())
         throw Error(
-            fmt::format("It has a column {} already, which --calendar would add.", Quoted(*clash)));
+            Worded("It has a column {} already, which --calendar would add.", Quoted(*clash)));
       features_.insert(features_.end(), calendar.begin(), calendar.end());
       if (options_.header) {
         Names matched;
@@ -194,8 +200,7 @@ class TableSamples {
     csv_.choose_features = [places](const Names& /*columns*/) { return places; };
     for (const std::string& name : options_.categories) {
       if (IsAmong(name, csv_.text)) continue;
-      throw Error(
-          fmt::format("--category names {}, which goes to no input of strings.", Quoted(name)));
+      throw Error(Worded("--category names {}, which goes to no input of strings.", Quoted(name)));
     }
   }
 
@@ -280,16 +285,16 @@ class TableSamples {
   Array OneTarget(const Array& values, const Rows& rows, bool are_labels,
                   const Ports::Output& output) const {
     if (TakesOneHot(output) && !output.is_categorical && !are_labels) {
-      throw Error(fmt::format("The output \"{}\" has {} numbers. Give a --target for each{}.",
-                              output.name, SampleSize(output.shape),
-                              series_.window ? ", or that --horizon" : ""));
+      throw Error(Worded("The output \"{}\" has {} numbers. Give a --target for each{}.",
+                         output.name, SampleSize(output.shape),
+                         WithOptionNames(series_.window ? ", or that --horizon" : "")));
     }
     const int64_t count = CountClasses(output);
     for (int64_t i = 0; (output.class_count || TakesOneHot(output)) && i < values.size(); ++i) {
       const double label = values.At(i);
       if (label >= 0 && label < static_cast<double>(count) && label == std::floor(label)) continue;
       if (label == output.ignored_class) continue;
-      throw Error(fmt::format(
+      throw Error(Worded(
           "Line {} of \"{}\" has the label {}, but the output \"{}\" has {} classes, numbered from "
           "0 to {}. If they are numbered otherwise, list them with --class.",
           table_.lines[rows[i]], file_.path(), label, output.name, count, count - 1));

@@ -6,6 +6,7 @@
 #include <numbers>
 #include <numeric>
 
+#include "base/wording.h"
 #include "data/samples.h"
 #include "formats/csv_header.h"
 #include "formats/dates.h"
@@ -14,15 +15,13 @@ namespace kerf::data {
 namespace {
 
 // How far a moment is through a cycle, from 0 to 1.
-double Phase(const std::string& cycle, absl::Time time) {
-  const absl::CivilSecond moment = absl::ToCivilSecond(time, absl::UTCTimeZone());
+double Phase(const std::string& cycle, absl::CivilSecond moment) {
   if (cycle == "hour")
     return static_cast<double>(moment - absl::CivilSecond(absl::CivilDay(moment))) / 86400;
   if (cycle == "weekday") return static_cast<int>(absl::GetWeekday(moment)) / 7.0;
   if (cycle == "month") return (moment.month() - 1) / 12.0;
   if (cycle == "yearday") return (absl::GetYearDay(moment) - 1) / 365.2425;
-  throw Error(
-      fmt::format("--calendar takes hour, weekday, month and yearday, but not {:?}.", cycle));
+  throw Error(Worded("--calendar takes hour, weekday, month and yearday, but not {:?}.", cycle));
 }
 
 template <typename T>
@@ -42,6 +41,21 @@ void RefuseRepeats(const Table& table, const std::vector<absl::Time>& sorted) {
                   table.lines[row], table.lines[row + 1], formats::Quoted(table.kept[0][row])));
 }
 
+// Months differ in length, so a step is a gap only at one and a half times the median.
+std::vector<std::string> NoteGaps(const Table& table, const std::vector<absl::Time>& sorted) {
+  std::vector<absl::Duration> steps;
+  for (size_t row = 1; row < sorted.size(); ++row) steps.push_back(sorted[row] - sorted[row - 1]);
+  if (steps.empty()) return {};
+  const size_t row = std::ranges::max_element(steps) - steps.begin();
+  std::ranges::sort(steps);
+  const absl::Duration longest_usual = steps[steps.size() / 2] * 1.5;
+  const int64_t gaps = steps.end() - std::ranges::upper_bound(steps, longest_usual);
+  if (gaps == 0) return {};
+  return {fmt::format(
+      "The dates have {} gaps, the longest from {} to {}. Windows count rows, and so span them.",
+      gaps, formats::Quoted(table.kept[0][row]), formats::Quoted(table.kept[0][row + 1]))};
+}
+
 }  // namespace
 
 TimeSeries Settle(const TimeSeries& given, const TimeSeries& stored, const Ports& ports) {
@@ -56,13 +70,13 @@ TimeSeries Settle(const TimeSeries& given, const TimeSeries& stored, const Ports
   if (!series.window && has_steps && (series.horizon || !series.date.empty()))
     series.window = shape[1];
   if (series.window && !series.horizon) series.horizon = 1;
-  if (series.horizon && !series.window) throw Error("--horizon needs a --window.");
+  if (series.horizon && !series.window) throw Error(Worded("--horizon needs a --window."));
   if (series.window.value_or(1) < 1 || series.horizon.value_or(0) < 0)
-    throw Error("--window must be positive, and --horizon cannot be negative.");
+    throw Error(Worded("--window must be positive, and --horizon cannot be negative."));
   if (series.date.empty() && !(series.calendar.empty() && series.date_order.empty()))
-    throw Error("--calendar and --date-order need a --date column.");
+    throw Error(Worded("--calendar and --date-order need a --date column."));
   if (!series.date_order.empty() && series.date_order != "dmy" && series.date_order != "mdy")
-    throw Error(fmt::format("--date-order is dmy or mdy, and not {:?}.", series.date_order));
+    throw Error(Worded("--date-order is dmy or mdy, and not {:?}.", series.date_order));
   return series;
 }
 
@@ -75,13 +89,14 @@ std::vector<std::string> CalendarNames(const TimeSeries& series) {
   return names;
 }
 
-void SortByDate(Table& table, const std::vector<std::string>& features, TimeSeries& series) {
+std::vector<std::string> ApplyDates(Table& table, const std::vector<std::string>& features,
+                                    TimeSeries& series, bool sorts) {
   const formats::Dates dates = formats::ParseDates(table.kept[0], table.lines, series.date_order);
   if (!dates.order.empty()) series.date_order = dates.order;
   const int64_t rows = std::ssize(table.lines), width = std::ssize(features);
   std::vector<int64_t> order(rows);
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](int64_t row) { return dates.times[row]; });
+  if (sorts) std::ranges::stable_sort(order, {}, [&](int64_t row) { return dates.times[row]; });
   const std::vector<absl::Time> times = InOrder(dates.times, order);
 
   Table sorted = {.features = Array::Uninitialized({rows, width}, DType::kFloat64),
@@ -100,7 +115,8 @@ void SortByDate(Table& table, const std::vector<std::string>& features, TimeSeri
     for (int64_t row = 0; row < rows; ++row) {
       double& value = sorted.features.data<double>()[row * width + column];
       if (wave < calendar.size()) {
-        const double angle = 2 * std::numbers::pi * Phase(series.calendar[wave / 2], times[row]);
+        const double angle =
+            2 * std::numbers::pi * Phase(series.calendar[wave / 2], dates.clocks[order[row]]);
         value = wave % 2 == 0 ? std::sin(angle) : std::cos(angle);
         continue;
       }
@@ -115,6 +131,7 @@ void SortByDate(Table& table, const std::vector<std::string>& features, TimeSeri
   }
   std::ranges::sort(sorted.large_integers);
   table = std::move(sorted);
+  return series.window ? NoteGaps(table, times) : std::vector<std::string>();
 }
 
 Windows::Windows(Arrays rows, TensorSpecs inputs, int64_t length, std::vector<int64_t> starts,

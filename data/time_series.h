@@ -16,9 +16,10 @@ TimeSeries Settle(const TimeSeries& given, const TimeSeries& stored, const Ports
 
 std::vector<std::string> CalendarNames(const TimeSeries& series);
 
-// Sorts a table whose first kept column has the dates, and gives it these features: its own, in
-// their order, with the calendar's among them. The series learns the order of day and month.
-void SortByDate(Table& table, const std::vector<std::string>& features, TimeSeries& series);
+// Gives a table whose first kept column has the dates these features: its own, in their order, with
+// the calendar's among them. The series learns the order of day and month. Returns notes.
+std::vector<std::string> ApplyDates(Table& table, const std::vector<std::string>& features,
+                                    TimeSeries& series, bool sorts);
 
 // Samples of `length` consecutive rows, from each of `starts`. They are cut as they are needed,
 // since together they would take `length` times the memory.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/wording.h"
 #include "export/library.h"
 #include "ir/cost.h"
 #include "kerf/base/error.h"
@@ -16,10 +17,12 @@ namespace {
 [[noreturn]] void Refuse(const std::string& cause, const ExportedStep& step) {
   Shape shape = std::ranges::find(step.function->parameters(), false, &ir::Parameter::is_variable)
                     ->value.bounds();
+  shape[0] = 8;
   throw Error(fmt::format(
-      "{}, so the batch cannot be free. Fix its size in the inputs' shapes, as --shape x0=8{}{} "
-      "does.",
-      cause, shape.size() > 1 ? "," : "", fmt::join(shape.begin() + 1, shape.end(), ",")));
+      "{}, so the batch cannot be free. Fix its size, as with {}.", cause,
+      ForInterface(fmt::format("--shape x0={}", fmt::join(shape, ",")),
+                   fmt::format("shapes=[{}]", ShapeToString(shape)),
+                   fmt::format(".inputs = TensorSpec{{{{{}}}}}", fmt::join(shape, ", ")))));
 }
 
 bool AreAlike(const ir::Instruction* x, const ir::Instruction* y) {

@@ -1,11 +1,14 @@
 #include "export/destination.h"
 
+#include <absl/strings/match.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <filesystem>
+#include <optional>
 
+#include "export/header.h"
 #include "export/library.h"
 #include "formats/file.h"
 
@@ -51,11 +54,34 @@ std::string ChoosePrefix(const std::string& given, std::string stem) {
   return given;
 }
 
+// The library, if any, that a header or a module names, and that is for another target.
+std::optional<fs::path> LibraryOfAnotherTarget(const Destination& own, const std::string& ending) {
+  if (!fs::is_regular_file(own.Beside(ending))) return std::nullopt;
+  const Array content = formats::ReadFile(own.Beside(ending));
+  const std::string_view text = formats::AsText(content);
+  for (const Platform& other : codegen::Platforms()) {
+    for (const std::string_view kind : other.endings) {
+      for (const char* start : {"", "lib"}) {
+        const std::string name = fmt::format("{}{}{}", start, own.stem, kind);
+        const fs::path path = fs::path(own.path).replace_filename(name);
+        if (&other == &own.platform || path == own.path || !fs::is_regular_file(path)) continue;
+        if (other.system == Platform::kWeb
+                ? IsExportedScript(text)
+                : absl::StrContains(
+                      text, fmt::format("{}, whose target is {}.", Quoted(name), other.name)))
+          return path;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
 bool IsOwn(const std::string& ending, std::string_view content) {
   if (ending == ".h") return IsExportedHeader(content);
   if (ending == ".weights") return IsExportedWeights(content);
   if (ending != ".lib") return IsExportedScript(content);
   return content.starts_with("!<arch>") &&
+         content.find("__IMPORT_DESCRIPTOR_") != std::string_view::npos &&
          content.find("_run_training_sized") != std::string_view::npos;
 }
 
@@ -82,6 +108,17 @@ std::string Destination::Beside(const std::string& ending) const {
 // The caller names only the library, and may not expect the files beside it.
 void Destination::Check() const {
   formats::CheckReplaceable(path);
+  for (const std::string ending : {".h", ".mjs"}) {
+    const std::optional<fs::path> other = LibraryOfAnotherTarget(*this, ending);
+    const auto replaces = [&](const std::string& own) {
+      return std::ranges::count(endings, own) > 0 && fs::exists(Beside(own));
+    };
+    if (!other || !(replaces(ending) || replaces(".weights"))) continue;
+    throw Error(fmt::format(
+        "\"{}\" belongs to \"{}\", which is for another target. Give each target its own name or "
+        "folder.",
+        Beside(replaces(ending) ? ending : ".weights"), other->string()));
+  }
   for (const std::string& ending : endings) {
     formats::CheckReplaceable(Beside(ending));
     if (!fs::is_regular_file(Beside(ending))) continue;
@@ -89,7 +126,7 @@ void Destination::Check() const {
     if (content.size() == 0 || IsOwn(ending, formats::AsText(content))) continue;
     throw Error(fmt::format(
         "The library needs \"{}\" beside it, but a file of that name is there which Kerf did not "
-        "write. Move it, or give the library another name.",
+        "write for that. Move it, or give the library another name.",
         Beside(ending)));
   }
 }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/wording.h"
 #include "export/destination.h"
 #include "export/header.h"
 #include "export/library.h"
@@ -97,8 +98,10 @@ class Inputs {
     throw Error(fmt::format(
         "The input \"{}\" has the shape {}, but in a library only the batch can be free of any "
         "bound, and it is the first axis of every input. Give each other axis a size or a bound, "
-        "as with --shape x{}=None,..256 or in Python with shapes.",
-        names_[input], ShapeToString(tensor::AtBounds(TensorSpec{shape}).leaf().shape), input));
+        "as with {}.",
+        names_[input], ShapeToString(tensor::AtBounds(TensorSpec{shape}).leaf().shape),
+        ForInterface(fmt::format("--shape x{}=None,..256", input), "shapes=[(None, \"..256\")]",
+                     ".inputs = TensorSpec{{kNone, UpTo(256)}}")));
   }
 
   TensorSpecs specs_;

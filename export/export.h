@@ -55,8 +55,8 @@ struct ExportOptions {
 struct LibrarySize {
   std::int64_t code = 0, weights = 0;
   std::int64_t workspace = 0, state = 0;
-  std::int64_t arrays =
-      0;  // The inputs and outputs of a prediction, for one sample if the batch is free.
+  // The inputs and outputs of a prediction, for one sample if the batch is free.
+  std::int64_t arrays = 0;
 };
 
 // Writes a library of the kind that the path ends in, such as "libname.so", "libname.a" or

@@ -10,6 +10,7 @@
 #include <set>
 #include <string_view>
 
+#include "codegen/platforms.h"
 #include "export/sizes.h"
 #include "runtime/executable.h"
 #include "runtime/standalone/embedded.h"
@@ -18,6 +19,7 @@ namespace kerf::aot {
 namespace {
 
 constexpr std::string_view kHeader = R"(/* The model {name}, compiled by Kerf for {cpus}.
+   It belongs to {file}, whose target is {target}.
 
    {p}_init(workspace, {P}_WORKSPACE_BYTES, NULL), then {p}_predict(workspace, ...).
 
@@ -354,13 +356,14 @@ std::string WriteHeader(const LibraryPlan& plan, const Interface& interface) {
   const std::string sized = has_sizes ? fmt::format(kSizedCalls, fmt::arg("p", plan.prefix),
                                                     fmt::arg("P", Upper(plan.prefix)))
                                       : "";
-  return fmt::format(kHeader, fmt::arg("name", Quoted(plan.model_name)),
-                     fmt::arg("cpus", fmt::join(interface.cpus, ", ")), fmt::arg("p", plan.prefix),
-                     fmt::arg("P", Upper(plan.prefix)), fmt::arg("api", standalone::kApiHeader),
-                     fmt::arg("workspace", interface.workspace_bytes),
-                     fmt::arg("state", interface.state_bytes),
-                     fmt::arg("self_test", interface.self_test_bytes), fmt::arg("sized", sized),
-                     fmt::arg("calls", calls));
+  return fmt::format(
+      kHeader, fmt::arg("name", Quoted(plan.model_name)),
+      fmt::arg("cpus", fmt::join(interface.cpus, ", ")), fmt::arg("p", plan.prefix),
+      fmt::arg("file", Quoted(plan.file_name)), fmt::arg("target", plan.platform.name),
+      fmt::arg("P", Upper(plan.prefix)), fmt::arg("api", standalone::kApiHeader),
+      fmt::arg("workspace", interface.workspace_bytes), fmt::arg("state", interface.state_bytes),
+      fmt::arg("self_test", interface.self_test_bytes), fmt::arg("sized", sized),
+      fmt::arg("calls", calls));
 }
 
 }  // namespace kerf::aot

@@ -7,6 +7,7 @@
 #include <ranges>
 #include <set>
 
+#include "base/wording.h"
 #include "codegen/constant_data.h"
 #include "codegen/library.h"
 #include "codegen/linker.h"
@@ -37,6 +38,8 @@ using standalone::Slot;
 constexpr int64_t kSlack = standalone::kAlignment;
 // Of a 32-bit target's memory, and of a file whose code reaches its data by 32-bit offsets.
 constexpr int64_t kMostNearBytes = INT32_MAX - (64 << 20);
+// JavaScript compiles no module of over 1 GiB.
+constexpr int64_t kMostWebBytes = (1 << 30) - (64 << 20);
 
 std::string_view RuntimeOf(const Platform& platform) {
   // clang-format off
@@ -164,14 +167,19 @@ class Builder {
                           .train = plan_.train ? AddCall(*plan_.train, compiler) : nullptr});
     }
     const int64_t initial_state = weights_.AddState(state_);
+    const kerf_info* const info = Info();
+    CheckSize();  // Before the model is run.
     const ExportedStep& sample = plan_.predict.steps[0];
     const int64_t answers = weights_.AddAnswers(
         SelfTestAnswers(sample, plan_.precision, cpus_.back().machine), MostAnswers(sample));
     AddToArchitecture(fmt::format("{} {} {}", initial_state, state_.size(), answers));
+    // The header or the module has these, and would give new weights the old names.
+    for (const char* key : {"class_names", "feature_names", "categories", "sample_rate"})
+      AddToArchitecture(plan_.schema[key].ToJson());
     weights_.Finish(architecture_);
     const bool maps_weights = plan_.weights_apart && plan_.platform.is_hosted();
     parts_.data = data_.Add(standalone::Library{
-        .info = Info(),
+        .info = info,
         .variant_count = std::ssize(variants),
         .variants = data_.Add(variants),
         .weights = plan_.weights_apart
@@ -189,7 +197,6 @@ class Builder {
         .threads = plan_.threads > 1 ? data_.AddressOf<const standalone::Threads*>("kerf_threads")
                                      : nullptr,
         .files = maps_weights ? data_.AddressOf<const standalone::Files*>("kerf_files") : nullptr});
-    CheckSize();
     return Files();
   }
 
@@ -256,8 +263,9 @@ class Builder {
     const ir::Instruction* const largest = LargestLaunch(*planned);
     const std::string cause =
         room <= 0 || largest == nullptr || state_.size() > ArenaBytes(*planned).most()
-            ? fmt::format("Its state takes {} of those, and its tables {}.", state_.size(),
-                          beside_arena() - state_.size())
+            ? fmt::format(
+                  "Its state takes {} of those, its tables {}, and its layers' results the rest.",
+                  state_.size(), beside_arena() - state_.size())
             : fmt::format("The layer {:?} takes the most, and cannot be tiled further.",
                           largest->scope);
     throw Error(
@@ -373,11 +381,12 @@ class Builder {
                       "or give its inputs smaller sizes.",
                       all >> 20, plan_.platform.name, kMostNearBytes >> 20));
     }
+    const int64_t room = plan_.platform.system == Platform::kWeb ? kMostWebBytes : kMostNearBytes;
     if (plan_.platform.system != Platform::kLinux && !plan_.weights_apart &&
-        weights_.size() > kMostNearBytes) {
-      throw Error(fmt::format(
-          "The weights take {} MiB, and a library for {} has room for {}. Make them external.",
-          weights_.size() >> 20, plan_.platform.name, kMostNearBytes >> 20));
+        weights_.size() > room) {
+      throw Error(Worded(
+          "The weights take {} MiB, and a library for {} has room for {}. Use --external-weights.",
+          weights_.size() >> 20, plan_.platform.name, room >> 20));
     }
   }
 
@@ -411,6 +420,7 @@ class Builder {
         .state_bytes = state_.size(),
         .array_bytes = array_bytes_};
     if (plan_.platform.system == Platform::kWeb) {
+      files.code_after += InterfaceSection(plan_, interface_);
       files.beside = {{".mjs", WriteWebModule(plan_, interface_)},
                       {".d.mts", WriteWebTypes(plan_, interface_)}};
     } else {

@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <xxhash.h>
 
 #include <string_view>
 #include <vector>
@@ -105,22 +106,34 @@ std::string Method(std::string_view name, const Interface::Call& call, std::stri
                      result);
 }
 
+Config Describe(const LibraryPlan& plan, const Interface& interface) {
+  const Config& classes = plan.schema["class_names"];
+  Config library = {{"prefix", plan.prefix},
+                    {"workspaceBytes", interface.workspace_bytes},
+                    {"leastWorkspaceBytes", interface.least_workspace_bytes},
+                    {"stateBytes", interface.state_bytes},
+                    {"selfTestBytes", interface.self_test_bytes},
+                    {"classNames", classes.size() > 0 ? classes[0] : Config()},
+                    {"predict", Describe(interface.predict)},
+                    {"train", interface.train ? Describe(*interface.train) : Config()}};
+  const std::string json = library.ToJson();
+  library.Set("section", fmt::format("kerf.{:016x}", XXH3_64bits(json.data(), json.size())));
+  return library;
+}
+
 }  // namespace
 
 bool IsExportedScript(std::string_view content) { return content.starts_with(kFirstLine); }
 
+std::string InterfaceSection(const LibraryPlan& plan, const Interface& interface) {
+  const auto name = Describe(plan, interface).Get<std::string>("section");
+  // The id of a custom section, its size, and its name's.
+  return std::string{0, static_cast<char>(name.size() + 1), static_cast<char>(name.size())} + name;
+}
+
 std::string WriteWebModule(const LibraryPlan& plan, const Interface& interface) {
-  const Config& classes = plan.schema["class_names"];
-  const Config library = {{"prefix", plan.prefix},
-                          {"workspaceBytes", interface.workspace_bytes},
-                          {"leastWorkspaceBytes", interface.least_workspace_bytes},
-                          {"stateBytes", interface.state_bytes},
-                          {"selfTestBytes", interface.self_test_bytes},
-                          {"classNames", classes.size() > 0 ? classes[0] : Config()},
-                          {"predict", Describe(interface.predict)},
-                          {"train", interface.train ? Describe(*interface.train) : Config()}};
   return fmt::format("{}const LIBRARY = {};\nconst BESIDE = () => ({{ wasm: {}{} }});\n\n{}",
-                     kFirstLine, library.ToJson(), UrlOf(plan.file_name),
+                     kFirstLine, Describe(plan, interface).ToJson(), UrlOf(plan.file_name),
                      plan.weights_apart ? ", weights: " + UrlOf(plan.stem + ".weights") : "",
                      kWebModule);
 }

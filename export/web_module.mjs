@@ -19,7 +19,7 @@ const isList = (x) => Array.isArray(x) || ArrayBuffer.isView(x);
 
 // Flat elements, and their shape if the caller gave one or nested them.
 function flattened(given, port) {
-  if (given?.data !== undefined) return { data: given.data, shape: given.shape };
+  if (given?.data !== undefined) return { data: given.data, shape: given.shape ?? given.dims };
   if (!isList(given)) return { data: [given] };
   if (!isList(given[0])) return { data: given, shape: given.shape };
   const shape = [], data = [];
@@ -81,6 +81,11 @@ function sizesOf(call, inputs) {
   return sizes;
 }
 
+function trainingStep() {
+  if (LIBRARY.train === null) throw new Error("The library has no training step. Compile it with --train.");
+  return LIBRARY.train;
+}
+
 // The memory holds the weights, the state, the workspace, and then the arrays of one call.
 class Model {
   #exports; #next; #weights = [0, 0]; #state; #workspace; #workspaceBytes = 0;
@@ -105,12 +110,15 @@ class Model {
   }
 
   train(...inputs) {
-    if (LIBRARY.train === null) throw new Error("The library has no training step. Compile it with --train.");
-    const logs = this.#run(LIBRARY.train, "_training", inputs);
+    const logs = this.#run(trainingStep(), "_training", inputs);
     return Object.fromEntries(logs.map((log, i) => [LIBRARY.train.outputs[i].name, log[0]]));
   }
 
-  setLearningRate(rate) { this.#call("set_learning_rate", this.#workspace, this.#state, rate); }
+  setLearningRate(rate) {
+    trainingStep();
+    this.#call("set_learning_rate", this.#workspace, this.#state, rate);
+  }
+
   reset() { this.#call("reset", this.#workspace, this.#state); }
 
   selfTest() {
@@ -132,8 +140,11 @@ class Model {
     if (status !== 0) throw new Error(FAULTS[status]);
   }
 
-  // Forgets the last call's arrays, and grows the workspace if it has fewer bytes.
+  // Forgets the last call's arrays, and grows the workspace if it has fewer bytes. Growing checks
+  // the weights again, and so it doubles.
   #begin(bytes) {
+    if (bytes > this.#workspaceBytes)
+      bytes = Math.max(bytes, Math.min(2 * this.#workspaceBytes, LIBRARY.workspaceBytes));
     this.#next = this.#workspace;
     this.#take(Math.max(bytes, this.#workspaceBytes));
     if (bytes <= this.#workspaceBytes) return;
@@ -199,7 +210,7 @@ async function bytesOf(source) {
   if (source instanceof ArrayBuffer) return new Uint8Array(source);
   if (globalThis.process?.versions?.node && !/^(https?|data|blob):/.test(source)) {
     const { readFile } = await import(/* webpackIgnore: true */ /* @vite-ignore */ "node:fs/promises");
-    return readFile(source);
+    return readFile(/^file:/.test(source) ? new URL(source) : source);
   }
   const response = await fetch(source);
   if (!response.ok) throw new Error(`Cannot fetch ${source}: status ${response.status}.`);
@@ -215,5 +226,7 @@ export async function load(files = {}) {
     wasm instanceof WebAssembly.Module ? wasm : bytesOf(wasm).then(WebAssembly.compile),
     weights === undefined ? undefined : bytesOf(weights),
   ]);
+  if (WebAssembly.Module.customSections(module, LIBRARY.section).length === 0)
+    throw new Error("The .wasm and the .mjs are of different models. Serve both anew, and clear any cache.");
   return new Model(await WebAssembly.instantiate(module), bytes);
 }

@@ -28,7 +28,10 @@ kerf_library(
         "file_image.h",
         "mapped_file.h",
     ],
-    implementation_deps = ["//base:held_signals"],
+    implementation_deps = [
+        "//base:held_signals",
+        "//third_party:absl",
+    ],
     deps = [
         "//base:array",
         "//third_party:fmt",
@@ -39,6 +42,13 @@ kerf_library(
     name = "checksum",
     srcs = ["checksum.cc"],
     hdrs = ["checksum.h"],
+    implementation_deps = ["//third_party:zlib"],
+)
+
+kerf_library(
+    name = "deflate",
+    srcs = ["deflate.cc"],
+    hdrs = ["deflate.h"],
     implementation_deps = ["//third_party:zlib"],
 )
 
@@ -290,6 +300,7 @@ kerf_library(
     hdrs = ["onnx/onnx_file.h"],
     implementation_deps = [
         ":file",
+        "//base:config",
         "//base:limits",
         "//third_party:absl",
         "//third_party:fmt",

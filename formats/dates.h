@@ -10,8 +10,9 @@
 namespace kerf::formats {
 
 struct Dates {
-  std::vector<absl::Time> times;  // One that names no offset counts as UTC.
-  std::string order;              // "dmy" or "mdy" if the cells have one, and otherwise empty.
+  std::vector<absl::Time> times{};          // One that names no offset counts as UTC.
+  std::vector<absl::CivilSecond> clocks{};  // As they are written, whatever their offsets.
+  std::string order;  // "dmy" or "mdy" if the cells have one, and otherwise empty.
 };
 
 // `order` is one of those two, or empty. It serves only where the cells leave the choice open. An

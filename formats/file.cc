@@ -1,7 +1,11 @@
 // Reading files. replace_file.cc writes them.
 #include "formats/file.h"
 
+#include <absl/strings/ascii.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
+
+#include <filesystem>
 
 #include "formats/descriptor.h"
 #include "formats/mapped_file.h"
@@ -43,6 +47,21 @@ Array ReadPlainFile(const std::string& path) {
     throw Error(fmt::format("\"{}\" is not a plain file.", path));
   }
   return ReadFile(path);
+}
+
+void VisitFiles(const std::string& folder,
+                const std::function<bool(const std::string&, const std::string&)>& visit) try {
+  for (std::filesystem::recursive_directory_iterator entry(folder); entry != end(entry); ++entry) {
+    const std::filesystem::path& path = entry->path();
+    if (path.filename().string().starts_with('.')) {
+      entry.disable_recursion_pending();
+    } else if (!entry->is_directory() &&
+               !visit(path, absl::AsciiStrToLower(path.extension().native()))) {
+      return;
+    }
+  }
+} catch (const std::filesystem::filesystem_error& cause) {
+  throw Error(fmt::format("Cannot list \"{}\". {}.", folder, cause.code().message()));
 }
 
 Array AsBytes(std::string_view text) {

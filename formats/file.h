@@ -15,6 +15,12 @@ class Descriptor;
 
 bool Exists(const std::string& path);
 
+// Calls `visit` for each file at any depth that is not hidden, with its ending in lower case, until
+// that returns false.
+void VisitFiles(
+    const std::string& folder,
+    const std::function<bool(const std::string& path, const std::string& ending)>& visit);
+
 // Maps a large file where it can. Writes to the array never reach the file.
 Array ReadFile(const std::string& path);
 

@@ -1,9 +1,7 @@
 #include "kerf/formats/image.h"
 
-#include <absl/strings/ascii.h>
 #include <fmt/format.h>
 
-#include <filesystem>
 #include <set>
 
 #include "formats/file.h"
@@ -11,8 +9,6 @@
 
 namespace kerf {
 namespace {
-
-namespace fs = std::filesystem;
 
 // Where an output pixel's centre falls between two of the input's. It is found in float32, as
 // TensorFlow does.
@@ -93,24 +89,14 @@ Array LoadImages(const std::vector<std::string>& paths, const ImageOptions& opti
 }
 
 std::vector<std::string> ListImages(const std::string& folder) {
-  static const std::set<std::string> endings = {".bmp", ".gif", ".jpeg", ".jpg", ".png"};
   static const std::set<std::string> other_images = {".avif", ".heic", ".jfif", ".jp2",  ".jxl",
                                                      ".pgm",  ".ppm",  ".tif",  ".tiff", ".webp"};
   std::vector<std::string> paths, left_out;
-  try {
-    fs::recursive_directory_iterator entry(folder);
-    for (; entry != fs::end(entry); ++entry) {
-      const std::string ending = absl::AsciiStrToLower(entry->path().extension().native());
-      if (entry->path().filename().string().starts_with('.')) {
-        entry.disable_recursion_pending();
-      } else if (!entry->is_directory()) {
-        if (endings.contains(ending)) paths.push_back(entry->path());
-        if (other_images.contains(ending)) left_out.push_back(entry->path());
-      }
-    }
-  } catch (const fs::filesystem_error& cause) {
-    throw Error(fmt::format("Cannot list \"{}\". {}.", folder, cause.code().message()));
-  }
+  formats::VisitFiles(folder, [&](const std::string& path, const std::string& ending) {
+    if (formats::IsImageEnding(ending)) paths.push_back(path);
+    if (other_images.contains(ending)) left_out.push_back(path);
+    return true;
+  });
   if (!left_out.empty()) {
     const std::string warning = fmt::format(
         "Warning: as in Keras, only PNG, JPEG, GIF and BMP files are read. That leaves out {}, "

@@ -290,14 +290,21 @@ Array DecodeBmp(std::string_view bytes, int channels) {
   const int64_t height = std::abs(signed_height), pixel_bytes = bits / 8;
   const int64_t row_bytes = (width * pixel_bytes + 3) / 4 * 4;
   if (height > 0 && row_bytes > (std::ssize(bytes) - start) / height) throw cut_short();
+  const auto* const file = reinterpret_cast<const uint8_t*>(bytes.data());
+  const auto in_palette = [&](int64_t index) {
+    constexpr int64_t kFileHeader = 14, kEntry = 4;
+    const int64_t place = kFileHeader + header_size + kEntry * index;
+    if (place + kEntry > start)
+      throw Error("It is a damaged BMP image: its palette lacks a colour.");
+    return file + place;
+  };
   Array pixels = NewPixels(height, width, channels);
   for (int64_t y = 0; y < height; ++y) {
-    const auto* from = reinterpret_cast<const uint8_t*>(bytes.data()) + start + y * row_bytes;
+    const uint8_t* from = file + start + y * row_bytes;
     uint8_t* to = RowOf(pixels, signed_height < 0 ? y : height - 1 - y);
     for (int64_t x = 0; x < width; ++x, from += pixel_bytes) {
-      // TensorFlow takes one byte for a level of gray, whatever the palette says.
-      to = bits == 8 ? Put(to, channels, *from, *from, *from)
-                     : Put(to, channels, from[2], from[1], from[0], bits == 32 ? from[3] : kOpaque);
+      const uint8_t* colour = bits == 8 ? in_palette(*from) : from;
+      to = Put(to, channels, colour[2], colour[1], colour[0], bits == 32 ? colour[3] : kOpaque);
     }
   }
   return pixels;

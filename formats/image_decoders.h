@@ -14,4 +14,10 @@ bool IsImage(std::string_view bytes);
 // animation it is the first frame.
 Array DecodeImage(std::string_view bytes, int channels);
 
+// In lower case, with its point.
+inline bool IsImageEnding(std::string_view ending) {
+  return ending == ".bmp" || ending == ".gif" || ending == ".jpeg" || ending == ".jpg" ||
+         ending == ".png";
+}
+
 }  // namespace kerf::formats

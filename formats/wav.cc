@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <sndfile.h>
 
+#include <cstring>
 #include <memory>
 
 #include "base/limits.h"
@@ -14,10 +15,23 @@ namespace {
 
 using SoundFile = std::unique_ptr<SNDFILE, int (*)(SNDFILE*)>;
 
+// libsndfile would read what there is. A program that writes to a pipe declares a huge size, and
+// some count a header too many.
+void CheckIsWhole(std::string_view bytes) {
+  constexpr uint32_t kUnknownSize = 0x7fff0000, kSlack = 64;
+  uint32_t declared = 0;
+  if (bytes.size() < 8 || !bytes.starts_with("RIFF")) return;
+  std::memcpy(&declared, &bytes[4], sizeof declared);
+  if (declared >= kUnknownSize || declared <= bytes.size() + kSlack) return;
+  throw Error(fmt::format("It is cut short, at {} of {} bytes. Copy or record it again.",
+                          bytes.size(), declared + 8));
+}
+
 }  // namespace
 
 Sound LoadWav(const std::string& path) {
   const auto read = [&](const Array& bytes) {
+    CheckIsWhole(formats::AsText(bytes));
     SF_INFO info = {};
     const SoundFile file(sf_open(path.c_str(), SFM_READ, &info), sf_close);
     if (!file)

@@ -29,7 +29,18 @@ int64_t Given::integer(std::string_view key, int64_t fallback) {
 }
 double Given::number(std::string_view key, double fallback) { return Get(key, fallback); }
 bool Given::flag(std::string_view key, bool fallback) { return Get(key, fallback); }
-Ints Given::ints(std::string_view key, Ints fallback) { return Get(key, std::move(fallback)); }
+
+bool Given::lists_no_axes(std::string_view key) {
+  const Config axes = Untupled(Get<Config>(key));
+  return axes.is_list() && axes.size() == 0;
+}
+
+Ints Given::ints(std::string_view key, Ints fallback) {
+  if (key == "axis" && lists_no_axes())
+    throw Error("Its \"axis\" is an empty list, which Kerf does not implement. Leave the op out.");
+  return Get(key, std::move(fallback));
+}
+
 std::optional<int64_t> Given::axis() { return Get<std::optional<int64_t>>("axis"); }
 
 std::string Given::text(std::string_view key, const char* fallback) {

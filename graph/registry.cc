@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/limits.h"
+#include "base/wording.h"
 #include "formats/keras/upgrade/serialized.h"
 #include "graph/catalog.h"
 #include "graph/graph_config.h"
@@ -117,13 +118,13 @@ void RefuseUnknown(const UnknownLayers& unknown) {
   const bool is_class = class_name != "Lambda" && !class_name.starts_with("the op ");
   throw Error(fmt::format(
       "The model has layers that Kerf does not implement: {}.{} In Python, run Keras on Kerf: "
-      "import kerf.keras, and then call keras.saving.load_model. Or write each in C++ and, before "
-      "loading, call kerf::RegisterLayer<YourLayer>(\"{}\") for a whole class or "
-      "kerf::RegisterReplacement<YourLayer>(\"{}\") for one layer. The command line takes a "
-      "library that does so with --plugin, and cuts layers off with --inputs and --outputs. In "
-      "Python those options are plugins, inputs and outputs.",
+      "import kerf.keras, and then call keras.saving.load_model. Or write each in C++ and, {}, "
+      "call kerf::RegisterLayer<YourLayer>(\"{}\") for a whole class or "
+      "kerf::RegisterReplacement<YourLayer>(\"{}\") for one layer. Or cut them off with {}.",
       list, unknown.contains("Lambda") ? " A Lambda is Python code." : "",
-      is_class ? class_name : "ClassName", names[0]));
+      ForInterface("in a library that you give to --plugin",
+                   "in a library that you list in `plugins`", "before loading"),
+      is_class ? class_name : "ClassName", names[0], WithOptionNames("--inputs and --outputs")));
 }
 
 // How many calls of layers one call of `serialized` comes to. `by_id` has those of shared layers,

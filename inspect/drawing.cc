@@ -1,16 +1,9 @@
 #include "inspect/drawing.h"
 
 #include <fmt/format.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <cerrno>
-#include <cstdio>
 #include <map>
-#include <memory>
 #include <ranges>
 #include <set>
 
@@ -32,13 +25,6 @@ std::string Escaped(std::string_view text) {
     }
   }
   return escaped;
-}
-
-std::string Label(const Node& node) {
-  const Layer& layer = *node.outbound_layer();
-  std::string shapes;
-  node.output_tensors().ForEach([&](const Tensor& y) { shapes += ' ' + ShapeToString(y.shape()); });
-  return fmt::format("{}\\n{}{}", Escaped(layer.name()), Escaped(layer.class_name()), shapes);
 }
 
 class Drawer {
@@ -68,8 +54,7 @@ class Drawer {
         const auto [inputs, outputs] = DrawCall(*node, scope);
         const std::vector<Tensor> sources = node->sources();
         for (size_t i = 0; i < sources.size(); ++i) {
-          edges += fmt::format("n{} -> n{}\n", maker(sources[i]),
-                               inputs[std::min(i, inputs.size() - 1)]);
+          drawing_.arrows.emplace_back(maker(sources[i]), inputs[std::min(i, inputs.size() - 1)]);
         }
         makers[node.get()] = outputs;
       }
@@ -80,15 +65,14 @@ class Drawer {
     return ends;
   }
 
-  // They come last, since an edge inside a cluster would draw both its ends into it.
-  std::string edges;
-
  private:
   size_t Add(const Node& node, const std::string& scope) {
-    drawing_.dot +=
-        fmt::format("n{0} [id=n{0} label=\"{1}\"]\n", drawing_.scopes.size(), Label(node));
-    drawing_.scopes.push_back(scope + '/' + node.outbound_layer()->name());
-    return drawing_.scopes.size() - 1;
+    const Layer& layer = *node.outbound_layer();
+    std::string detail = layer.class_name();
+    node.output_tensors().ForEach(
+        [&](const Tensor& y) { detail += ' ' + ShapeToString(y.shape()); });
+    drawing_.boxes.push_back({scope + '/' + layer.name(), layer.name(), detail});
+    return drawing_.boxes.size() - 1;
   }
 
   Ends DrawCall(const Node& node, const std::string& scope) {
@@ -97,20 +81,15 @@ class Drawer {
       const size_t id = Add(node, scope);
       return {{id}, std::vector(node.output_tensors().Flatten().size(), id)};
     }
-    drawing_.dot +=
-        fmt::format("subgraph cluster{} {{\nlabel=\"{}\"\n", clusters_++, Escaped(nested->name()));
+    const size_t frame = drawing_.frames.size();
+    drawing_.frames.push_back({nested->name(), drawing_.boxes.size(), 0});
     Ends ends = Draw(*nested, scope + '/' + nested->name());
-    drawing_.dot += "}\n";
+    drawing_.frames[frame].end = drawing_.boxes.size();
     return ends;
   }
 
   Drawing& drawing_;
   const bool expand_nested_;
-  int clusters_ = 0;
-};
-
-struct Closer {
-  void operator()(FILE* file) const { std::fclose(file); }
 };
 
 constexpr char kOpening[] =
@@ -122,85 +101,60 @@ constexpr char kOpening[] =
 
 }  // namespace
 
-Drawing::Drawing(const ir::Function& function, const std::string& name) : dot(kOpening) {
-  // Backwards, so that a scope comes before those that it is within.
-  std::map<std::string, size_t, std::greater<>> nodes;
-  for (const ir::Instruction& op : function.instructions()) nodes[op.scope];
-  for (auto& [scope, id] : nodes) {
-    id = scopes.size();
-    scopes.push_back(scope);
-    dot += fmt::format("n{0} [id=n{0} label=\"{1}\"]\n", id, Escaped(scope.empty() ? name : scope));
-  }
-  std::set<std::pair<size_t, size_t>> edges;
+Drawing::Drawing(const ir::Function& function, const std::string& name) {
+  std::map<std::string, size_t> numbers;  // By scope.
+  std::set<std::pair<size_t, size_t>> distinct;
   for (const ir::Instruction& op : function.instructions()) {
+    const auto [own, is_new] = numbers.emplace(op.scope, boxes.size());
+    if (is_new) boxes.push_back({op.scope, op.scope.empty() ? name : op.scope, ""});
     for (const ir::Value x : op.operands) {
-      if (x.producer() != nullptr && x.producer()->scope != op.scope)
-        edges.emplace(nodes[x.producer()->scope], nodes[op.scope]);
+      if (x.producer() != nullptr && x.producer()->scope != op.scope &&
+          !x.ProducedBy(ir::Op::kConstant))
+        distinct.emplace(numbers.at(x.producer()->scope), own->second);
     }
   }
-  for (const auto& [from, to] : edges) dot += fmt::format("n{} -> n{}\n", from, to);
-  dot += "}\n";
+  arrows.assign(distinct.begin(), distinct.end());
 }
 
-Drawing::Drawing(const formats::OnnxGraph& graph) : dot(kOpening) {
+Drawing::Drawing(const formats::OnnxGraph& graph) {
   std::map<std::string, size_t> makers;
-  const auto add = [&](const std::string& name, const std::string& kind) {
-    dot += fmt::format("n{0} [id=n{0} label=\"{1}\\n{2}\"]\n", scopes.size(), Escaped(name),
-                       Escaped(kind));
-    scopes.push_back(name);
-    return scopes.size() - 1;
-  };
-  for (const formats::OnnxPort& input : graph.inputs)
-    makers[input.name] = add(input.name, "Input " + ShapeToString(input.shape.value_or(Shape())));
+  for (const formats::OnnxPort& input : graph.inputs) {
+    makers[input.name] = boxes.size();
+    boxes.push_back(
+        {input.name, input.name, "Input " + ShapeToString(input.shape.value_or(Shape()))});
+  }
   for (const formats::OnnxNode& node : graph.nodes) {
     if (node.op == "Constant") continue;
-    const size_t id = add(node.name, node.op);
     for (const std::string& input : node.inputs) {
       if (!input.empty() && makers.contains(input))
-        dot += fmt::format("n{} -> n{}\n", makers[input], id);
+        arrows.emplace_back(makers[input], boxes.size());
     }
-    for (const std::string& output : node.outputs) makers[output] = id;
+    for (const std::string& output : node.outputs) makers[output] = boxes.size();
+    boxes.push_back({node.name, node.name, node.op});
   }
-  dot += "}\n";
 }
 
-Drawing::Drawing(const Network& network, bool expand_nested) : dot(kOpening) {
-  Drawer drawer(*this, expand_nested);
-  drawer.Draw(network, network.name());
-  dot += drawer.edges + "}\n";
+Drawing::Drawing(const Network& network, bool expand_nested) {
+  Drawer(*this, expand_nested).Draw(network, network.name());
 }
 
-std::string Drawing::ToSvg() const {
-  const std::unique_ptr<FILE, Closer> input(std::tmpfile()), output(std::tmpfile());
-  if (!input || !output || std::fputs(dot.c_str(), input.get()) < 0 ||
-      std::fflush(input.get()) != 0) {
-    throw Error("Cannot write a temporary file for Graphviz. Make room in /tmp.");
+std::string Drawing::ToDot() const {
+  std::string dot = kOpening;
+  auto next = frames.begin();
+  std::vector<size_t> ends;  // Of the open frames.
+  for (size_t i = 0; i < boxes.size(); ++i) {
+    for (; next != frames.end() && next->first == i; ++next) {
+      dot += fmt::format("subgraph cluster{} {{\nlabel=\"{}\"\n", next - frames.begin(),
+                         Escaped(next->title));
+      ends.push_back(next->end);
+    }
+    dot += fmt::format("n{0} [id=n{0} label=\"{1}\\n{2}\"]\n", i, Escaped(boxes[i].title),
+                       Escaped(boxes[i].detail));
+    for (; !ends.empty() && ends.back() == i + 1; ends.pop_back()) dot += "}\n";
   }
-  lseek(fileno(input.get()), 0, SEEK_SET);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, fileno(input.get()), STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, fileno(output.get()), STDOUT_FILENO);
-  std::string program = "dot", format = "-Tsvg";
-  const std::array<char*, 3> arguments = {program.data(), format.data(), nullptr};
-  pid_t child = 0;
-  const int failure =
-      posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (failure != 0) {
-    throw Error(
-        "Laying the graph out needs Graphviz's `dot` on the PATH. Install graphviz, from your "
-        "system's packages or conda-forge.");
-  }
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
-  std::string svg(lseek(fileno(output.get()), 0, SEEK_END), '\0');
-  if (status != 0 || pread(fileno(output.get()), svg.data(), svg.size(), 0) != std::ssize(svg) ||
-      svg.find("<svg") == std::string::npos) {
-    throw Error("Graphviz's `dot` could not lay the graph out. Plot it to a .dot file to see why.");
-  }
-  return svg;
+  // They come last, since an edge inside a cluster would draw both its ends into it.
+  for (const auto& [from, to] : arrows) dot += fmt::format("n{} -> n{}\n", from, to);
+  return dot + "}\n";
 }
 
 }  // namespace kerf::inspect

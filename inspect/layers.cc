@@ -19,7 +19,7 @@ void Plot(const Network& network, const std::string& path, const PlotOptions& op
   const auto* imported = training::ImportedModel::Of(network);
   const Drawing drawing = imported != nullptr ? Drawing(imported->onnx().file().graph)
                                               : Drawing(network, options.expand_nested);
-  formats::ReplaceFile(path, path.ends_with(".dot") ? drawing.dot : drawing.ToSvg());
+  formats::ReplaceFile(path, path.ends_with(".dot") ? drawing.ToDot() : drawing.ToSvg());
 }
 
 Ref<Model> Activations(const Network& network) {

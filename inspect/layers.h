@@ -12,7 +12,7 @@ struct PlotOptions {
   bool expand_nested = false;
 };
 
-// Writes a ".dot" file, or an ".svg", which needs Graphviz's `dot` on the PATH.
+// Writes a ".dot" file, or an ".svg".
 KERF_API void Plot(const Network& network, const std::string& path,
                    const PlotOptions& options = {});
 
@@ -22,7 +22,7 @@ struct ViewOptions {
 };
 
 // Writes one HTML page that works offline: the layers, the IR after each pass, the kernels by time,
-// and the arena. It needs Graphviz's `dot` on the PATH.
+// and the arena.
 KERF_API void View(const Program& program, const Samples& batch, const std::string& path,
                    const ViewOptions& options = {});
 

@@ -4,15 +4,18 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <map>
 #include <thread>
 
+#include "inspect/advice.h"
+#include "inspect/limits.h"
 #include "inspect/subject.h"
 #include "ir/buffer.h"
 #include "ir/cost.h"
+#include "ir/phases.h"
 #include "ir/symbols.h"
 #include "ir/text.h"
-#include "kerf/base/config.h"
 
 namespace kerf::inspect {
 namespace {
@@ -55,67 +58,141 @@ std::string DescribeTrips(const ir::Instruction& op) {
                      op.schedule.tasks > 0 ? ", shared out" : "");
 }
 
-// In the order of the probes' numbers.
-void ListKernels(const ir::Function& function, int depth, int64_t repeats, Profile& profile) {
-  for (const ir::Instruction& launch : function.instructions()) {
-    if (!IsLaunch(launch)) continue;
-    const std::optional<ir::KernelPlan>& plan = launch.schedule.kernel;
-    Profile::Kernel& kernel = profile.kernels.emplace_back(
-        launch.scope, Summary(launch), plan ? Describe(*plan) : DescribeTrips(launch),
-        ToString(launch.result().type()), depth);
-    if (IsControlFlow(launch.op)) {
-      for (size_t i = 0; i < launch.regions.size(); ++i)
-        ListKernels(*launch.regions[i], depth + 1, repeats * TripCount(launch, i), profile);
-    } else if (!HasSymbols(launch)) {  // Otherwise only the most that it could be is known.
-      kernel.cost = {0, 2 * repeats * Multiplications(launch), repeats * BytesMoved(launch)};
-    }
+// In float32 multiply-adds on whole vectors, or what takes as long.
+double Arithmetic(const ir::Instruction& launch, const ir::Machine& machine) {
+  if (launch.op != ir::Op::kFusion) return 0;
+  auto work = static_cast<double>(Multiplications(launch));
+  if (const ir::Instruction* product = ProductIn(launch))
+    work /= static_cast<double>(
+        machine.narrow.Terms(product->operands[0].dtype(), product->operands[1].dtype()));
+  // Both of Winograd's methods multiply less than the plain formula does.
+  if (const auto* plan = launch.schedule.plan<ir::WinogradPlan>())
+    work *= std::pow(static_cast<double>(plan->side + 2) / static_cast<double>(3 * plan->side), 2);
+  if (launch.schedule.plan<ir::PairsPlan>() != nullptr) work *= 2.0 / 3;
+  for (const ir::Instruction& op : launch.body().instructions()) {
+    if (!IsElementwise(op.op)) continue;
+    // About half of such a function's instructions need a multiplier.
+    work += static_cast<double>(
+                op.result().type().size() *
+                (IsTranscendental(op.op) ? machine.costs.instructions_per_transcendental / 2 : 1)) /
+            2;
   }
+  return work;
 }
 
+int64_t WeightBytes(const std::vector<ir::Value>& values) {
+  int64_t bytes = 0;
+  for (const ir::Value x : values) {
+    const ir::Value buffer = BufferOf(x);
+    const ir::Function& function = buffer.function();
+    if (buffer.producer() != nullptr
+            ? buffer.producer()->op == ir::Op::kPrepare
+            : function.parameters()[function.PositionOf(buffer)].is_variable)
+      bytes += x.type().bytes();
+  }
+  return bytes;
+}
+
+// Describes the launches, in the order of the probes' numbers.
+class Lister {
+ public:
+  Lister(const ir::Function& planned, const ir::Machine& machine, Profile& profile)
+      : machine_(machine),
+        limits_(machine.threads, machine.vector_bytes),
+        phases_(ir::PhasesOf(planned)),
+        profile_(profile) {
+    profile.peak_gflops_per_second = limits_.flops_per_millisecond() / 1e6;
+    for (const ir::Instruction& launch : planned.instructions()) {
+      if (IsLaunch(launch)) all_weights_ += WeightBytes(launch.operands);
+    }
+    List(planned, 0, 1);
+  }
+
+ private:
+  void List(const ir::Function& function, int depth, int64_t repeats) {
+    for (const ir::Instruction& launch : function.instructions()) {
+      if (!IsLaunch(launch)) continue;
+      const std::optional<ir::KernelPlan>& plan = launch.schedule.kernel;
+      const ir::Phase phase = phases_[profile_.kernels.size()];
+      Profile::Kernel& kernel = profile_.kernels.emplace_back(
+          LayerOf(launch, phase), Summary(launch), plan ? Describe(*plan) : DescribeTrips(launch),
+          ToString(launch.result().type()), depth, std::string(Name(phase)));
+      if (IsControlFlow(launch.op)) {
+        for (size_t i = 0; i < launch.regions.size(); ++i)
+          List(*launch.regions[i], depth + 1, repeats * TripCount(launch, i));
+      } else if (!HasSymbols(launch)) {  // Otherwise only the most that it could be is known.
+        kernel.cost = CostOf(launch, repeats);
+      }
+    }
+  }
+
+  // An update counts for the layer whose weight it reads. A weight is named as in "dense/kernel".
+  std::string LayerOf(const ir::Instruction& launch, ir::Phase phase) {
+    const std::string layer(ir::ScopeParts(launch.scope).layer);
+    const auto last_name = [](const std::string& path) { return path.substr(path.rfind('/') + 1); };
+    if (phase != ir::Phase::kUpdate) return layers_[last_name(layer)] = layer;
+    for (const ir::Value operand : launch.operands) {
+      const ir::Value x = BufferOf(operand);
+      if (x.producer() != nullptr) continue;
+      const std::string& name = x.function().parameters()[x.function().PositionOf(x)].name;
+      const auto owner = layers_.find(last_name(name.substr(0, name.rfind('/'))));
+      if (owner != layers_.end() && !owner->first.empty() && owner->second != layer)
+        return owner->second;
+    }
+    return layer;
+  }
+
+  // Weights come once, from a cache that holds all of the model's. The rest comes from one that
+  // holds the kernel's own.
+  Profile::Cost CostOf(const ir::Instruction& launch, int64_t repeats) {
+    const int64_t bytes = BytesMoved(launch),
+                  weights = std::min(WeightBytes(launch.operands), bytes);
+    const auto milliseconds = [&](int64_t moved, int64_t working_set) {
+      return moved == 0 ? 0 : static_cast<double>(moved) / limits_.BytesPerMillisecond(working_set);
+    };
+    return {
+        .flops = 2 * repeats * Multiplications(launch),
+        .bytes = repeats * bytes,
+        .arithmetic_milliseconds = 2 * static_cast<double>(repeats) * Arithmetic(launch, machine_) /
+                                   limits_.flops_per_millisecond(),
+        .memory_milliseconds =
+            milliseconds(weights, all_weights_) + milliseconds(repeats * bytes - weights, bytes)};
+  }
+
+  const ir::Machine& machine_;
+  Limits limits_;
+  const std::vector<ir::Phase> phases_;
+  Profile& profile_;
+  int64_t all_weights_ = 0;
+  std::map<std::string, std::string> layers_;  // By the last part of the name.
+};
+
 void SumUp(Profile& profile) {
-  std::map<std::string, Profile::Cost> layers;
+  std::map<std::string, Profile::Layer> layers;
   for (const Profile::Kernel& kernel : profile.kernels) {
-    Profile::Cost& cost = layers[kernel.layer];
+    auto& [name, cost, forward, backward, update] = layers[kernel.layer];
+    name = kernel.layer;
     cost.milliseconds += kernel.cost.milliseconds;
     cost.flops += kernel.cost.flops;
     cost.bytes += kernel.cost.bytes;
+    cost.arithmetic_milliseconds += kernel.cost.arithmetic_milliseconds;
+    cost.memory_milliseconds += kernel.cost.memory_milliseconds;
+    (kernel.phase == "forward" ? forward : (kernel.phase == "backward" ? backward : update)) +=
+        kernel.cost.milliseconds;
     profile.milliseconds += kernel.cost.milliseconds;
   }
-  for (const auto& [name, cost] : layers) profile.layers.push_back({name, cost});
+  for (const auto& [name, layer] : layers) profile.layers.push_back(layer);
   std::ranges::stable_sort(profile.layers, std::greater(),
                            [](const Profile::Layer& layer) { return layer.cost.milliseconds; });
 }
 
-double GigaflopsPerSecond(const Profile::Cost& cost) {
-  return cost.milliseconds > 0 ? static_cast<double>(cost.flops) / cost.milliseconds / 1e6 : 0;
-}
-
-std::string Columns(const Profile::Cost& cost, double total) {
-  return fmt::format("{:9.4f} {:5.1f}% {:>8} {:9.3f}", cost.milliseconds,
-                     100 * cost.milliseconds / total,
-                     cost.flops > 0 ? fmt::format("{:.1f}", GigaflopsPerSecond(cost)) : "",
-                     static_cast<double>(cost.bytes) / 1e6);
-}
-
-Config WithCost(Config::Object members, const Profile::Cost& cost, double total) {
-  members.insert(members.end(), {{"ms", cost.milliseconds},
-                                 {"share", cost.milliseconds / total},
-                                 {"gflops_per_second", GigaflopsPerSecond(cost)},
-                                 {"flops", cost.flops},
-                                 {"bytes", cost.bytes}});
-  return members;
-}
-
-Config Describe(const Profile::Kernel& kernel, double total) {
-  return WithCost({{"layer", kernel.layer},
-                   {"ops", kernel.ops},
-                   {"implementation", kernel.implementation},
-                   {"result", kernel.result},
-                   {"depth", kernel.depth}},
-                  kernel.cost, total);
-}
-
 }  // namespace
+
+double Profile::Cost::share_of_limit() const {
+  return milliseconds > 0
+             ? std::min(std::max(arithmetic_milliseconds, memory_milliseconds) / milliseconds, 1.0)
+             : 0;
+}
 
 Profile MeasureProfile(const Program& program, const Samples& batch,
                        const ProfileOptions& options) {
@@ -125,7 +202,7 @@ Profile MeasureProfile(const Program& program, const Samples& batch,
     stopwatches.Probe(launch, is_after);
   });
   Profile profile;
-  ListKernels(probed.planned(), 0, 1, profile);
+  const Lister lister(probed.planned(), probed.machine(), profile);
 
   constexpr size_t kMostCalls = 10'000;
   std::vector<std::vector<Clock::duration>> calls;
@@ -147,59 +224,8 @@ Profile MeasureProfile(const Program& program, const Samples& batch,
         std::chrono::duration<double, std::milli>((*middle)[launch]).count();
   }
   SumUp(profile);
+  profile.advice = Advise(profile, probed.planned(), probed.machine(), options.train);
   return profile;
-}
-
-std::string Profile::ToTable() const {
-  constexpr std::string_view kHeading = "       ms  share  GFLOP/s        MB";
-  size_t ops_width = 0, implementation_width = 0, result_width = 0;
-  for (const Kernel& kernel : kernels) {
-    ops_width = std::max(ops_width, kernel.ops.size() + 2 * kernel.depth);
-    implementation_width = std::max(implementation_width, kernel.implementation.size());
-    result_width = std::max(result_width, kernel.result.size());
-  }
-  std::string text = fmt::format("{}  Kernel\n", kHeading);
-  for (const Kernel& kernel : kernels) {
-    text += fmt::format("{}  {:{}}  {:{}}  {:{}}  {:?}\n", Columns(kernel.cost, milliseconds),
-                        std::string(2 * kernel.depth, ' ') + kernel.ops, ops_width,
-                        kernel.implementation, implementation_width, kernel.result, result_width,
-                        kernel.layer);
-  }
-  text += fmt::format("\n{}  Layer\n", kHeading);
-  for (const Layer& layer : layers) {
-    text += fmt::format("{}  {:?}\n", Columns(layer.cost, milliseconds), layer.name);
-  }
-  return text + fmt::format("\n{:9.4f} ms in all\n", milliseconds);
-}
-
-std::string Profile::ToJson() const {
-  Config::List kernel_list, layer_list;
-  for (const Kernel& kernel : kernels) kernel_list.push_back(Describe(kernel, milliseconds));
-  for (const Layer& layer : layers) {
-    layer_list.push_back(WithCost({{"layer", layer.name}}, layer.cost, milliseconds));
-  }
-  return Config{{"ms", milliseconds}, {"kernels", kernel_list}, {"layers", layer_list}}.ToJson() +
-         '\n';
-}
-
-std::string Profile::ToTrace() const {
-  Config::List events;
-  double start = 0;
-  for (auto kernel = kernels.begin(); kernel != kernels.end(); ++kernel) {
-    double duration = kernel->cost.milliseconds;
-    for (auto inner = kernel + 1; inner != kernels.end() && inner->depth > kernel->depth; ++inner) {
-      duration += inner->cost.milliseconds;
-    }
-    events.push_back({{"name", kernel->layer + ' ' + kernel->ops},
-                      {"ph", "X"},
-                      {"pid", 1},
-                      {"tid", 1},
-                      {"ts", 1e3 * start},
-                      {"dur", 1e3 * duration},
-                      {"args", Describe(*kernel, milliseconds)}});
-    start += kernel->cost.milliseconds;
-  }
-  return Config{{"traceEvents", events}, {"displayTimeUnit", "ms"}}.ToJson() + '\n';
 }
 
 }  // namespace kerf::inspect

@@ -27,6 +27,7 @@ ProbedProgram::ProbedProgram(const Subject& subject, runtime::Probe probe) {
   }
   runtime::Compiler compiler(subject.options);
   const ir::Function& function = *subject.traced.function;
+  machine_ = compiler.machine();
   planned_ = compiler.Plan(function);
   const runtime::Signature signature = runtime::SignatureOf(*planned_);
   auto variables = subject.traced.variables;

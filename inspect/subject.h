@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/function.h"
+#include "ir/machine.h"
 #include "kerf/data/data.h"
 #include "kerf/tensor/program.h"
 #include "runtime/native.h"
@@ -29,9 +30,11 @@ class ProbedProgram {
   ProbedProgram(const Subject& subject, runtime::Probe probe);
 
   const ir::Function& planned() const { return *planned_; }
+  const ir::Machine& machine() const { return machine_; }
   void Run();
 
  private:
+  ir::Machine machine_;
   std::shared_ptr<const ir::Function> planned_;
   std::unique_ptr<runtime::Runner> runner_;
   std::vector<Array> results_;

@@ -6,7 +6,7 @@
 #include "kerf/base/api.h"
 
 // Of these headers. The packages take their version from here.
-#define KERF_VERSION "0.1.0"
+#define KERF_VERSION "0.2.0"
 
 namespace kerf {
 

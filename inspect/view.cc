@@ -1,8 +1,12 @@
 // Gathers what view.html shows, and writes it into the page.
+#include <absl/strings/escaping.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
+#include "formats/deflate.h"
 #include "formats/file.h"
 #include "inspect/drawing.h"
 #include "inspect/subject.h"
@@ -85,29 +89,33 @@ void View(const Program& program, const Samples& batch, const std::string& path,
       layered != nullptr && training::ImportedModel::Of(layered->model()) == nullptr
           ? Drawing(layered->model(), /*expand_nested=*/true)
           : Drawing(*subject.traced.function, name);
-  const std::string svg = drawing.ToSvg();
   const Profile profile = MeasureProfile(program, batch, {options.train, options.seconds});
 
   const runtime::Compiler compiler(subject.options);
   Config::List stages, reasons, layers, kernel_scopes;
   ir::Remarks remarks;
+  std::string earlier;
   const auto observe = [&](std::string_view pass, const ir::Function& function,
                            double milliseconds) {
-    stages.push_back({{"name", std::string(pass)},
-                      {"ms", milliseconds},
-                      {"text", ir::Print(function, {.largest_constant = kLargestShownConstant})}});
-    for (const auto& [scope, text] : remarks.Take())
-      reasons.push_back({{"scope", ir::Escape(scope)}, {"text", text}});
+    // These would be most of the page, so they are compressed, and left out where nothing changed.
+    const std::string text = ir::Print(function, {.largest_constant = kLargestShownConstant});
+    stages.push_back(
+        {{"name", std::string(pass)},
+         {"ms", milliseconds},
+         {"deflated",
+          std::exchange(earlier, text) == text ? "" : absl::Base64Escape(formats::Deflate(text))}});
+    for (const auto& [scope, remark] : remarks.Take())
+      reasons.push_back({{"scope", ir::Escape(scope)}, {"text", remark}});
   };
   const auto planned =
       runtime::Checked(passes::RunPasses(*subject.traced.function, compiler.passes(), observe));
-  for (const std::string& scope : drawing.scopes)
+  for (const auto& [scope, title, detail] : drawing.boxes)
     layers.push_back({{"name", scope}, {"scope", ir::Escape(scope)}});
   std::ranges::transform(ir::AllLaunches(*planned), std::back_inserter(kernel_scopes),
                          [](auto* launch) { return ScopesOf(*launch); });
 
   const Config data = {{"name", name},
-                       {"svg", svg.substr(svg.find("<svg"))},
+                       {"svg", drawing.ToSvg()},
                        {"layers", layers},
                        {"stages", stages},
                        {"remarks", reasons},

@@ -19,17 +19,26 @@ function pickable(element, scopes) {
 }
 
 const isWithin = (scope, outer) => scope === outer || scope.startsWith(outer + "/");
-const layerOf = (scope) => data.layers.findIndex((layer) => isWithin(scope, layer.scope));
+
+// Gives the number of the innermost layer that a scope is within, or -1.
+function layerFinder(key) {
+  const numbers = new Map(data.layers.map((layer, i) => [layer[key], i]).reverse());
+  return (scope) => {
+    while (!numbers.has(scope) && scope.includes("/")) scope = scope.slice(0, scope.lastIndexOf("/"));
+    return numbers.get(scope) ?? -1;
+  };
+}
+const layerOf = layerFinder("scope"), layerNamed = layerFinder("name");
+const largest = (numbers) => numbers.reduce((x, y) => Math.max(x, y), 0);
 const shortName = (name) => name.startsWith(data.name + "/") ? name.slice(data.name.length + 1) : name;
 const megabytes = (bytes) => `${(bytes / 1e6).toPrecision(3)} MB`;
 
 // The layer graph, with its camera.
 
 const svg = $("#graph").appendChild(new DOMParser().parseFromString(data.svg, "image/svg+xml").documentElement);
-const whole = {width: svg.viewBox.baseVal.width, height: svg.viewBox.baseVal.height};
-const nodes = data.layers.map((layer, i) => pickable($(`#n${i}`), [layer.scope]));
-for (const title of svg.querySelectorAll("title")) title.remove();
-const camera = {x: whole.width / 2, y: 0, scale: 1};
+const {x: left, y: upper, width: wholeWidth, height: wholeHeight} = svg.viewBox.baseVal;
+const nodes = data.layers.map((layer, i) => pickable(svg.getElementById(`n${i}`), [layer.scope]));
+const camera = {x: 0, y: 0, scale: 1};
 
 function look(change) {
   Object.assign(camera, change);
@@ -39,7 +48,7 @@ function look(change) {
 
 // The place under the pointer stays there.
 function zoom(factor, pointer) {
-  const scale = Math.min(Math.max(camera.scale * factor, 0.005), 8);
+  const scale = Math.min(Math.max(camera.scale * factor, 0.001), 8);
   const at = pointer ? inGraph(pointer.clientX, pointer.clientY) : camera;
   const ratio = camera.scale / scale;
   look({scale, x: at.x + (camera.x - at.x) * ratio, y: at.y + (camera.y - at.y) * ratio});
@@ -63,9 +72,9 @@ $("#graph").onpointermove = ({buttons, movementX, movementY}) => {
 $("#zoom-in").onclick = () => zoom(1.5);
 $("#zoom-out").onclick = () => zoom(1 / 1.5);
 $("#fit").onclick = () => look({
-  x: whole.width / 2,
-  y: whole.height / 2,
-  scale: 0.95 * Math.min($("#graph").clientWidth / whole.width, $("#graph").clientHeight / whole.height),
+  x: left + wholeWidth / 2,
+  y: upper + wholeHeight / 2,
+  scale: 0.95 * Math.min($("#graph").clientWidth / wholeWidth, $("#graph").clientHeight / wholeHeight),
 });
 window.onresize = () => look({});
 
@@ -73,39 +82,48 @@ window.onresize = () => look({});
 
 function fillKernels() {
   const {kernels, ms: total} = data.profile;
-  const slowest = Math.max(...kernels.map((kernel) => kernel.ms));
+  const slowest = largest(kernels.map((kernel) => kernel.ms));
   const layerTimes = data.layers.map(() => 0);
+  const rows = $("tbody");
   kernels.forEach((kernel, i) => {
-    const row = pickable(add($("tbody"), "tr"), data.kernel_scopes[i]);
+    const row = pickable(add(rows, "tr"), data.kernel_scopes[i]);
     add(row, "td", kernel.ms.toFixed(total < 1 ? 5 : 3)).style.background =
         `rgba(var(--heat), ${0.6 * kernel.ms / slowest})`;
     add(row, "td", `${(100 * kernel.share).toFixed(1)}%`);
     add(row, "td", kernel.flops ? kernel.gflops_per_second.toFixed(0) : "");
     add(row, "td", shortName(kernel.layer)).style.paddingLeft = `${10 + 16 * kernel.depth}px`;
     for (const text of [kernel.ops, kernel.implementation, kernel.result]) add(row, "td", text);
-    const layer = data.layers.findIndex(({name}) => isWithin(kernel.layer, name));
+    const layer = layerNamed(kernel.layer);
     if (layer >= 0) layerTimes[layer] += kernel.ms;
   });
-  const hottest = Math.max(...layerTimes) || 1;
+  const hottest = largest(layerTimes) || 1;
   nodes.forEach((node, i) => node.style.setProperty("--share", `${60 * layerTimes[i] / hottest}%`));
 }
 
-function fillIr() {
+// In blocks, which the browser lays out only as they come into sight.
+async function fillIr() {
+  const LINES_PER_BLOCK = 200;
+  const {deflated} = data.stages.findLast((stage, i) => stage.deflated && i <= $("#stage").selectedIndex);
+  const bytes = new Blob([Uint8Array.from(atob(deflated), (c) => c.charCodeAt(0))]);
+  const text = await new Response(bytes.stream().pipeThrough(new DecompressionStream("deflate"))).text();
   $("#ir").replaceChildren();
-  for (const line of data.stages[$("#stage").selectedIndex].text.split("\n")) {
+  let block;
+  text.split("\n").forEach((line, i) => {
+    if (i % LINES_PER_BLOCK === 0) block = add($("#ir"), "article");
     const scope = / @"((?:[^"\\]|\\.)*)"/.exec(line);
-    const element = add($("#ir"), "div", line);
+    const element = add(block, "div", line);
     if (scope) pickable(element, [scope[1]]);
-  }
+  });
 }
 
 // Returns the arena's size.
 function fillArena() {
-  const steps = Math.max(1, ...data.buffers.map((buffer) => buffer.last + 1));
-  const bytes = Math.max(0, ...data.buffers.map((buffer) => buffer.offset + buffer.bytes));
+  const steps = largest(data.buffers.map((buffer) => buffer.last + 1)) || 1;
+  const bytes = largest(data.buffers.map((buffer) => buffer.offset + buffer.bytes));
   $("#axes").textContent = `${steps} steps from left to right, and ${megabytes(bytes)} from the bottom up.`;
+  const chart = $("#arena svg");
   for (const buffer of data.buffers) {
-    const box = pickable(add($("#arena svg"), "rect"), buffer.scopes);
+    const box = pickable(add(chart, "rect"), buffer.scopes);
     const shares = {
       x: buffer.first / steps,
       width: (buffer.last + 1 - buffer.first) / steps,
@@ -118,13 +136,13 @@ function fillArena() {
   return bytes;
 }
 
-function showTab(name) {
+async function showTab(name) {
   for (const tab of document.querySelectorAll("[data-tab]")) {
     tab.setAttribute("aria-selected", tab.dataset.tab === name);
     $(`#${tab.dataset.tab}`).hidden = tab.dataset.tab !== name;
   }
   $("#stage").hidden = name !== "ir";
-  if (name === "ir") fillIr();
+  if (name === "ir") await fillIr();
   highlight(true);
 }
 
@@ -173,7 +191,8 @@ $("#search").oninput = () => {
   const wanted = $("#search").value.toLowerCase();
   const has = (i) => (shortName(data.layers[i].name) + nodes[i].textContent).toLowerCase().includes(wanted);
   matches = wanted ? [...nodes.keys()].filter(has) : [];
-  nodes.forEach((node, i) => node.classList.toggle("found", matches.includes(i)));
+  const found = new Set(matches);
+  nodes.forEach((node, i) => node.classList.toggle("found", found.has(i)));
   current = 0;
   showMatch();
 };
@@ -193,4 +212,4 @@ fillKernels();
 $("#summary").textContent = `${nodes.length} layers, ${data.profile.kernels.length} kernels, ` +
     `${data.profile.ms.toPrecision(3)} ms, ${megabytes(fillArena())} of arena`;
 showTab("kernels");
-look({y: $("#graph").clientHeight / 2 - 20});
+look({y: upper + $("#graph").clientHeight / 2});

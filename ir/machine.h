@@ -59,6 +59,8 @@ struct Machine {
   int64_t panel_columns = 0;
   // Unless it is zero, layers are tiled to save memory and not time, in tiles of so many bytes.
   int64_t most_tile_bytes = 0;
+  // Padding is read from an array of zeros, up to so far from its middle. In flash that takes room.
+  int64_t most_zero_bytes = 256 << 10;
 
   int64_t Lanes(DType dtype) const {
     return std::max<int64_t>(vector_bytes / static_cast<int64_t>(ByteSize(dtype)), 1);

@@ -33,6 +33,13 @@ class Remarks {
         {about.scope, fmt::format(format, std::forward<Arguments>(arguments)...)});
   }
 
+  // Of a value, as in "3.2 MB".
+  static std::string Size(Value x) {
+    const auto kilobytes = static_cast<double>(x.type().bytes()) / 1e3;
+    return kilobytes < 999 ? fmt::format("{:.3g} KB", kilobytes)
+                           : fmt::format("{:.1f} MB", kilobytes / 1e3);
+  }
+
   // Those since it was last asked.
   std::vector<Entry> Take() { return std::exchange(entries_, {}); }
 

@@ -65,7 +65,7 @@ struct OnnxModel::State {
             fmt::format("Its input {:?} has no type or no rank. Export it with both.", input.name));
       inputs.push_back({input.name, *input.shape, *input.dtype});
     }
-    initializers = onnx::TakeInitializers(file.graph, given.freeze);
+    initializers = onnx::TakeInitializers(file, given.freeze);
   }
 
   void CheckCount(size_t count) const {

@@ -67,7 +67,32 @@ std::map<std::string, Role> TakeLargeConstants(OnnxGraph& graph) {
   return roles;
 }
 
-void Freeze(const OnnxGraph& graph, const std::string& pattern,
+struct Use {
+  std::string initializer;
+  const OnnxNode* node;
+  size_t input;
+};
+
+// Sees through copies, transposes and functions. `sources` has the initializer behind each name.
+void FindUses(const formats::OnnxFile& file, const OnnxGraph& graph,
+              std::map<std::string, std::string> sources, std::vector<Use>& uses) {
+  for (const OnnxNode& node : graph.nodes) {
+    const auto function = file.functions.find(node.op);
+    const OnnxGraph* body = function != file.functions.end() ? &function->second.body : nullptr;
+    std::map<std::string, std::string> passed;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const auto source = sources.find(node.inputs[i]);
+      if (source == sources.end()) continue;
+      uses.push_back({source->second, &node, i});
+      if (body != nullptr && i < body->inputs.size()) passed[body->inputs[i].name] = source->second;
+      if ((node.op == "Identity" || node.op == "Transpose") && node.outputs.size() == 1)
+        sources[node.outputs[0]] = source->second;
+    }
+    if (!passed.empty()) FindUses(file, *body, std::move(passed), uses);
+  }
+}
+
+void Freeze(const OnnxGraph& graph, const std::vector<Use>& uses, const std::string& pattern,
             std::map<std::string, Role>& roles) {
   bool has_matched = false;
   const auto offer = [&](const std::string& name, const std::string& tensor) {
@@ -79,9 +104,7 @@ void Freeze(const OnnxGraph& graph, const std::string& pattern,
     has_matched = true;
   };
   for (const auto& [name, value] : graph.initializers) offer(name, name);
-  for (const OnnxNode& node : graph.nodes) {
-    for (const std::string& input : node.inputs) offer(node.name, input);
-  }
+  for (const Use& use : uses) offer(use.node->name, use.initializer);
   if (has_matched) return;
   throw Error(
       fmt::format("{:?} is to be frozen, but matches no weight, and no node that reads one. `kerf "
@@ -91,16 +114,22 @@ void Freeze(const OnnxGraph& graph, const std::string& pattern,
 
 }  // namespace
 
-Initializers TakeInitializers(OnnxGraph& graph, const std::vector<std::string>& freeze) {
+Initializers TakeInitializers(formats::OnnxFile& file, const std::vector<std::string>& freeze) {
+  OnnxGraph& graph = file.graph;
   std::map<std::string, Role> roles = TakeLargeConstants(graph);
-  for (const auto& [name, value] : graph.initializers) roles.emplace(name, RoleBySize(value));
-  for (const OnnxNode& node : graph.nodes) {
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (const auto role = roles.find(node.inputs[i]); role != roles.end())
-        role->second = std::max(role->second, RoleIn(node, i, graph.initializers.at(role->first)));
-    }
+  std::map<std::string, std::string> sources;
+  for (const auto& [name, value] : graph.initializers) {
+    roles.emplace(name, RoleBySize(value));
+    sources[name] = name;
   }
-  for (const std::string& pattern : freeze) Freeze(graph, pattern, roles);
+  std::vector<Use> uses;
+  FindUses(file, graph, std::move(sources), uses);
+  for (const auto& [name, node, input] : uses)
+    roles[name] = std::max(roles[name], RoleIn(*node, input, graph.initializers.at(name)));
+  for (auto& [name, role] : roles) {
+    if (role == Role::kWeight && file.frozen.contains(name)) role = Role::kFixed;
+  }
+  for (const std::string& pattern : freeze) Freeze(graph, uses, pattern, roles);
 
   const NameScope unscoped("", "");
   Initializers taken;

@@ -17,6 +17,6 @@ struct Initializers {
 
 // Takes them out of the graph, and its large Constant nodes too. Throws Error if a pattern of
 // `freeze` matches no weight.
-Initializers TakeInitializers(formats::OnnxGraph& graph, const std::vector<std::string>& freeze);
+Initializers TakeInitializers(formats::OnnxFile& file, const std::vector<std::string>& freeze);
 
 }  // namespace kerf::onnx

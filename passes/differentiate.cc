@@ -10,6 +10,7 @@
 #include "ir/builder.h"
 #include "ir/control_flow.h"
 #include "ir/dependence.h"
+#include "ir/phases.h"
 #include "ir/rewriter.h"
 #include "kerf/base/error.h"
 #include "passes/dead_code.h"
@@ -229,7 +230,7 @@ Values OperandGradients(const Instruction& instruction, const Values& dys,
       std::ranges::none_of(instruction.operands, [&](Value x) { return varies[x.id()]; })) {
     return gradients;
   }
-  instruction.result().function().set_scope(instruction.scope);
+  instruction.result().function().set_scope(ir::GradientScope(instruction));
   if (instruction.op == Op::kCustomGradient) return CustomGradients(instruction, dys);
   if (instruction.op == Op::kScan) return ScanGradients(instruction, dys, varies);
   Values redone;

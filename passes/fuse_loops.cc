@@ -100,7 +100,8 @@ std::vector<bool> FindInlined(const ir::Function& function, const ir::Uses& uses
         recipe.tensors.insert(operand.id());
       }
     }
-    // What is stored for another kernel is one tensor to read, so its recipe must not be two.
+    // If another kernel has it stored anyway, recomputing it must not read more than that one
+    // tensor.
     const size_t most_tensors = is_stored(result) || result.dtype() == DType::kBool ? 1 : 2;
     if (from_memory && std::ssize(recipe.ops) <= costs.most_recomputed_ops &&
         recipe.tensors.size() <= most_tensors &&
@@ -309,20 +310,22 @@ class Fuser {
         uses_.of(op.result()), [&](auto* user) { return group_of_[user->position] != &group; });
     if (reader == uses_.of(op.result()).end()) return;
     const Instruction& user = **reader;
-    std::string_view cause = "several loops read it, and it is too dear to repeat";
+    // Nothing could be done about these, or they cost a call nothing.
+    if (!RunsInLoop(user) && user.op != Op::kReshape) return;
+    if (std::ranges::all_of(op.result().function().parameters(), &ir::Parameter::is_variable))
+      return;
+    std::string_view cause = "Several layers read it, and computing it for each would take longer.";
     if (EndsLoop(op.op)) {
-      cause = "its loop must end before any element is ready";
+      cause = "It needs all of its operand before any of its result is ready.";
     } else if (user.op == Op::kReshape) {
-      cause = "a reshape lies between them, and loops are not fused across one";
-    } else if (!RunsInLoop(user)) {
-      cause = "that is a kernel of its own, which reads memory";
+      cause = "Loops are not fused across a reshape. Reshape before or after both, if you can.";
     } else if (ReadsRepeatedly(user, op.result())) {
-      cause = "that reads each element many times";
+      cause = "That reads each element many times, and would compute it as often.";
     } else if (uses_.only(op.result())) {
-      cause = "that loop is long enough";
+      cause = "One loop for both would run out of registers.";
     }
-    ir::Remarks::Add(op, "{} is stored, and not fused with what reads it in {:?}: {}.", Name(op.op),
-                     user.scope, cause);
+    ir::Remarks::Add(op, "The {} is not fused with the {} of {:?}, and stores {}. {}", Name(op.op),
+                     Name(user.op), user.scope, ir::Remarks::Size(op.result()), cause);
   }
 
   void Emit(const Group& group, ir::Target& target, bool serial, ir::Rewriter& rewriter) const {

@@ -281,7 +281,7 @@ class Chooser {
       if (!best || kernel->cycles < best->cycles) std::swap(best, kernel);
       if (!kernel) continue;
       objections_.push_back(
-          fmt::format("{} would take {:.0f}", Describe(kernel->offer.plan), kernel->cycles));
+          fmt::format("{} would take {:.0f} cycles", Describe(kernel->offer.plan), kernel->cycles));
     }
     if (best || targets_.fallback == nullptr) return best;
     return LargestOffer(*targets_.fallback, epilogues, widening, kNoOffer);
@@ -313,7 +313,7 @@ class Chooser {
   void Explain(const Instruction& anchor, const std::optional<Kernel>& kernel) const {
     const std::set<std::string> distinct(objections_.begin(), objections_.end());
     const std::string others =
-        distinct.empty() ? "" : fmt::format(" Otherwise: {}.", fmt::join(distinct, "; "));
+        distinct.empty() ? "" : fmt::format(" Not chosen: {}.", fmt::join(distinct, "; "));
     if (!kernel) {
       return ir::Remarks::Add(anchor, "No target takes {}, so it is interpreted.{}",
                               Name(anchor.op), others);
@@ -323,21 +323,28 @@ class Chooser {
                               Name(anchor.op), kernel->cycles, others);
     }
     const Instruction& last = *kernel->chain.back();
-    ir::Remarks::Add(anchor, "{} runs as \"{}\" with {} more ops, in about {:.0f} cycles.{}",
+    ir::Remarks::Add(anchor,
+                     "{} runs as \"{}\", fused with {} later ops, in about {:.0f} cycles.{}",
                      Name(anchor.op), Describe(kernel->offer.plan), kernel->chain.size() - 1,
                      kernel->cycles, others);
     const Instructions& users = uses_.of(last.result());
-    if (users.empty()) return;
-    std::string_view cause = "its target takes no more";
-    if (!IsPointwise(users[0]->op) && !IsPool(users[0]->op)) {
-      cause = "it is not elementwise";
+    // No one expects two products in one kernel, and a reshape moves no data.
+    if (users.empty() || Has(users[0]->op, ir::kProduct) || users[0]->op == Op::kWinogradConv ||
+        users[0]->op == Op::kReshape)
+      return;
+    std::string_view cause = "The chain of ops is longer than this kernel can hold in registers.";
+    if (IsPool(users[0]->op)) {
+      cause =
+          "Only small windows that do not overlap are fused, and in training no max pooling is.";
+    } else if (!IsPointwise(users[0]->op)) {
+      cause = "Only ops that work on each element by itself can follow in the same kernel.";
     } else if (claimed_[users[0]->position]) {
-      cause = "it is in another kernel";
+      cause = "It is fused with the layer that makes its other operand.";
     } else if (!uses_.only(last.result())) {
-      cause = "its operand is needed elsewhere too";
+      cause = "Another layer, or the backward pass, reads this result too.";
     }
-    ir::Remarks::Add(last, "The kernel ends before the {} of {:?}: {}.", Name(users[0]->op),
-                     users[0]->scope, cause);
+    ir::Remarks::Add(last, "The {} of {:?} is not fused into this kernel, which stores {}. {}",
+                     Name(users[0]->op), users[0]->scope, ir::Remarks::Size(last.result()), cause);
   }
 
   // Of a loop that reads a value and writes as much.
@@ -425,20 +432,19 @@ class Chooser {
     std::vector<Value> operands = rewriter_[kernel.outlined.operands];
     for (size_t i = 0; i < operands.size(); ++i) {
       const ir::Type& wanted = body->parameters()[i].value.type();
-      if (operands[i].type() != wanted) {
-        ir::Remarks::Add(anchor, "A reorder makes the {} that \"{}\" reads, {}.", ToString(wanted),
-                         Describe(kernel.offer.plan),
-                         invariant_[kernel.outlined.operands[i].id()]
-                             ? "once, ahead of the calls"
-                             : "in each call, since the operand changes");
+      if (operands[i].type() != wanted && !invariant_[kernel.outlined.operands[i].id()]) {
+        ir::Remarks::Add(anchor,
+                         "An operand of {} changes with each call, and so is copied into the order "
+                         "that \"{}\" reads each time. A larger batch spreads that cost.",
+                         ir::Remarks::Size(operands[i]), Describe(kernel.offer.plan));
       }
       operands[i] = InLayout(operands[i], wanted.layout, *kernel.target);
     }
     std::vector<Value> results = AppendKernel(function, kernel.offer, operands, body);
     for (Value& result : results) {
       if (result.type().layout.row_major()) continue;
-      ir::Remarks::Add(anchor, "A reorder undoes the {} that \"{}\" writes.",
-                       ToString(result.type()), Describe(kernel.offer.plan));
+      ir::Remarks::Add(anchor, "\"{}\" writes its {} in an order of its own, which a copy undoes.",
+                       Describe(kernel.offer.plan), ir::Remarks::Size(result));
       result = InLayout(result, {}, *kernel.target);
     }
     rewriter_.Replace(kernel.results, results);

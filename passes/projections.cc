@@ -96,8 +96,8 @@ std::vector<Value> Merge(const std::vector<Projection>& group, ir::Rewriter& rew
 std::unique_ptr<ir::Function> MergeProjections(const ir::Function& function) {
   const ir::Uses uses(function);
   const std::vector<bool> invariant = InvariantValues(function);
-  std::map<std::pair<int, int64_t>, std::vector<Projection>>
-      groups;  // By input, and size of a head.
+  // By input, and size of a head.
+  std::map<std::pair<int, int64_t>, std::vector<Projection>> groups;
   for (const Instruction& op : function.instructions()) {
     if (const std::optional<Projection> found = ProjectionAt(op, uses, invariant))
       groups[{op.operands[0].id(), found->heads.shape().back()}].push_back(*found);

@@ -129,7 +129,8 @@ class Spelling {
     return HasFixedWidth(value_);
   }
 
-  // So PyTorch gives zeros to a query that sees no key.
+  // select(isnan(softmax), 0, softmax), which is how PyTorch gives zeros to a query that sees no
+  // key.
   const Instruction* SoftmaxWithoutNan(const Instruction& select) const {
     const Value weights = select.operands[2];
     const Instruction* test = select.operands[0].ProducedBy(Op::kNotEqual);

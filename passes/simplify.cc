@@ -281,8 +281,8 @@ Value SliceIntoWindow(const Site& site) {
 // A ReLU's gradient passes where the maximum that was taken of it is positive, so it is applied to
 // the pooled gradient, which is the smaller by a window:
 //
-//   select(0 < y, max_pool_grad(dy, taps), 0) => max_pool_grad(select(0 < max_pool(y), dy, 0),
-//   taps)
+//   select(0 < y, max_pool_grad(dy, taps), 0)
+//     => max_pool_grad(select(0 < max_pool(y), dy, 0), taps)
 //
 // A sum over the image, as for a bias, has the same terms on either side of max_pool_grad too.
 Value BeforeUnpooling(const Site& site) {
@@ -305,7 +305,7 @@ Value BeforeUnpooling(const Site& site) {
 }
 
 // What keeps the order of a window's elements is applied to its maximum alone, as long as nobody
-// asks which tap won:
+// asks which tap won. A sum of integers may wrap, and so does not keep it.
 //
 //   max_pool(relu(x)) => relu(max_pool(x)), and max_pool(x + bias) => max_pool(x) + bias
 Values PoolFirst(const Site& site) {
@@ -316,8 +316,9 @@ Values PoolFirst(const Site& site) {
   const Instruction& before = *site.in[0].producer();
   const Instruction* bias =
       before.op == Op::kAdd ? before.operands[1].ProducedBy(Op::kBroadcast) : nullptr;
-  const bool adds_bias =
-      bias && bias->axes() == Dims{site.in[0].rank() - 1} && before.operands[0].rank() > 0;
+  const bool adds_bias = bias && IsFloat(site.in[0].dtype()) &&
+                         bias->axes() == Dims{site.in[0].rank() - 1} &&
+                         before.operands[0].rank() > 0;
   if (before.op != Op::kRelu && !adds_bias) return {};
   Function& function = site.in[0].function();
   Values pooled = Clone(site.instruction, function, {before.operands[0]});

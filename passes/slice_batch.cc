@@ -85,9 +85,12 @@ std::optional<Region> FindRegion(const ir::Function& function) {
   const std::vector<bool> first = MustComeFirst(function, region.flow);
   for (const Instruction& op : function.instructions()) {
     if (first[op.position] && IsHeavy(op) && region.flow.ReadsSamples(op)) {
-      ir::Remarks::Add(op,
-                       "The batch is not cut into slices, since its samples meet after this {}.",
-                       Name(op.op));
+      ir::Remarks::Add(
+          op,
+          "The batch is not cut into slices that stay in the cache, since a later layer mixes its "
+          "samples, as batch normalization does in training. The {} here must see all of them "
+          "first. Layer or group normalization would allow slices.",
+          Name(op.op));
       return std::nullopt;
     }
     const bool splits = region.flow.cuts[op.position] && !first[op.position];

@@ -24,8 +24,8 @@ Value Descend(Value table, Value gradients, Value indices, Value rate) {
   const Value slots = Cumulative(Op::kCumsum, Convert(is_new, DType::kInt32), 0);
   const Value terms = Gather(Reshape(gradients, table.type().WithSize(0, count).sizes()), order, 0);
   const Value sums = Scatter(Op::kScatterAdd, ZerosLike(terms), terms, {slots}, {});
-  // The slots that are left over add zeros to the first row.
-  const Value rows = Scatter(Op::kScatterSet, ZerosLike(ids), ids, {slots}, {});
+  // The slots that are left over add zeros to rows that change anyway.
+  const Value rows = Scatter(Op::kScatterSet, ids, ids, {slots}, {});
   return Scatter(Op::kScatterAdd, table, -(sums * rate), {rows}, {});
 }
 

@@ -148,9 +148,26 @@ class Grouper {
       if (wanted && !uses_.escapes(x) && std::ranges::all_of(uses_.of(x), wants) &&
           CanJoin(*producer, *wanted)) {
         add(*producer, *wanted);
+      } else if (IsLarge(x) && IsStored(*producer) && ir::Remarks::AreWanted()) {
+        Explain(*producer, wanted, uses_.escapes(x) || !std::ranges::all_of(uses_.of(x), wants));
       }
     }
     return group;
+  }
+
+  void Explain(const Instruction& producer, const std::optional<Footprint>& wanted,
+               bool is_shared) const {
+    std::string_view cause =
+        "Tiles would repeat more arithmetic, or fetch more weights, than they save.";
+    if (is_shared || !wanted) {
+      cause = "It is needed whole elsewhere, as by a skip connection or the backward pass.";
+    } else if (!FootprintsOf(producer, *wanted)) {
+      cause = "It cannot be computed a part at a time, or its size is free.";
+    }
+    ir::Remarks::Add(producer,
+                     "Its result of {} overflows the cache, and is not tiled with the layers after "
+                     "it. {} A smaller batch or fewer channels would fit.",
+                     ir::Remarks::Size(producer.result()), cause);
   }
 
   // The largest tiles that fit, and among them those that the threads can share evenly.

@@ -6,6 +6,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/wording.h"
 #include "kerf/kerf.h"
 #include "python/arrays.h"
 #include "python/callbacks.h"
@@ -353,6 +354,7 @@ void BindOnnx(nb::module_& module) {
 
 NB_MODULE(_core, module) {
   using namespace kerf::python;  // NOLINT(google-build-using-namespace)
+  kerf::SetInterface(kerf::Interface::kPython);
   ImportNumpy();
   CheckSignalsInCompiles();
   WaitForThreadsAtExit();

@@ -112,6 +112,7 @@ void BindClasses(nb::module_& module) {
       .def("numpy", Numbers);
   nb::class_<Variable, Tensor>(module, "Variable")
       .def_static("holding", Op(front_end::VariableFrom))
+      .def("set_trainable", &Variable::set_trainable)
       .def("read", Op(+[](const Variable& self) { return self.Read(); }))
       .def("assign", Op(+[](const Variable& self, const Tensor& value) { self.Assign(value); }));
   using Scope = std::optional<NameScope>;

@@ -92,6 +92,8 @@ kerf_library(
         "checks.cc",
         "checks.h",
         "compile.cc",
+        "non_finite.cc",
+        "non_finite.h",
     ],
     hdrs = ["compile.h"],
     # Its users see none of the compiler's headers, and are not rebuilt when those change.

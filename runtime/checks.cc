@@ -14,6 +14,7 @@
 #include "ir/interpreter.h"
 #include "ir/specialize.h"
 #include "ir/text.h"
+#include "runtime/non_finite.h"
 
 namespace kerf::runtime {
 namespace {
@@ -78,49 +79,6 @@ Arrays Unpacked(const std::vector<ir::Value>& values, void* const* memory) {
   return arrays;
 }
 
-template <typename Predicate>
-bool HoldsAny(const Arrays& arrays, Predicate is) {
-  return std::ranges::any_of(arrays, [&](const Array& array) {
-    return IsFloat(array.dtype()) && std::ranges::any_of(array.ToVector<double>(), is);
-  });
-}
-
-bool HoldsNan(const Arrays& arrays) {
-  return HoldsAny(arrays, [](auto x) { return std::isnan(x); });
-}
-bool HoldsInfinity(const Arrays& arrays) {
-  return HoldsAny(arrays, [](auto x) { return std::isinf(x); });
-}
-
-// An infinity that comes from a constant is meant, as in a mask, and so is one that is handed on.
-void CheckFinite(const Instruction& launch, const Arrays& operands, const Arrays& results) {
-  const bool has_nan = HoldsNan(results);
-  if (!has_nan && (!HoldsInfinity(results) || HoldsInfinity(operands))) return;
-  const auto is_at_fault = [&](const Arrays& made) {
-    return has_nan ? HoldsNan(made) : HoldsInfinity(made);
-  };
-  const Instruction* culprit = &launch;
-  if (launch.op == ir::Op::kFusion) {
-    Arrays values(launch.body().value_count());
-    for (size_t i = 0; i < operands.size(); ++i)
-      values[launch.body().parameters()[i].value.id()] = operands[i];
-    for (const Instruction& op : launch.body().instructions()) {
-      Arrays given;
-      for (const ir::Value operand : op.operands) given.push_back(values[operand.id()]);
-      const Arrays made = ir::Evaluate(op, given);
-      if (is_at_fault(made) && op.op == ir::Op::kConstant) return;
-      if (is_at_fault(made) && culprit == &launch) culprit = &op;
-      for (size_t i = 0; i < made.size(); ++i) values[op.results[i].id()] = made[i];
-    }
-  }
-  throw Error(fmt::format(
-      "The first {} is in the {} of {:?}. {}", has_nan ? "NaN" : "infinity", Name(culprit->op),
-      culprit->scope,
-      HoldsNan(operands) || HoldsInfinity(operands)
-          ? "Its inputs or weights are not all finite: look at the data and the model's file."
-          : "Its inputs and weights are finite: look at their range, or lower the learning rate."));
-}
-
 // A narrow float anywhere in the kernel may round the other way.
 double RelativeTolerance(const ir::Function& body) {
   double tolerance = kRelativeTolerance;
@@ -180,14 +138,22 @@ Probe CheckingProbe(std::shared_ptr<const ir::Function> planned, const RuntimeOp
   if (!options.check && !options.check_finite) return nullptr;
   std::vector<const Instruction*> launches = ir::AllLaunches(*planned);
   const ir::Symbols symbols = SymbolsOf(*planned);
-  return [symbols, planned = std::move(planned), launches = std::move(launches), options](
+  const std::vector<ir::Phase> phases = ir::PhasesOf(*planned);
+  const bool trains = std::ranges::count(phases, ir::Phase::kBackward) > 0;
+  const auto input = std::ranges::find(planned->parameters(), false, &ir::Parameter::is_variable);
+  const ir::Dim batch =
+      input != planned->parameters().end() && input->value.rank() > 0 ? input->value.size(0) : 0;
+  return [=, planned = std::move(planned), launches = std::move(launches)](
              int64_t number, bool is_after, void* const* arguments) {
     const Instruction& generic = *launches[number];
     if (generic.op != ir::Op::kFusion && generic.op != ir::Op::kHostCall) return;
     std::unique_ptr<ir::Function> sized;
+    ir::Dim samples = batch;
     if (HasSymbols(generic)) {
       const auto* table = static_cast<const int64_t*>(arguments[codegen::kSizesSlot]);
-      sized = Specialize(generic, symbols.Bind(table, symbols.all().size()));
+      const ir::Bindings numbers = symbols.Bind(table, symbols.all().size());
+      sized = Specialize(generic, numbers);
+      samples = batch.Substitute(numbers);
     }
     const Instruction& launch = sized ? sized->instructions()[0] : generic;
     // Results may overwrite them. A host call may run other programs in between.
@@ -198,7 +164,9 @@ Probe CheckingProbe(std::shared_ptr<const ir::Function> planned, const RuntimeOp
     pending.erase(own, pending.end());
     if (!is_after) return pending.push_back({&generic, Unpacked(launch.operands, arguments)});
     const Arrays results = Unpacked(launch.results, arguments + operands.size());
-    if (options.check_finite) CheckFinite(launch, operands, results);
+    if (options.check_finite)
+      CheckFinite({launch, generic.operands, operands, results, phases[number], trains,
+                   samples.constant().value_or(0)});
     if (options.check && launch.op == ir::Op::kFusion)
       CheckAgainstInterpreter(launch, operands, results);
   };

@@ -4,6 +4,7 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
+#include <optional>
 
 #include "ir/function.h"
 #include "kerf/runtime/options.h"
@@ -20,5 +21,8 @@ int64_t NominalFlops(const ir::Function& function);
 
 // See codegen/source_line.h.
 std::string CallersLine();
+
+// If a run on this thread has just failed `check_finite` on one sample, its index in the batch.
+std::optional<int64_t> TakeFaultySample();
 
 }  // namespace kerf::runtime

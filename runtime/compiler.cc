@@ -135,7 +135,7 @@ std::vector<passes::Pass> Compiler::PassesFor(const RuntimeOptions& options,
       .kernels = {{&tiles_}},
       .loops = &loops_,
       .machine = machine_,
-      .tiles = true,
+      .tiles = !options.check_finite,  // A tile does not know which samples it has.
       .products = {/*lowers_float32=*/true, options.winograd, widens_weights, options.precision},
       .structure = std::move(structure)};
   if (winograd_) pipeline.kernels.rivals.push_back(&pairs_);

@@ -313,8 +313,8 @@ class NativeRunner : public Runner {
   void** output_slots_;
   std::optional<uint64_t> seen_;  // The latest version when the variables were last looked at.
   const std::shared_ptr<Hold> hold_ = std::make_shared<Hold>();
-  ir::Dims offsets_ = {
-      0};              // Where each result begins in the prepared block, then where the last ends.
+  // Where each result begins in the prepared block, then where the last ends.
+  ir::Dims offsets_ = {0};
   Versions versions_;  // Those that it was made from.
 };
 

@@ -36,8 +36,8 @@ struct NativeProgram {
   std::vector<bool> is_variable;    // For each parameter.
   std::vector<bool> only_prepared;  // For each variable.
   Probe probe;
-  bool probe_may_fail =
-      false;  // Variables are then copied before each run, and put back if it does.
+  // Variables are then copied before each run, and put back if it does.
+  bool probe_may_fail = false;
   std::shared_ptr<const void> code;  // Keeps the entries alive.
 };
 

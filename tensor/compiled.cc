@@ -59,7 +59,12 @@ TracedFunction TraceFunction(const TensorFunction& function, const TensorSpecs& 
     const size_t i = count++;
     return trace.AddInput(spec, i < names.size() ? names[i] : fmt::format("x{}", i));
   }));
-  return {trace.Finish(outputs.Flatten()), inputs, SpecsOf(outputs), trace.Storages()};
+  return {trace.Finish(outputs.Flatten()),
+          inputs,
+          SpecsOf(outputs),
+          trace.Storages(),
+          {},
+          trace.Trainable()};
 }
 
 std::shared_ptr<runtime::Storage> StorageOf(const Variable& variable) {

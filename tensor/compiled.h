@@ -31,6 +31,7 @@ struct TracedFunction {
   std::vector<std::shared_ptr<runtime::Storage>> variables;  // In the order of the parameters.
   // What comparisons of free sizes came to as it was traced.
   std::vector<ir::Condition> conditions{};
+  std::vector<bool> trainable{};  // For each variable, if that is known.
 };
 
 // The flattened inputs have those names, or else "x0" and so on.

@@ -30,8 +30,8 @@ constexpr TypeRule kNumber = [](const std::vector<Tensor>& operands) {
   return dtype == DType::kBool ? DType::kInt32 : dtype;
 };
 
-// Sums and products wrap with the number in them. Any other op is widened to hold it, so that bytes
-// are all below 300.
+// The type for an op whose operand is a number that `dtype` cannot hold. Sums and products wrap the
+// number. Any other op is widened, so that `x < 300` is true for every uint8.
 DType Holding(DType dtype, const std::vector<Tensor>& operands) {
   for (const Tensor& operand : operands) {
     if (IsFloat(dtype) || dtype == DType::kBool || !tensor::IsWeak(operand)) continue;

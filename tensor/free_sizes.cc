@@ -65,8 +65,12 @@ class Tracer {
         return trace.Wrap(trace.function().AddInput(type, fmt::format("x{}", next++)));
       });
       const Tensors outputs = function_(inputs);
-      traced = {trace.Finish(outputs.Flatten()), SpecsOf(inputs), SpecsOf(outputs),
-                trace.Storages(), trace.conditions};
+      traced = {trace.Finish(outputs.Flatten()),
+                SpecsOf(inputs),
+                SpecsOf(outputs),
+                trace.Storages(),
+                trace.conditions,
+                trace.Trainable()};
       if (const ir::Instruction* lost =
               numbers_.empty() ? nullptr : FindUnknownSize(*traced->function)) {
         failure = {lost->scope, fmt::format("has a {} that loses track of it", Name(lost->op))};

@@ -310,6 +310,8 @@ Standardized Standardize(const Tensor& x, const Ints& axes, double epsilon) {
 }
 
 Tensor Normalize(const Tensor& x, const Ints& axes, double epsilon) {
+  if (IsNarrowFloat(x.dtype()))
+    return Cast(Normalize(Cast(x, DType::kFloat32), axes, epsilon), x.dtype());
   return x * Rsqrt(Maximum(Sum(Square(x), axes, kKeepDims), epsilon * epsilon));
 }
 

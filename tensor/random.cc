@@ -43,6 +43,14 @@ Tensor DrawFine(const Sizes& shape) {
   return coarse + (DrawUnit(shape, DType::kFloat64) + 0x1p-25) * 0x1p-24;
 }
 
+// Of cumulative weights.
+Tensor Total(const Tensor& sums) {
+  const Tensor total = Max(sums, -1, kKeepDims);
+  return tensor::Checked(
+      total, total > 0,
+      "A row of logits has a NaN, plus infinity, or no finite value, so it has no softmax.");
+}
+
 }  // namespace
 
 Tensor tensor::DrawUnit(const Sizes& shape, DType dtype, Variable state) {
@@ -92,9 +100,9 @@ Tensor RandomUniform(const Sizes& shape, double minval, double maxval, DType dty
 // Box and Muller's transform.
 Tensor RandomNormal(const Sizes& shape, double mean, double stddev, DType dtype) {
   const auto formula = [&] {
-    const Tensor radius = Sqrt(-2 * Log(1 - RandomUniform(shape, 0, 1, dtype)));
-    const Tensor angle = RandomUniform(shape, 0, 2 * std::numbers::pi, dtype);
-    return radius * Cos(angle) * stddev + mean;
+    const Tensor radius = Sqrt(-2 * Log(1 - RandomUniform(shape, 0, 1, ComputedAs(dtype))));
+    const Tensor angle = RandomUniform(shape, 0, 2 * std::numbers::pi, ComputedAs(dtype));
+    return Cast(radius * Cos(angle) * stddev + mean, dtype);
   };
   return tensor::InTrace(formula).leaf();
 }
@@ -109,11 +117,7 @@ Tensor RandomCategorical(const Tensor& logits, int64_t count) {
     Sizes shape = logits.sizes();
     shape.back() = count;
     const Tensor draws = ExpandDims(DrawFine(shape), -1);
-    const Tensor total = Max(sums, -1, kKeepDims);
-    const Tensor checked = tensor::Checked(
-        total, total > 0,
-        "A row of logits has a NaN, plus infinity, or no finite value, so it has no softmax.");
-    return Sum(sums <= draws * checked, -1);
+    return Sum(sums <= draws * Total(sums), -1);
   };
   return tensor::InTrace(formula).leaf();
 }
@@ -134,8 +138,8 @@ Tensor Sample(const Tensor& logits, const SampleOptions& options) {
       std::tie(kept, classes) = TopK(kept, options.top_k > 0 ? std::min(options.top_k, all) : all);
     }
     Tensor odds = Softmax(kept / options.temperature);
-    if (options.top_p < 1) odds = Where(Cumsum(odds, -1) - odds < options.top_p, odds, 0);
-    const Tensor sums = Cumsum(Cast(odds, DType::kFloat64), -1), total = Max(sums, -1, kKeepDims);
+    if (options.top_p < 1) odds = Where(Cumsum(odds, -1) - odds >= options.top_p, 0, odds);
+    const Tensor sums = Cumsum(Cast(odds, DType::kFloat64), -1), total = Total(sums);
     const Tensor place = Sum(sums <= DrawFine(total.sizes()) * total, -1, kKeepDims);
     if (!classes) return Squeeze(place, -1);
     return Squeeze(

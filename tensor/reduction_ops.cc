@@ -210,16 +210,18 @@ Tensor Var(const Tensor& x, const Ints& axes, bool keepdims) {
 }
 
 Tensor Std(const Tensor& x, const Ints& axes, bool keepdims) {
-  return Recorded(ReductionCall("Std", x, axes, keepdims),
-                  [&] { return Sqrt(Var(x, axes, keepdims)); });
+  return Recorded(ReductionCall("Std", x, axes, keepdims), [&] {
+    const DType dtype = tensor::FloatResultType({x});
+    return Cast(Sqrt(Var(Cast(x, ComputedAs(dtype)), axes, keepdims)), dtype);
+  });
 }
 
 Tensor LogSumExp(const Tensor& x, const Ints& axes, bool keepdims) {
   return Recorded(ReductionCall("Logsumexp", x, axes, keepdims), [&] {
-    const Tensor largest =
-        StopGradient(Max(Cast(x, tensor::FloatResultType({x})), axes, kKeepDims));
+    const DType dtype = tensor::FloatResultType({x});
+    const Tensor largest = StopGradient(Max(Cast(x, ComputedAs(dtype)), axes, kKeepDims));
     const Tensor shift = Where(IsFinite(largest), largest, 0);
-    const Tensor result = Log(Sum(Exp(x - shift), axes, kKeepDims)) + shift;
+    const Tensor result = Cast(Log(Sum(Exp(x - shift), axes, kKeepDims)) + shift, dtype);
     return keepdims ? result : Squeeze(result, axes);
   });
 }

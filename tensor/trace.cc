@@ -219,6 +219,12 @@ std::vector<std::shared_ptr<runtime::Storage>> Trace::Storages() const {
   return storages;
 }
 
+std::vector<bool> Trace::Trainable() const {
+  std::vector<bool> trainable;
+  for (const Binding& binding : bindings_) trainable.push_back(binding.state->trainable);
+  return trainable;
+}
+
 TracePause::TracePause() : paused_(std::exchange(current_trace, nullptr)) {}
 TracePause::~TracePause() { current_trace = paused_; }
 

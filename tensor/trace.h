@@ -124,6 +124,7 @@ class Trace {
 
   // Each in the order of the function's parameters.
   std::vector<std::shared_ptr<runtime::Storage>> Storages() const;
+  std::vector<bool> Trainable() const;
   const std::vector<Tensor>& constants_as_inputs() const { return constants_as_inputs_; }
 
   std::unique_ptr<Observer> observer;

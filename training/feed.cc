@@ -43,6 +43,10 @@ class Deal {
     return order_.empty() ? place : order_[place];
   }
 
+  int64_t SampleIn(int64_t step, int64_t row_of_shard) const {
+    return SampleAt(step, ShardAt(step).first + row_of_shard);
+  }
+
   // A pass's order depends on no earlier pass, so that a run can be resumed.
   void Arrange(const Feed::Position& position) {
     const uint64_t seed = position.seed + static_cast<uint64_t>(position.pass);
@@ -77,6 +81,9 @@ class ArrayFeed final : public Feed {
   }
 
   std::optional<int64_t> steps() const override { return deal_.steps(); }
+  std::optional<int64_t> SampleIn(int64_t row) const override {
+    return deal_.SampleIn(position_.step, row);
+  }
   std::vector<const FedBatch*> Foresee() override { return {&full_, &last_}; }
 
  private:
@@ -183,6 +190,9 @@ class DatasetFeed final : public LoadingFeed {
   ~DatasetFeed() override { StopPrefetching(); }
 
   std::optional<int64_t> steps() const override { return deal_.steps(); }
+  std::optional<int64_t> SampleIn(int64_t row) const override {
+    return deal_.SampleIn(position_.step, row);
+  }
   void Seek(const Position& position) override {
     StopPrefetching();
     Feed::Seek(position);

@@ -53,6 +53,9 @@ class Feed {
   // Moves to the next batch, or from the end of a pass to the next pass.
   void Advance();
 
+  // Which of the data's samples is in a row of the current batch. A generator's have no numbers.
+  virtual std::optional<int64_t> SampleIn(int64_t /*row*/) const { return std::nullopt; }
+
   const Position& position() const { return position_; }
   // A generator cannot go back. It goes forward within its current pass by dropping batches.
   virtual void Seek(const Position& position);

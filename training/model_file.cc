@@ -4,6 +4,7 @@
 #include <mutex>
 #include <set>
 
+#include "base/wording.h"
 #include "formats/keras/cut.h"
 #include "formats/keras/keras_file.h"
 #include "formats/keras/upgrade/extensions.h"
@@ -121,9 +122,11 @@ Ref<Model> LoadModel(const std::string& path, const LoadOptions& options) {
     if (!model) throw Error("It holds a layer, and not a model.");
     if (file.weights && file.weights->HasGroup("layers/") && !model->built() &&
         model->class_name() == "Sequential" && model->weights().empty()) {
-      throw Error(
-          "It does not say what shape the model's input has. Give that as in --inputs "
-          "input=None,28,28, or in the LoadOptions inputs and input_shapes.");
+      throw Error(fmt::format(
+          "It does not say what shape the model's input has. Give that as in {}.",
+          ForInterface("--inputs input=None,28,28",
+                       R"(inputs=["input"], input_shapes={"input": (None, 28, 28)})",
+                       ".inputs = {\"input\"}, .input_shapes = {{\"input\", {kNone, 28, 28}}}")));
     }
     if (file.weights) graph::ImportWeights(*layer, *file.weights);
     layers::SettleRandomCrops(*model);

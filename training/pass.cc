@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <set>
+#include <typeinfo>
 
 #include "data/samples.h"
+#include "runtime/compile.h"
 #include "tensor/ranks.h"
 
 namespace kerf::training {
@@ -129,8 +131,23 @@ void Pass::Step() {
   const FedBatch& batch = *feed_->Peek();
   const tensor::Compiled& program = ProgramFor(batch);
   CheckLoaded(batch);
-  program.Run(batch.data, {});
+  try {
+    program.Run(batch.data, {});
+  } catch (const Error& cause) {
+    Locate(cause);
+  }
   feed_->Advance();
+}
+
+void Pass::Locate(const Error& cause) const {
+  const std::optional<int64_t> row = runtime::TakeFaultySample();
+  if (!trainer_.model().runtime_options().check_finite || typeid(cause) != typeid(Error)) throw;
+  const std::optional<int64_t> sample = row ? feed_->SampleIn(*row) : std::nullopt;
+  const bool trains = mode_ == Mode::kTrain;
+  throw Error(fmt::format(
+      "{} {} fails{}. {}", trains ? "Training step" : "Batch",
+      1 + (trains ? trainer_.model().optimizer()->steps() : feed_->position().step),
+      sample ? fmt::format(" on the sample at index {} of the data", *sample) : "", cause.what()));
 }
 
 void Pass::Rewind(std::optional<int64_t> steps) {
@@ -192,7 +209,12 @@ Arrays Pass::Predict(std::optional<int64_t> steps, const CallbackList& callbacks
   callbacks.Call(&Callback::OnPredictBegin);
   for (int64_t step = 0; Continues(step, steps); ++step) {
     callbacks.Call(&Callback::OnPredictBatchBegin, step);
-    predict(*feed_->Peek());
+    const FedBatch& batch = *feed_->Peek();
+    try {
+      predict(batch);
+    } catch (const Error& cause) {
+      Locate(cause);
+    }
     feed_->Advance();
     callbacks.Call(&Callback::OnPredictBatchEnd, step);
   }

@@ -50,6 +50,8 @@ class Pass {
 
   const tensor::Compiled& ProgramFor(const FedBatch& batch);
   void CheckLoaded(const FedBatch& batch) const;
+  // With `check_finite`, says in which step and on which sample the current Error arose.
+  [[noreturn]] void Locate(const Error& cause) const;
   void Rewind(std::optional<int64_t> steps);
   bool Continues(int64_t step, std::optional<int64_t> steps);
 

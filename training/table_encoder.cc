@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "base/wording.h"
 #include "formats/csv_header.h"
 #include "graph/topology.h"
 #include "kerf/layers/layers.h"
@@ -75,6 +76,16 @@ bool TakesOneVector(const Model& model) {
          IsFloat(inputs[0].dtype());
 }
 
+// A file may have lost its optimizer, but a bias that began at zero still tells.
+bool HasLearnt(const Model& model) {
+  if (model.optimizer() && model.optimizer()->steps() > 0) return true;
+  return std::ranges::any_of(model.layers(), [](const Ref<Layer>& layer) {
+    return layer->class_name() == "Dense" && layer->weights().size() == 2 &&
+           layer->GetConfig()["bias_initializer"]["class_name"] == "Zeros" &&
+           std::ranges::any_of(layer->weights()[1].value().ToVector<double>(), std::identity());
+  });
+}
+
 }  // namespace
 
 Ref<Model> WithEncoder(const Ref<Model>& model, const DataFile& file,
@@ -89,7 +100,7 @@ Ref<Model> WithEncoder(const Ref<Model>& model, const DataFile& file,
 
   // A model that has learnt has done so on numbers as they are, in pandas's order.
   CompileOptions options = model->compile_options();
-  const bool has_learnt = options.optimizer && options.optimizer->steps() > 0;
+  const bool has_learnt = HasLearnt(*model);
   const bool normalizes =
       !has_learnt && std::ranges::count(model->layers(), "Normalization", &Layer::class_name) == 0;
   Encoder encoder(*model);
@@ -105,10 +116,9 @@ Ref<Model> WithEncoder(const Ref<Model>& model, const DataFile& file,
   if (const int64_t encoded = x.shape(1); encoded != width) {
     if (has_learnt) {
       throw Error(
-          fmt::format("With {} one-hot, \"{}\" has {} numbers in a row, but the model was trained "
-                      "on {}. Choose "
-                      "the columns with --feature, or start from an untrained model.",
-                      formats::Listed(texts), file.path(), encoded, width));
+          Worded("With {} one-hot, \"{}\" has {} numbers in a row, but the model was trained on "
+                 "{}. Choose the columns with --feature, or start from an untrained model.",
+                 formats::Listed(texts), file.path(), encoded, width));
     }
     x = encoder.Projected(x, width);
     table->notes.push_back(

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/wording.h"
 #include "formats/keras/upgrade/serialized.h"
 
 namespace kerf::formats {
@@ -174,10 +175,9 @@ Config MakeInput(const Config& whole, const Config& source, const Config& refere
                     : Describe(whole, reference, cut);
   if (cut.input_shapes.contains(tensor)) spec.Set("shape", cut.input_shapes.at(tensor));
   if (spec["shape"].size() == 0) {
-    throw Error(fmt::format(
-        "The file does not tell the shape of \"{0}\". Give it as in --inputs {0}=None,20, or in "
-        "the LoadOptions input_shapes.",
-        tensor));
+    throw Error(fmt::format("The file does not tell the shape of \"{}\". Give it {}.", tensor,
+                            ForInterface(fmt::format("as in --inputs {}=None,20", tensor),
+                                         "in `input_shapes`", "in `.input_shapes`")));
   }
   return InputLayer("", spec["shape"], spec.Get("dtype", "float32"));
 }

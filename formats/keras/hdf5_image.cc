@@ -108,8 +108,8 @@ DType ElementType(hid_t type, const std::string& path) {
   }
   if (dtype) return *dtype;
   throw Error(
-      fmt::format("The array \"{}\" has an element type that Kerf does not read, such as text. "
-                  "Save the model with float32 weights.",
+      fmt::format("The array \"{}\" holds text or records, and weights are numbers. Give a file "
+                  "that Keras's save or save_weights wrote.",
                   path));
 }
 
@@ -274,7 +274,13 @@ Hdf5Tree DecodeHdf5(Array bytes) {
   const LibraryAccess access;
   const Handle file(OpenImage(bytes));
   Hdf5Tree tree;
-  ReadAttributes(*Handle(H5Gopen2(*file, "/", H5P_DEFAULT)), "", tree);
+  const Handle root(H5Gopen2(*file, "/", H5P_DEFAULT));
+  if (H5Aexists(*root, "PYTABLES_FORMAT_VERSION") > 0) {
+    throw Error(
+        "It is a table that pandas or PyTables wrote, and no model. To use it as data, save it as "
+        "CSV with to_csv.");
+  }
+  ReadAttributes(*root, "", tree);
   std::vector<std::string> datasets;
   uint64_t unpacked = 0;
   for (const std::string& path : ObjectPaths(*file)) {

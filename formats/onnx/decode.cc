@@ -5,6 +5,7 @@
 
 #include "base/limits.h"
 #include "formats/onnx/protos.h"
+#include "kerf/base/config.h"
 
 namespace kerf::formats {
 namespace {
@@ -173,6 +174,9 @@ OnnxFile DecodeOnnx(const Array& bytes, const std::optional<std::string>& path) 
   }
   for (const auto& entry : model.metadata_props()) {
     if (entry.key() == kSchemaKey) file.schema = entry.value();
+    if (entry.key() != kFrozenKey) continue;
+    const auto names = Config::FromJson(entry.value()).As<std::vector<std::string>>();
+    file.frozen.insert(names.begin(), names.end());
   }
   return file;
 }

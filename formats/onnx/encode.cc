@@ -4,6 +4,7 @@
 
 #include "formats/file.h"
 #include "formats/onnx/protos.h"
+#include "kerf/base/config.h"
 
 namespace kerf::formats {
 namespace {
@@ -139,6 +140,11 @@ std::string EncodeOnnx(const OnnxFile& file) {
   model.add_opset_import()->set_version(file.opset);
   Fill(*model.mutable_graph(), file.graph, file.name);
   SetSchema(model, file.schema);
+  if (!file.frozen.empty()) {
+    auto& entry = *model.add_metadata_props();
+    entry.set_key(kFrozenKey);
+    entry.set_value(Config(Config::List(file.frozen.begin(), file.frozen.end())).ToJson());
+  }
   return Serialize(model);
 }
 

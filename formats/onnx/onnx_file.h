@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -66,9 +67,11 @@ struct OnnxFile {
   OnnxGraph graph;
   std::map<std::string, OnnxFunction> functions;  // By OnnxNode::op.
   std::string schema{};  // JSON, in the metadata under kSchemaKey: see data/schema.h.
+  // The initializers that are not to train, as a JSON list under kFrozenKey.
+  std::set<std::string> frozen{};
 };
 
-inline constexpr char kSchemaKey[] = "kerf.schema";
+inline constexpr char kSchemaKey[] = "kerf.schema", kFrozenKey[] = "kerf.frozen";
 
 // Drops the nodes and the initializers that no output needs.
 void RemoveUnused(OnnxGraph& graph);

@@ -22,7 +22,11 @@ Tensor Heaviside(const Tensor& x, const Tensor& at_zero) {
 
 Tensors CallRound(Given& x) {
   const double scale = std::pow(10.0, x.number("decimals", 0));
-  if (IsFloat(x[0].dtype())) return Round(x[0] * scale) / scale;
+  if (IsFloat(x[0].dtype())) {
+    if (scale == 1) return Round(x[0]);
+    const Tensor scaled = Wide(x[0]) * scale;  // What overflows has no decimals.
+    return Where(IsFinite(scaled), AsFloatOf(x[0], Round(scaled) / scale), x[0]);
+  }
   if (scale >= 1) return x[0];
   const Tensor rounded = Round(Round(Cast(x[0], DType::kFloat64) * scale) / scale);
   return Cast(Cast(rounded, DType::kInt64), x[0].dtype());
@@ -53,11 +57,20 @@ Tensors CallIsclose(Given& x) {
   return x.flag("equal_nan") ? LogicalOr(close, LogicalAnd(IsNan(x[0]), IsNan(x[1]))) : close;
 }
 
+// NaN lies above every bin, and the bins may rise or fall.
+Tensor Digitize(const Tensor& x, const Tensor& bins) {
+  const Tensor above = Sum(ExpandDims(x, -1) < bins, -1);
+  if (bins.shape(0) == 0) return above;
+  return Where(bins[0] <= bins[-1], bins.shape(0) - above, above);
+}
+
 // Reductions.
 
 template <Tensor (*kOp)(const Tensor&, const Ints&, bool)>
 Tensors Reduction(Given& x) {
-  return kOp(x.typed(), x.ints("axis"), x.flag("keepdims"));
+  const bool keepdims = x.flag("keepdims");
+  if (x.lists_no_axes()) return kOp(ExpandDims(x.typed(), 0), 0, /*keepdims=*/false);
+  return kOp(x.typed(), x.ints("axis"), keepdims);
 }
 
 template <Tensor (*kOp)(const Tensor&, const Ints&, bool),
@@ -77,7 +90,7 @@ Tensor NanSum(const Tensor& x, const Ints& axes, bool keepdims) {
 }
 
 Tensor NanMean(const Tensor& x, const Ints& axes, bool keepdims) {
-  return NanSum(Float(x), axes, keepdims) / Sum(LogicalNot(IsNan(x)), axes, keepdims);
+  return AsFloatOf(x, NanSum(Wide(x), axes, keepdims) / Sum(LogicalNot(IsNan(x)), axes, keepdims));
 }
 
 Tensors CallAverage(Given& x) {
@@ -89,21 +102,23 @@ Tensors CallAverage(Given& x) {
     along[tensor::ResolveAxis(axes[0], x[0].rank())] = weights.shape(0);
     weights = Reshape(weights, along);
   }
-  return Sum(Float(x[0]) * weights, axes) / Sum(Float(weights), axes);
+  return Cast(Sum(Wide(x[0]) * weights, axes) / Sum(Wide(weights), axes),
+              tensor::FloatResultType({Float(x[0]), Float(weights)}));
 }
 
 Tensors CallNorm(Given& x) {
   const Ints axes = x.ints("axis");
   const bool keepdims = x.flag("keepdims");
   const auto order = x.Get<Config>("ord");
-  if (order.is_null() || order == "fro") return Sqrt(Sum(Square(Float(x[0])), axes, keepdims));
+  if (order.is_null() || order == "fro")
+    return AsFloatOf(x[0], Sqrt(Sum(Square(Wide(x[0])), axes, keepdims)));
   x.options().Require(order.is_number() && tensor::ResolveAxes(axes, x[0].rank()).size() == 1,
                       "Of the norms of a matrix, Kerf has only \"fro\"");
   const auto power = order.As<double>();
   const Tensor sizes = Abs(Float(x[0]));
   if (std::isinf(power)) return (power > 0 ? Max : Min)(sizes, axes, keepdims);
   if (power == 0) return Float(Sum(sizes > 0, axes, keepdims));
-  return Power(Sum(Power(sizes, power), axes, keepdims), 1 / power);
+  return AsFloatOf(x[0], Power(Sum(Power(Wide(sizes), power), axes, keepdims), 1 / power));
 }
 
 // Sorting.
@@ -241,7 +256,7 @@ constexpr OperationRow kRows[] = {
   {"numpy", "Fmin",          2, KERF_CALL(Where(LogicalOr(x[0] <= x[1], IsNan(x[1])), x[0], x[1]))},
   {"numpy", "Heaviside",     2, Binary<Heaviside>},
   {"numpy", "Isclose",       2, CallIsclose, "rtol atol"},
-  {"numpy", "Digitize",      2, KERF_CALL(Sum(ExpandDims(x[0], -1) >= x[1], -1))},
+  {"numpy", "Digitize",      2, Binary<Digitize>},
 
   {"numpy", "Sum",           1, Reduction<Sum>},
   {"numpy", "Prod",          1, Reduction<Prod>},

@@ -18,6 +18,7 @@ Tensor Along(const Tensor& x, int64_t axis, const Range& range) {
 // Axes.
 
 Tensors CallExpandDims(Given& x) {
+  if (x.lists_no_axes()) return x[0];
   Ints axes = x.ints("axis");
   for (int64_t& axis : axes) axis += axis < 0 ? x[0].rank() + std::ssize(axes) : 0;
   std::ranges::sort(axes);
@@ -190,7 +191,13 @@ Tensors CallSlice(Given& x) {
   x.options().Require(starts.size() == sizes.size(), "Each axis needs a start and a size");
   std::vector<Index> key;
   for (size_t i = 0; i < starts.size(); ++i) {
-    key.emplace_back(sizes[i] < 0 ? Range{starts[i]} : Range{starts[i], starts[i] + sizes[i]});
+    int64_t start = starts[i];
+    // As in JAX, a start counts from the end, and moves back until the slice fits.
+    if (const int64_t length =
+            start == 0 || sizes[i] < 0 ? kNone : x[0].shape(static_cast<int64_t>(i));
+        length != kNone)
+      start = std::max<int64_t>(std::min(start < 0 ? start + length : start, length - sizes[i]), 0);
+    key.emplace_back(sizes[i] < 0 ? Range{start} : Range{start, start + sizes[i]});
   }
   return GetItem(x[0], key);
 }
@@ -257,12 +264,12 @@ Tensors MoveBlocks(Given& x) {
 constexpr OperationRow kRows[] = {
   {"numpy", "Reshape",       1, KERF_CALL(Reshape(x[0], x.ints("newshape")))},
   {"numpy", "ExpandDims",    1, CallExpandDims},
-  {"numpy", "Squeeze",       1, KERF_CALL(Squeeze(x[0], x.ints("axis")))},
+  {"numpy", "Squeeze",       1, KERF_CALL(x.lists_no_axes() ? x[0] : Squeeze(x[0], x.ints("axis")))},
   {"numpy", "Transpose",     1, KERF_CALL(Transpose(x[0], x.ints("axes")))},
   {"numpy", "Moveaxis",      1, CallMoveaxis},
   {"numpy", "Swapaxes",      1, KERF_CALL(SwapAxes(x[0], x.integer("axis1"), x.integer("axis2")))},
   {"numpy", "BroadcastTo",   1, KERF_CALL(BroadcastTo(x[0], ShapeFromConfig(x.Get<Config>("shape"))))},
-  {"numpy", "Flip",          1, KERF_CALL(Flip(x[0], x.ints("axis")))},
+  {"numpy", "Flip",          1, KERF_CALL(x.lists_no_axes() ? x[0] : Flip(x[0], x.ints("axis")))},
   {"numpy", "Fliplr",        1, KERF_CALL(Flip(x[0], 1))},
   {"numpy", "Flipud",        1, KERF_CALL(Flip(x[0], 0))},
   {"numpy", "Ravel",         1, KERF_CALL(Reshape(x[0], {-1}))},

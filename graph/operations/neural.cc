@@ -53,8 +53,8 @@ Tensors CallNormalize(Given& x) {
   const double epsilon = x.number("epsilon", kEpsilon);
   const double order = x.number("order", 2);
   if (order == 2) return Normalize(Float(x[0]), axes, epsilon);
-  return x[0] /
-         Maximum(Power(Sum(Power(Abs(Float(x[0])), order), axes, kKeepDims), 1 / order), epsilon);
+  const Tensor norm = Power(Sum(Power(Abs(Wide(x[0])), order), axes, kKeepDims), 1 / order);
+  return AsFloatOf(x[0], x[0] / Maximum(norm, epsilon));
 }
 
 Tensors CallMoments(Given& x) {
@@ -88,13 +88,16 @@ Tensors CallLayerNorm(Given& x) {
   const Tensor gamma = Spread(x.tensor("gamma"), x[0], axes);
   const Tensor beta = Spread(x.tensor("beta"), x[0], axes);
   return x.flag("rms_scaling")
-             ? ScaleAndShift(x[0] * Rsqrt(Var(x[0], axes, kKeepDims) + epsilon), gamma, {})
+             ? ScaleAndShift(
+                   AsFloatOf(x[0], x[0] * Rsqrt(Var(Wide(x[0]), axes, kKeepDims) + epsilon)), gamma,
+                   {})
              : ScaleAndShift(Standardize(x[0], axes, epsilon).value, gamma, beta);
 }
 
 Tensors CallRmsNorm(Given& x) {
-  const Tensor power = Mean(Square(Float(x[0])), x.ints("axis", -1), kKeepDims);
-  return ScaleAndShift(x[0] * Rsqrt(power + x.number("epsilon", kEpsilon)), x.tensor("scale"), {});
+  const Tensor power = Mean(Square(Wide(x[0])), x.ints("axis", -1), kKeepDims);
+  const Tensor y = AsFloatOf(x[0], x[0] * Rsqrt(power + x.number("epsilon", kEpsilon)));
+  return ScaleAndShift(y, x.tensor("scale"), {});
 }
 
 // A cap on the scores is the one thing that the attention kernel lacks.
@@ -214,7 +217,7 @@ constexpr OperationRow kRows[] = {
   {"nn",    "HardTanh",      1, KERF_CALL(ActivationFunction("hard_tanh")(x[0]))},
   {"nn",    "SoftShrink",    1, CallSoftShrink},
   {"nn",    "HardShrink",    1, KERF_CALL(Where(Abs(x[0]) > x.number("threshold", 0.5), x[0], 0))},
-  {"nn",    "Squareplus",    1, KERF_CALL((x[0] + Sqrt(Square(Float(x[0])) + x.number("b", 4))) / 2)},
+  {"nn",    "Squareplus",    1, KERF_CALL(AsFloatOf(x[0], (x[0] + Sqrt(Square(Wide(x[0])) + x.number("b", 4))) / 2))},
   {"nn",    "OneHot",        1, KERF_CALL(Hot(x))},
   {"nn",    "MultiHot",      1, CallMultiHot},
 

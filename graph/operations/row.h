@@ -39,6 +39,9 @@ class Given {
   std::string text(std::string_view key, const char* fallback = "");
   Ints ints(std::string_view key, Ints fallback = {});
   std::optional<int64_t> axis();
+  // Whether the parameter is an empty list. To `ints` that is an error, since to Kerf's ops it
+  // would stand for all axes.
+  bool lists_no_axes(std::string_view key = "axis");
   std::optional<DType> dtype();
   // One that may be computed. It is no tensor if it is absent.
   Tensor tensor(const std::string& key);
@@ -72,6 +75,11 @@ inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Integers become float32 before a formula could wrap them.
 inline Tensor Float(const Tensor& x) { return IsFloat(x.dtype()) ? x : Cast(x, DType::kFloat32); }
+// And so do floats of 16 bits, before a square or a sum could overflow.
+inline Tensor Wide(const Tensor& x) { return Cast(x, ComputedAs(Float(x).dtype())); }
+inline Tensor AsFloatOf(const Tensor& x, const Tensor& wide) {
+  return Cast(wide, Float(x).dtype());
+}
 inline Tensor IsInfinite(const Tensor& x) { return Equal(Abs(x), kInfinity); }
 
 #define KERF_CALL(...) [](Given& x) -> Tensors { return __VA_ARGS__; }

@@ -60,11 +60,13 @@ Names GraphBuilder::Add(size_t count, const std::string& op, const Names& inputs
   return outputs;
 }
 
-Name GraphBuilder::Constant(const Array& value, const std::string& name) {
+Name GraphBuilder::Constant(const Array& value, const std::string& name, bool trains) {
   constexpr size_t kMostSharedBytes = 64;
   const auto add = [&] {
-    return shared_->initializers.emplace(Reserve(name.empty() ? "constant" : name), value)
-        .first->first;
+    Name own = Reserve(name.empty() ? "constant" : name);
+    shared_->initializers.emplace(own, value);
+    if (!trains && IsFloat(value.dtype()) && value.rank() > 0) shared_->file.frozen.insert(own);
+    return own;
   };
   if (!name.empty() || value.byte_size() > kMostSharedBytes) return add();
   const std::string_view bytes(reinterpret_cast<const char*>(value.bytes()), value.byte_size());

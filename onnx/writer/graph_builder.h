@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,7 +21,9 @@ using Names = std::vector<Name>;
 
 class GraphBuilder {
  public:
-  explicit GraphBuilder(formats::OnnxFile& file) : shared_(std::make_shared<Shared>(file)) {}
+  // `frozen` names the weights that do not train.
+  GraphBuilder(formats::OnnxFile& file, const std::set<std::string>& frozen)
+      : shared_(std::make_shared<Shared>(file, frozen)) {}
   // For a loop's body or a branch, which sees all that this graph has by now.
   GraphBuilder Nested() const;
 
@@ -43,8 +46,14 @@ class GraphBuilder {
     return Add(1, op, inputs, attributes)[0];
   }
 
-  // Equal small ones without a name are shared.
-  Name Constant(const Array& value, const std::string& name = "");
+  bool Trains(const std::string& weight) const {
+    return !weight.empty() && !shared_->frozen.contains(weight);
+  }
+  // Equal small ones without a name are shared. The file lists those that are not to train.
+  Name Constant(const Array& value, const std::string& name, bool trains);
+  Name Constant(const Array& value, const std::string& name = "") {
+    return Constant(value, name, Trains(name));
+  }
   Name Nibbles(const Array& bytes, const formats::OnnxNibbles& nibbles, const std::string& name);
   Name Number(double value, DType dtype) { return Constant(Array::Full({}, value, dtype)); }
   // As int64.
@@ -64,6 +73,7 @@ class GraphBuilder {
  private:
   struct Shared {
     formats::OnnxFile& file;
+    const std::set<std::string>& frozen;
     std::string scope{};
     std::map<std::string, int64_t> uses{};  // Of each name.
     std::map<std::string, Name> small_constants{};

@@ -194,6 +194,12 @@ class Cell {
         });
   }
 
+  bool Trains() const {
+    return std::ranges::any_of(scan_.operands, [&](ir::Value x) {
+      return outer_.IsKnown(x) && outer_.graph.Trains(outer_.OriginOf(x));
+    });
+  }
+
   // Each gate's columns, as rows.
   Name Weights(std::optional<Columns> Sum::* which, const char* name) {
     const int64_t depth = (gates_[0].sum.*which)->numbers.shape()[0];
@@ -205,7 +211,7 @@ class Cell {
           *next++ = matrix.data<float>()[k * matrix.shape()[1] + first + unit];
       }
     }
-    return outer_.graph.Constant(all, scan_.scope + name);
+    return outer_.graph.Constant(all, scan_.scope + name, Trains());
   }
 
   // Those that go with the input, and then those that go with the state.
@@ -219,7 +225,7 @@ class Cell {
     };
     for (int64_t place = 0; const Gate& gate : gates_) add(gate.sum.biases, place++);
     add(inner_biases_, 2 * std::ssize(gates_) - 1);
-    return outer_.graph.Constant(all, scan_.scope + "/bias");
+    return outer_.graph.Constant(all, scan_.scope + "/bias", Trains());
   }
 
   Helds Node(const std::string& op, const std::vector<size_t>& states,

@@ -66,8 +66,10 @@ Translator::Translator(GraphBuilder& graph, const ir::Function& function,
       continue;
     Entry& entry = entries_[op.result().id()];
     entry.is_known = true;
-    for (const Value x : op.operands)
-      entry.origin = entry.origin.empty() ? OriginOf(x) : entry.origin;
+    for (const Value x : op.operands) {
+      if (entry.origin.empty() || (!graph.Trains(entry.origin) && graph.Trains(OriginOf(x))))
+        entry.origin = OriginOf(x);
+    }
   }
 }
 

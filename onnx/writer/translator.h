@@ -42,7 +42,7 @@ class Translator {
   // Whether it follows from weights and constants alone, and is no larger than they are.
   bool IsKnown(ir::Value x) const { return entries_[x.id()].is_known; }
   Array NumbersOf(ir::Value x);
-  // The name of a weight that a known value comes from, or "".
+  // The name of a weight that a known value comes from, or "". It is one that trains, if any does.
   std::string OriginOf(ir::Value x) const { return entries_[x.id()].origin; }
 
   // However it is held, with its order spelled out.

@@ -101,14 +101,19 @@ Lowered Lower(const tensor::ProgramSource& source, const TensorSpecs& inputs) {
                      source.input_names,  source.OutputNames(traced.outputs),
                      source.schema};
   for (const auto& variable : traced.variables) lowered.weights.push_back(variable->contents());
+  for (size_t i = 0; const ir::Parameter& parameter : traced.function->parameters()) {
+    if (parameter.is_variable && i < traced.trainable.size() && !traced.trainable[i++])
+      lowered.frozen.insert(parameter.name);
+  }
   return lowered;
 }
 
 std::string Encode(const Lowered& program) {
-  const auto& [function, weights, conditions, title, input_names, output_names, schema] = program;
+  const auto& [function, weights, conditions, title, input_names, output_names, schema, frozen] =
+      program;
   formats::OnnxFile file = {title, kUsualOpset};
   if (schema.is_object() && schema.size() > 0) file.schema = schema.ToJson();
-  GraphBuilder graph(file);
+  GraphBuilder graph(file, frozen);
   std::vector<Argument> arguments;
   size_t given = 0, stored = 0;
   for (const ir::Parameter& parameter : function->parameters()) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,7 @@ struct Lowered {
   std::string name;
   std::vector<std::string> input_names, output_names;
   Config schema{};
+  std::set<std::string> frozen{};  // The variables that do not train.
 };
 
 // `inputs` has shapes in place of the program's own, if it is not empty. These throw Error.

@@ -23,6 +23,7 @@ class Profile:
     milliseconds: float
     kernels: list[dict[str, Any]]
     layers: list[dict[str, Any]]
+    advice: list[str]
     table: str = field(repr=False)
     trace: str = field(repr=False)
 
@@ -110,7 +111,9 @@ def profile(model: Any, x: Any = None, y: Any = None, *, seconds: float = 1.0) -
     source = _source(model)
     table, text, trace = source._program(x, y).profile(source._batch(x, y), y is not None, seconds)
     figures = json.loads(text)
-    return Profile(figures["ms"], figures["kernels"], figures["layers"], table, trace)
+    return Profile(
+        figures["ms"], figures["kernels"], figures["layers"], figures["advice"], table, trace
+    )
 
 
 def view(model: Any, filepath: Path, x: Any = None, y: Any = None, *, seconds: float = 1.0) -> None:

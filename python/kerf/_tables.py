@@ -1,6 +1,8 @@
 """Data that has names, such as a DataFrame or a dict, as arrays for the inputs of those names."""
 
 import json
+import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +14,8 @@ from ._core import Error
 from ._options import as_json
 
 _LISTS = {"targets", "features", "ignored", "categories", "labels", "classes", "calendar"}
+_GAPS_TO_PANDAS = {"NA", "N/A", "n/a", "None", "NULL", "null"}
+_Rule = tuple[str | None, list[str]]  # What fills a column's gaps, and its categories.
 
 
 def file_options(options: dict[str, Any]) -> str:
@@ -60,23 +64,45 @@ def _columns(x: Any) -> list[_Column]:
     return [_Column(str(name), x, place) for place, name in enumerate(x.columns)]
 
 
-def _filled(column: _Column, dtype: str, fill: str | None) -> np.ndarray:
+def _respelled(column: _Column, texts: np.ndarray, categories: list[str]) -> np.ndarray:
+    """A category matches in any letter case, and pandas holds 1 as 1.0 beside a gap."""
+
+    def plain(text: str) -> str:
+        return re.sub(r"^([-+]?\d+)\.0*$", r"\1", text).casefold()
+
+    known = {plain(category): category for category in categories}
+    distinct, places = np.unique(texts, return_inverse=True)
+    spelled = [text if text in categories else known.get(plain(text), text) for text in distinct]
+    if unknown := sorted(set(spelled) - {"", *categories}):
+        warnings.warn(
+            f'The column "{column.name}" has values that are none of the model\'s categories, such '
+            f'as "{unknown[0]}". They count as empty.',
+            stacklevel=1,
+        )
+    if "" in spelled and (lost := [c for c in categories if c in _GAPS_TO_PANDAS]):
+        warnings.warn(
+            f'The column "{column.name}" has gaps, and the model has the category "{lost[0]}". Read '
+            "the file with model.read, or with keep_default_na=False.",
+            stacklevel=1,
+        )
+    return np.array(spelled, object)[places]
+
+
+def _filled(column: _Column, dtype: str, fill: str | None, categories: list[str]) -> np.ndarray:
     """Each column goes straight to the input's type, so that an id loses no digit by a float."""
     values = column.values()
     if dtype == "string":
         texts = values.astype(str)
         is_known = np.asarray(column.is_known()) & (texts != "")
-        return np.where(is_known, texts.astype(object), fill or "")
+        filled = np.where(is_known, texts.astype(object), fill or "")
+        return _respelled(column, filled, categories) if categories else filled
     return (values if fill is None else np.where(column.is_known(), values, float(fill))).astype(
         dtype
     )
 
 
-def _stack(
-    columns: list[_Column], shape: list[int], dtype: str, fills: list[str | None]
-) -> np.ndarray:
-    stacked = np.stack([_filled(c, dtype, fill) for c, fill in zip(columns, fills)], axis=1)
-
+def _stack(columns: list[_Column], shape: list[int], dtype: str, rules: list[_Rule]) -> np.ndarray:
+    stacked = np.stack([_filled(c, dtype, *rule) for c, rule in zip(columns, rules)], axis=1)
     return stacked.reshape(len(stacked), *(len(columns) if n < 0 else n for n in shape[1:]))
 
 
@@ -101,16 +127,18 @@ def _from_table(model: _core.Model, x: Any, columns: list[_Column], adopts: bool
         model.set_feature_names([column.name for column in rest])
     specs = model.input_specs()
     keys, _ = model.input_names()
-    stored = json.loads(model.schema()).get("fills", {})
-    fills = [stored.get(name) for name in model.feature_names() or [""] * len(rest)]
+    schema = json.loads(model.schema())
+    stored, categories = schema.get("fills", {}), schema.get("categories", {})
+    names = model.feature_names() or [""] * len(rest)
+    rules = [(stored.get(name), categories.get(name, [])) for name in names]
     is_plain = not (is_listed or keys or stored) and rest == columns
     if is_plain and specs == [([-1, len(rest)], "float32")]:
         return x.to_numpy().astype("float32", copy=False)  # Much quicker than a column at a time.
     arrays = []
     for shape, dtype in specs:
         width = len(rest) if -1 in shape[1:] else int(np.prod(shape[1:]))
-        arrays.append(_stack(rest[:width], shape, dtype, fills[:width]))
-        rest, fills = rest[width:], fills[width:]
+        arrays.append(_stack(rest[:width], shape, dtype, rules[:width]))
+        rest, rules = rest[width:], rules[width:]
     return dict(zip(keys, arrays)) if keys else (arrays if len(arrays) > 1 else arrays[0])
 
 

@@ -33,7 +33,7 @@ class FloatMode {
   static Register Read() { return __builtin_arm_rsr64("fpcr"); }
   static void Write(Register mode) { __builtin_arm_wsr64("fpcr", mode); }
 #elif defined(__arm__)
-  // FPSCR's, which has no traps on a Cortex-M.
+  // FPSCR's, which has no traps on a Cortex-M. Helium's vectors flush whatever it says.
   using Register = uint32_t;
   static constexpr Register kCleared = 0xc00000, kSet = 0, kFlushed = 1 << 24;
   static Register Read() { return __builtin_arm_get_fpscr(); }

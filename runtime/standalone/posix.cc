@@ -54,6 +54,9 @@ void Thread::Start(void* (*run)(void*), void* argument) {
   pthread_sigmask(kSetSignalMask, all, before);
   if (pthread_create(&handle_, nullptr, run, argument) == 0) process_ = getpid();
   pthread_sigmask(kSetSignalMask, before, nullptr);
+#ifdef __APPLE__
+  if (process_ != getpid()) dispatch_release(signal_);
+#endif
 }
 
 void Thread::Join() {

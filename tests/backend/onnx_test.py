@@ -39,3 +39,18 @@ class Onnx(unittest.TestCase):
             steps = np.random.default_rng(0).normal(size=shape).astype("float32")
             got = kerf.load(path).predict({"steps": steps})
             np.testing.assert_allclose(got, model.predict(steps, verbose=0), 1e-4, 1e-6)
+
+    def test_constants_and_frozen_weights_do_not_train_from_the_file(self):
+        x = keras.Input((3, 12))
+        y = layers.Normalization(mean=np.arange(12.0), variance=np.arange(1.0, 13))(x)
+        y = layers.GRU(12, trainable=False)(y * np.linspace(1, 2, 12, dtype="float32"))
+        frozen = layers.Dense(12)
+        model = keras.Model(x, layers.Dense(1, use_bias=False)(frozen(y)))
+        frozen.trainable = False
+        path = Path(self.enterContext(tempfile.TemporaryDirectory()), "model.onnx")
+        kerf.export(model, path)
+        tuned, steps = kerf.load(path), np.ones((4, 3, 12), "float32")
+        for each in model, tuned:
+            each.compile(keras.optimizers.SGD(0.1), "mse")
+            each.fit(steps, np.full((4, 1), 5.0), epochs=2, verbose=0)
+        np.testing.assert_allclose(tuned.predict(steps), model.predict(steps, verbose=0), 1e-5)

@@ -244,7 +244,6 @@ class Programs(unittest.TestCase):
         with self.assertRaisesRegex(kerf.Error, "batch"):
             kerf.export(keras.Sequential([keras.Input((3,)), centre]), "libcentre.so")
 
-    @needs("dot")
     def test_views_name_the_layers_and_change_no_weight(self):
         model = linear()
         self.assertIn("head", kerf.ir(model))

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "kerf/base/error.h"
+#include "kerf/base/printing.h"
 
 namespace kerf {
 namespace {
@@ -26,6 +27,14 @@ TEST(Array, ViewsShareElementsAndClonesDoNot) {
 TEST(Array, FloatsSaturateAsIntegers) {
   const Array floats({4}, {-3.5F, 2.9F, 1e9F, NAN});
   EXPECT_THAT(floats.ToVector<uint8_t>(), ElementsAre(0, 2, 255, 0));
+}
+
+TEST(Array, PrintsAsNestedRows) {
+  EXPECT_EQ(ToString(Array({2, 2}, {1.5F, 2.0F, 0.1F, NAN})), "[[1.5, 2],\n [0.1, nan]]");
+  EXPECT_EQ(ToString(Array({}, {INT64_MAX})), "9223372036854775807");
+  EXPECT_EQ(ToString(Array::Strings({"a\n"})), R"(["a\n"])");
+  EXPECT_EQ(ToString(Array::Zeros({2000})), "[0, 0, 0, ..., 0, 0, 0]");
+  EXPECT_EQ(ToString(Array::Zeros({3, 0})), "[]");
 }
 
 TEST(Array, MisuseIsExplained) {

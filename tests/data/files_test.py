@@ -1,11 +1,12 @@
 """Dates, windows, gaps and sound, as people's files have them."""
 
 import json
+import struct
 from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
-from cli_case import CliCase, import_kerf
+from cli_case import KERF, CliCase, import_kerf
 from data_files import column, write_table, write_wav
 
 SPELLINGS = [
@@ -18,6 +19,24 @@ SPELLINGS = [
     "%d-%b-%y %H:%M",
     "%b %-d, %Y %H:%M",
 ]
+
+
+class Frame:
+    """As much of a DataFrame as Kerf uses, for one column with no gaps."""
+
+    def __init__(self, **column):
+        self.columns, (self.values,) = list(column), column.values()
+
+    def __getitem__(self, place):
+        return self
+
+    def to_numpy(self, dtype=None, copy=None):
+        return np.array(self.values)
+
+    __array__ = to_numpy
+
+    def notna(self):
+        return True
 
 
 class Files(CliCase):
@@ -36,17 +55,32 @@ class Files(CliCase):
         order = np.random.default_rng(0).permutation(40)
         for spelling in SPELLINGS:
             write_table("t.csv", "when,n", [[moments[i].strftime(spelling), i] for i in order])
-            got = self.model([1]).read("t.csv", date="when")
+            got = self.model([1, 1]).read("t.csv", date="when")
             np.testing.assert_array_equal(got.ravel(), np.arange(40), spelling)
+        np.testing.assert_array_equal(self.model([1]).read("t.csv", date="when").ravel(), order)
+
+    def test_two_digit_years_are_refused_where_they_are_ambiguous(self):
+        for dates, cause in (
+            (["24-01-29", "24-01-30", "24-01-31"], "first or last"),
+            (["31/12/67", "31/12/68", "31/12/69"], "either century"),
+        ):
+            write_table("t.csv", "when,n", [[date, 1] for date in dates])
+            with self.assertRaisesRegex(ValueError, cause):
+                self.model([1]).read("t.csv", date="when")
+
+    def test_gaps_between_dates_are_noted(self):
+        write_table("t.csv", "when,n", [[f"2024-01-{day:02}", day] for day in (1, 2, 3, 9, 10)])
+        with self.assertWarnsRegex(UserWarning, '"2024-01-03" to "2024-01-09"'):
+            self.model([2, 1]).read("t.csv", date="when")
 
     def test_calendar_features_are_the_phases_of_the_date(self):
-        write_table("t.csv", "when,n", [["2024-04-03 06:00", 7]])  # A Wednesday.
+        write_table("t.csv", "when,n", [["2024-04-03T06:00-08:00", 7]])  # A Wednesday.
         got = self.model([7]).read("t.csv", date="when", calendar=["hour", "weekday", "month"])
         waves = [f(2 * np.pi * phase) for phase in (1 / 4, 2 / 7, 3 / 12) for f in (np.sin, np.cos)]
         np.testing.assert_allclose(got, [[7, *waves]], atol=1e-6)
 
     def test_dates_that_are_ambiguous_wrong_or_repeated_are_named(self):
-        self.model([1])
+        self.model([1, 1])
         run = ["run", "model.keras", "--input", "t.csv", "--date", "when", "--output", "y.csv"]
         write_table("t.csv", "when,n", [["01/02/2024", 1], ["02/01/2024", 2]])
         self.assert_refused(run, "t.csv", "Line 2", "day or the month", "--date-order")
@@ -113,6 +147,61 @@ class Files(CliCase):
             self.kerf("run", "model.keras", "--input", "dry.WAV", "--output", "wet.wav")
             got = self.model([None, 1]).read("wet.wav")
             np.testing.assert_allclose(got.ravel(), sound.mean(1) / 2, atol=1e-7)
+
+    def test_a_sound_that_is_resampled_keeps_its_duration(self):
+        write_wav("in.wav", np.linspace(0, 0.5, 150), 8000)
+        self.model([100, 1], ("UpSampling1D", {"size": 2}))
+        self.kerf("run", "model.keras", "--input", "in.wav", "--output", "out.wav")
+        self.assertEqual(int.from_bytes(Path("out.wav").read_bytes()[24:28], "little"), 16000)
+        got = self.model([None]).read("out.wav")
+        np.testing.assert_allclose(got.ravel(), np.linspace(0, 0.5, 150).repeat(2), atol=1e-4)
+
+    def test_no_sound_is_padded_cut_or_left_out_in_silence(self):
+        Path("sounds").mkdir()
+        for name, length in ("a", 100), ("b", 900):
+            write_wav(f"sounds/{name}.wav", np.full(length, 0.5), 8000)
+        Path("sounds/c.flac").touch()
+        run = ["run", "model.keras", "--output", "y.npy", "--input"]
+        self.model([None, 1], ("GlobalAveragePooling1D", {}))
+        self.assert_refused([*run, "sounds"], "differ in length", "--batch-size", "c.flac")
+        self.kerf(*run, "sounds", "--batch-size", 1)
+        np.testing.assert_allclose(np.load("y.npy"), [[0.5], [0.5]], 1e-5)
+        self.model([100])
+        self.assertIn('b.wav" has 900', self.attempt(KERF, *run, "sounds").stderr)
+        Path("short.wav").write_bytes(Path("sounds/b.wav").read_bytes()[:444])
+        self.assert_refused([*run, "short.wav"], "cut short")
+
+    def test_a_bitmap_has_its_palettes_colours(self):
+        header = struct.pack("<2sI4xIIiiHHI20x", b"BM", 66, 62, 40, 2, 1, 1, 8, 0)
+        Path("a.bmp").write_bytes(header + bytes([1, 2, 3, 0, 4, 5, 6, 0]) + bytes([1, 0, 0, 0]))
+        self.assertEqual(self.model([1, 2, 3]).read("a.bmp").tolist(), [[[[6, 5, 4], [3, 2, 1]]]])
+
+    def test_a_category_that_is_a_number_matches_however_it_is_spelled(self):
+        write_table("t.csv", "zip,y", [[1, 0], [2, 1], [30, 2]])
+        with self.assertWarns(UserWarning):
+            model = self.forecaster([3]).with_encoder("t.csv", targets="y", categories="zip")
+        write_table("new.csv", "zip", [["1.0"], ["30.00"]])
+        self.assertEqual(np.ravel(model.read("new.csv")).tolist(), ["1", "30"])
+        frame = Frame(zip=[30.0, 7.0])
+        with self.assertWarnsRegex(UserWarning, 'such as "7.0"'):
+            self.assertEqual(model.predict(frame)[0], model.predict(model.read("new.csv"))[1])
+
+    def test_a_trained_model_gets_no_new_layer_even_without_its_optimizer(self):
+        write_table("t.csv", "town,age,y", [["a", 1, 0], ["b", 2, 1]])
+        model = self.model([4], ("Dense", {"units": 1}))
+        model.set_weights([np.ones((4, 1)), np.ones(1)])
+        with self.assertRaisesRegex(ValueError, "was trained on 4"):
+            model.with_encoder("t.csv", targets="y")
+
+    def test_a_run_that_goes_on_appends_to_its_log_and_checks_its_classes(self):
+        write_table("t.csv", "a,y", [[1, "cat"], [2, "dog"]])
+        self.forecaster([1], 2)
+        train = ["train", "model.keras", "--data", "t.csv", "--target", "y", "--csv-log", "log.csv"]
+        train += ["--loss", "crossentropy", "--output", "model.keras"]
+        self.kerf(*train)
+        self.kerf(*train, "--initial-epoch", 1, "--epochs", 2)
+        self.assertEqual(column("log.csv", "epoch"), ["0", "1"])
+        self.assert_refused([*train, "--class-weight", "2=5"], "2 classes")
 
     def test_sounds_that_do_not_fit_are_named(self):
         Path("sounds").mkdir()

@@ -33,7 +33,11 @@ CONTEXTS = {
         IMAGES + "@",
         "Tensor q = Input({4, 8}), k = q, x = q; @",
     ],
-    "docs/tensors.md": ["Array xs = Array::Zeros({2, 3}), ys = Array::Zeros({2, 1}); @", *"@@@"],
+    "docs/tensors.md": [
+        "@",
+        "Array xs = Array::Zeros({2, 3}), ys = Array::Zeros({2, 1}); @",
+        *"@@@",
+    ],
     "docs/sizes.md": [*"@@"],
     "docs/layers.md": ["@", "Tensor source = Input({5, 2}), target = source, ids = Input({5}); @"],
     "docs/data.md": [
@@ -68,6 +72,7 @@ CONTEXTS = {
         SCALE
         + """Tensor x = Input({2}), text = L::Identity({.name = "text_vectorization"})(x);
         kerf::Model(x, L::Dense(1, {.name = "logits"})(text)).Save("model.keras"); @""",
+        "{ @ static_cast<void>(registered); }",
         MODEL
         + 'kerf::SaveNpz("train.npz", {{"x0", x}}); auto* own = &model; { auto* model = own; @ }',
         MODEL
@@ -94,7 +99,7 @@ Array xs = Array::Zeros({4, 2, 3}), ys = Array::Zeros({4, 2, 1});
 
 
 class Snippets(CliCase):
-    @needs("g++", "dot")
+    @needs("g++")
     def test_the_cpp_compiles_and_runs(self):
         scopes = []
         for page in ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")):

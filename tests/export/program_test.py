@@ -65,7 +65,6 @@ class ProgramTest(CliCase):
         got = self.run_whole("libkalman.so", seconds=rows[0, 0], **first)
         np.testing.assert_allclose(got, want[0], atol=1e-5)
 
-    @needs("dot")
     def test_ir_goes_wherever_a_model_goes(self):
         Path("it.kir").write_text(SCALED)
         self.kerf("compile", "it.kir", "--output", "libit.so")

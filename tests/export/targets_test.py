@@ -122,6 +122,13 @@ class FirmwareTest(TargetCase):
         for symbol in self.call(TOOLCHAIN / "bin/llvm-nm", "-uj", "model.o").split():
             self.assertRegex(symbol, "^__aeabi_")
 
+    def test_padding_takes_little_flash(self):
+        causal = {"filters": 16, "kernel_size": 3, "padding": "causal", "dilation_rate": 512}
+        model = self.fresh([2000, 16], ("Conv1D", causal))
+        self.assertLess(model.export("libmodel.a", target="cortex-m4").code, 20_000)
+        x = np.random.default_rng(0).standard_normal((1, 2000, 16), np.float32)
+        np.testing.assert_allclose(self.emulate("cortex-m4", x), model.predict(x), atol=1e-5)
+
     def test_tiles_layers_to_fit(self):
         model, x = self.convolutional()
         whole = model.export("libmodel.a", target="cortex-m4").workspace
@@ -196,6 +203,24 @@ class OtherSystemsTest(TargetCase):
                 made.append({path: path.read_bytes() for path in Path().iterdir()})
             self.assertEqual(made[0], made[1])
 
+    def test_replaces_no_file_of_another_library(self):
+        self.fresh([4], ("Dense", {"units": 3})).save("model.keras")
+        command = ["compile", "model.keras", "--output"]
+        for first, second, victim in (
+            (["a.lib"], ["a.dll"], "a.lib"),
+            (["libb.a", "--target", "cortex-m4"], ["libb.so"], "b.h"),
+            (["c.wasm", "--external-weights"], ["libc.so", "--external-weights"], "c.weights"),
+            (["libd.so", "--external-weights"], ["d.wasm", "--external-weights"], "d.weights"),
+        ):
+            self.kerf(*command, *first)
+            self.assert_refused([*command, *second], victim)
+        self.kerf(*command, "libb.a", "--target", "aarch64")
+        self.kerf(*command, "libd.a")
+
+    def test_refuses_a_model_too_large_for_32_bits_before_running_it(self):
+        self.fresh([70000], ("RepeatVector", {"n": 70000})).save("model.keras")
+        self.assert_refused(["compile", "model.keras", "--output", "m.wasm"], "has room for")
+
     def test_refuses_what_a_target_lacks(self):
         self.convolutional()[0].save("model.keras")
         command = ["compile", "model.keras", "--output"]
@@ -264,6 +289,15 @@ class LinuxTest(TargetCase):
         second.export("libmodel.so", external_weights=True)
         got = self.predict("libshipped.so", x, "--weights", "model.weights")
         np.testing.assert_allclose(got, second.predict(x, verbose=0), atol=1e-5)
+
+        for name, classes in ("pets", "cat dog"), ("swapped", "dog cat"):
+            flags = [word for each in classes.split() for word in ("--class", each)]
+            Path("t.csv").write_text("a,y\n1,cat\n2,dog\n")
+            config = self.sequential([None, 1], ("Dense", {"units": 2}))
+            data = "--data", "t.csv", "--target", "y", "--loss", "crossentropy"
+            self.kerf("train", config, *data, *flags, "--output", "m.keras")
+            self.kerf("compile", "m.keras", "--external-weights", "--output", f"lib{name}.so")
+        self.assert_refused(["bench", "libpets.so", "--weights", "swapped.weights"], "architecture")
 
         # Its weights have the same shapes.
         for activation in "tanh", "relu":

@@ -64,6 +64,19 @@ class NodeTest(TargetCase):
         for cause, message in zip(causes, faults, strict=True):
             self.assertIn(cause, message)
 
+    def test_loads_its_own_library_alone_and_reads_the_shape_of_any_tensor(self):
+        self.fresh([4], ("Dense", {"units": 2})).export("other.wasm")
+        self.fresh([4], ("Dense", {"units": 3})).export("model.wasm")
+        other, transposed, rate = self.script(
+            """await load({ wasm: new URL("model.wasm", import.meta.url).href });
+            return [await load({ wasm: "other.wasm" }).catch((error) => error.message),
+                    fault(() => model.predict({ data: new Float32Array(8), dims: [4, 2] })),
+                    fault(() => model.setLearningRate(1))];"""
+        )
+        self.assertIn("different models", other)
+        self.assertIn("[4, 2]", transposed)
+        self.assertIn("--train", rate)
+
     def test_trains_and_gives_its_state_back(self):
         model = self.fresh([3], ("Dense", {"units": 2}))
         model.compile("sgd", "mse")

@@ -131,7 +131,7 @@ class CheckTest(InspectionCase):
         train = ["train", model, "--check-finite", "--output", "out.keras", "--data"]
         for command in run, train:
             self.assert_refused([*command, "big.npz"], 'infinity is in the exp of "model/grow"')
-        self.assert_refused([*run, "nan.npz"], 'NaN is in the dot of "model/sum"', "not all finite")
+        self.assert_refused([*run, "nan.npz"], 'NaN is in the dot of "model/sum"', "holds nan")
 
     def test_writes_every_layers_activations(self):
         model = self.with_kernel([[1, -2]], ("ReLU", {"name": "bend"}))
@@ -153,9 +153,32 @@ class ProfileTest(InspectionCase):
         events = json.loads(Path("trace.json").read_text())["traceEvents"]
         self.assertEqual([event["args"] for event in events], profile["kernels"])
         table = self.kerf("profile", model, "--seconds", 0.01)
-        self.assertEqual(table.count("\n"), len(profile["kernels"]) + len(flops) + 5)
+        layers, kernels = (part.splitlines() for part in table.split("\n\n")[:2])
+        self.assertEqual((len(layers), len(kernels)), (1 + len(flops), 1 + len(profile["kernels"])))
+        times = [layer["ms"] for layer in profile["layers"]]
+        self.assertEqual(times, sorted(times, reverse=True))
         Path("nasty.kir").write_text(text := self.kerf("ir", model))
         self.assertEqual(self.kerf("opt", "nasty.kir"), text)
+
+    def test_says_what_bounds_a_layer_and_what_to_try(self):
+        model = self.sequential([None, 2048], ("Dense", {"units": 2048, "name": "wide"}))
+        profile = ["profile", model, "--seconds", 0.05, "--json", "--batch"]
+        for batch, bound in (1, "memory"), (512, "arithmetic"):
+            found = json.loads(self.kerf(*profile, batch))
+            self.assertEqual(found["layers"][0]["bound"], bound)
+            advice = " ".join(found["advice"])
+            self.assertIn("kerf quantize", advice)
+            self.assertEqual("larger batch" in advice, batch == 1)
+
+    def test_splits_a_training_step_into_its_passes(self):
+        flags = "--train", "--loss", "mse", "--batch", 64, "--seconds", 0.01, "--json"
+        profile = json.loads(self.kerf("profile", self.small_cnn(), *flags))
+        phases = {k["phase"] for k in profile["kernels"] if k["layer"] == "model/mix"}
+        self.assertLessEqual({"forward", "backward"}, phases)
+        self.assertIn("update", {kernel["phase"] for kernel in profile["kernels"]})
+        for layer in profile["layers"]:
+            parts = layer["forward_ms"] + layer["backward_ms"] + layer["update_ms"]
+            self.assertAlmostEqual(parts, layer["ms"])
 
     def test_tells_perf_the_kernels_names(self):
         script = 'KERF_PERF_MAP=1 "$@" >&2 & wait; cat /tmp/perf-$!.map; rm /tmp/perf-$!.map'
@@ -165,22 +188,21 @@ class ProfileTest(InspectionCase):
 
 
 class PictureTest(InspectionCase):
-    @needs("dot")
     def test_a_plot_has_each_layer_and_edge_and_keeps_names_as_text(self):
         self.kerf("plot", self.small_cnn(NASTY), "--output", "model.svg")
         svg = ElementTree.parse("model.svg").getroot()
         texts = [element.text for element in svg.iterfind(".//{*}text")]
         self.assertIn(NASTY.replace("\n", "\\x0a"), texts)
         self.assertIn("Dense (None, 5)", texts)
-        self.assertEqual(len(svg.findall(".//{*}g[@class='edge']")), 5)
+        self.assertEqual(len(svg.findall(".//{*}path[@class='edge']")), 5)
 
-    def test_without_graphviz_there_is_a_dot_file_or_advice(self):
+    def test_a_page_needs_no_other_program_and_graphviz_can_have_a_dot_file(self):
         with mock.patch.dict(os.environ, PATH=""):
             self.kerf("plot", self.small_cnn(), "--output", "model.dot")
-            self.assert_refused(["view", "model.json", "--output", "page.html"], "graphviz")
+            self.kerf("view", "model.json", "--seconds", 0.01, "--output", "page.html")
         self.assertIn("n4 -> n5", Path("model.dot").read_text())
 
-    @needs("dot", "chromium")
+    @needs("chromium")
     def test_the_page_works_offline_in_a_browser(self):
         self.kerf("view", self.small_cnn(NASTY), "--seconds", 0.01, "--output", "page.html")
         browser = Browser()
@@ -191,6 +213,7 @@ class PictureTest(InspectionCase):
         browser.click("#n3")  # The ReLU is in the convolution's kernel.
         self.assertEqual(browser.texts("tr.picked td")[3:5], [NASTY, "conv+add+relu"])
         browser.click("[data-tab=ir]")
+        browser.value("showTab('ir')")  # It waits for the text to be unpacked.
         self.assertRegex("".join(browser.texts("#ir .picked")), '^ *%\\d+ = relu .*"model/bend"$')
         browser.click("[data-tab=arena]")
         self.assertIn("f32[1,10,10,16]", "".join(browser.texts("#arena .picked")))

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import kerf
 import numpy as np
-from cli_case import needs
 from kerf.onnx import backend
 from models import OnnxCase, floats, in_runtime, parse, save
 
@@ -47,7 +46,6 @@ class Commands(OnnxCase):
         self.kerf("run", "libmodel.so", "--input", "data.npz", "--output", "y.npz")
         self.assert_close(np.load("y.npz")["y0"], in_runtime("model.onnx", X, KEEP))
 
-    @needs("dot")
     def test_those_that_look_name_the_nodes(self):
         self.assertIn('"w" (6, 4): "body"', self.kerf("summary", "model.onnx"))
         timing = "model.onnx", "--input", "data.npz", "--seconds", 0.01
@@ -73,6 +71,26 @@ class Commands(OnnxCase):
         self.assertEqual(onnx.load("model.onnx").graph.node, parse(NETWORK).graph.node)
         self.assert_refused([*train, "--output", "new.keras"], '".onnx"')
         self.assert_refused([*train, "--freeze", "tail", "--output", "new.onnx"], '"tail"')
+
+    def test_roles_and_freezing_see_through_copies_transposes_and_functions(self):
+        graph = """(float[n,16] x) => (float[n,1] y) {
+            m = Identity(mean)
+            z = own.Norm(x, scale, shift, m, variance)
+            wt = Transpose(w)
+            [stem] h = MatMul(z, wt)
+            vt = Transpose(v)
+            y = MatMul(h, vt) }"""
+        norm = """<domain: "own", opset_import: ["": 20]>
+            Norm(x, s, b, m, v) => (y) { y = BatchNormalization(x, s, b, m, v) }"""
+        before = {name: floats(16) ** 2 + 1 for name in ("scale", "shift", "mean", "variance")}
+        before |= {"w": floats(4, 16), "v": floats(1, 4)}
+        model = kerf.load(save(graph, functions=norm, **before), freeze="stem")
+        model.compile("adam", "mse")
+        model.fit(floats(8, 16), floats(8, 1), verbose=0)
+        model.save("model.onnx")
+        after = initializers("model.onnx")
+        changed = {name for name in before if (before[name] != after[name]).any()}
+        self.assertEqual(changed, {"scale", "shift", "v"})
 
     def test_fit_lowers_the_loss_and_a_cut_model_saves_as_cut(self):
         model = kerf.load("model.onnx")

@@ -91,7 +91,10 @@ class Packages(UserCase):
     def test_bazel_from_git(self):
         workspace, build = code_blocks(ROOT / "docs/library.md", "starlark")
         commit = self.call("git", "-C", ROOT, "rev-parse", "HEAD").strip()
-        workspace = workspace.replace("KERF_URL", f"file://{ROOT}").replace("COMMIT", commit)
+        workspace = f"""
+load("@bazel_tools//tools/build_defs/repo:git.bzl", "git_repository")
+git_repository(name = "kerf", remote = "file://{ROOT}", commit = "{commit}")
+{workspace[workspace.index("load") :]}"""
         for stub in (ROOT / "third_party/stubs").iterdir():  # In place of Bazel's downloads.
             workspace += f'local_repository(name = "{stub.name}", path = "{stub}")\n'
         Path("WORKSPACE").write_text(workspace)

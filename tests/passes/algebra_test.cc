@@ -174,6 +174,14 @@ TEST(Simplify, AddsTheBiasAndAppliesTheReluAfterMaxPooling) {
       return %y })");
 }
 
+TEST(Simplify, LeavesASumThatMayWrapBeforeMaxPooling) {
+  ExpectUnchanged(Simplify, R"(func (%x: u8[1,2,2], %bias: u8[2]) {
+      %b = broadcast %bias {axes=[2]} : u8[1,2,2]
+      %sum = add %x, %b : u8[1,2,2]
+      %y, %t = max_pool %sum {window=[2], strides=[2], low=[0], high=[0]} : u8[1,1,2], u8[1,1,2]
+      return %y })");
+}
+
 TEST(Simplify, RemovesEmptyTensors) {
   ExpectRewrite(Simplify, R"(func (%x: f32[2,0], %w: f32[0,3]) {
       %y = dot %x, %w {lhs_contract=[1], rhs_contract=[0]} : f32[2,3]

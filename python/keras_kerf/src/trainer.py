@@ -117,7 +117,7 @@ class Trainer(Steps):
         for epoch in range(self._initial_epoch or initial_epoch, epochs):
             self.reset_metrics()
             hooks.on_epoch_begin(epoch)
-            logs = self._train_epoch(batches, hooks)
+            logs = self._train_epoch(epoch, batches, hooks)
             if validation is not None and self._should_eval(epoch, validation_freq):
                 held_out = self.evaluate(  # Which a subclass may have overridden.
                     **validation,
@@ -137,11 +137,15 @@ class Trainer(Steps):
         hooks.on_train_end(logs=logs)
         return self.history
 
-    def _train_epoch(self, batches: Iterable[Any], hooks: Any) -> Logs:
+    def _train_epoch(self, epoch: int, batches: Iterable[Any], hooks: Any) -> Logs:
         logs: Logs = {}
         for first, last, data in distribution.while_all_have_batches(batches):
             hooks.on_train_batch_begin(first)
-            logs = self.train_function(data)
+            try:
+                logs = self.train_function(data)
+            except Error as error:
+                error.add_note(f"This was in step {first + 1} of epoch {epoch + 1}.")
+                raise
             hooks.on_train_batch_end(last, logs)
             if self.stop_training:
                 break

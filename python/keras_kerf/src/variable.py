@@ -28,6 +28,8 @@ class Variable(variables.Variable):
     @trainable.setter
     def trainable(self, value: bool) -> None:
         self._trainable = bool(value)
+        if self.handle is not None:
+            self.handle.set_trainable(self._trainable)
         changes.note()
 
     @property
@@ -63,6 +65,7 @@ class Variable(variables.Variable):
         self.handle = outside_trace(
             lambda: _core.Variable.holding(self.path, self._convert_to_tensor(initial).handle)
         )
+        self.handle.set_trainable(self._trainable)
 
     def _initialize_with_initializer(self, initializer: Any) -> None:
         outside_trace(lambda: variables.Variable._initialize_with_initializer(self, initializer))

@@ -1,106 +1,35 @@
-#include "data/media_files.h"
-
-#include <absl/strings/ascii.h>
 #include <fmt/format.h>
 
-#include <filesystem>
+#include <mutex>
 #include <numeric>
 #include <set>
 
-#include "data/classes.h"
-#include "kerf/formats/image.h"
+#include "base/wording.h"
+#include "data/file_set.h"
+#include "data/media_files.h"
+#include "formats/file.h"
+#include "formats/image_decoders.h"
 #include "kerf/formats/wav.h"
 
 namespace kerf::data {
 namespace {
 
-namespace fs = std::filesystem;
-
-class FileSet final : public Dataset {
- public:
-  using Loader = std::function<Array(const Names& paths)>;
-
-  FileSet(std::vector<LabelledFile> files, Loader load, std::optional<Ports::Output> output = {})
-      : files_(std::move(files)), load_(std::move(load)), output_(std::move(output)) {}
-
-  int64_t size() const override { return std::ssize(files_); }
-  Samples Get(std::span<const int64_t> indices) override {
-    Names paths;
-    std::vector<float> labels;
-    for (const int64_t index : indices) {
-      paths.push_back(files_.at(index).path);
-      labels.push_back(static_cast<float>(files_[index].label));
-    }
-    if (!output_) return {load_(paths)};
-    return {load_(paths), AsTargets(Array({std::ssize(labels)}, labels), *output_)};
-  }
-
- private:
-  std::vector<LabelledFile> files_;
-  Loader load_;
-  std::optional<Ports::Output> output_;
-};
-
-Reading Unlabelled(const Names& paths, const FileSet::Loader& load) {
-  std::vector<LabelledFile> files;
-  for (const std::string& path : paths) files.push_back({path, 0});
-  return {FileSet(std::move(files), load), {{"file", paths}}};
-}
-
-std::vector<LabelledFile> FilesByClass(const std::string& folder, Names (*list)(const std::string&),
-                                       const DataFileOptions& options, const Ports& ports,
-                                       Schema& schema) {
-  if (ports.outputs.size() != 1 || ports.outputs[0].shape.size() != 2)
-    throw Error("A folder gives one class for each file, for a model with one output of scores.");
-  Names classes = KnownClasses(schema, 0);
-  // Only --class leaves subfolders out.
-  const Names found = options.classes.empty() ? ClassesIn(folder) : classes;
-  if (classes.empty()) classes = found;
-  for (const std::string& name : found) {
-    if (std::ranges::count(classes, name) > 0) continue;
-    throw Error(fmt::format(
-        "\"{}/{}\" is none of the model's classes. To leave it out, list them with --class.",
-        folder, name));
-  }
-  AdoptClasses(classes, folder, 0, ports, schema);
-  return ListByClass(folder, classes, list);
-}
-
-ImageOptions ImageOptionsFor(const Ports& ports) {
-  const std::vector<TensorSpec> inputs = ports.inputs.Flatten();
-  Shape shape = inputs.at(0).shape;
-  if (shape.size() == 3) shape.push_back(1);
-  const std::map<int64_t, std::string> modes = {{1, "grayscale"}, {3, "rgb"}, {4, "rgba"}};
-  if (inputs.size() != 1 || shape.size() != 4 || !modes.contains(shape[3])) {
-    throw Error(fmt::format(
-        "Images need a model with one input of shape (None, height, width, 1, 3 or 4), but this "
-        "one has {}, the first of shape {}.",
-        inputs.size(), ShapeToString(inputs[0].shape)));
-  }
-  const bool is_free = shape[1] == kNone || shape[2] == kNone;
-  return {is_free ? Shape() : Shape{shape[1], shape[2]}, modes.at(shape[3])};
-}
-
-// Calls `visit(path, ending)` for the files that are not hidden, until it returns false.
-void Walk(const std::string& folder, const auto& visit) try {
-  for (fs::recursive_directory_iterator entry(folder); entry != fs::end(entry); ++entry) {
-    if (entry->path().filename().string().starts_with('.')) {
-      entry.disable_recursion_pending();
-    } else if (!visit(entry->path(), absl::AsciiStrToLower(entry->path().extension().native()))) {
-      return;
-    }
-  }
-} catch (const fs::filesystem_error& cause) {
-  throw Error(fmt::format("Cannot list \"{}\". {}.", folder, cause.code().message()));
-}
-
 Names SoundsIn(const std::string& folder) {
-  Names paths;
-  Walk(folder, [&](const fs::path& path, const std::string& ending) {
+  static const std::set<std::string> other_sounds = {".aac", ".aif", ".aiff", ".flac",
+                                                     ".m4a", ".mp3", ".ogg",  ".opus"};
+  Names paths, left_out;
+  formats::VisitFiles(folder, [&](const std::string& path, const std::string& ending) {
     if (ending == ".wav") paths.push_back(path);
+    if (other_sounds.contains(ending)) left_out.push_back(path);
     return true;
   });
   if (paths.empty()) throw Error(fmt::format("\"{}\" holds no WAV files.", folder));
+  if (!left_out.empty()) {
+    fmt::print(
+        stderr,
+        "Warning: as in Keras, only WAV files are read. That leaves out {}, such as \"{}\".\n",
+        left_out.size(), std::ranges::min(left_out));
+  }
   std::ranges::sort(paths);
   return paths;
 }
@@ -160,12 +89,31 @@ class Clips {
     return Stack(clips, length);
   }
 
-  Array operator()(const Names& paths) const {
-    std::vector<Array> sounds;
-    int64_t longest = 0;
-    for (const std::string& path : paths)
-      longest = std::max(longest, sounds.emplace_back(Load(path)).shape()[0]);
-    return Stack(sounds, frames() == kNone ? longest : frames());
+  // With a free length, padding would let a file's prediction depend on the others of its batch.
+  Loader BatchLoader(bool may_pad) const {
+    return [*this, may_pad, warning = std::make_shared<std::once_flag>()](const Names& paths) {
+      std::vector<Array> sounds;
+      int64_t longest = 0;
+      for (const std::string& path : paths) {
+        const int64_t length = sounds.emplace_back(Load(path)).shape()[0];
+        if (frames() == kNone && !may_pad && length != sounds[0].shape()[0]) {
+          throw Error(
+              Worded("\"{}\" and \"{}\" differ in length, and padding would change the "
+                     "prediction. Set --batch-size to 1.",
+                     paths[0], path));
+        }
+        if (frames() != kNone && length > frames()) {
+          std::call_once(*warning, [&] {
+            fmt::print(
+                stderr,
+                "Warning: the model takes the first {} frames of each file, and \"{}\" has {}.\n",
+                frames(), path, length);
+          });
+        }
+        longest = std::max(longest, length);
+      }
+      return Stack(sounds, frames() == kNone ? longest : frames());
+    };
   }
 
  private:
@@ -187,46 +135,24 @@ Clips InputClips(const std::string& first, const Ports& ports, Schema& schema) {
 
 }  // namespace
 
-Names ImagesIn(const std::string& folder) {
-  Names paths = ListImages(folder);
-  if (paths.empty())
-    throw Error(fmt::format("\"{}\" holds no PNG, JPEG, GIF or BMP images.", folder));
-  return paths;
-}
-
 bool HoldsSounds(const std::string& folder) {
-  static const std::set<std::string> images = {".bmp", ".gif", ".jpeg", ".jpg", ".png"};
   bool has_sound = false;
-  Walk(folder, [&](const fs::path& /*path*/, const std::string& ending) {
+  formats::VisitFiles(folder, [&](const std::string& /*path*/, const std::string& ending) {
     has_sound = ending == ".wav";
-    return !has_sound && !images.contains(ending);
+    return !has_sound && !formats::IsImageEnding(ending);
   });
   return has_sound;
-}
-
-Reading ReadImages(const std::string& path, const DataFileOptions& options, bool with_targets,
-                   const Ports& ports, Schema& schema) {
-  const bool is_folder = fs::is_directory(path);
-  if (with_targets && !is_folder)
-    throw Error(
-        fmt::format("\"{}\" is one image. Give a folder with a subfolder for each class.", path));
-  const auto load = [image = ImageOptionsFor(ports)](const Names& paths) {
-    return LoadImages(paths, image);
-  };
-  if (!with_targets) return Unlabelled(is_folder ? ImagesIn(path) : Names{path}, load);
-  std::vector<LabelledFile> files = FilesByClass(path, ImagesIn, options, ports, schema);
-  return {FileSet(std::move(files), load, ports.outputs[0])};
 }
 
 Reading ReadSounds(const std::string& folder, const DataFileOptions& options, bool with_targets,
                    const Ports& ports, Schema& schema) {
   if (!with_targets) {
     const Names paths = SoundsIn(folder);
-    return Unlabelled(paths, InputClips(paths[0], ports, schema));
+    return Unlabelled(paths, InputClips(paths[0], ports, schema).BatchLoader(/*may_pad=*/false));
   }
   std::vector<LabelledFile> files = FilesByClass(folder, SoundsIn, options, ports, schema);
   const Clips clips = InputClips(files.at(0).path, ports, schema);
-  return {FileSet(std::move(files), clips, ports.outputs[0])};
+  return Labelled(std::move(files), clips.BatchLoader(/*may_pad=*/true), ports.outputs[0]);
 }
 
 Reading ReadSound(const std::string& path, const DataFileOptions& options, bool with_targets,
@@ -236,10 +162,10 @@ Reading ReadSound(const std::string& path, const DataFileOptions& options, bool 
   const int64_t frames = sound.shape()[0];
   const int64_t length =
       options.series.window.value_or(clips.frames() == kNone ? frames : clips.frames());
-  if (length < 1) throw Error("--window must be positive.");
+  if (length < 1) throw Error(Worded("--window must be positive."));
   Samples samples = {clips.Cut(sound, length)};
   if (with_targets && options.labels.size() != ports.outputs.size()) {
-    throw Error(fmt::format(
+    throw Error(Worded(
         "\"{}\" is one sound. Name the sound that each output is to give with --labels, or give a "
         "folder with a subfolder for each class.",
         path));
