@@ -48,18 +48,8 @@ def web() -> None:
         x.tofile("input.bin")
         np.savez("x.npz", x0=x)
         size = kerf.export(model, "model.wasm")
-        native = (
-            cli,
-            "bench",
-            "model.keras",
-            "--input",
-            "x.npz",
-            "--threads",
-            1,
-            "--backend",
-            "llvm",
-            "--json",
-        )
+        flags = "--input", "x.npz", "--threads", 1, "--backend", "llvm", "--json"
+        native = cli, "bench", "model.keras", *flags
         node, sse4 = np.min(
             [
                 (
@@ -71,9 +61,8 @@ def web() -> None:
             axis=0,
         )
         error = error_against(model.predict(x, verbose=0))
-        print(
-            f"| {name} | {node:.3g} | {sse4:.3g} | {node / sse4:.2f} | {size.code / 1000:.0f} | {error:.0e} |"
-        )
+        ratio, code = node / sse4, size.code / 1000
+        print(f"| {name} | {node:.3g} | {sse4:.3g} | {ratio:.2f} | {code:.0f} | {error:.0e} |")
 
 
 def quantized(name: str) -> np.ndarray:
@@ -95,9 +84,8 @@ def quantized(name: str) -> np.ndarray:
 
 
 def firmware(targets: list[str]) -> None:
-    print(
-        "| Model | Target | Flash, KiB | RAM, KiB | Instructions, millions | Error |\n|---|---|---|---|---|---|"
-    )
+    print("| Model | Target | Flash, KiB | RAM, KiB | Instructions, millions | Error |")
+    print("|---|---|---|---|---|---|")
     for name, limit in TINY.items():
         x = quantized(name)
         x.tofile("input.bin")
@@ -114,9 +102,11 @@ def firmware(targets: list[str]) -> None:
                 )
             )
             ram = size.workspace + size.arrays + stack
+            own, error = size.code + size.weights, error_against(model.predict(x))
             print(
-                f"| {name} | {target} | {(size.code + size.weights) / 1024:.1f} ({flash / 1024:.1f} linked) "
-                f"| {ram / 1024:.1f} ({stack / 1024:.1f} of stack) | {instructions / 1e6:.2f} | {error_against(model.predict(x)):.0e} |"
+                f"| {name} | {target} | {own / 1024:.1f} ({flash / 1024:.1f} linked) "
+                f"| {ram / 1024:.1f} ({stack / 1024:.1f} of stack) "
+                f"| {instructions / 1e6:.2f} | {error:.0e} |"
             )
 
 

@@ -26,6 +26,8 @@ kerf_library(
         "safeguard.h",
         "samples.cc",
         "samples.h",
+        "slips.cc",
+        "slips.h",
         "train.cc",
     ],
     hdrs = ["commands.h"],

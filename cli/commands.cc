@@ -6,6 +6,7 @@
 #include "cli/open_program.h"
 #include "cli/outputs.h"
 #include "cli/samples.h"
+#include "cli/slips.h"
 #include "formats/file.h"
 #include "formats/keras/keras_file.h"
 #include "formats/onnx/onnx_file.h"
@@ -25,6 +26,7 @@ void Evaluate(const Flags& flags) {
   const Ref<Model> model = OpenModel(flags, {.needs_weights = true, .needs_loss = true});
   const Reading reading = ReadData(*model, {flags.data, flags.reading}, DataUse::kEvaluate);
   PrintNotes(reading.notes);
+  PrintNotes(NoteOutputsThatAreNoProbabilities(flags, *model, reading.data));
   const Logs logs = model->Evaluate(reading.data, {.batch_size = flags.batch_size});
 
   if (flags.json)

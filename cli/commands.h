@@ -32,6 +32,7 @@ struct Flags {
   std::string optimizer;
   std::optional<double> learning_rate;
   std::vector<std::string> losses;
+  bool from_logits = false;
   std::vector<std::string> metrics;
 
   // train

@@ -1,6 +1,7 @@
 // Runs a command line and reports on it. The exit status is 1 for bad input and 2 for bad usage.
 #include "cli/entry.h"
 
+#include <absl/strings/str_replace.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -48,6 +49,16 @@ size_t EditDistance(std::string_view from, std::string_view to) {
 }
 
 // A sentence on the first flag or subcommand that `command` does not have, if there is one.
+// Leaves out the checks that CLI11 puts after a type, such as "INT:INT in [1 - 1024]". Each flag's
+// own sentence has its choices.
+struct HelpFormatter : CLI::Formatter {
+  std::string make_option_opts(const CLI::Option* option) const override {
+    const std::string type = option->get_type_name();
+    return absl::StrReplaceAll(Formatter::make_option_opts(option),
+                               {{type, type.substr(0, type.find(':'))}});
+  }
+};
+
 std::string DescribeUnknown(CLI::App& command) {
   for (const std::string& given : command.remaining()) {
     const std::string word = given.substr(0, given.find('='));
@@ -91,7 +102,9 @@ void OpenStandardError() {
 
 int Main(int argc, char** argv) {
   OpenStandardError();
-  CLI::App app("Runs, trains and inspects Keras models.", "kerf");
+  CLI::App app("Runs, trains, compiles and inspects Keras and ONNX models.", "kerf");
+  app.formatter(std::make_shared<HelpFormatter>());
+  app.get_formatter()->enable_default_flag_values(false);
   app.get_formatter()->enable_footer_formatting(false);
   app.footer("kerf COMMAND --help lists a command's flags, and gives an example.");
   const auto print_version = [] {

@@ -1,10 +1,12 @@
 #include "cli/flags.h"
 
 #include <absl/strings/numbers.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <ranges>
 
 #include "runtime/thread_pool.h"
 
@@ -131,9 +133,11 @@ class Command {
     Option("--horizon", csv.series.horizon, "How many rows after a window its target is (1)");
     Flag("!--no-header", csv.header, "The CSV columns have no names, and are 0, 1, ...");
 
-    Character("--separator", csv.separator, "Between CSV cells; by default what fits",
+    Character("--separator", csv.separator,
+              "Between CSV cells: a comma, a semicolon, |, space or tab; by default what fits",
               {{",", ','}, {";", ';'}, {"|", '|'}, {"tab", '\t'}, {"space", ' '}});
-    return Character("--decimal", csv.decimal, "The decimal mark in CSV", {{".", '.'}, {",", ','}});
+    return Character("--decimal", csv.decimal, "The decimal mark in CSV: a point or a comma",
+                     {{".", '.'}, {",", ','}});
   }
   Command& ReadsTargets() {
     return Required("--data", flags_.data,
@@ -209,6 +213,9 @@ class Command {
   }
   Command& Measures() {
     Option("--loss", flags_.losses, "In place of the file's: once for all outputs, or once each");
+    Flag("--from-logits", flags_.from_logits,
+         "The outputs that go into that cross-entropy are logits, and no probabilities");
+    Needs("--loss");
     return Option("--metric", flags_.metrics, "In place of the file's metrics; may be repeated");
   }
   Command& Optimizes() {
@@ -249,7 +256,9 @@ class Command {
   void Choice(const char* flag, T& field, const char* help, const auto& names) {
     const std::map<std::string, T> choices(std::begin(names), std::end(names));
     const auto choose = [&field, choices](const std::string& name) { field = choices.at(name); };
-    command_.add_option_function<std::string>(flag, choose, help)->check(CLI::IsMember(choices));
+    const std::string listed =
+        fmt::format("{} ({})", help, fmt::join(std::views::keys(choices), ", "));
+    command_.add_option_function<std::string>(flag, choose, listed)->check(CLI::IsMember(choices));
   }
 
   CLI::App& command_;
@@ -283,7 +292,8 @@ void Declare(CLI::App& app, Flags& flags) {
       .Option("--class-weight", flags.class_weights, "CLASS=WEIGHT; may be repeated")
       .Option("--freeze", flags.freeze,
               "Of an ONNX model, weights or nodes not to train: '*embeddings*'; may be repeated")
-      .Flag("--adapt", flags.adapt, "First fit Normalization and Discretization to the data")
+      .Flag("--adapt", flags.adapt,
+            "First fit Normalization, Discretization and empty vocabularies to the data")
       .Flag("--distribute", flags.distribute, "Share each batch among the ranks of mpirun")
       .ChecksFinite()
       .Validates()
@@ -299,7 +309,8 @@ void Declare(CLI::App& app, Flags& flags) {
       .Batches()
       .Measures()
       .Compiles();
-  Command(app, flags, "compile", Compile, "Make a library that stands alone, and its C header")
+  Command(app, flags, "compile", Compile,
+          "Make a standalone library and its C header, or a WebAssembly module")
       .Example("model.keras --output libmodel.so")
       .Required("--output", flags.output,
                 "A name that ends in .so, .a or .o, or as --target has it: .wasm, .dll, .lib, "
@@ -320,13 +331,17 @@ void Declare(CLI::App& app, Flags& flags) {
       .Required("--output", flags.output, "A name that ends in .keras, .onnx, .weights.h5 or .json")
       .Option("--shape", flags.shapes,
               "For ONNX, an input's sizes in place of its own: x0=None,224,224,3")
-      .Option("--state", flags.state, "Take in what a library has learnt, from its state")
+      .Option("--state", flags.state,
+              "A library's saved state, whose trained weights the model is to get")
       .Option("--optimizer", flags.optimizer, "The one that the library was compiled with")
       .Needs("--state")
-      .Option("--learning-rate", flags.learning_rate, "Likewise", Positive())
+      .Option("--learning-rate", flags.learning_rate, "The rate that the library was compiled with",
+              Positive())
       .Needs("--state")
-      .Option("--loss", flags.losses, "Likewise")
-      .Needs("--state");
+      .Option("--loss", flags.losses, "The loss that the library was compiled with")
+      .Needs("--state")
+      .Flag("--from-logits", flags.from_logits, "If the library was compiled with it")
+      .Needs("--loss");
   Command(app, flags, "quantize", Quantize, "Write a model in int8 or int4, as an ONNX file")
       .Example("model.keras --calibrate samples.npz --output small.onnx")
       .Required("--output", flags.output, "A name that ends in .onnx")
@@ -351,10 +366,12 @@ void Declare(CLI::App& app, Flags& flags) {
       .Excludes({"--after"})
       .Option("--diff", flags.diff, "Show what this pass changed")
       .Excludes({"--after", "--before"})
-      .Flag("--remarks", flags.remarks, "Show why the passes decided as they did")
+      .Flag("--remarks", flags.remarks,
+            "Say which kernels were chosen, what was not fused or tiled, and why")
       .Excludes({"--diff"})
-      .Option("--only", flags.only, "Keep to the layer of this name")
-      .Option("--emit", flags.emit, "Show the generated code", CLI::IsMember({"llvm", "asm"}))
+      .Option("--only", flags.only, "Show only the layer of this name")
+      .Option("--emit", flags.emit, "Show the generated code: llvm or asm",
+              CLI::IsMember({"llvm", "asm"}))
       .Excludes({"--after", "--before", "--diff", "--remarks", "--only"})
       .Flag("--constants", flags.constants, "Spell out constants and weights, for `kerf run`")
       .Excludes({"--remarks", "--emit"})
@@ -366,18 +383,20 @@ void Declare(CLI::App& app, Flags& flags) {
   Command(app, flags, "opt", Optimize, "Run passes on the text of a program", /*takes_model=*/false)
       .Example("program.ir --passes differentiate,simplify")
       .Required("FILE", flags.model, "IR, as `kerf ir` and --dump-dir write it")
-      .List("--passes", flags.passes, "In order: a,b")
+      .List("--passes", flags.passes, "The passes to run, in order: a,b")
       .ChoosesKernels()
-      .Option("--threads", flags.runtime.threads, "To plan for", CLI::Range(1, kMostThreads));
+      .Option("--threads", flags.runtime.threads, "The number of threads to plan for",
+              CLI::Range(1, kMostThreads));
   Command(app, flags, "plot", Plot, "Draw the layer graph")
       .Example("model.keras --output model.svg")
       .Required("--output", flags.output, "A name that ends in .dot or .svg")
       .Flag("--expand-nested", flags.expand_nested, "Also draw the layers of nested models");
-  Command(app, flags, "view", View, "Write a page of the layers and of what they became")
+  Command(app, flags, "view", View,
+          "Write an HTML page of the layers, their kernels and their times")
       .Example("model.keras --output model.html")
       .Required("--output", flags.output, "The HTML file")
       .Times();
-  Command(app, flags, "bench", Bench, "Time warm calls or training steps")
+  Command(app, flags, "bench", Bench, "Time predictions or training steps")
       .Example("model.keras --batch 32 --threads 2")
       .Flag("--json", flags.json, "Print one JSON object")
       .Times();

@@ -35,19 +35,36 @@ void ParseTensors(const std::vector<std::string>& lists, std::vector<std::string
   }
 }
 
+std::vector<Loss> FlaggedLosses(const Flags& flags) {
+  std::vector<Loss> losses(flags.losses.begin(), flags.losses.end());
+  if (!flags.from_logits) return losses;
+  bool has_any = false;
+  for (Loss& loss : losses) {
+    Config config = loss.GetConfig();
+    if (!config.is_object() || !config["config"].Has("from_logits")) continue;
+    config.At("config").Set("from_logits", true);
+    loss = Loss(config);
+    has_any = true;
+  }
+  if (has_any) return losses;
+  throw Error(
+      "--from-logits needs a --loss of binary_crossentropy, categorical_crossentropy or "
+      "sparse_categorical_crossentropy.");
+}
+
 void CompileAsFlagged(Model& model, const Flags& flags) {
   if (!model.compiled() && flags.losses.empty()) {
-    throw Error(fmt::format(
-        "\"{}\" was saved without being compiled, so it names no loss. Give one with --loss.",
-        flags.model));
+    throw Error(
+        fmt::format("\"{}\" names no loss, as only a Keras model does that was compiled before it "
+                    "was saved. Give one with --loss.",
+                    flags.model));
   }
   CompileOptions options = model.compiled() ? model.compile_options() : CompileOptions();
   if (!flags.optimizer.empty()) options.optimizer = flags.optimizer;
   if (!options.optimizer) options.optimizer = CompileOptions().optimizer;
   if (flags.learning_rate) options.optimizer->set_learning_rate(*flags.learning_rate);
-  if (!flags.losses.empty())
-    options.loss = std::vector<Loss>(flags.losses.begin(), flags.losses.end());
-  if (flags.losses.size() == 1) options.loss = flags.losses[0];
+  if (const std::vector<Loss> losses = FlaggedLosses(flags); !losses.empty())
+    options.loss = losses.size() == 1 ? PerOutput<Loss>(losses[0]) : PerOutput<Loss>(losses);
   if (!flags.metrics.empty()) {
     // Each output has totals of its own.
     std::vector<MetricList> lists(model.outputs().size());

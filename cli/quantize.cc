@@ -15,8 +15,13 @@ Data ReadCalibration(const Flags& flags, Model& model) {
   const DataFile file(flags.data, flags.reading);
   const bool wants_targets =
       flags.quantization.max_drop || !flags.quantization.metrics.empty() || !flags.losses.empty();
-  if (!wants_targets && !file.HasTargets(PortsOf(model), model.names))
-    return ReadData(model, file).data;
+  if (!file.HasTargets(PortsOf(model), model.names)) {
+    if (!wants_targets) return ReadData(model, file).data;
+    throw Error(
+        fmt::format("--max-drop, --metric and --loss need targets, and \"{}\" has none. Add them, "
+                    "or leave those flags out.",
+                    flags.data));
+  }
   if (model.compiled()) return ReadData(model, file, DataUse::kEvaluate).data;
 
   const Ref<Model> twin = Make<Model>(model.input(), model.output());

@@ -53,9 +53,9 @@ std::vector<TensorSpec> FlaggedInputs(const Flags& flags, const Program& program
           "a size.");
     if (has_batch(specs[i])) shape[0] = flags.batch.value_or(shape[0] == kNone ? 1 : shape[0]);
     if (ElementCount(shape) == kNone) {
-      throw Error(
-          fmt::format("The input \"{}\" has free axes in {}. Give their sizes with --shape {}=....",
-                      names[i][1], ShapeToString(shape), names[i][0]));
+      throw Error(fmt::format(
+          "The input \"{}\" has free axes in {}. Give each a size, as in --shape {}=None,32.",
+          names[i][1], ShapeToString(shape), names[i][0]));
     }
   }
   return specs;

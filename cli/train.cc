@@ -11,6 +11,7 @@
 #include "cli/open_model.h"
 #include "cli/outputs.h"
 #include "cli/safeguard.h"
+#include "cli/slips.h"
 #include "data/samples.h"
 #include "formats/file.h"
 #include "formats/onnx/onnx_file.h"
@@ -238,6 +239,8 @@ void Train(const Flags& flags) {
   model->Adapt(
       flags.fit.validation_split > 0 ? HoldOut(data, flags.fit.validation_split).first : data,
       {.only_blank = !flags.adapt});
+  PrintNotes(NoteUnadaptedLayers(*model));
+  PrintNotes(NoteOutputsThatAreNoProbabilities(flags, *model, data));
 
   const Interruption interruption(*model);
   History history;

@@ -39,8 +39,8 @@ class ConstantData {
 
   // Of a function or of data in the library.
   template <typename Pointer>
-  Pointer AddressOf(std::string symbol) {
-    return Keep<Pointer>({.symbol = std::move(symbol)});
+  Pointer AddressOf(const std::string& symbol) {
+    return Keep<Pointer>({.symbol = symbol});
   }
 
  private:

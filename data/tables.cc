@@ -212,8 +212,8 @@ class TableSamples {
       const Rows unknown = Respell(cells, known->second);
       if (unknown.empty()) continue;
       reading_.notes.push_back(
-          fmt::format("The column {} has {} cells that are none of the model's categories, such as "
-                      "{} on line {}. They count as empty.",
+          fmt::format("In the column {}, {} of the cells are none of the model's categories, such "
+                      "as {} on line {}. They count as empty.",
                       Quoted(features_[column]), unknown.size(), Quoted(cells[unknown[0]]),
                       table_.lines[unknown[0]]));
     }
@@ -285,9 +285,11 @@ class TableSamples {
   Array OneTarget(const Array& values, const Rows& rows, bool are_labels,
                   const Ports::Output& output) const {
     if (TakesOneHot(output) && !output.is_categorical && !are_labels) {
-      throw Error(Worded("The output \"{}\" has {} numbers. Give a --target for each{}.",
-                         output.name, SampleSize(output.shape),
-                         WithOptionNames(series_.window ? ", or that --horizon" : "")));
+      throw Error(
+          Worded("The output \"{}\" has {} numbers. Give a --target for each{}. If the column has "
+                 "the numbers of classes, first give the model a cross-entropy loss.",
+                 output.name, SampleSize(output.shape),
+                 WithOptionNames(series_.window ? ", or that --horizon" : "")));
     }
     const int64_t count = CountClasses(output);
     for (int64_t i = 0; (output.class_count || TakesOneHot(output)) && i < values.size(); ++i) {

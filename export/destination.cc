@@ -63,7 +63,7 @@ std::optional<fs::path> LibraryOfAnotherTarget(const Destination& own, const std
     for (const std::string_view kind : other.endings) {
       for (const char* start : {"", "lib"}) {
         const std::string name = fmt::format("{}{}{}", start, own.stem, kind);
-        const fs::path path = fs::path(own.path).replace_filename(name);
+        fs::path path = fs::path(own.path).replace_filename(name);
         if (&other == &own.platform || path == own.path || !fs::is_regular_file(path)) continue;
         if (other.system == Platform::kWeb
                 ? IsExportedScript(text)

@@ -96,9 +96,8 @@ class Inputs {
         std::count(shape.begin() + batch_axes, shape.end(), kNone) == 0)
       return;
     throw Error(fmt::format(
-        "The input \"{}\" has the shape {}, but in a library only the batch can be free of any "
-        "bound, and it is the first axis of every input. Give each other axis a size or a bound, "
-        "as with {}.",
+        "The input \"{}\" has the shape {}, and a library needs a size or a bound for every axis "
+        "but the batch, which is the first. Give one shape for each input, as with {}.",
         names_[input], ShapeToString(tensor::AtBounds(TensorSpec{shape}).leaf().shape),
         ForInterface(fmt::format("--shape x{}=None,..256", input), "shapes=[(None, \"..256\")]",
                      ".inputs = TensorSpec{{kNone, UpTo(256)}}")));

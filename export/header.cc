@@ -122,7 +122,8 @@ std::string Purpose(const LibraryPlan& plan) {
     if (categories.is_list() && categories.size() <= kMostListed)
       text += ", one of " + QuotedList(categories);
     if (fill.is_string())
-      text += ", where NaN or an empty string counts as " + Quoted(fill.As<std::string>());
+      text += ". For a missing value pass NAN or an empty string, which counts as " +
+              Quoted(fill.As<std::string>());
   }
   return text;
 }
@@ -141,7 +142,9 @@ std::string ClassNames(const LibraryPlan& plan, const Interface::Call& predict) 
         "  static const char* const names[] = {{{}}};\n"
         "  return number >= 0 && number < {} ? names[number] : NULL;\n}}\n",
         Quoted(predict.outputs[i].name),
-        scores.rank() > 0 && scores.shape.back() == 1 ? " Its one score is for the second." : "",
+        scores.rank() > 0 && scores.shape.back() == 1
+            ? "\n   The output is one number, which is the score of class 1. Class 0 has none."
+            : "",
         Upper(name), classes[i].size(), name, QuotedList(classes[i]), classes[i].size());
   }
   return text;

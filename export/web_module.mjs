@@ -76,6 +76,10 @@ function sizesOf(call, inputs) {
       throw new RangeError(`${takes}, but got ${spelled(shape)}.`);
     if (wanted.includes(undefined))
       throw new RangeError(`${takes}, so a length is not enough. Pass { data, shape }.`);
+    call.places[i].forEach((place, axis) => {
+      if (wanted[axis] > call.bounds[place])
+        throw new RangeError(`Axis ${axis} of the input "${port.name}" has the size ${wanted[axis]}, which is beyond its bound of ${call.bounds[place]}.`);
+    });
     if (data.length !== product(wanted)) throw new RangeError(`${takes}, but got ${data.length} elements.`);
   });
   return sizes;

@@ -128,7 +128,7 @@ class Lister {
 
   // An update counts for the layer whose weight it reads. A weight is named as in "dense/kernel".
   std::string LayerOf(const ir::Instruction& launch, ir::Phase phase) {
-    const std::string layer(ir::ScopeParts(launch.scope).layer);
+    std::string layer(ir::ScopeParts(launch.scope).layer);
     const auto last_name = [](const std::string& path) { return path.substr(path.rfind('/') + 1); };
     if (phase != ir::Phase::kUpdate) return layers_[last_name(layer)] = layer;
     for (const ir::Value operand : launch.operands) {

@@ -13,6 +13,10 @@ double GigaflopsPerSecond(const Profile::Cost& cost) {
   return cost.milliseconds > 0 ? static_cast<double>(cost.flops) / cost.milliseconds / 1e6 : 0;
 }
 
+std::string Label(const std::string& layer) {
+  return layer.empty() ? "(in no layer)" : fmt::format("{:?}", layer);
+}
+
 std::string BoundOf(const Profile::Cost& cost) {
   if (cost.share_of_limit() == 0) return "";
   return cost.is_memory_bound() ? "memory" : "arithmetic";
@@ -64,15 +68,16 @@ std::string Profile::ToTable() const {
       fmt::format("{}{}  Layer\n", kHeading, trains ? "   forward  backward    update" : "");
   for (const auto& [name, cost, forward, backward, update] : layers) {
     text += fmt::format(
-        "{}{}  {:?}\n", Columns(cost, milliseconds),
-        trains ? fmt::format(" {:9.4f} {:9.4f} {:9.4f}", forward, backward, update) : "", name);
+        "{}{}  {}\n", Columns(cost, milliseconds),
+        trains ? fmt::format(" {:9.4f} {:9.4f} {:9.4f}", forward, backward, update) : "",
+        Label(name));
   }
   text += fmt::format("\n{}  Kernel\n", kHeading);
   for (const Kernel& kernel : kernels) {
-    text += fmt::format("{}  {:{}}  {:{}}  {:{}}  {:?}\n", Columns(kernel.cost, milliseconds),
+    text += fmt::format("{}  {:{}}  {:{}}  {:{}}  {}\n", Columns(kernel.cost, milliseconds),
                         std::string(2 * kernel.depth, ' ') + kernel.ops, ops_width,
                         kernel.implementation, implementation_width, kernel.result, result_width,
-                        kernel.layer);
+                        Label(kernel.layer));
   }
   text += fmt::format("\n{:9.4f} ms in all. This machine peaks at {:.0f} GFLOP/s in float32.\n\n",
                       milliseconds, peak_gflops_per_second);

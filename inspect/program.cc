@@ -119,7 +119,8 @@ std::string ProgramText(const Program& program, const Samples& batch, const Text
     case TextOptions::kDiff:
       return Diff(earlier, text);
     case TextOptions::kRemarks:
-      return fixed_sizes + reasons;
+      return fixed_sizes + reasons +
+             "\nNone of these is a fault. The profile shows which layers are worth changing.\n";
     default:
       if (subject.options.backend == Backend::kReference)
         throw Error("The reference backend generates no code. Choose another.");

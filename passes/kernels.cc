@@ -323,10 +323,10 @@ class Chooser {
                               Name(anchor.op), kernel->cycles, others);
     }
     const Instruction& last = *kernel->chain.back();
-    ir::Remarks::Add(anchor,
-                     "{} runs as \"{}\", fused with {} later ops, in about {:.0f} cycles.{}",
-                     Name(anchor.op), Describe(kernel->offer.plan), kernel->chain.size() - 1,
-                     kernel->cycles, others);
+    ir::Remarks::Add(
+        anchor, "{} runs as \"{}\", fused with {} of the ops after it, in about {:.0f} cycles.{}",
+        Name(anchor.op), Describe(kernel->offer.plan), kernel->chain.size() - 1, kernel->cycles,
+        others);
     const Instructions& users = uses_.of(last.result());
     // No one expects two products in one kernel, and a reshape moves no data.
     if (users.empty() || Has(users[0]->op, ir::kProduct) || users[0]->op == Op::kWinogradConv ||

@@ -43,14 +43,6 @@ Tensor DrawFine(const Sizes& shape) {
   return coarse + (DrawUnit(shape, DType::kFloat64) + 0x1p-25) * 0x1p-24;
 }
 
-// Of cumulative weights.
-Tensor Total(const Tensor& sums) {
-  const Tensor total = Max(sums, -1, kKeepDims);
-  return tensor::Checked(
-      total, total > 0,
-      "A row of logits has a NaN, plus infinity, or no finite value, so it has no softmax.");
-}
-
 }  // namespace
 
 Tensor tensor::DrawUnit(const Sizes& shape, DType dtype, Variable state) {
@@ -117,11 +109,16 @@ Tensor RandomCategorical(const Tensor& logits, int64_t count) {
     Sizes shape = logits.sizes();
     shape.back() = count;
     const Tensor draws = ExpandDims(DrawFine(shape), -1);
-    return Sum(sums <= draws * Total(sums), -1);
+    const Tensor total = Max(sums, -1, kKeepDims);
+    const Tensor checked = tensor::Checked(
+        total, total > 0,
+        "A row of logits has a NaN, plus infinity, or no finite value, so it has no softmax.");
+    return Sum(sums <= draws * checked, -1);
   };
   return tensor::InTrace(formula).leaf();
 }
 
+// It does not check for NaN, since an op that can fail would have a decoder copy its cache.
 Tensor Sample(const Tensor& logits, const SampleOptions& options) {
   const bool is_in_range =
       options.temperature >= 0 && options.top_k >= 0 && options.top_p > 0 && options.top_p <= 1;
@@ -138,8 +135,8 @@ Tensor Sample(const Tensor& logits, const SampleOptions& options) {
       std::tie(kept, classes) = TopK(kept, options.top_k > 0 ? std::min(options.top_k, all) : all);
     }
     Tensor odds = Softmax(kept / options.temperature);
-    if (options.top_p < 1) odds = Where(Cumsum(odds, -1) - odds >= options.top_p, 0, odds);
-    const Tensor sums = Cumsum(Cast(odds, DType::kFloat64), -1), total = Total(sums);
+    if (options.top_p < 1) odds = Where(Cumsum(odds, -1) - odds < options.top_p, odds, 0);
+    const Tensor sums = Cumsum(Cast(odds, DType::kFloat64), -1), total = Max(sums, -1, kKeepDims);
     const Tensor place = Sum(sums <= DrawFine(total.sizes()) * total, -1, kKeepDims);
     if (!classes) return Squeeze(place, -1);
     return Squeeze(

@@ -129,7 +129,10 @@ void Model::Adapt(const Data& data, const AdaptOptions& options) {
     }
   }
   if (adapted.empty() && !options.only_blank)
-    throw Error(fmt::format("Model \"{}\" has no layer to adapt.", name()));
+    throw Error(
+        fmt::format("Model \"{}\" has no layer to adapt, such as a Normalization. Add one, or "
+                    "leave that step out.",
+                    name()));
   trainer_->ForgetPrograms();
 }
 

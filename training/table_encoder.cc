@@ -101,8 +101,13 @@ Ref<Model> WithEncoder(const Ref<Model>& model, const DataFile& file,
   // A model that has learnt has done so on numbers as they are, in pandas's order.
   CompileOptions options = model->compile_options();
   const bool has_learnt = HasLearnt(*model);
+  int64_t encoded = std::ssize(table->means);
+  for (const auto& [column, categories] : table->schema.categories)
+    encoded += std::ssize(categories);
+  // The model's own Normalization would come too late behind a new Dense layer.
   const bool normalizes =
-      !has_learnt && std::ranges::count(model->layers(), "Normalization", &Layer::class_name) == 0;
+      !has_learnt && (encoded != width || std::ranges::count(model->layers(), "Normalization",
+                                                             &Layer::class_name) == 0);
   Encoder encoder(*model);
   encoder.AddNumbers(*table, normalizes);
   const std::vector<std::string> texts(table->schema.features.begin() + std::ssize(table->means),
@@ -113,7 +118,7 @@ Ref<Model> WithEncoder(const Ref<Model>& model, const DataFile& file,
   table->notes.push_back(fmt::format("The model now takes {} as text, and encodes it one-hot{}.",
                                      formats::Listed(texts),
                                      normalizes ? ". It standardizes the numbers" : ""));
-  if (const int64_t encoded = x.shape(1); encoded != width) {
+  if (encoded != width) {
     if (has_learnt) {
       throw Error(
           Worded("With {} one-hot, \"{}\" has {} numbers in a row, but the model was trained on "
@@ -122,7 +127,9 @@ Ref<Model> WithEncoder(const Ref<Model>& model, const DataFile& file,
     }
     x = encoder.Projected(x, width);
     table->notes.push_back(
-        fmt::format("A new Dense layer takes those {} numbers to the model's {}.", encoded, width));
+        fmt::format("That makes {0} numbers and the model takes {1}, so a new Dense layer joins "
+                    "them. An input of {0} needs none.",
+                    encoded, width));
     if (options.optimizer) {
       options.optimizer = GetOptimizer(SerializeOptimizer(*options.optimizer));
     }

@@ -1,4 +1,4 @@
-"""Whistles three words, so that the example needs no download: recordings, and a microphone's sound."""
+"""Whistles three words, so that the example needs no download."""
 
 import math
 import random

@@ -59,7 +59,7 @@ Tensors CallIsclose(Given& x) {
 
 // NaN lies above every bin, and the bins may rise or fall.
 Tensor Digitize(const Tensor& x, const Tensor& bins) {
-  const Tensor above = Sum(ExpandDims(x, -1) < bins, -1);
+  Tensor above = Sum(ExpandDims(x, -1) < bins, -1);
   if (bins.shape(0) == 0) return above;
   return Where(bins[0] <= bins[-1], bins.shape(0) - above, above);
 }

@@ -47,7 +47,7 @@ class Quantization:
 
 @dataclass(frozen=True)
 class LibrarySize:
-    """What an exported library takes, in bytes. The fields are those of C++'s."""
+    """What an exported library takes, in bytes. For an ONNX file all are zero."""
 
     code: int
     weights: int

@@ -81,8 +81,8 @@ def _respelled(column: _Column, texts: np.ndarray, categories: list[str]) -> np.
         )
     if "" in spelled and (lost := [c for c in categories if c in _GAPS_TO_PANDAS]):
         warnings.warn(
-            f'The column "{column.name}" has gaps, and the model has the category "{lost[0]}". Read '
-            "the file with model.read, or with keep_default_na=False.",
+            f'The column "{column.name}" has gaps, and the model has the category "{lost[0]}". '
+            "Read the file with model.read, or with keep_default_na=False.",
             stacklevel=1,
         )
     return np.array(spelled, object)[places]

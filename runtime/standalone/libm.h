@@ -257,7 +257,7 @@ inline double Erfc(double x) { return x > kErfSeam ? LargeErfc(x) : 1 - Erf(x); 
 
 // Long division, each step of which is exact.
 inline double Fmod(double x, double y) {
-  if (!(Abs(x) < kInfinity && Abs(y) > 0)) return kNan;
+  if (const bool is_defined = Abs(x) < kInfinity && Abs(y) > 0; !is_defined) return kNan;
   double rest = Abs(x), multiple = Abs(y);
   int steps = 0;
   for (; multiple * 2 <= rest; ++steps) multiple *= 2;

@@ -109,6 +109,13 @@ int32_t FailedCheck(codegen::Context* /*context*/, intptr_t /*index*/, void* con
   return KERF_BAD_VALUE;
 }
 
+bool HasSoundWeights(const Session& session) {
+  return session.header().architecture == Own().architecture &&
+         Checksum()
+                 .Add(session.weights + kChecksummedFrom, Own().weights_bytes - kChecksummedFrom)
+                 .value() == session.header().checksum;
+}
+
 bool FindWeights(const kerf_options& options, Session& session) {
   session.weights = Own().weights;
   if (session.weights != nullptr) return true;
@@ -120,10 +127,7 @@ bool FindWeights(const kerf_options& options, Session& session) {
              static_cast<int64_t>(options.weights_bytes) == Own().weights_bytes) {
     session.weights = static_cast<const unsigned char*>(options.weights);
   }
-  return session.weights != nullptr && session.header().architecture == Own().architecture &&
-         Checksum()
-                 .Add(session.weights + kChecksummedFrom, Own().weights_bytes - kChecksummedFrom)
-                 .value() == session.header().checksum;
+  return session.weights != nullptr && HasSoundWeights(session);
 }
 
 void UnmapWeights(const Session& session) {
@@ -402,6 +406,8 @@ kerf_status kerf_api_self_test(void* workspace, void* scratch) {
   if (scratch == nullptr) return KERF_BAD_ARGUMENT;
   const Session* const session = Session::In(workspace);
   if (session == nullptr) return KERF_BAD_WORKSPACE;
+  // The answers are among the weights, so zeros in both would agree.
+  if (!HasSoundWeights(*session)) return KERF_WRONG_ANSWER;
   const FloatMode mode(/*flushes=*/false);
   const kerf_signature& signature = *Own().info->predict;
   unsigned char* next = AlignedStart(scratch);

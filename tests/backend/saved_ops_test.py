@@ -9,7 +9,8 @@ from cli_case import KERF, CliCase
 from keras import ops
 
 ROW, HALVES = np.arange(6, dtype="float32")[None], np.float16([[300, 400]])
-HUNDREDS = np.full((1, 1000), 100, "float16")
+HUNDREDS, ZEROS = np.full((1, 1000), 100, "float16"), np.zeros((1, 70000), "float16")
+BINS = np.float32([1, 2, 3])
 RMS = np.sqrt((300**2 + 400**2) / 2)
 
 # fmt: off
@@ -19,8 +20,8 @@ CASES = {
     "flip of no axes": (lambda x: ops.flip(x, axis=()), ROW, ROW),
     "slice from the end": (lambda x: ops.slice(x, (0, -2), (1, 2)), ROW, [[4, 5]]),
     "slice past the end": (lambda x: ops.slice(x, (0, 5), (1, 3)), ROW, [[3, 4, 5]]),
-    "digitize NaN": (lambda x: ops.digitize(x, np.float32([1, 2, 3])), np.float32([[np.nan, 2]]), [[3, 2]]),
-    "falling bins": (lambda x: ops.digitize(x, np.float32([3, 2, 1])), np.float32([[0, 2, 5]]), [[3, 1, 0]]),
+    "digitize NaN": (lambda x: ops.digitize(x, BINS), np.float32([[np.nan, 2]]), [[3, 2]]),
+    "falling bins": (lambda x: ops.digitize(x, 4 - BINS), np.float32([[0, 2, 5]]), [[3, 1, 0]]),
     "round halves": (lambda x: ops.round(x, 2), np.float16([[1000, 1.234]]), [[1000, 1.23]]),
     "round what is huge": (lambda x: ops.round(x, 3), np.float32([[1e37]]), [[1e37]]),
     "rms": (ops.rms_normalization, HALVES, HALVES / RMS),
@@ -30,7 +31,7 @@ CASES = {
     "std": (lambda x: ops.std(x, axis=1), np.float16([[0, 600]]), [300]),
     "squareplus": (ops.squareplus, HALVES, HALVES),
     "nanmean": (lambda x: ops.nanmean(x, axis=1), HUNDREDS, [100]),
-    "logsumexp": (lambda x: ops.logsumexp(x, axis=1), np.zeros((1, 70000), "float16"), [np.log(70000)]),
+    "logsumexp": (lambda x: ops.logsumexp(x, axis=1), ZEROS, [np.log(ZEROS.size)]),
 }
 # fmt: on
 

@@ -15,7 +15,6 @@ import kerf.keras  # isort: split
 import keras
 import keras_hub
 import numpy as np
-from cli_case import needs
 from keras import layers, ops
 from library import Library
 from numpy.testing import assert_allclose, assert_array_equal

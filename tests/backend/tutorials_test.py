@@ -13,7 +13,9 @@ DIST = ROOT / "bazel-bin/dist"
 # scikit-learn is in the toolchain, and Keras is here.
 SHELL = f"""
 exec 2>&1
-python() {{ if [[ $1 == *_data.py ]]; then {TOOLCHAIN}/bin/python -E "$@"; else {sys.executable} "$@"; fi; }}
+python() {{
+  if [[ $1 == *_data.py ]]; then {TOOLCHAIN}/bin/python -E "$@"; else {sys.executable} "$@"; fi
+}}
 PATH={KERF.parent}:$PATH
 export PKG_CONFIG_PATH={DIST}/lib/pkgconfig
 """
@@ -38,7 +40,8 @@ class Tutorials(CliCase):
 
     def test_a_table_to_c(self):
         trained, called = self.follow("table")
-        self.assertGreater(number_after("accuracy", trained), 0.9)
+        # scikit-learn's MLP of that size gets 26 to 30 of these 30 right, by its seed.
+        self.assertGreater(number_after("accuracy", trained), 25 / 30)
         self.assertGreater(number_after("barolo", called), 0.95)
 
     def test_a_keras_script_to_javascript_and_on_to_int8(self):
@@ -48,7 +51,9 @@ class Tutorials(CliCase):
         self.assertEqual(called, "It reads 7\n")
         _, quantized, _ = self.follow("int8")
         self.assertGreater(number_after("accuracy", quantized), accuracy - 0.02)
-        self.assertLess(os.path.getsize("small.onnx"), 0.3 * os.path.getsize("digits.onnx"))
+        weights = 10 * 32 + 289 * 64 + 1025 * 10
+        saved = os.path.getsize("digits.onnx") - os.path.getsize("small.onnx")
+        self.assertAlmostEqual(saved / weights, 3, delta=0.2)
 
     def test_numbers_in_cpp_to_a_library(self):
         trained, called = self.follow("cpp")

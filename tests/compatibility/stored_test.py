@@ -52,6 +52,11 @@ class Stored(CliCase):
         for name in "y.npz", "y.npy", "y.csv":
             self.kerf("run", folder / "model.keras", "--input", "x.npy", "--output", folder / name)
 
+        Path("table.csv").write_text("a,b,y\n1,0,2\n0,1,0\n1,1,1\n")
+        model.read("table.csv", "train", targets="y", fills={"a": 1})
+        model.save(folder / "table.keras")
+        model.save(folder / "table.onnx")
+
         line, header = ctypes.CDLL("./libline.so"), Path("line.h").read_text()
         workspace, state = (
             ctypes.create_string_buffer(int(re.search(rf"LINE_{name}_BYTES (\d+)", header)[1]))
@@ -112,6 +117,12 @@ class Stored(CliCase):
             state = ["--state", old / "line.state", "--output", "tuned.keras"]
             self.kerf("convert", old / "untrained.keras", *state)
             self.assert_goes_on(kerf.load("tuned.keras"))
+
+            # After 0.1.0 a file has a schema: here the columns' names, and what fills a gap.
+            Path("swapped.csv").write_text("b,a\n0,\n1,0\n1,\n")
+            for name in ("table.keras", "table.onnx") if release.name != "0.1.0" else ():
+                self.kerf("run", old / name, "--input", "swapped.csv", "--output", "y.npy")
+                np.testing.assert_allclose(np.load("y.npy"), after(2), atol=1e-6)
 
             self.sequential([None, 1], ("InputLayer", {"name": "y0"}), ("Identity", {}))
             kerf.load("model.json", allow_fresh_weights=True).save("same.keras")

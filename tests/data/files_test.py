@@ -187,11 +187,36 @@ class Files(CliCase):
             self.assertEqual(model.predict(frame)[0], model.predict(model.read("new.csv"))[1])
 
     def test_a_trained_model_gets_no_new_layer_even_without_its_optimizer(self):
-        write_table("t.csv", "town,age,y", [["a", 1, 0], ["b", 2, 1]])
+        write_table("t.csv", "town,age,y", [["a", 1, 0], ["b", 2, 1]] * 3)
         model = self.model([4], ("Dense", {"units": 1}))
         model.set_weights([np.ones((4, 1)), np.ones(1)])
         with self.assertRaisesRegex(ValueError, "was trained on 4"):
             model.with_encoder("t.csv", targets="y")
+
+    def test_numbers_are_standardized_before_a_new_layer(self):
+        write_table("t.csv", "town,fee,y", [["a", 1000, 0], ["b", 3000, 1]] * 3)
+        layers = ("Normalization", {}), ("Dense", {"units": 1})
+        for width, standardizes in (2, True), (3, False):
+            with self.assertWarns(UserWarning):
+                model = self.model([width], *layers).with_encoder("t.csv", targets="y")
+            self.assertEqual('"standardized"' in model.to_json(), standardizes)
+
+    def test_logits_get_a_warning_or_their_own_loss(self):
+        self.model([2])
+        np.savez("data.npz", x0=[[3.0, -1.0]], y0=[1])
+        evaluate = ["evaluate", "model.keras", "--data", "data.npz", "--loss"]
+        self.assertIn("--from-logits", self.attempt(KERF, *evaluate, "crossentropy").stderr)
+        self.assert_refused([*evaluate, "mse", "--from-logits"], "categorical_crossentropy")
+        done = self.attempt(KERF, *evaluate, "sparse_categorical_crossentropy", "--from-logits")
+        self.assertEqual(done.stderr, "")
+        self.assertAlmostEqual(float(done.stdout.split()[1]), np.log1p(np.exp(4)), 4)
+
+    def test_a_normalization_that_was_never_adapted_is_named(self):
+        self.model([1], ("Normalization", {"name": "scale"}), ("Dense", {"units": 1}))
+        np.savez("data.npz", x0=[[3.0], [9.0]], y0=[1, 2])
+        train = KERF, "train", "model.keras", "--data", "data.npz", "--loss", "mse", "--output"
+        self.assertIn('"scale" has no mean', self.attempt(*train, "a.keras").stderr)
+        self.assertNotIn("Warning", self.attempt(*train, "b.keras", "--adapt").stderr)
 
     def test_a_run_that_goes_on_appends_to_its_log_and_checks_its_classes(self):
         write_table("t.csv", "a,y", [[1, "cat"], [2, "dog"]])

@@ -87,16 +87,17 @@ class ExamplesTest(CliCase):
 
 
 class LibraryTest(CliCase):
-    def dense(self, seed=0, names=("in", "out"), model="model"):
+    def dense(self, seed=0, names=("in", "out"), model="model", activation="tanh"):
         inputs = "InputLayer", {"name": names[0]}
-        dense = "Dense", {"units": 256, "activation": "tanh", "name": names[1]}
+        dense = "Dense", {"units": 256, "activation": activation, "name": names[1]}
         config = self.sequential([None, 256], inputs, dense, name=model)
         return self.with_weights(config, np.ones((1, 256)), np.ones((1, 256)), seed)
 
     @needs("gcc")
     def test_keeps_its_contract(self):
-        for seed, name in enumerate(["libother.a", "libmodel.so"]):
-            self.kerf("compile", self.dense(seed), "--external-weights", "--output", name)
+        for activation, name in ("relu", "libother.a"), ("tanh", "libmodel.so"):
+            model = self.dense(activation=activation)
+            self.kerf("compile", model, "--external-weights", "--output", name)
         self.call(*GCC, HERE / "contract.c", "-o", "contract", *BESIDE, "-lmodel", "-pthread")
         self.call("./contract")
         x = np.float32(np.arange(19 * 256) % 97).reshape(19, 256) / 97
@@ -189,7 +190,7 @@ class LibraryTest(CliCase):
             *[np.ones((2, 3, 2))] * 2,
         )
         command = ["compile", model, "--output", "libmodel.so"]
-        self.assert_refused(command, "only the batch can be free", "--shape x0=")
+        self.assert_refused(command, "every axis but the batch", "--shape x0=")
         self.assert_refused([*command, "--shape", "x0=None,3,2"], "across", "--shape x0=8,3,2")
         command += ["--shape", "x0=4,3,2"]
         self.assert_refused([*command, "--cpu", "neon"], "x86-64-v3")

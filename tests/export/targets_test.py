@@ -161,7 +161,7 @@ class WindowsTest(TargetCase):
         for name in "model.obj", "model.lib":
             model.export(name, external_weights=True)
             Path("model.weights").rename("größe.weights")
-            flags = machine.compiler + ('-DWEIGHTS="größe.weights"',)
+            flags = *machine.compiler, '-DWEIGHTS="größe.weights"'
             static = type(machine)(name, flags, (name,), ("env", "LC_ALL=C.UTF-8", *machine.runner))
             np.testing.assert_allclose(
                 self.emulate("", x, static), model.predict(x, verbose=0), atol=1e-5
@@ -196,7 +196,7 @@ class OtherSystemsTest(TargetCase):
 
     def test_every_target_gives_the_same_bytes_each_time(self):
         model = self.fresh([4], ("Dense", {"units": 3}))
-        for name in "m.wasm", "m.dll", "libm.dylib":
+        for name in "a.wasm", "b.dll", "libc.dylib":
             made = []
             for _ in range(2):
                 model.export(name)

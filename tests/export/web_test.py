@@ -23,9 +23,11 @@ class NodeTest(TargetCase):
         """What the body returns, with `model` loaded and the values in sight."""
         Path("main.mjs").write_text(
             f"""import {{ load }} from "./model.mjs";
-            const model = await load(), {{ {", ".join(values)} }} = {json.dumps(values, default=np.ndarray.tolist)};
-            const fault = (work) => {{ try {{ work(); }} catch (error) {{ return error.message; }} }};
-            const plain = (_, x) => (ArrayBuffer.isView(x) ? [...x] : typeof x === "bigint" ? Number(x) : x);
+            const model = await load();
+            const {{ {", ".join(values)} }} = {json.dumps(values, default=np.ndarray.tolist)};
+            const fault = (work) => {{ try {{ work(); }} catch (e) {{ return e.message; }} }};
+            const plain = (_, x) =>
+              (ArrayBuffer.isView(x) ? [...x] : typeof x === "bigint" ? Number(x) : x);
             console.log(JSON.stringify(await (async () => {{ {body} }})(), plain));"""
         )
         return json.loads(self.call("node", "main.mjs"))
@@ -43,8 +45,10 @@ class NodeTest(TargetCase):
         x = np.array([[1, 2, 3], [4, 5, 8]])
         flat, nested, shape, name, faults = self.script(
             """const y = model.predict({ data: Int32Array.from(x.flat()), shape: [2, 3] });
-            const bad = [x.flat(), [[1.5]], [[2 ** 32]], [[9]], [[1, 2], [3]], [Array(6).fill(1)], { data: [1], shape: [1, 2] }, [[[1]]]];
-            return [y, model.predict(x), y.shape, model.inputs[0].name, bad.map((x) => fault(() => model.predict(x)))];""",
+            const bad = [x.flat(), [[1.5]], [[2 ** 32]], [[9]], [[1, 2], [3]],
+                         [Array(6).fill(1)], { data: [1], shape: [1, 2] }, [[[1]]]];
+            return [y, model.predict(x), y.shape, model.inputs[0].name,
+                    bad.map((x) => fault(() => model.predict(x)))];""",
             x=x,
         )
         np.testing.assert_array_equal(
@@ -110,7 +114,8 @@ class NodeTest(TargetCase):
         model.export("model.wasm", streaming=True)
         x = np.sin(np.arange(20))
         got = self.script(
-            "return [[0, 1], [1, 1], [1, 8], [8, 20]].flatMap((at) => [...model.predict(x.slice(...at))]);",
+            "return [[0, 1], [1, 1], [1, 8], [8, 20]]"
+            ".flatMap((at) => [...model.predict(x.slice(...at))]);",
             x=x,
         )
         np.testing.assert_allclose(
@@ -130,7 +135,8 @@ class NodeTest(TargetCase):
         self.assertIn("weights are damaged", fault)
 
     def test_carries_the_functions_of_libm_that_it_calls(self):
-        names = "exp expm1 log log1p sinh cosh tanh asinh atanh sin cos tan asin acos atan erf erfc".split()
+        names = ["exp", "expm1", "log", "log1p", "sinh", "cosh", "tanh", "asinh", "atanh"]
+        names += ["sin", "cos", "tan", "asin", "acos", "atan", "erf", "erfc"]
         x = np.array([1e-9, 0.3, 0.75, 0.99, 0.5])
         for mnemonic, dtype in ("f64", np.float64), ("f32", np.float32):
             lines = [f"%{i} = {name} %x" for i, name in enumerate(names)]
@@ -178,7 +184,8 @@ class PageTest(TargetCase):
         self.addCleanup(browser.close)
         browser.visit(f"http://127.0.0.1:{server.server_port}/")
         browser.value(
-            "new Promise(function wait(done) { document.querySelector('meter') ? done() : setTimeout(wait, 20, done) })"
+            "new Promise(function wait(done) {"
+            "document.querySelector('meter') ? done() : setTimeout(wait, 20, done) })"
         )
         box = browser.value("document.querySelector('canvas').getBoundingClientRect().toJSON()")
         turns = np.linspace(0, 2 * np.pi, 16)

@@ -15,7 +15,8 @@ class Browser:
         self.profile = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         flags = "--headless --no-sandbox --disable-gpu --remote-debugging-pipe --no-first-run"
         # It calls home by itself unless no name resolves.
-        flags += " --disable-background-networking '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'"
+        flags += " --disable-background-networking"
+        flags += " '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'"
         flags += f" --window-size=1400,900 --user-data-dir={self.profile.name}"
         self.process = subprocess.Popen(
             ["bash", "-c", f"exec chromium {flags} 3<&0 4>&1 >&2"],

@@ -68,8 +68,8 @@ class TextTest(InspectionCase):
         self.assert_refused(["ir", model, "--only", "hea"], '"hea"')
         remarks = self.kerf("ir", model, "--remarks")
         self.assertRegex(remarks, r'choose-kernels: "model/mix": conv runs as "llvm tiles')
-        self.assertIn("The kernel ends before the reshape", remarks)
-        self.assertRegex(remarks, "fuse-loops: .* reduce_max is stored.* must end")
+        self.assertIn("Winograd's convolution would save too little", remarks)
+        self.assertRegex(remarks, "fuse-loops: .* reduce_max is not fused with .* stores")
         self.assertIn("define internal void @kernel.mix.", self.kerf("ir", model, "--emit", "llvm"))
         self.assertIn("\nkerf_run:", self.kerf("ir", model, "--emit", "asm"))
 

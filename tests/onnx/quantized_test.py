@@ -232,7 +232,9 @@ class Quantize(OnnxCase):
         command = "quantize", network(), "--output", "q.onnx"
         self.assert_refused([*command], "--calibrate", "--weights-only")
         self.assert_refused([*command, "--calibrate", "nan.npz"], '"stem"', "not finite")
-        self.assert_refused([*command, "--calibrate", "data.npz", "--max-drop", 0.1], '"y0"')
+        self.assert_refused(
+            [*command, "--calibrate", "data.npz", "--max-drop", 0.1], "need targets"
+        )
         self.assert_refused([*command, "--weights-only", "int8", "--block-size", 64], "int4")
         self.assert_refused([*command[:3], "model.onnx", "--weights-only", "int8"], "replace")
         self.assert_refused([*command[:3], "q.keras", "--weights-only", "int8"], ".onnx")

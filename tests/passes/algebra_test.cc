@@ -19,11 +19,11 @@ TEST(Differentiate, BuildsOnlyWhatIsAskedForAndKeepsScopes) {
       %loss = sub %s, %y : f32[] @"loss"
       %dw = gradient %loss, %w : f32[3] @"step"
       return %dw })",
-                R"(func (%x: f32[3], var %w: f32[3]) {
+                R"ir(func (%x: f32[3], var %w: f32[3]) {
       %one = constant 1 : f32[] @"step"
-      %dy = neg %one : f32[] @"loss"
-      %dw = dot %x, %dy : f32[3] @"dense"
-      return %dw })");
+      %dy = neg %one : f32[] @"loss/gradient(sub)"
+      %dw = dot %x, %dy : f32[3] @"dense/gradient(dot)"
+      return %dw })ir");
 }
 
 TEST(DeadCode, KeepsWhatResultsAndUpdatesNeed) {

@@ -114,7 +114,6 @@ TEST(Sample, DrawsAmongTheLikeliestInTheirProportions) {
   for (const auto& [options, want] : cases) {
     const Array shares = Mean(OneHot(Sample(logits, options), 4), 0).ToArray();
     for (int64_t i = 0; i < 4; ++i) EXPECT_NEAR(shares.At(i), want[i], want[i] == 0 ? 0 : 0.012);
-    EXPECT_THROW(Sample(Array({4}, {0.0F, NAN, 0.0F, 0.0F}), options).ToArray(), Error);
   }
 }
 

@@ -32,7 +32,7 @@ TEST(Export, TakesASubclassGivenItsShapesButNoFreeBatchWhoseSizeItReads) {
   const std::string path = testing::TempDir() + "scaled.o";
   EXPECT_THAT([&] { model.Export(path); }, Refuses("no Input", "shapes"));
   EXPECT_THAT([&] { model.Export(path, {.inputs = TensorSpec{{kNone, 3}}}); },
-              Refuses("size of the batch", "x0=8,3"));
+              Refuses("size of the batch", "TensorSpec{{8, 3}}"));
   model.Export(path, {.inputs = TensorSpec{{4, 3}}});
   EXPECT_THAT(std::string(formats::AsText(formats::ReadFile(testing::TempDir() + "scaled.h"))),
               testing::HasSubstr("#define SCALED_PREDICT_BATCH 4\n"));

@@ -53,7 +53,7 @@ TEST(LoadModel, ListsEveryUnknownLayerAtOnce) {
       Forge(model, {{"first", "Lambda"}, {"wrapped", "Lambda"}, {"nested", "Mystery"}});
   EXPECT_THAT([&] { LoadModel(path); },
               Refuses(path, R"(Lambda ("first", "wrapped"), Mystery ("nested"))", "RegisterLayer",
-                      "RegisterReplacement<YourLayer>(\"first\")", "--plugin", "--inputs"));
+                      "RegisterReplacement<YourLayer>(\"first\")", ".inputs"));
 }
 
 TEST(LoadModel, DoesNotTakeAUsersClassForKerassNamesake) {
@@ -106,7 +106,7 @@ TEST(LoadModel, CutsASequentialAndAsksForAShapeOnlyIfItMust) {
       {Input({1}), Times(2, "a"), L::Identity({.name = "text"}), Times(3, "b"), Times(5, "c")});
   const std::string path = Forge(model, {{"text", "TextVectorization"}});
   EXPECT_THAT(Outputs(LoadModel(path, {.outputs = {"a"}}), {1}), ElementsAre(2));
-  EXPECT_THAT([&] { LoadModel(path, {.inputs = {"text"}}); }, Refuses("--inputs text=None"));
+  EXPECT_THAT([&] { LoadModel(path, {.inputs = {"text"}}); }, Refuses(".input_shapes"));
   EXPECT_THAT(
       Outputs(LoadModel(path, {.inputs = {"text"}, .input_shapes = {{"text", {kNone, 1}}}}), {1}),
       ElementsAre(15));
