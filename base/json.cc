@@ -1,6 +1,7 @@
 // Config to JSON and back.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -76,6 +77,11 @@ void CheckValueCount(std::string_view text) {
 // As in Python, a key stands where it first came, with its last value. Config::Set would do that
 // too, but in quadratic time.
 void MergeRepeatedKeys(Config::Object& members) {
+  std::vector<std::string_view> keys;
+  keys.reserve(members.size());
+  for (const auto& [key, value] : members) keys.push_back(key);
+  std::ranges::sort(keys);
+  if (std::ranges::adjacent_find(keys) == keys.end()) return;
   std::unordered_map<std::string, size_t> places;
   Config::Object merged;
   for (auto& [key, value] : members) {

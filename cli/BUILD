@@ -12,6 +12,8 @@ kerf_library(
         "library.h",
         "library_runs.cc",
         "library_runs.h",
+        "logits.cc",
+        "logits.h",
         "open_model.cc",
         "open_model.h",
         "open_program.cc",

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "cli/library.h"
+#include "cli/logits.h"
 #include "cli/open_program.h"
 #include "kerf/graph/registry.h"
 
@@ -35,23 +36,6 @@ void ParseTensors(const std::vector<std::string>& lists, std::vector<std::string
   }
 }
 
-std::vector<Loss> FlaggedLosses(const Flags& flags) {
-  std::vector<Loss> losses(flags.losses.begin(), flags.losses.end());
-  if (!flags.from_logits) return losses;
-  bool has_any = false;
-  for (Loss& loss : losses) {
-    Config config = loss.GetConfig();
-    if (!config.is_object() || !config["config"].Has("from_logits")) continue;
-    config.At("config").Set("from_logits", true);
-    loss = Loss(config);
-    has_any = true;
-  }
-  if (has_any) return losses;
-  throw Error(
-      "--from-logits needs a --loss of binary_crossentropy, categorical_crossentropy or "
-      "sparse_categorical_crossentropy.");
-}
-
 void CompileAsFlagged(Model& model, const Flags& flags) {
   if (!model.compiled() && flags.losses.empty()) {
     throw Error(
@@ -63,14 +47,16 @@ void CompileAsFlagged(Model& model, const Flags& flags) {
   if (!flags.optimizer.empty()) options.optimizer = flags.optimizer;
   if (!options.optimizer) options.optimizer = CompileOptions().optimizer;
   if (flags.learning_rate) options.optimizer->set_learning_rate(*flags.learning_rate);
-  if (const std::vector<Loss> losses = FlaggedLosses(flags); !losses.empty())
+  if (const std::vector<Loss> losses(flags.losses.begin(), flags.losses.end()); !losses.empty())
     options.loss = losses.size() == 1 ? PerOutput<Loss>(losses[0]) : PerOutput<Loss>(losses);
+  if (flags.from_logits) MakeLossesTakeLogits(model, options);
   if (!flags.metrics.empty()) {
     // Each output has totals of its own.
     std::vector<MetricList> lists(model.outputs().size());
     for (MetricList& list : lists) list.assign(flags.metrics.begin(), flags.metrics.end());
     options.metrics = lists;
     options.weighted_metrics = PerOutput<MetricList>();
+    MakeMetricsFollowLosses(model, options);
   }
   model.Compile(options);
 }

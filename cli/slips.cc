@@ -1,33 +1,43 @@
 #include "cli/slips.h"
 
-#include <absl/strings/match.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "cli/logits.h"
 #include "kerf/layers/recurrent.h"
 
 namespace kerf::cli {
+namespace {
+
+bool EndsInProbabilities(const Model& model) {
+  if (model.outputs().size() != 1 || model.layers().empty()) return false;
+  const Ref<Layer> last = model.layers().back();
+  const Config activation = last->GetConfig()["activation"];
+  return last->class_name() == "Softmax" || activation == "softmax" || activation == "sigmoid";
+}
+
+}  // namespace
 
 std::vector<std::string> NoteOutputsThatAreNoProbabilities(const Flags& flags, Model& model,
                                                            const Data& data) {
-  const auto is_crossentropy = [](const std::string& name) {
-    return absl::StrContainsIgnoreCase(name, "crossentropy") || name == "bce";
-  };
-  // Predicting would change a state, and ranks would have to agree on it.
-  if (flags.from_logits || std::ranges::none_of(flags.losses, is_crossentropy) ||
-      flags.distribute || !layers::KeptStates(model).empty())
+  const std::vector<Loss> losses(flags.losses.begin(), flags.losses.end());
+  if (flags.from_logits || std::ranges::none_of(losses, IsCrossentropyOfProbabilities) ||
+      EndsInProbabilities(model))
+    return {};
+  // Predicting would change a state, ranks would have to agree on it, and a NaN is to be found in
+  // the step that it spoils.
+  if (!layers::KeptStates(model).empty() || flags.distribute || flags.runtime.check_finite)
     return {};
   const std::vector<Array> outputs = model.PredictAll(data, {.steps = 1}).Flatten();
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!is_crossentropy(flags.losses[std::min(i, flags.losses.size() - 1)])) continue;
+    if (!IsCrossentropyOfProbabilities(losses[std::min(i, losses.size() - 1)])) continue;
     for (const double score : outputs[i].ToVector<double>()) {
       if (std::isnan(score) || (score > -0.001 && score < 1.001)) continue;
       return {
           fmt::format("Warning: the model gives {:.3g}, and a cross-entropy takes probabilities. "
-                      "For logits add "
-                      "--from-logits, and to predict a quantity use --loss mse.",
+                      "For logits add --from-logits, and to predict a quantity use --loss mse.",
                       score)};
     }
   }

@@ -9,7 +9,7 @@
 
 namespace kerf::cli {
 
-// Each gives notes to print. The first predicts one batch, if the flags name a cross-entropy.
+// Each gives notes to print. The first may predict one batch, if the flags name a cross-entropy.
 std::vector<std::string> NoteOutputsThatAreNoProbabilities(const Flags& flags, Model& model,
                                                            const Data& data);
 std::vector<std::string> NoteUnadaptedLayers(const Model& model);

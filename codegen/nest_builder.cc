@@ -116,7 +116,7 @@ Affine NestBuilder::Scale(const Affine& index, const ir::Dim& factor) {
       scaled.lookups[Scaled(term, ProductOf(factors))] = times * coefficient;
       product = product + scaled;
     };
-    for (size_t i = 0; i < index.loops.size(); ++i) add(counters_[i], index.loops[i]);
+    for (size_t i = 0; i < counters_.size(); ++i) add(counters_[i], index.loops[i]);
     for (const auto& [lookup, times] : index.lookups)
       add({.loops = Dims(index.loops.size()), .lookups = {{lookup, 1}}}, times);
     add(Fixed(1), index.constant);

@@ -37,6 +37,7 @@ kerf_library(
         "//formats:deflate",
         "//formats:keras_file",
         "//formats:stored_weights",
+        "//formats:unicode",
         "//formats:upgrade",
         "//runtime:compiler",
     ],

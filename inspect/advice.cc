@@ -27,22 +27,43 @@ const ir::Instruction* ProductIn(const ir::Instruction& launch) {
   return nullptr;
 }
 
+int64_t WeightBytes(const std::vector<ir::Value>& values) {
+  int64_t bytes = 0;
+  for (const ir::Value x : values) {
+    const ir::Value buffer = BufferOf(x);
+    const ir::Function& function = buffer.function();
+    if (buffer.producer() != nullptr
+            ? buffer.producer()->op == ir::Op::kPrepare
+            : function.parameters()[function.PositionOf(buffer)].is_variable)
+      bytes += x.type().bytes();
+  }
+  return bytes;
+}
+
 std::vector<std::string> Advise(const Profile& profile, const ir::Function& planned,
                                 const ir::Machine& machine, bool trains) {
   const int64_t lanes = machine.Lanes(DType::kFloat32);
-  // Shares of the time. The first two are of float32 products.
-  double computing = 0, fetching = 0, updating = 0;
-  std::map<std::string, int64_t> widths;  // By layer.
+  // Shares of the time. The first three are of float32 products.
+  double computing = 0, fetching = 0, fetching_weights = 0, updating = 0;
+  std::map<std::string, int64_t> widths;  // By layer, where the user can choose them.
+  std::string last;
   for (size_t i = 0; const ir::Instruction* launch : ir::AllLaunches(planned)) {
     const Profile::Kernel& kernel = profile.kernels[i++];
     const double share = kernel.cost.milliseconds / profile.milliseconds;
     if (kernel.phase == "update") updating += share;
     const ir::Instruction* product = ProductIn(*launch);
     if (product == nullptr || product->result().rank() == 0) continue;
-    if (kernel.phase == "forward") widths[kernel.layer] = product->result().shape().back();
-    if (product->operands[0].dtype() == DType::kFloat32)
-      (kernel.cost.is_memory_bound() ? fetching : computing) += share;
+    const bool is_grouped =
+        product->op == ir::Op::kConv && product->operands[1].rank() > product->operands[0].rank();
+    if (kernel.phase == "forward")
+      widths[last = kernel.layer] = is_grouped ? 0 : product->result().shape().back();
+    if (product->operands[0].dtype() != DType::kFloat32) continue;
+    (kernel.cost.is_memory_bound() ? fetching : computing) += share;
+    if (kernel.cost.is_memory_bound() &&
+        2 * WeightBytes(launch->operands) > BytesMoved(launch->body()))
+      fetching_weights += share;
   }
+  widths.erase(last);  // The task decides how wide the output is.
 
   std::vector<std::string> advice;
   if (!trains && computing + fetching > kLargePart) {
@@ -60,11 +81,11 @@ std::vector<std::string> Advise(const Profile& profile, const ir::Function& plan
         ForInterface("--precision bf16", "precision=\"bf16\"", ".precision = DType::kBFloat16"),
         100 * computing));
   }
-  if (fetching + updating > kLargePart) {
-    advice.push_back(
-        fmt::format("A larger batch. {:.0f}% of the time goes into {} weights, which is done once "
-                    "for all of its samples.",
-                    100 * (fetching + updating), trains ? "reading and updating" : "reading"));
+  if (fetching_weights + updating > kLargePart) {
+    advice.push_back(fmt::format(
+        "A larger batch. {:.0f}% of the time goes into {} weights, which is done once "
+        "for all of its samples.",
+        100 * (fetching_weights + updating), trains ? "reading and updating" : "reading"));
   } else if (profile.milliseconds <
              kShortKernelMilliseconds * static_cast<double>(profile.kernels.size())) {
     advice.emplace_back(

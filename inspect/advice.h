@@ -17,4 +17,7 @@ std::vector<std::string> Advise(const Profile& profile, const ir::Function& plan
 // The dot or the convolution that a kernel is built round, or null.
 const ir::Instruction* ProductIn(const ir::Instruction& launch);
 
+// Of those that are weights, packed or not.
+int64_t WeightBytes(const std::vector<ir::Value>& values);
+
 }  // namespace kerf::inspect

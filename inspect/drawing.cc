@@ -125,7 +125,9 @@ Drawing::Drawing(const formats::OnnxGraph& graph) {
   }
   for (const formats::OnnxNode& node : graph.nodes) {
     if (node.op == "Constant") continue;
-    for (const std::string& input : node.inputs) {
+    std::set<std::string> reads;
+    AddReads(node, reads);
+    for (const std::string& input : reads) {
       if (!input.empty() && makers.contains(input))
         arrows.emplace_back(makers[input], boxes.size());
     }

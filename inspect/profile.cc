@@ -80,19 +80,6 @@ double Arithmetic(const ir::Instruction& launch, const ir::Machine& machine) {
   return work;
 }
 
-int64_t WeightBytes(const std::vector<ir::Value>& values) {
-  int64_t bytes = 0;
-  for (const ir::Value x : values) {
-    const ir::Value buffer = BufferOf(x);
-    const ir::Function& function = buffer.function();
-    if (buffer.producer() != nullptr
-            ? buffer.producer()->op == ir::Op::kPrepare
-            : function.parameters()[function.PositionOf(buffer)].is_variable)
-      bytes += x.type().bytes();
-  }
-  return bytes;
-}
-
 // Describes the launches, in the order of the probes' numbers.
 class Lister {
  public:
@@ -126,18 +113,21 @@ class Lister {
     }
   }
 
-  // An update counts for the layer whose weight it reads. A weight is named as in "dense/kernel".
+  // An update counts for the layer that first read the largest of its weights.
   std::string LayerOf(const ir::Instruction& launch, ir::Phase phase) {
     std::string layer(ir::ScopeParts(launch.scope).layer);
-    const auto last_name = [](const std::string& path) { return path.substr(path.rfind('/') + 1); };
-    if (phase != ir::Phase::kUpdate) return layers_[last_name(layer)] = layer;
+    int64_t largest = 0;
     for (const ir::Value operand : launch.operands) {
       const ir::Value x = BufferOf(operand);
       if (x.producer() != nullptr) continue;
-      const std::string& name = x.function().parameters()[x.function().PositionOf(x)].name;
-      const auto owner = layers_.find(last_name(name.substr(0, name.rfind('/'))));
-      if (owner != layers_.end() && !owner->first.empty() && owner->second != layer)
-        return owner->second;
+      const ir::Parameter* parameter = &x.function().parameters()[x.function().PositionOf(x)];
+      if (!parameter->is_variable) continue;
+      if (phase != ir::Phase::kUpdate) {
+        readers_.try_emplace(parameter, layer);
+      } else if (readers_.contains(parameter) && x.type().bytes() > largest) {
+        largest = x.type().bytes();
+        layer = readers_[parameter];
+      }
     }
     return layer;
   }
@@ -164,7 +154,7 @@ class Lister {
   const std::vector<ir::Phase> phases_;
   Profile& profile_;
   int64_t all_weights_ = 0;
-  std::map<std::string, std::string> layers_;  // By the last part of the name.
+  std::map<const ir::Parameter*, std::string> readers_;
 };
 
 void SumUp(Profile& profile) {

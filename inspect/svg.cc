@@ -1,10 +1,12 @@
 // Lays a drawing out in rows, in time that grows little faster than its size.
+#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 #include <ranges>
 
+#include "formats/unicode.h"
 #include "inspect/drawing.h"
 
 namespace kerf::inspect {
@@ -12,8 +14,10 @@ namespace {
 
 constexpr double kLetterWidth = 6.4, kBoxHeight = 38, kRowHeight = 72, kGap = 24, kFrameGap = 6;
 
-// XML has no way to write most control characters.
-std::string Escaped(std::string_view text) {
+// XML has no way to write most control characters, two noncharacters, or bytes that are no UTF-8.
+std::string Escaped(std::string_view name) {
+  const std::string text = absl::StrReplaceAll(formats::Decode(name, "UTF-8"),
+                                               {{"\ufffe", "\ufffd"}, {"\uffff", "\ufffd"}});
   std::string escaped;
   for (const char c : text) {
     if (static_cast<unsigned char>(c) < ' ') {

@@ -39,11 +39,17 @@ const svg = $("#graph").appendChild(new DOMParser().parseFromString(data.svg, "i
 const {x: left, y: upper, width: wholeWidth, height: wholeHeight} = svg.viewBox.baseVal;
 const nodes = data.layers.map((layer, i) => pickable(svg.getElementById(`n${i}`), [layer.scope]));
 const camera = {x: 0, y: 0, scale: 1};
+const boxes = new Map([...svg.children].map((element) => [element, element.getBBox()]));
 
 function look(change) {
   Object.assign(camera, change);
   const width = $("#graph").clientWidth / camera.scale, height = $("#graph").clientHeight / camera.scale;
   svg.setAttribute("viewBox", [camera.x - width / 2, camera.y - height / 2, width, height].join(" "));
+  // Each move lays out all that is shown, which is slow for thousands of layers.
+  for (const [element, box] of boxes) {
+    const isFar = Math.abs(box.y + box.height / 2 - camera.y) > height + box.height / 2;
+    if (isFar !== element.hasAttribute("hidden")) element.toggleAttribute("hidden");
+  }
 }
 
 // The place under the pointer stays there.
@@ -57,9 +63,8 @@ function zoom(factor, pointer) {
 const inGraph = (x, y) => new DOMPoint(x, y).matrixTransform(svg.getScreenCTM().inverse());
 
 function lookAt(node) {
-  const box = node.getBoundingClientRect();
-  const {x, y} = inGraph(box.x + box.width / 2, box.y + box.height / 2);
-  look({x, y, scale: Math.max(camera.scale, 1)});
+  const {x, y, width, height} = boxes.get(node);
+  look({x: x + width / 2, y: y + height / 2, scale: Math.max(camera.scale, 1)});
 }
 
 $("#graph").onwheel = (event) => {
@@ -81,13 +86,13 @@ window.onresize = () => look({});
 // The three tabs.
 
 function fillKernels() {
-  const {kernels, ms: total} = data.profile;
+  const {kernels} = data.profile;
   const slowest = largest(kernels.map((kernel) => kernel.ms));
   const layerTimes = data.layers.map(() => 0);
   const rows = $("tbody");
   kernels.forEach((kernel, i) => {
     const row = pickable(add(rows, "tr"), data.kernel_scopes[i]);
-    add(row, "td", kernel.ms.toFixed(total < 1 ? 5 : 3)).style.background =
+    add(row, "td", kernel.ms.toFixed(slowest < 0.1 ? 5 : 3)).style.background =
         `rgba(var(--heat), ${0.6 * kernel.ms / slowest})`;
     add(row, "td", `${(100 * kernel.share).toFixed(1)}%`);
     add(row, "td", kernel.flops ? kernel.gflops_per_second.toFixed(0) : "");

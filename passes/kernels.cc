@@ -433,10 +433,11 @@ class Chooser {
     for (size_t i = 0; i < operands.size(); ++i) {
       const ir::Type& wanted = body->parameters()[i].value.type();
       if (operands[i].type() != wanted && !invariant_[kernel.outlined.operands[i].id()]) {
-        ir::Remarks::Add(anchor,
-                         "An operand of {} changes with each call, and so is copied into the order "
-                         "that \"{}\" reads each time. A larger batch spreads that cost.",
-                         ir::Remarks::Size(operands[i]), Describe(kernel.offer.plan));
+        ir::Remarks::Add(
+            anchor,
+            "An operand of {} changes with each call, and so is copied into the order "
+            "that \"{}\" reads each time. If it is a weight, a larger batch spreads that cost.",
+            ir::Remarks::Size(operands[i]), Describe(kernel.offer.plan));
       }
       operands[i] = InLayout(operands[i], wanted.layout, *kernel.target);
     }

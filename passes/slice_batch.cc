@@ -89,7 +89,8 @@ std::optional<Region> FindRegion(const ir::Function& function) {
           op,
           "The batch is not cut into slices that stay in the cache, since a later layer mixes its "
           "samples, as batch normalization does in training. The {} here must see all of them "
-          "first. Layer or group normalization would allow slices.",
+          "first. In place of batch normalization, layer or group normalization would allow "
+          "slices.",
           Name(op.op));
       return std::nullopt;
     }

@@ -165,7 +165,7 @@ Probe CheckingProbe(std::shared_ptr<const ir::Function> planned, const RuntimeOp
     if (!is_after) return pending.push_back({&generic, Unpacked(launch.operands, arguments)});
     const Arrays results = Unpacked(launch.results, arguments + operands.size());
     if (options.check_finite)
-      CheckFinite({launch, generic.operands, operands, results, phases[number], trains,
+      CheckFinite({*planned, launch, generic.operands, operands, results, phases[number], trains,
                    samples.constant().value_or(0)});
     if (options.check && launch.op == ir::Op::kFusion)
       CheckAgainstInterpreter(launch, operands, results);

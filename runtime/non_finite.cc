@@ -60,7 +60,13 @@ class Diagnosis {
     values_.resize(body.value_count());
     for (size_t i = 0; i < run.operands.size(); ++i)
       values_[body.parameters()[i].value.id()] = run.operands[i];
+    std::vector<bool> from_gradient(body.value_count());
     for (const Instruction& op : body.instructions()) {
+      const bool follows = !ir::ScopeParts(op.scope).differentiated.empty() ||
+                           std::ranges::any_of(op.operands, [&](ir::Value x) -> bool {
+                             return from_gradient[x.id()];
+                           });
+      for (const ir::Value y : op.results) from_gradient[y.id()] = follows;
       const Arrays made = ir::Evaluate(op, OperandsOf(op));
       for (size_t i = 0; i < made.size(); ++i) values_[op.results[i].id()] = made[i];
       const std::optional<Element> found = Find(made, is_at_fault);
@@ -70,6 +76,7 @@ class Diagnosis {
     // A NaN is mostly made of an infinity.
     while (const Instruction* earlier = MakerOfInfiniteOperand())
       op_ = earlier, made_ = {values_[earlier->result().id()]};
+    updates_ = updates_ || (op_ != &run.launch && from_gradient[op_->result().id()]);
   }
 
   bool is_meant() const { return is_meant_; }
@@ -77,15 +84,18 @@ class Diagnosis {
   std::string Message() const {
     const ir::ScopeParts scope(op_->scope);
     const bool is_backward = !scope.differentiated.empty();
-    const Phase phase = is_backward ? Phase::kBackward
-                                    : (run_.phase == Phase::kUpdate ? run_.phase : Phase::kForward);
+    const Phase phase =
+        is_backward ? Phase::kBackward : (updates_ ? Phase::kUpdate : Phase::kForward);
     const Shape& shape = made_[at_.array].shape();
     const bool sums_samples =
         is_backward &&
         (IsReduction(op_->op) || op_->op == Op::kConvKernelGrad || op_->op == Op::kScatterAdd ||
          (op_->op == Op::kDot && ir::Contains(op_->as<ir::DotAxes>().lhs_contract, 0)));
-    faulty_sample =
-        phase == Phase::kUpdate || sums_samples ? std::nullopt : SampleOf(shape, at_.position);
+    // A recurrent layer puts the steps first, and they may be as many as the samples.
+    const bool is_ambiguous = shape.size() == 3 && shape[1] == run_.batch && run_.batch > 1;
+    faulty_sample = phase == Phase::kUpdate || sums_samples || is_ambiguous
+                        ? std::nullopt
+                        : SampleOf(shape, at_.position);
     std::string cause = GivenByCaller();
     if (cause.empty()) cause = Computed(scope.differentiated);
     return fmt::format(
@@ -196,13 +206,24 @@ class Diagnosis {
   Arrays made_;  // By that op.
   Element at_;
   bool is_meant_ = false;
+  bool updates_ = run_.phase == Phase::kUpdate;  // An update may be fused into its gradient.
 };
+
+bool HandsOnInfinity(const KernelRun& run) {
+  for (size_t i = 0; i < run.operands.size(); ++i) {
+    const ir::Value x = BufferOf(run.sources[i]);
+    const bool is_input = x.producer() == nullptr && &x.function() == &run.program &&
+                          !run.program.parameters()[run.program.PositionOf(x)].is_variable;
+    if (!is_input && Find({run.operands[i]}, IsInfinite)) return true;
+  }
+  return false;
+}
 
 }  // namespace
 
 void CheckFinite(const KernelRun& run) {
   const bool has_nan = Find(run.results, IsNan).has_value();
-  if (!has_nan && (!Find(run.results, IsInfinite) || Find(run.operands, IsInfinite))) return;
+  if (!has_nan && (!Find(run.results, IsInfinite) || HandsOnInfinity(run))) return;
   if (const Diagnosis diagnosis(run, has_nan ? IsNan : IsInfinite); !diagnosis.is_meant())
     throw Error(diagnosis.Message());
 }

@@ -12,6 +12,7 @@ namespace kerf::runtime {
 
 // A kernel that has just run.
 struct KernelRun {
+  const ir::Function& program;
   const ir::Instruction& launch;          // With numbers for its sizes.
   const std::vector<ir::Value>& sources;  // Its operands in the program.
   const std::vector<Array>&operands, &results;
@@ -21,7 +22,7 @@ struct KernelRun {
 };
 
 // Throws Error if it stored one. An infinity that comes from a constant is meant, as in a mask, and
-// so is one that is handed on.
+// so is one that is handed on, unless an input brought it.
 void CheckFinite(const KernelRun& run);
 
 }  // namespace kerf::runtime

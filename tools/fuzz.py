@@ -25,6 +25,8 @@ SAMPLES = ROOT / "tests/formats/data"
 LARGEST_MODEL = 150_000
 # A sound model may want any amount of memory. Not getting it must be an error, and no crash.
 SMALL_MACHINE = "allocator_may_return_null=1:max_allocation_size_mb=64"
+# An input's memory fits in so small a quarantine. Replay a finding for its allocations' stacks.
+QUICK = "malloc_context_size=0:quarantine_size_mb=8:detect_stack_use_after_return=0"
 
 
 def models() -> Iterator[bytes]:
@@ -77,6 +79,16 @@ def onnx_files() -> Iterator[bytes]:
 def tables() -> Iterator[bytes]:
     for text in 'a,b,y\n1,2.5,cat\n"3",NA,"d""og"\n', "a;y\r\n1.000,5;2\r\n", "sep=|\n1|2\n3|4":
         yield from (text.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16"))
+    yield b"id,town,paid,y\n1,Leeds,True,0\n2,York,,1\n3,leeds,False,1\n"
+    for date in "2024-01-{} 13:05+01:00", "{}/01/2024", "1/{}/24 1:05 PM", "{}-Jan-24":
+        yield (
+            "t,y\n" + "".join(f"{date.format(day)},{day}\n" for day in (11, 12, 13, 15))
+        ).encode()
+
+
+def images() -> Iterator[bytes]:
+    for ending in "bmp", "gif", "jpg", "png":
+        yield from (path.read_bytes() for path in SAMPLES.glob(f"*.{ending}"))
 
 
 # The seeds of each, and the length of its longest input.
@@ -86,6 +98,7 @@ TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], int]] = {
     "ir": (programs, 8000),
     "numpy": (arrays, 4000),
     "csv": (tables, 1000),
+    "image": (images, 1500),
     "idx": (idx_files, 2000),
     "safetensors": (safetensors_files, 1000),
     "cache": (lambda: iter([bytes(80)]), 300),
@@ -98,17 +111,22 @@ def fuzz(fuzzer: Path, target: str, seconds: int) -> bool:
     make_seeds, longest = TARGETS[target]
     environment = os.environ | {
         "KERF_FUZZ_TARGET": target,
-        "ASAN_OPTIONS": f"{SMALL_MACHINE}:malloc_context_size=6:quarantine_size_mb=64",
+        "ASAN_OPTIONS": f"{SMALL_MACHINE}:{QUICK}",
         "UBSAN_OPTIONS": "print_stacktrace=1",
     }
     flags = [f"-max_total_time={seconds}", f"-max_len={longest}", f"-artifact_prefix={home}/"]
     flags += ["-timeout=25", "-rss_limit_mb=4096", "-close_fd_mask=3", "-len_control=0"]
+    flags += ["-entropic_scale_per_exec_time=1"]
+    if target == "keras":  # Counting an edge's runs would reward each longer config.
+        flags += ["-use_counters=0"]
     with tempfile.TemporaryDirectory() as seeds, (home / "log").open("w") as log:
         for number, seed in enumerate(make_seeds()):
             Path(seeds, str(number)).write_bytes(seed)
         command = [str(fuzzer), *flags, str(home / "corpus"), seeds]
         done = subprocess.run(command, env=environment, stderr=log, check=False)
-    ends = re.findall(r"^(?:Done|SUMMARY|.*Test unit).*", (home / "log").read_text("latin-1"), re.M)
+    ends = re.findall(
+        r"^(?:#\d+\sDONE|SUMMARY|.*Test unit).*", (home / "log").read_text("latin-1"), re.M
+    )
     print(f"{target}: {'. '.join(ends)}. See {home / 'log'}", flush=True)
     return done.returncode == 0
 

@@ -11,16 +11,6 @@
 namespace kerf::formats {
 namespace {
 
-void AddReads(const OnnxNode& node, std::set<std::string>& names) {
-  names.insert(node.inputs.begin(), node.inputs.end());
-  for (const auto& [key, attribute] : node.attributes) {
-    const auto* subgraph = std::get_if<std::shared_ptr<const OnnxGraph>>(&attribute);
-    if (subgraph == nullptr) continue;
-    for (const OnnxNode& inner : (*subgraph)->nodes) AddReads(inner, names);
-    for (const OnnxPort& output : (*subgraph)->outputs) names.insert(output.name);
-  }
-}
-
 OnnxPort FindPort(const OnnxGraph& graph, const std::string& name) {
   if (const auto own = std::ranges::find(graph.outputs, name, &OnnxPort::name);
       own != graph.outputs.end())
@@ -36,6 +26,16 @@ OnnxPort FindPort(const OnnxGraph& graph, const std::string& name) {
 }
 
 }  // namespace
+
+void AddReads(const OnnxNode& node, std::set<std::string>& names) {
+  names.insert(node.inputs.begin(), node.inputs.end());
+  for (const auto& [key, attribute] : node.attributes) {
+    const auto* subgraph = std::get_if<std::shared_ptr<const OnnxGraph>>(&attribute);
+    if (subgraph == nullptr) continue;
+    for (const OnnxNode& inner : (*subgraph)->nodes) AddReads(inner, names);
+    for (const OnnxPort& output : (*subgraph)->outputs) names.insert(output.name);
+  }
+}
 
 void RemoveUnused(OnnxGraph& graph) {
   std::set<std::string> needed;

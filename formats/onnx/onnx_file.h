@@ -73,6 +73,8 @@ struct OnnxFile {
 
 inline constexpr char kSchemaKey[] = "kerf.schema", kFrozenKey[] = "kerf.frozen";
 
+// The values that it takes, and that its subgraphs use.
+void AddReads(const OnnxNode& node, std::set<std::string>& names);
 // Drops the nodes and the initializers that no output needs.
 void RemoveUnused(OnnxGraph& graph);
 // The values or the nodes of these names become its outputs. Throws Error if there is none.

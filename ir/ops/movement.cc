@@ -93,9 +93,12 @@ IndexMap MapBroadcast(const Instruction& broadcast, size_t /*result*/) {
 }
 
 Arrays EvaluateBroadcast(const Instruction& broadcast, const Arrays& operands) {
+  const Dims& axes = broadcast.axes();
+  const Shape& shape = operands[0].shape();
+  Dims source(shape.size());
   return Rearrange(broadcast, operands, [&](Dims& index) {
-    index = Pick(index, broadcast.axes());
-    for (size_t axis = 0; axis < index.size(); ++axis) index[axis] %= operands[0].shape()[axis];
+    for (size_t i = 0; i < axes.size(); ++i) source[i] = shape[i] == 1 ? 0 : index[axes[i]];
+    index = source;
     return 0;
   });
 }
@@ -115,9 +118,11 @@ IndexMap MapTranspose(const Instruction& transpose, size_t /*result*/) {
 }
 
 Arrays EvaluateTranspose(const Instruction& transpose, const Arrays& operands) {
-  const Dims inverse = InversePermutation(transpose.axes());
+  const Dims& permutation = transpose.axes();
+  Dims source(permutation.size());
   return Rearrange(transpose, operands, [&](Dims& index) {
-    index = Pick(index, inverse);
+    for (size_t i = 0; i < permutation.size(); ++i) source[permutation[i]] = index[i];
+    index = source;
     return 0;
   });
 }

@@ -205,11 +205,25 @@ class Files(CliCase):
         self.model([2])
         np.savez("data.npz", x0=[[3.0, -1.0]], y0=[1])
         evaluate = ["evaluate", "model.keras", "--data", "data.npz", "--loss"]
-        self.assertIn("--from-logits", self.attempt(KERF, *evaluate, "crossentropy").stderr)
-        self.assert_refused([*evaluate, "mse", "--from-logits"], "categorical_crossentropy")
-        done = self.attempt(KERF, *evaluate, "sparse_categorical_crossentropy", "--from-logits")
-        self.assertEqual(done.stderr, "")
-        self.assertAlmostEqual(float(done.stdout.split()[1]), np.log1p(np.exp(4)), 4)
+        for loss in "crossentropy", "ce", "sparse_categorical_crossentropy":
+            self.assertIn("--from-logits", self.attempt(KERF, *evaluate, loss).stderr)
+            done = self.attempt(KERF, *evaluate, loss, "--from-logits")
+            self.assertEqual(done.stderr, "")
+            self.assertAlmostEqual(float(done.stdout.split()[1]), np.log1p(np.exp(4)), 4)
+        self.assert_refused([*evaluate, "mse", "--from-logits"], "cross-entropy")
+        self.assert_refused([*evaluate, "ce", "--from-logits", "--metric", "recall"], "softmax")
+
+    def test_metrics_read_logits_where_the_loss_does(self):
+        self.model([1])
+        logits = np.array([[-0.4], [-0.1], [0.1], [0.4]])
+        np.savez("data.npz", x0=logits, y0=1.0 * (logits > 0))
+        flags = ["--data", "data.npz", "--loss", "bce", "--from-logits", "--json"]
+        perfect = "accuracy", "binary_accuracy", "recall", "precision", "auc"
+        flags += [f"--metric={name}" for name in (*perfect, "binary_crossentropy")]
+        logs = json.loads(self.kerf("evaluate", "model.keras", *flags))
+        self.assertEqual([logs[name] for name in perfect], [1] * 5)
+        for name in "loss", "binary_crossentropy":
+            self.assertAlmostEqual(logs[name], np.log1p(np.exp(-abs(logits))).mean(), 5)
 
     def test_a_normalization_that_was_never_adapted_is_named(self):
         self.model([1], ("Normalization", {"name": "scale"}), ("Dense", {"units": 1}))

@@ -8,6 +8,7 @@ kerf_library(
     deps = [
         "//:kerf",
         "//formats:file",
+        "//formats:image",
         "//formats:stored_weights",
         "//runtime:compiler",
     ],
@@ -18,15 +19,18 @@ kerf_binary(
     name = "fuzzer",
     testonly = True,
     srcs = [
+        "choices.h",
         "fuzzer.cc",
         "mutation.cc",
         "mutation.h",
+        "onnx_mutation.cc",
     ],
     linkopts = ["-fsanitize=fuzzer"],
     tags = ["manual"],
     deps = [
         ":targets",
         "//formats:zip_archive",
+        "//third_party/onnx:schema",
     ],
 )
 

@@ -12,9 +12,6 @@ extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t capacity);
 
 namespace {
 
-using kerf::fuzz::MutateJson;
-using kerf::fuzz::MutateTokens;
-
 std::string_view Target() {
   static const char* const name = std::getenv("KERF_FUZZ_TARGET");
   return name != nullptr ? name : "";
@@ -28,8 +25,10 @@ std::string_view AsText(const uint8_t* data, size_t size) {
 size_t Mutate(std::string_view input, std::string_view donor, uint8_t* out, size_t capacity,
               unsigned seed) try {
   std::minstd_rand random(seed);
-  if (Target() != "keras" && Target() != "ir") return 0;
-  const std::string made = (Target() == "ir" ? MutateTokens : MutateJson)(input, donor, random);
+  std::string made;
+  if (Target() == "keras") made = kerf::fuzz::MutateJsonLines(input, donor, random);
+  if (Target() == "ir") made = kerf::fuzz::MutateTokens(input, donor, random);
+  if (Target() == "onnx") made = kerf::fuzz::MutateOnnx(input, donor, random);
   return made.size() > capacity ? 0 : std::ranges::copy(made, out).out - out;
 } catch (const kerf::Error&) {
   return 0;
@@ -44,8 +43,11 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
   for (const auto& seed : std::vector(std::filesystem::directory_iterator(folder), {})) {
     try {
       const kerf::Array bytes = kerf::formats::ReadFile(seed.path());
-      kerf::formats::ReplaceFile(seed.path(),
-                                 kerf::fuzz::DescribeKerasFile(kerf::formats::AsText(bytes)));
+      for (const bool is_brief : {false, true}) {
+        kerf::formats::ReplaceFile(
+            seed.path().string() + (is_brief ? "-brief" : ""),
+            kerf::fuzz::DescribeKerasFile(kerf::formats::AsText(bytes), is_brief));
+      }
     } catch (const kerf::Error&) {
       std::filesystem::remove(seed);
     }

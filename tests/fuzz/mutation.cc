@@ -1,6 +1,5 @@
 #include "tests/fuzz/mutation.h"
 
-#include <array>
 #include <cctype>
 #include <ranges>
 #include <vector>
@@ -9,52 +8,80 @@
 #include "formats/keras/hdf5_image.h"
 #include "formats/zip_archive.h"
 #include "kerf/base/config.h"
+#include "tests/fuzz/choices.h"
 
 namespace kerf::fuzz {
 namespace {
 
-constexpr auto kAwkwardNumbers = std::to_array<int64_t>(
-    {0,  0,  1,  1,      2,       3,         4,         5,         -1,        -1,
-     -2, -5, 33, 70'000, 1 << 30, INT32_MAX, INT32_MIN, 1LL << 40, INT64_MAX, INT64_MIN});
-
-template <typename List>
-auto& OneOf(List& list, std::minstd_rand& random) {
-  return list[random() % list.size()];
-}
-
 struct Place {
-  std::string key;  // Its own, or that of the nearest object round it.
+  std::string_view key;  // Its own, or that of the nearest object round it.
+  bool is_list;
   Config* value;
 };
 
-void Collect(const std::string& key, Config& value, std::vector<Place>& places) {
-  places.push_back({key, &value});
+void Collect(std::string_view key, Config& value, std::vector<Place>& places) {
+  places.push_back({key, value.is_list(), &value});
   if (value.is_list()) {
-    for (Config& item : value.items()) Collect(key + "[]", item, places);
+    for (Config& item : value.items()) Collect(key, item, places);
   } else if (value.is_object()) {
-    for (auto& [name, member] : value.members()) {
-      // Most of a config's text, and the same everywhere.
-      const bool is_dull = name == "module" || name == "registered_name" || name == "dtype" ||
-                           name.ends_with("_initializer");
-      if (!is_dull || places.size() % 8 == 0) Collect(name, member, places);
-    }
+    for (auto& [name, member] : value.members()) Collect(name, member, places);
   }
 }
 
-template <typename Items>
-void Rearrange(Items& items, std::minstd_rand& random) {
-  if (items.empty()) return;
-  const auto chosen = items.begin() + random() % items.size();
-  switch (random() % 3) {
-    case 0:
-      items.erase(chosen);
-      break;
-    case 1:
-      items.push_back(typename Items::value_type(*chosen));
-      break;
-    default:
-      std::swap(*chosen, OneOf(items, random));
+// Most of a config's text, and so most of the time that it takes to read.
+bool IsDull(const Config::Member& member) {
+  const auto& [name, value] = member;
+  return value.is_null() || name.ends_with("_initializer") || name == "build_config" ||
+         (name == "trainable" && value == true) || (name == "module" && value == "keras.layers") ||
+         (name == "dtype" && value["config"]["name"] == "float32") ||
+         ((name == "sparse" || name == "ragged" || name == "optional") && value == false);
+}
+
+void Prune(Config& value) {
+  if (value.is_list()) std::ranges::for_each(value.items(), Prune);
+  if (!value.is_object()) return;
+  std::erase_if(value.members(), IsDull);
+  for (auto& [name, member] : value.members()) Prune(member);
+}
+
+std::string MutateJson(std::string_view json, std::string_view donor, std::minstd_rand& random) {
+  Config root = Config::FromJson(json), other;
+  std::vector<Place> places, foreign;
+  Collect("", root, places);
+  if (donor != json) Collect("", other = Config::FromJson(donor), foreign);
+  const std::vector<Place>& donated = foreign.empty() ? places : foreign;
+  const auto& [key, is_list, value] = OneOf(places, random);
+  if (random() % 3 == 0) {
+    std::vector<Place> alike;
+    std::ranges::copy_if(donated, std::back_inserter(alike),
+                         [&](const Place& p) { return p.key == key && p.is_list == is_list; });
+    *value = *OneOf(alike.empty() || random() % 4 == 0 ? donated : alike, random).value;
+  } else if (random() % 8 == 0) {
+    const Config::List any = {
+        nullptr, true, "", 0.5, 1e300, Config::List(), Config::Object(), Config::List(1, *value)};
+    *value = OneOf(any, random);
+  } else if (value->is_list()) {
+    Rearrange(value->items(), random);
+  } else if (value->is_object() && random() % 2 == 0) {
+    const Place& place = OneOf(donated, random);
+    value->Set(std::string(place.key), *place.value);
+  } else if (value->is_object()) {
+    Rearrange(value->members(), random);
+  } else if (value->is_bool()) {
+    *value = !value->As<bool>();
+  } else if (value->is_string()) {
+    auto text = value->As<std::string>();
+    Rearrange(text, random);
+    *value = text;
+  } else {
+    *value = OneOf(kAwkwardNumbers, random);
   }
+  return root.ToJson();
+}
+
+std::pair<std::string_view, std::string_view> SplitLines(std::string_view lines) {
+  const size_t end = lines.find('\n');
+  return {lines.substr(0, end), end == std::string_view::npos ? "" : lines.substr(end + 1)};
 }
 
 bool IsInWord(char c) {
@@ -71,14 +98,14 @@ std::vector<std::string_view> Words(std::string_view text) {
 
 }  // namespace
 
-std::string DescribeKerasFile(std::string_view bytes) {
+std::string DescribeKerasFile(std::string_view bytes, bool is_brief) {
   Config model;
   formats::Hdf5Tree tree;
   if (formats::IsZip(bytes)) {
     const formats::ZipReader archive(formats::AsBytes(bytes));
     model = Config::FromJson(formats::AsText(archive.Read("config.json")));
     tree = formats::DecodeHdf5(archive.Read("model.weights.h5"));
-  } else if (formats::IsHdf5(bytes)) {
+  } else {
     tree = formats::DecodeHdf5(formats::AsBytes(bytes));
     model = Config::FromJson(tree.Text("", "model_config"));
     model.Set("keras_version", tree.Text("", "keras_version"));
@@ -87,50 +114,28 @@ std::string DescribeKerasFile(std::string_view bytes) {
     }
     tree.texts[""].erase("model_config");
     tree.texts[""].erase("training_config");
-  } else {
-    return std::string(bytes);
+  }
+  if (is_brief) {
+    Prune(model);
+    return model.ToJson();
   }
   Config datasets = Config::Object(), texts = Config::Object();
   for (const auto& [path, array] : tree.datasets) datasets.Set(path, array.shape());
   for (const auto& [group, attributes] : tree.texts) {
     texts.Set(group, Config::Object(attributes.begin(), attributes.end()));
   }
-  return Config({{"model", model}, {"datasets", datasets}, {"texts", texts}}).ToJson();
+  return model.ToJson() + '\n' + Config({{"datasets", datasets}, {"texts", texts}}).ToJson();
 }
 
-std::string MutateJson(std::string_view json, std::string_view donor, std::minstd_rand& random) {
-  Config root = Config::FromJson(json), other = Config::FromJson(donor);
-  if (random() % 8 == 0 && root.is_object()) root.Take("datasets");  // Weights hold a config back.
-  std::vector<Place> places, donated;
-  Collect("", root, places);
-  Collect("", other, donated);
-  const auto& [key, value] = OneOf(places, random);
-  if (random() % 3 == 0) {
-    std::vector<Place> alike;
-    std::ranges::copy_if(donated, std::back_inserter(alike),
-                         [&](const Place& p) { return p.key == key; });
-    *value = *OneOf(alike.empty() || random() % 4 == 0 ? donated : alike, random).value;
-  } else if (random() % 8 == 0) {
-    const Config::List any = {
-        nullptr, true, "", 0.5, 1e300, Config::List(), Config::Object(), Config::List(1, *value)};
-    *value = OneOf(any, random);
-  } else if (value->is_list()) {
-    Rearrange(value->items(), random);
-  } else if (value->is_object() && random() % 2 == 0) {
-    const Place& place = OneOf(donated, random);
-    value->Set(place.key, *place.value);
-  } else if (value->is_object()) {
-    Rearrange(value->members(), random);
-  } else if (value->is_bool()) {
-    *value = !value->As<bool>();
-  } else if (value->is_string()) {
-    auto text = value->As<std::string>();
-    Rearrange(text, random);
-    *value = text;
-  } else {
-    *value = OneOf(kAwkwardNumbers, random);
-  }
-  return root.ToJson();
+std::string MutateJsonLines(std::string_view lines, std::string_view donor,
+                            std::minstd_rand& random) {
+  const auto [config, weights] = SplitLines(lines);
+  const auto [donated_config, donated_weights] = SplitLines(donor);
+  if (weights.empty() || random() % 4 == 0)  // Weights hold a config back.
+    return MutateJson(config, donated_config, random);
+  if (random() % 2 == 0)
+    return MutateJson(config, donated_config, random) + '\n' + std::string(weights);
+  return std::string(config) + '\n' + MutateJson(weights, donated_weights, random);
 }
 
 std::string MutateTokens(std::string_view text, std::string_view donor, std::minstd_rand& random) {

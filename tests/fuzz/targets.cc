@@ -11,6 +11,7 @@
 #include <string>
 
 #include "formats/file.h"
+#include "formats/image_decoders.h"
 #include "formats/keras/hdf5_image.h"
 #include "formats/keras/pickled_arrays.h"
 #include "ir/control_flow.h"
@@ -116,6 +117,21 @@ void FeedSafetensors(std::string_view bytes) {
   for (const auto& [name, array] : LoadSafetensors(MemoryFile(bytes).path())) Touch(array);
 }
 
+// As `kerf train` reads it: with categories and gaps, and then with dates and windows.
+void ReadForTraining(const MemoryFile& file) {
+  const auto read = [&](const TimeSeries& series, const Shape& input) {
+    const DataFile table(file.path(), {.targets = {"y"}, .series = series});
+    table.Summarize(input.back());
+    Schema schema;
+    const Ports ports = {{TensorSpec{input}}, {"x"}, {{"y", {kNone, 1}, /*has_loss=*/true}}};
+    AllSamples(table.Read(DataUse::kTrain, ports, schema).data);
+    const Config stored = schema.GetConfig();
+    Demand(Schema::FromConfig(stored).GetConfig() == stored, "the schema is stored whole");
+  };
+  Attempt([&] { read({}, {kNone, 2}); });
+  Attempt([&] { read({.date = "t", .calendar = {"hour"}}, {kNone, 2, 3}); });
+}
+
 void FeedCsv(std::string_view bytes) {
   const MemoryFile file(bytes);
   for (const CsvOptions& options :
@@ -128,6 +144,11 @@ void FeedCsv(std::string_view bytes) {
       Touch(table.features);
     });
   }
+  ReadForTraining(file);
+}
+
+void FeedImage(std::string_view bytes) {
+  for (const int channels : {1, 3, 4}) Touch(formats::DecodeImage(bytes, channels));
 }
 
 Array WeightsFile(const Config& described) {
@@ -146,12 +167,13 @@ Array WeightsFile(const Config& described) {
   return formats::AsBytes(bytes);
 }
 
-void FeedKeras(std::string_view json) {
-  const Config described = Config::FromJson(json);
-  const MemoryFile config(described["model"].ToJson());
+void FeedKeras(std::string_view lines) {
+  const std::string_view json = lines.substr(0, lines.find('\n'));
+  const std::string_view described = lines.substr(json.size());
+  const MemoryFile config(json);
   Ref<Model> model;
-  if (described.Has("datasets")) {
-    const MemoryFile weights(formats::AsText(WeightsFile(described)));
+  if (described.size() > 1) {
+    const MemoryFile weights(formats::AsText(WeightsFile(Config::FromJson(described))));
     model = LoadModel(config.path(), {.weights = weights.path()});
   } else {
     model = LoadModel(config.path(), {.allow_fresh_weights = true});
@@ -194,10 +216,9 @@ void FeedCache(std::string_view bytes) {
 
 void Feed(std::string_view target, std::string_view bytes) {
   static const std::map<std::string_view, void (*)(std::string_view)> targets = {
-      {"cache", FeedCache}, {"csv", FeedCsv},
-      {"idx", FeedIdx},     {"ir", FeedIr},
-      {"keras", FeedKeras}, {"numpy", FeedNumpy},
-      {"onnx", FeedOnnx},   {"safetensors", FeedSafetensors}};
+      {"cache", FeedCache}, {"csv", FeedCsv},   {"idx", FeedIdx},
+      {"image", FeedImage}, {"ir", FeedIr},     {"keras", FeedKeras},
+      {"numpy", FeedNumpy}, {"onnx", FeedOnnx}, {"safetensors", FeedSafetensors}};
   Attempt([&] { targets.at(target)(bytes); });
 }
 

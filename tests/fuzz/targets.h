@@ -5,9 +5,10 @@
 
 namespace kerf::fuzz {
 
-// The names are those of tools/fuzz.py. "keras" takes a model and its weights as one JSON object:
+// The names are those of tools/fuzz.py. "keras" takes a line with a model's JSON config, and may
+// take a second that describes its file of weights:
 //
-//   {"model": CONFIG, "datasets": {PATH: SHAPE}, "texts": {GROUP: {NAME: [TEXT]}}}
+//   {"datasets": {PATH: SHAPE}, "texts": {GROUP: {NAME: [TEXT]}}}
 void Feed(std::string_view target, std::string_view bytes);
 
 }  // namespace kerf::fuzz

@@ -132,6 +132,19 @@ class CheckTest(InspectionCase):
         for command in run, train:
             self.assert_refused([*command, "big.npz"], 'infinity is in the exp of "model/grow"')
         self.assert_refused([*run, "nan.npz"], 'NaN is in the dot of "model/sum"', "holds nan")
+        np.savez("inf.npz", x0=np.float32([[1], [np.inf]]))
+        self.assert_refused([*run, "inf.npz"], '"model/sum"', "holds inf", "index 1")
+
+    def test_takes_no_step_of_a_sequence_for_a_sample(self):
+        ones = {"units": 4, "kernel_initializer": "ones", "return_sequences": True}
+        x = np.zeros((8, 8, 2), "float32")
+        x[2, 5] = 3e38
+        np.savez("big.npz", x0=x, y0=np.zeros((8, 8, 4)))
+        flags = "--loss", "mse", "--no-shuffle", "--check-finite", "--output", "out.keras"
+        model = self.sequential([None, 8, 2], ("SimpleRNN", ones))
+        message = self.attempt(KERF, "train", model, "--data", "big.npz", *flags).stderr
+        self.assertIn("infinity", message)
+        self.assertNotIn("index 5", message)
 
     def test_writes_every_layers_activations(self):
         model = self.with_kernel([[1, -2]], ("ReLU", {"name": "bend"}))
@@ -170,6 +183,19 @@ class ProfileTest(InspectionCase):
             self.assertIn("kerf quantize", advice)
             self.assertEqual("larger batch" in advice, batch == 1)
 
+    def test_advises_nothing_that_cannot_help_or_be_done(self):
+        def advice(shape, *layers):
+            profile = "profile", self.sequential(shape, *layers), "--seconds", 0.01, "--json"
+            return " ".join(json.loads(self.kerf(*profile, "--batch", 32))["advice"])
+
+        pointwise = "Conv2D", {"filters": 4, "kernel_size": 1}
+        self.assertNotIn("reading weights", advice([None, 128, 128, 4], pointwise))
+        odd, even = (("Dense", {"units": units}) for units in (17, 16))
+        self.assertIn("rounder", advice([None, 4096], odd, even))
+        self.assertNotIn("rounder", advice([None, 4096], odd))
+        depthwise = "DepthwiseConv2D", {"kernel_size": 3}
+        self.assertNotIn("rounder", advice([None, 64, 64, 17], depthwise, even))
+
     def test_splits_a_training_step_into_its_passes(self):
         flags = "--train", "--loss", "mse", "--batch", 64, "--seconds", 0.01, "--json"
         profile = json.loads(self.kerf("profile", self.small_cnn(), *flags))
@@ -195,6 +221,8 @@ class PictureTest(InspectionCase):
         self.assertIn(NASTY.replace("\n", "\\x0a"), texts)
         self.assertIn("Dense (None, 5)", texts)
         self.assertEqual(len(svg.findall(".//{*}path[@class='edge']")), 5)
+        self.kerf("plot", self.small_cnn("a\uffff"), "--output", "model.svg")
+        self.assertIn("a\ufffd", ElementTree.parse("model.svg").getroot().itertext())
 
     def test_a_page_needs_no_other_program_and_graphviz_can_have_a_dot_file(self):
         with mock.patch.dict(os.environ, PATH=""):

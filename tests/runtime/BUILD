@@ -19,6 +19,8 @@ kerf_library(
     name = "random_programs",
     testonly = True,
     srcs = [
+        "facts.cc",
+        "facts.h",
         "free_program.cc",
         "oracle.cc",
         "random_network.cc",

@@ -157,14 +157,20 @@ void AddComputedSize(Function& function, std::vector<Array>& arguments, const Di
 // The elements at the same positions, which begin again where there are too few.
 Array Resized(const Array& old, const Shape& shape) {
   Array resized = Array::Uninitialized(shape, old.dtype());
-  const Dims strides = RowMajorStrides(shape), old_strides = RowMajorStrides(old.shape());
-  const size_t width = ByteSize(old.dtype());
-  for (int64_t position = 0; position < resized.size(); ++position) {
-    int64_t from = 0;
-    for (size_t axis = 0; axis < shape.size(); ++axis)
-      from += position / strides[axis] % shape[axis] % old.shape()[axis] * old_strides[axis];
-    std::copy_n(old.bytes() + from * width, width, resized.bytes() + position * width);
+  if (resized.size() == 0) return resized;
+  std::vector<int64_t> sources = {0};
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const int64_t old_size = old.shape()[axis];
+    std::vector<int64_t> longer;
+    for (const int64_t outer : sources) {
+      for (int64_t i = 0; i < shape[axis]; ++i)
+        longer.push_back(outer * old_size + (i < old_size ? i : i % old_size));
+    }
+    sources = std::move(longer);
   }
+  const size_t width = ByteSize(old.dtype());
+  for (size_t i = 0; i < sources.size(); ++i)
+    std::copy_n(old.bytes() + sources[i] * width, width, resized.bytes() + i * width);
   return resized;
 }
 

@@ -103,16 +103,26 @@ Compiler CompilerFor(const Setting& setting) {
           machine};
 }
 
-std::shared_ptr<const Executable> CompileFor(const Setting& setting, const ir::Function& function,
-                                             std::string* planned,
-                                             std::vector<ir::Condition>* conditions = nullptr) {
-  Compiler compiler = CompilerFor(setting);
+// A program after the passes. The executable is null unless the setting generates code.
+struct Compiled {
+  std::shared_ptr<const ir::Function> plan;
+  std::shared_ptr<const Executable> executable;
+};
+
+Compiled CompileFor(const Setting& setting, const ir::Function& function,
+                    std::string* planned = nullptr) {
+  const Compiler compiler = CompilerFor(setting);
   const auto plan = compiler.Plan(function);
   if (planned != nullptr) *planned = ir::Print(*plan);
-  if (conditions != nullptr) *conditions = ConditionsOf(*plan);
+  if (!setting.generates_code) return {plan, nullptr};
   Signature signature = SignatureOf(function);
   signature.symbols = SymbolsOf(*plan);
-  return NativeExecutable(signature, compiler.Link(plan));
+  return {plan, NativeExecutable(signature, compiler.Link(plan))};
+}
+
+std::string Mismatch(const Compiled& compiled, const ir::Function& source, const Oracle& oracle) {
+  return compiled.executable ? oracle.CheckRun(source, *compiled.executable)
+                             : oracle.CheckInterpreted(*compiled.plan);
 }
 
 // Each float element becomes change(the element, a number between -1 and 1).
@@ -235,7 +245,7 @@ std::string Oracle::CheckCompiled(const Setting& setting, std::string* planned) 
 
 std::string Oracle::CheckCompiled(const ir::Function& function, const Setting& setting,
                                   std::string* planned) const try {
-  return CheckRun(function, *CompileFor(setting, function, planned));
+  return Mismatch(CompileFor(setting, function, planned), function, *this);
 } catch (const std::exception& error) {
   return error.what();
 }
@@ -256,6 +266,10 @@ std::string Oracle::CheckRun(const ir::Function& function, const Executable& exe
   return Mismatch(got, want_);
 } catch (const std::exception& error) {
   return error.what();
+}
+
+std::string Oracle::CheckInterpreted(const ir::Function& planned) const {
+  return Mismatch(Exactly(planned, widened_), want_);
 }
 
 std::string Oracle::CheckEachPass(const Setting& setting) const try {
@@ -304,6 +318,7 @@ std::string Oracle::CheckGradients() const try {
 
 std::string Oracle::CheckAll(const Setting& setting) const {
   std::string cause = CheckGradients();
+  if (!setting.generates_code) return cause.empty() ? CheckCompiled(setting) : cause;
   if (cause.empty()) cause = CheckEachPass(setting);
   if (cause.empty()) cause = CheckCompiled(setting);
   return cause.empty() ? CheckSliced(setting) : cause;
@@ -320,8 +335,8 @@ bool Oracle::IsWellConditioned() const {
 }
 
 std::string CheckAtEachSize(const FreeProgram& program, const Setting& setting, bool* has_run) try {
-  std::vector<ir::Condition> conditions;
-  const auto executable = CompileFor(setting, *program.function, nullptr, &conditions);
+  const Compiled compiled = CompileFor(setting, *program.function);
+  const std::vector<ir::Condition> conditions = ConditionsOf(*compiled.plan);
   if (has_run != nullptr) *has_run = true;
   for (const auto& [size, instance] : program.instances) {
     for (const ir::Condition& condition : conditions) {
@@ -330,7 +345,7 @@ std::string CheckAtEachSize(const FreeProgram& program, const Setting& setting, 
                            ToString(condition.size), size);
     }
     const Oracle oracle(instance);
-    const std::string cause = oracle.CheckRun(*program.function, *executable);
+    const std::string cause = Mismatch(compiled, *program.function, oracle);
     // Other sizes have other numbers, on which a jump may fall where rounding moves it.
     const bool is_numerical =
         cause.find(", element ") != std::string::npos || cause.ends_with("the integers differ");

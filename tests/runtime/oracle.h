@@ -22,6 +22,8 @@ struct Setting {
   // By its cost model oneDNN then wins wherever it can, within tasks too.
   bool favours_onednn = false;
   bool favours_pairs = false;  // The same for Winograd's inner product.
+  // Without that the interpreter runs what the passes leave, which is far quicker to check.
+  bool generates_code = true;
 };
 
 void FavourPairs(ir::Machine& machine);
@@ -52,6 +54,8 @@ class Oracle {
 
   // The same for a program that has been compiled already.
   std::string CheckRun(const ir::Function& function, const Executable& executable) const;
+  // And for one that has been through the passes, in the interpreter.
+  std::string CheckInterpreted(const ir::Function& planned) const;
 
   // Whether a change in the arguments' last digits leaves the answers within the tolerance. If not,
   // no order of rounding is more right than another.

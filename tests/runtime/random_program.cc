@@ -9,7 +9,7 @@
 #include "ir/attention.h"
 #include "ir/builder.h"
 #include "ir/control_flow.h"
-#include "ir/interpreter.h"
+#include "tests/runtime/facts.h"
 
 namespace kerf::runtime {
 namespace {
@@ -43,12 +43,6 @@ class Generator {
   }
 
  private:
-  struct Fact {
-    Array array;
-    bool exact = true;
-    bool smooth = true;  // Its gradient has no jump that rounding could move.
-  };
-
   // Chance.
 
   int64_t Between(int64_t low, int64_t high) { return low + random_() % (high - low + 1); }
@@ -94,60 +88,15 @@ class Generator {
     const Value value =
         variable || Chance(3) ? function_->AddVariable(type) : function_->AddInput(type);
     arguments_.push_back(Numbers(type));
-    facts_.resize(function_->value_count());
-    facts_[value.id()] = {.array = arguments_.back(), .smooth = !IsNarrowFloat(type.dtype)};
+    facts_.Give(value, arguments_.back());
     return value;
   }
 
   Value Weight(const Shape& shape, DType dtype) { return Parameter({dtype, shape}, !Chance(4)); }
 
-  static bool RoundsNothing(Op op) {
-    return !IsComposite(op) && !IsTranscendental(op) && op != Op::kAtan2 && op != Op::kDiv &&
-           op != Op::kAvgPool && op != Op::kAvgPoolGrad && op != Op::kReduceProd &&
-           op != Op::kCumprod && op != Op::kScatterMul && op != Op::kRfft && op != Op::kIrfft &&
-           !IsControlFlow(op);
-  }
-
-  static bool HasKink(Op op) {
-    return op == Op::kAbs || op == Op::kRelu || op == Op::kRelu6 || op == Op::kMax ||
-           op == Op::kMin || op == Op::kReduceMax || op == Op::kReduceMin || op == Op::kMaxPool ||
-           op == Op::kScatterMax || op == Op::kScatterMin;
-  }
-
-  template <typename Predicate>
-  static bool All(const Array& array, Predicate holds) {
-    return std::ranges::all_of(array.ToVector<double>(), holds);
-  }
-
-  const Fact& About(Value value) {
-    facts_.resize(function_->value_count());
-    for (; evaluated_ < function_->instructions().size(); ++evaluated_) {
-      const Instruction& instruction = function_->instructions()[evaluated_];
-      std::vector<Array> operands;
-      bool exact = true;
-      bool smooth = instruction.op != Op::kHostCall && instruction.op != Op::kBitcast &&
-                    !IsNarrowFloat(instruction.result().dtype());
-      for (const Value operand : instruction.operands) {
-        operands.push_back(facts_[operand.id()].array);
-        exact &= facts_[operand.id()].exact;
-        smooth &= facts_[operand.id()].smooth;
-      }
-      smooth &= exact || !HasKink(instruction.op);
-      const std::vector<Array> results = Evaluate(instruction, operands);
-      for (size_t i = 0; i < results.size(); ++i) {
-        const bool on_grid = exact && RoundsNothing(instruction.op) &&
-                             All(results[i], [](double x) { return std::fmod(x, 0x1p-8) == 0; });
-        facts_[instruction.results[i].id()] = {
-            results[i], on_grid || (exact && !IsFloat(results[i].dtype())), smooth};
-      }
-    }
-    return facts_[value.id()];
-  }
-
+  Fact& About(Value value) { return facts_.About(value); }
   bool IsBounded(Value value) {
-    return value.type().size() <= kMostElements &&
-           (!IsFloat(value.dtype()) ||
-            All(About(value).array, [](double x) { return std::abs(x) <= kLargestValue; }));
+    return value.type().size() <= kMostElements && facts_.IsWithin(value, kLargestValue);
   }
   void Keep(Value value) {
     if (value && IsBounded(value)) pool_.push_back(value);
@@ -607,8 +556,7 @@ class Generator {
     const Value x = Parameter({DType::kFloat32, image});
     Value y = Conv(x, Weight(kernel, x.dtype()) * 0.0625, window);
     if (!Chance(3)) y = ConvKernelGrad(x, Parameter(y.type()) * 0.0625, window, kernel);
-    About(y);
-    facts_[y.id()].exact = false;
+    About(y).exact = false;
     return WithEpilogue(y);
   }
 
@@ -622,8 +570,8 @@ class Generator {
     backward->AddInput(x.type());
     backward->AddResult(dy * Tanh(backward->AddInput(x.type())));
     const Value z = CustomGradient({y}, {x}, backward)[0];
-    About(z);
-    facts_[z.id()].smooth = facts_[x.id()].smooth;
+    const bool is_smooth = About(x).smooth;
+    About(z).smooth = is_smooth;
     return z;
   }
 
@@ -708,8 +656,7 @@ class Generator {
   std::mt19937 random_;
   std::unique_ptr<Function> function_ = std::make_unique<Function>();
   std::vector<Array> arguments_;
-  std::vector<Fact> facts_;  // By value id.
-  size_t evaluated_ = 0;     // How many instructions have their facts.
+  Facts facts_{*function_};
   std::vector<Value> pool_;  // What later steps may use.
 };
 

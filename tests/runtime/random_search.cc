@@ -1,7 +1,8 @@
-// What ./dev random runs: random_search check|print FIRST COUNT.
+// What ./dev random runs: random_search check|interpret|print FIRST COUNT.
 //
 // `check` prints a line for each seed. A seed that fails, or crashes, is followed by its program,
-// shrunk. `print` gives the fuzzer the programs at each stage, each ending in a zero byte.
+// shrunk. `interpret` does the same with no code generated. `print` gives the fuzzer the programs
+// at each stage, each ending in a zero byte.
 #include <fmt/format.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -20,7 +21,7 @@ namespace {
 enum Verdict : uint8_t { kMatches, kIllConditioned, kFails };
 
 // In a process of its own, so that a crash or a hang is a failure like any other.
-Verdict Judge(const RandomProgram& program, uint32_t seed, bool explains) {
+Verdict Judge(const RandomProgram& program, uint32_t seed, const Setting& setting, bool explains) {
   std::fflush(stdout);
   if (const pid_t child = fork()) {
     int status = 0;
@@ -32,12 +33,12 @@ Verdict Judge(const RandomProgram& program, uint32_t seed, bool explains) {
   }
   alarm(300);
   const Oracle oracle(program);
-  std::string cause = oracle.CheckAll(SettingFor(seed));
+  std::string cause = oracle.CheckAll(setting);
   if (const auto free = cause.empty() ? WithFreeSizes(program, seed) : std::nullopt) {
     if (explains)
       fmt::print("{}", ir::Print(*free->function, {.names = false, .largest_constant = 16}));
     std::fflush(stdout);
-    cause = CheckAtEachSize(*free, SettingFor(seed));
+    cause = CheckAtEachSize(*free, setting);
   }
   if (cause.empty()) std::_Exit(kMatches);
   const bool is_numerical = cause.find(", element ") != std::string::npos;
@@ -48,19 +49,21 @@ Verdict Judge(const RandomProgram& program, uint32_t seed, bool explains) {
   std::_Exit(kFails);
 }
 
-bool Passes(uint32_t seed) {
+bool Passes(uint32_t seed, bool generates_code) {
+  Setting setting = SettingFor(seed);
+  setting.generates_code = generates_code;
   RandomProgram program = GenerateForSeed(seed);
-  const Verdict verdict = Judge(program, seed, /*explains=*/false);
+  const Verdict verdict = Judge(program, seed, setting, /*explains=*/false);
   if (verdict != kFails) {
     fmt::println("{} {}", verdict == kMatches ? "matches" : "ill-conditioned", seed);
     return true;
   }
-  fmt::println("fails {} on {}", seed, ToString(SettingFor(seed)));
+  fmt::println("fails {} on {}", seed, ToString(setting));
   const auto fails = [&](const RandomProgram& smaller) {
-    return Judge(smaller, seed, /*explains=*/false) == kFails;
+    return Judge(smaller, seed, setting, /*explains=*/false) == kFails;
   };
   const RandomProgram shrunk = Shrink(std::move(program), fails);
-  Judge(shrunk, seed, /*explains=*/true);
+  Judge(shrunk, seed, setting, /*explains=*/true);
   fmt::print("{}", ir::Print(*shrunk.function, {.names = false, .largest_constant = 16}));
   return false;
 }
@@ -86,7 +89,7 @@ int main(int argc, char** argv) {
   for (uint32_t seed = first; seed < first + std::stoul(argv[3]); ++seed) {
     if (argv[1] == std::string_view("print")) {
       kerf::runtime::PrintStages(seed);
-    } else if (!kerf::runtime::Passes(seed)) {
+    } else if (!kerf::runtime::Passes(seed, argv[1] == std::string_view("check"))) {
       return 1;
     }
   }

@@ -103,7 +103,8 @@ void TakeOutOfLambda(Config& lambda) {
       !arguments["training"].is_bool() || !lambda["inbound_nodes"].is_list()) {
     return;
   }
-  OptionsOf(layer).Set("name", layer.Set("name", NameOf(lambda)));
+  layer.Set("name", NameOf(lambda));
+  OptionsOf(layer).Set("name", NameOf(lambda));
   for (Config& node : layer.Set("inbound_nodes", lambda["inbound_nodes"]).items()) {
     node.Set("kwargs", arguments);
     node.Set("binding_training", true);
