@@ -1,5 +1,6 @@
 // The attentions and embeddings that ONNX Runtime's optimizer and model builder write for
 // transformers.
+#include "base/limits.h"
 #include "kerf/tensor/attention.h"
 #include "kerf/tensor/indexing.h"
 #include "onnx/node.h"
@@ -105,7 +106,8 @@ Tensors GroupQuery(Node& x) {
               x.integer("qk_output", 0) == 0,
           "Kerf does not implement softcap, smooth_softmax or qk_output.");
   RefuseInputsFrom(x, 11);
-  const int64_t heads = x.integer("num_heads"), shared = x.integer("kv_num_heads");
+  const int64_t heads = limits::CheckedSize("num_heads", x.integer("num_heads"));
+  const int64_t shared = limits::CheckedSize("kv_num_heads", x.integer("kv_num_heads"));
   const Tensor packed = x.optional(1) ? Tensor() : ByHead(x[0], heads + 2 * shared);
   const auto part = [&](size_t input, int64_t first, int64_t count) {
     return packed ? Along(packed, 2, Range{first, first + count}) : ByHead(x[input], count);

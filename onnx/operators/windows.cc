@@ -32,6 +32,7 @@ struct Geometry {
     const size_t count = size.size();
     Require(count > 0 && std::cmp_equal(count + 2, x[0].rank()) && std::ranges::min(size) > 0,
             "Its window does not fit its input's axes.");
+    limits::CheckedSize("kernel_shape", std::ranges::max(size));
     strides = ForEachAxis(x, "strides", count, 1);
     dilations = ForEachAxis(x, "dilations", count, 1);
     const Shape pads = ForEachAxis(x, "pads", 2 * count, 0);
@@ -97,6 +98,7 @@ Tensors TransposedConvolution(Node& x) {
   const size_t count = at.size.size();
   const Shape extra = ForEachAxis(x, "output_padding", count, 0), wanted = x.ints("output_shape");
   Require(wanted.empty() || wanted.size() >= count, "output_shape is too short.");
+  for (const int64_t size : wanted) limits::CheckedSize("output_shape", size);
   const int64_t groups = x.integer("group", 1);
   const ir::Value kernel = KernelOf(x[1], groups);
   Sizes sizes = {x[0].size(0)};
