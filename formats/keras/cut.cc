@@ -95,7 +95,8 @@ void ForEachUse(Config& graph, const std::function<void(Config& reference)>& vis
   const auto recount = [&](Config& end, int sign) {
     const Config* layer = FindLayer(graph, end[size_t{0}].As<std::string>());
     if (layer == nullptr) return;
-    end.At(1) = std::max(end[1].As<int>() + sign * FirstCallAtEnd(*layer), 0);
+    end.At(1) =
+        std::max<int64_t>(int64_t{end[1].As<int>()} + int64_t{sign} * FirstCallAtEnd(*layer), 0);
   };
   ForEachEnd(graph.At("output_layers"), [&](Config& end) {
     recount(end, -1);

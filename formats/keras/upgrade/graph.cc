@@ -101,7 +101,8 @@ class GraphUpgrade {
     for_each_reference([&](Config& reference, bool is_end) {
       const auto model = models_.find(reference[size_t{0}].As<std::string>());
       if (model == models_.end()) return;
-      const int call = reference[1].As<int>() - (from_zero.contains(model->first) ? 0 : 1);
+      const int64_t call =
+          int64_t{reference[1].As<int>()} - (from_zero.contains(model->first) ? 0 : 1);
       reference.At(1) = call + (is_end && IsFunctional(*model->second) ? 1 : 0);
     });
   }

@@ -292,7 +292,8 @@ class GraphMasks {
         return IsFunctional(layer) && end[size_t{0}] == NameOf(layer);
       };
       const int first = std::ranges::any_of(layers_, is_its_model) ? 1 : 0;
-      const Config reference = Config::List{end[size_t{0}], end[1].As<int>() - first, end[2]};
+      const Config reference =
+          Config::List{end[size_t{0}], int64_t{end[1].As<int>()} - first, end[2]};
       outputs.push_back(masks_[KeyOf(reference)] != nullptr);
     });
     return outputs;
