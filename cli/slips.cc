@@ -14,8 +14,10 @@ namespace {
 bool EndsInProbabilities(const Model& model) {
   if (model.outputs().size() != 1 || model.layers().empty()) return false;
   const Ref<Layer> last = model.layers().back();
+  // Not every layer has a config: an ONNX graph has none.
+  if (last->class_name() != "Dense") return last->class_name() == "Softmax";
   const Config activation = last->GetConfig()["activation"];
-  return last->class_name() == "Softmax" || activation == "softmax" || activation == "sigmoid";
+  return activation == "softmax" || activation == "sigmoid";
 }
 
 }  // namespace
