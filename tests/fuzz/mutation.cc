@@ -15,12 +15,11 @@ namespace {
 
 struct Place {
   std::string_view key;  // Its own, or that of the nearest object round it.
-  bool is_list;
   Config* value;
 };
 
 void Collect(std::string_view key, Config& value, std::vector<Place>& places) {
-  places.push_back({key, value.is_list(), &value});
+  places.push_back({key, &value});
   if (value.is_list()) {
     for (Config& item : value.items()) Collect(key, item, places);
   } else if (value.is_object()) {
@@ -50,11 +49,12 @@ std::string MutateJson(std::string_view json, std::string_view donor, std::minst
   Collect("", root, places);
   if (donor != json) Collect("", other = Config::FromJson(donor), foreign);
   const std::vector<Place>& donated = foreign.empty() ? places : foreign;
-  const auto& [key, is_list, value] = OneOf(places, random);
+  const auto& [key, value] = OneOf(places, random);
   if (random() % 3 == 0) {
     std::vector<Place> alike;
-    std::ranges::copy_if(donated, std::back_inserter(alike),
-                         [&](const Place& p) { return p.key == key && p.is_list == is_list; });
+    std::ranges::copy_if(donated, std::back_inserter(alike), [&](const Place& p) {
+      return p.key == key && p.value->is_list() == value->is_list();
+    });
     *value = *OneOf(alike.empty() || random() % 4 == 0 ? donated : alike, random).value;
   } else if (random() % 8 == 0) {
     const Config::List any = {
