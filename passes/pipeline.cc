@@ -24,6 +24,7 @@
 #include "passes/kernels.h"
 #include "passes/layouts.h"
 #include "passes/legalize.h"
+#include "passes/long_dots.h"
 #include "passes/memory.h"
 #include "passes/narrow_products.h"
 #include "passes/precision.h"
@@ -131,6 +132,7 @@ std::vector<Pass> Pipeline(const PipelineOptions& options) {
       {"tile-layers", tile_layers, kOptional},
       {"append-in-place", Everywhere(AppendInPlace), kOptional},
       {"lower-convolutions", Everywhere(lower_convolutions), kOptional},
+      {"split-long-dots", Everywhere(SplitLongDots), kOptional},
       {"lower-precision", Everywhere(lower_precision), kOptional},
       {"choose-kernels", Everywhere(choose_kernels)},
       {"expand-composites", Everywhere(expand)},

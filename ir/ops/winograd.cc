@@ -44,7 +44,7 @@ Types InferWinogradConv(const Instruction& conv, const Types& /*declared*/) {
   const auto& at = conv.as<Padding>();
   RequireFloat(x);
   RequireSameDType(x, kernel);
-  Require(x.rank() == 4 && x.size() > 0 && at.low.size() == 2 && at.high.size() == 2,
+  Require(x.rank() == 4 && x.size() != kNone && at.low.size() == 2 && at.high.size() == 2,
           "needs an image of a known size, and padding for its two spatial axes");
   Require(
       kernel.rank() == 3 && Contains({16, 36}, kernel.shape[0]) && kernel.shape[1] == x.shape[3],

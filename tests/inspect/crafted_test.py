@@ -40,6 +40,13 @@ RUNS = {
         [[[[1], [9], [NAN], [2]]]],
         [NAN, 0],
     ),
+    "Winograd's convolution of no images": (
+        """func (%x: f32[1], %w: f32[16,1,1]) {
+          %0 = broadcast %x {axes=[3]} : f32[0,4,4,1]
+          %1 = winograd_conv %0, %w {low=[0,0], high=[0,0]} : f32[0,2,2,1] return %1 }""",
+        [[1], np.ones((16, 1, 1))],
+        [np.zeros((0, 2, 2, 1))],
+    ),
     "an unknown size in a body": (
         """func (%x: f32[1,1]) {
           %0 = scan %x {length=1} : f32[1,64] (%e: f32[?]) { %r = reshape %e : f32[64] return %r }

@@ -139,6 +139,15 @@ TEST(Simplify, LeavesZeroPaddingThatCouldWinAMaximum) {
       return %y })");
 }
 
+TEST(Simplify, LeavesZeroPaddingThatMayBeAllThatAPoolSees) {
+  ExpectUnchanged(Simplify, R"(func (%x: f32[1,n..8,2]) {
+      %r = relu %x : f32[1,n..8,2]
+      %zero = constant 0 : f32[]
+      %p = pad %r, %zero {low=[0,1,0], high=[0,1,0]} : f32[1,n..8+2,2]
+      %y, %t = max_pool %p {window=[2], strides=[1], low=[0], high=[0]} : f32[1,n..8+1,2], u8[1,n..8+1,2]
+      return %y })");
+}
+
 TEST(Simplify, MasksAndSumsAGradientBeforeUnpoolingIt) {
   const std::string pool = R"(func (%y: f32[1,4,2], %dy: f32[1,2,2]) {
       %p, %taps = max_pool %y {window=[2], strides=[2], low=[0], high=[0]} : f32[1,2,2], u8[1,2,2]

@@ -192,6 +192,14 @@ std::string CheckSlope(const ir::Function& function, const ir::Instruction& grad
                      backward, forward);
 }
 
+// As where the least of no elements is infinite, and is then multiplied by zero.
+bool FailsItsOwnCheck(const RandomProgram& program) try {
+  ir::Interpret(*passes::Differentiate(*program.function), program.arguments);
+  return false;
+} catch (const Error& failure) {
+  return std::string_view(failure.what()).ends_with("is no number.");
+}
+
 }  // namespace
 
 void FavourPairs(ir::Machine& machine) {
@@ -344,6 +352,7 @@ std::string CheckAtEachSize(const FreeProgram& program, const Setting& setting, 
         return fmt::format("a pass assumes {} >= 0, which fails at n = {}",
                            ToString(condition.size), size);
     }
+    if (size == 0 && FailsItsOwnCheck(instance)) continue;
     const Oracle oracle(instance);
     const std::string cause = Mismatch(compiled, *program.function, oracle);
     // Other sizes have other numbers, on which a jump may fall where rounding moves it.

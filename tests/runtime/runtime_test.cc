@@ -376,5 +376,17 @@ TEST(GeneratedCode, LongSumsKeepTheirDigitsAtAnyThreadCount) {
   }
 }
 
+TEST(GeneratedCode, LongDotsKeepTheirDigits) {
+  for (const int64_t terms : {1 << 19, 500'009}) {
+    ir::Function function;
+    const Value x = function.AddInput(Floats({8, terms}));
+    function.AddResult(ir::Dot(x, function.AddVariable(Floats({terms, 16})), {{1}, {0}}));
+    for (const Backend backend : {Backend::kAuto, Backend::kLlvm}) {
+      const Bound dot(function, {Filled({terms, 16}, 1)}, {.backend = backend});
+      EXPECT_NEAR(dot(Array::Full({8, terms}, 0.1)).At(0) / terms, 0.1, 1e-5) << terms;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace kerf::runtime

@@ -102,6 +102,14 @@ TEST_F(Savings, DescentTouchesOnlyTheRowsThatWereUsedAndRoundsAsTheDenseOneDoes)
   EXPECT_EQ(Updated({}), Updated({"update-sparsely"}));
 }
 
+TEST_F(Savings, ALongDotIsSummedInBlocksWhateverItsAxes) {
+  const Value x = Input({40'009, 2, 3}), y = Input({3, 2, 40'009});
+  function().AddResult(ir::Dot(y, Weight({40'009, 5}), {{2}, {0}}));
+  function().AddResult(ir::Dot(y, x, {{2}, {0}, {0, 1}, {2, 1}}));
+  function().AddResult(ir::Dot(y, x, {{0, 2}, {2, 0}}));
+  EXPECT_THAT(CheckedPlan(), HasSubstr("reduce_sum"));
+}
+
 TEST_F(Savings, BatchStatisticsTakeOnePassAndKeepTheirDigits) {
   const auto [y, mean, variance] =
       ir::Normalize(Input({6, 60, 50, 8}, /*mean=*/30), {0, 1, 2}, 1e-5);
