@@ -24,6 +24,12 @@ bool IsCrossentropyByShape(const Config& loss) {
   return loss.is_string() && training::CatalogKey(loss.As<std::string>()) == "crossentropy";
 }
 
+// Any other was chosen for these outputs.
+bool HasDefaultThreshold(const Config& options) {
+  return options["threshold"] == 0.5 || options["thresholds"] == 0.5 ||
+         (options.Has("thresholds") && options["thresholds"].is_null());
+}
+
 Ref<Metric> ForLogits(const Ref<Metric>& metric, const training::Output& output) {
   Config config = metric->Serialize();
   if (config.is_string()) {  // "accuracy", which otherwise picks the largest.
@@ -33,7 +39,7 @@ Ref<Metric> ForLogits(const Ref<Metric>& metric, const training::Output& output)
   Config& options = config.At("config");
   if (options.Has("from_logits") || config.Get("class_name", "").ends_with("Crossentropy")) {
     options.Set("from_logits", true);
-  } else if (options.Has("thresholds") || options["threshold"].is_number()) {
+  } else if (HasDefaultThreshold(options)) {
     if (!output.loss.GetConfig().Get("class_name", "").starts_with("Binary")) {
       throw Error(fmt::format(
           "The metric {:?} needs probabilities, but the output {:?} has the logits of several "
@@ -41,6 +47,8 @@ Ref<Metric> ForLogits(const Ref<Metric>& metric, const training::Output& output)
           metric->name(), output.name));
     }
     options.Set(options.Has("thresholds") ? "thresholds" : "threshold", 0);
+  } else {
+    return metric;
   }
   return GetMetric(config);
 }
@@ -72,11 +80,18 @@ void MakeLossesTakeLogits(const Model& model, CompileOptions& options) {
 }
 
 void MakeMetricsFollowLosses(const Model& model, CompileOptions& options) {
-  for (size_t i = 0; const training::Output& output : OutputsOf(model, options)) {
-    MetricList& list = options.metrics.in_order[i++];
-    if (!output.loss || !output.loss.GetConfig()["config"].Get("from_logits", false)) continue;
-    for (MetricOrName& metric : list) metric = ForLogits(metric, output);
+  std::vector<MetricList> plain, weighted;
+  for (training::Output& output : OutputsOf(model, options)) {
+    if (output.loss && output.loss.GetConfig()["config"].Get("from_logits", false)) {
+      for (MetricList* list : {&output.metrics, &output.weighted_metrics}) {
+        for (MetricOrName& metric : *list) metric = ForLogits(metric, output);
+      }
+    }
+    plain.push_back(output.metrics);
+    weighted.push_back(output.weighted_metrics);
   }
+  options.metrics = plain;
+  options.weighted_metrics = weighted;
 }
 
 }  // namespace kerf::cli

@@ -11,8 +11,7 @@ bool IsCrossentropyOfProbabilities(const Loss& loss);
 // Throws Error if no loss is a cross-entropy.
 void MakeLossesTakeLogits(const Model& model, CompileOptions& options);
 
-// Where a loss takes logits, a metric that has a threshold gets zero for it. The metrics are listed
-// for each output.
+// Where a loss takes logits, a metric that has the default threshold gets zero for it.
 void MakeMetricsFollowLosses(const Model& model, CompileOptions& options);
 
 }  // namespace kerf::cli

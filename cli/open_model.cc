@@ -56,8 +56,8 @@ void CompileAsFlagged(Model& model, const Flags& flags) {
     for (MetricList& list : lists) list.assign(flags.metrics.begin(), flags.metrics.end());
     options.metrics = lists;
     options.weighted_metrics = PerOutput<MetricList>();
-    MakeMetricsFollowLosses(model, options);
   }
+  if (flags.from_logits || !flags.metrics.empty()) MakeMetricsFollowLosses(model, options);
   model.Compile(options);
 }
 

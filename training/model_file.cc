@@ -87,7 +87,7 @@ void Model::SaveWeights(const std::string& path) const {
   training::RefuseToReplaceWithDiverged(*this, path);
   formats::WeightMap weights = graph::ExportWeights(*this);
   training::WriteOptimizerState(*this, weights);
-  formats::WriteWeightsFile(path, weights);
+  formats::WriteWeightsFile(path, weights, names.GetConfig());
 }
 
 void Model::LoadWeights(const std::string& path, const LoadWeightsOptions& options) {

@@ -99,7 +99,8 @@ Contents DecodeFolder(const std::string& path) {
 
 Contents DecodeHdf5File(const Array& bytes) {
   const Hdf5Tree tree = DecodeHdf5(bytes);
-  Contents contents = {.keras_version = tree.Text("", "keras_version"),
+  Contents contents = {.metadata = DecodeMetadata(tree),
+                       .keras_version = tree.Text("", "keras_version"),
                        .weights = DecodeWeights(tree)};
   if (const std::string model = tree.Text("", "model_config"); !model.empty()) {
     contents.is_hdf5_model = true;
@@ -230,7 +231,11 @@ KerasFile ReadKerasFile(const std::string& path, const ReadOptions& options) {
                     "this file as its weights.",
                     path));
   }
-  if (!options.weights.empty()) contents.weights = ReadWeightsContents(options.weights).weights;
+  if (!options.weights.empty()) {
+    Contents other = ReadWeightsContents(options.weights);
+    contents.weights = std::move(other.weights);
+    if (contents.metadata.is_null()) contents.metadata = std::move(other.metadata);
+  }
   return Blaming(path, options.weights, [&] { return Upgrade(std::move(contents), options); });
 }
 
@@ -290,8 +295,8 @@ WeightMap ReadWeightsFile(const std::string& path, const WeightsTarget& target) 
   });
 }
 
-void WriteWeightsFile(const std::string& path, const WeightMap& weights) {
-  ReplaceFile(path, EncodeWeights(weights));
+void WriteWeightsFile(const std::string& path, const WeightMap& weights, const Config& metadata) {
+  ReplaceFile(path, EncodeWeights(weights, metadata));
 }
 
 }  // namespace kerf::formats

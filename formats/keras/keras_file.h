@@ -15,7 +15,8 @@ namespace kerf::formats {
 struct KerasFile {
   // {"class_name": ..., "config": ..., "compile_config": ...}.
   Config config;
-  // Null if the file has none. Writing fills in "keras_version" and "date_saved".
+  // Null if the file has none. A JSON config has that of its weights. Writing fills in
+  // "keras_version" and "date_saved".
   Config metadata;
   // Absent if the file is a JSON config.
   std::optional<WeightMap> weights;
@@ -53,6 +54,7 @@ WeightMap ReadWeightsFile(const std::string& path, const WeightsTarget& target =
 // store for it are for that function. This converts them for the model's own, and leaves any other
 // model's alone. The readers above do so themselves.
 void FitToOldHardSigmoids(Config model, WeightMap& weights);
-void WriteWeightsFile(const std::string& path, const WeightMap& weights);
+void WriteWeightsFile(const std::string& path, const WeightMap& weights,
+                      const Config& metadata = {});
 
 }  // namespace kerf::formats

@@ -13,6 +13,7 @@ namespace kerf::formats {
 namespace {
 
 constexpr char kFormatAttribute[] = "kerf_format";
+constexpr char kMetadataAttribute[] = "kerf_metadata";
 
 constexpr std::string_view kOwnVariables = "/vars";
 
@@ -143,13 +144,20 @@ StoredWeights ReadShards(const Config& index, const std::string& folder) {
   return stored;
 }
 
-FileImage EncodeWeights(const WeightMap& weights) {
+FileImage EncodeWeights(const WeightMap& weights, const Config& metadata) {
   Hdf5Tree tree = {.datasets = weights};
   for (const auto& [path, name] : weights.layer_names) {
     if (!path.empty()) tree.texts[path + std::string(kOwnVariables)]["name"] = {name};
   }
   tree.texts[""][kFormatAttribute] = {"2"};
+  if (metadata.is_object() && metadata.size() > 0)
+    tree.texts[""][kMetadataAttribute] = {metadata.ToJson()};
   return EncodeHdf5(tree);
+}
+
+Config DecodeMetadata(const Hdf5Tree& tree) {
+  const std::string json = tree.Text("", kMetadataAttribute);
+  return json.empty() ? Config() : Config::FromJson(json);
 }
 
 }  // namespace kerf::formats

@@ -43,6 +43,8 @@ StoredWeights DecodeNpzWeights(const Array& bytes);
 // `index` is the content of an x.weights.json, and `folder` is where that file is.
 StoredWeights ReadShards(const Config& index, const std::string& folder);
 
-FileImage EncodeWeights(const WeightMap& weights);
+// Alone in a file, weights carry the metadata that an archive has beside them. It may be null.
+FileImage EncodeWeights(const WeightMap& weights, const Config& metadata = {});
+Config DecodeMetadata(const Hdf5Tree& tree);
 
 }  // namespace kerf::formats

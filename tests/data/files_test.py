@@ -225,6 +225,28 @@ class Files(CliCase):
         for name in "loss", "binary_crossentropy":
             self.assertAlmostEqual(logs[name], np.log1p(np.exp(-abs(logits))).mean(), 5)
 
+    def test_a_files_own_metrics_read_logits_too(self):
+        model = self.model([1])
+        model.compile(loss="bce", metrics=["accuracy"], weighted_metrics=["recall"])
+        model.save("model.keras")
+        logits = np.array([[-0.4], [0.1], [0.7]])
+        np.savez("data.npz", x0=logits, y0=1.0 * (logits > 0))
+        flags = ["--data", "data.npz", "--loss", "bce", "--from-logits", "--json"]
+        logs = json.loads(self.kerf("evaluate", "model.keras", *flags))
+        self.assertEqual((logs["accuracy"], logs["recall"]), (1, 1))
+
+    def test_a_config_takes_the_schema_of_its_weights(self):
+        self.model([2], ("Dense", {"units": 1}))
+        write_table("t.csv", "a,b,y", [[1, 20, 0], [3, 50, 1]])
+        write_table("swapped.csv", "b,a", [[20, 1], [50, 3]])
+        flags = ["--data", "t.csv", "--target", "y", "--loss", "mse", "--output", "fit.keras"]
+        self.kerf("train", "model.keras", *flags)
+        for part in "fit.json", "fit.weights.h5":
+            self.kerf("convert", "fit.keras", "--output", part)
+        for weights in "fit.weights.h5", "fit.keras":
+            model = import_kerf().load("fit.json", weights=weights)
+            np.testing.assert_array_equal(model.read("swapped.csv"), [[1, 20], [3, 50]])
+
     def test_a_normalization_that_was_never_adapted_is_named(self):
         self.model([1], ("Normalization", {"name": "scale"}), ("Dense", {"units": 1}))
         np.savez("data.npz", x0=[[3.0], [9.0]], y0=[1, 2])
