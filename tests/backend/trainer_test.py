@@ -167,25 +167,29 @@ class Training(unittest.TestCase):
         assert_allclose(recomputed, plain, rtol=1e-5)
         self.assertGreater(more, once)
 
-    def test_ranks_average_their_gradients(self):
+    def test_ranks_average_their_gradients_and_merge_their_metrics(self):
         mpirun = [TOOLCHAIN / "bin/mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
         mpirun += ["-x", f"KERF_MPI_LIBRARY={TOOLCHAIN}/lib/libmpi.so"]
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run([*mpirun, sys.executable, __file__, folder], check=True, timeout=120)
             for rank in range(2):
-                found = np.load(Path(folder, f"{rank}.npy"))
-                assert_allclose(found, descended([slice(8)] * 3), rtol=1e-5)
+                found = np.load(Path(folder, f"{rank}.npz"))
+                assert_allclose(found["kernel"], descended([slice(8)] * 3), rtol=1e-5)
+                # The first step's weights are zeros. Validation has 4 and 8 samples.
+                assert_allclose(found["error"][0], np.sqrt(np.mean(Y**2)), rtol=1e-5)
+                errors = (X @ found["kernel"] - Y)[[*range(8), *range(4, 8)]]
+                assert_allclose(found["val_error"][-1], np.sqrt(np.mean(errors**2)), rtol=1e-5)
 
 
 def train_as_one_rank(folder):
     rank, _ = kerf.keras.replica()
-    model = linear()
+    model = linear(metrics=[keras.metrics.RootMeanSquaredError("error")])
     model.set_weights([np.full((3, 1), rank)])  # The first rank's must win.
     # The second rank has a batch too many, for which the first must not be waited for.
     x, y = (np.tile(a[HALVES[rank]], (1 + rank, 1)) for a in (X, Y))
     with warnings.catch_warnings(action="ignore"):
-        model.fit(x, y, batch_size=4, epochs=3, shuffle=False, verbose=0)
-    np.save(Path(folder, f"{rank}.npy"), model.get_weights()[0])
+        run = model.fit(x, y, 4, epochs=3, validation_data=(x, y), shuffle=False, verbose=0)
+    np.savez(Path(folder, f"{rank}.npz"), kernel=model.get_weights()[0], **run.history)
 
 
 class Generation(unittest.TestCase):

@@ -85,6 +85,15 @@ def average(variables: Iterable[Variable]) -> None:
         variable.assign(mean(variable))
 
 
+def merge_metrics(variables: Iterable[Variable]) -> None:
+    """A metric such as precision is no mean of the ranks' values, so their counts are added up."""
+    for variable in [] if is_alone() else variables:
+        if variable.aggregation == "sum":
+            variable.assign(_total(variable))
+        elif variable.aggregation == "mean":
+            variable.assign(mean(variable))
+
+
 def mean_logs(logs: dict[str, Any]) -> dict[str, Any]:
     if is_alone():
         return logs

@@ -61,6 +61,7 @@ class Trainer(Steps):
         return plain if return_dict else self._flatten_metrics_in_order(plain)
 
     def _epoch_logs(self, last_logs: Logs) -> Logs:
+        distribution.merge_metrics(self.metrics_variables)
         return distribution.mean_logs(dict(self._get_metrics_result_or_logs(last_logs or {})))
 
     @traceback_utils.filter_traceback
@@ -166,7 +167,8 @@ class Trainer(Steps):
         **kwargs: Any,
     ) -> Any:
         self._assert_compile_called("evaluate")
-        batches = self._kerf.validation if kwargs.pop("_use_cached_eval_dataset", False) else None
+        is_in_fit = kwargs.pop("_use_cached_eval_dataset", False)
+        batches = self._kerf.validation if is_in_fit else None
         if kwargs:
             raise Error(f"Arguments not recognized: {kwargs}")
         if batches is None:
@@ -186,6 +188,8 @@ class Trainer(Steps):
             hooks.on_test_batch_end(last, logs)
             if self.stop_evaluating:
                 break
+        if is_in_fit:
+            distribution.merge_metrics(self.metrics_variables)
         logs = pythonify_logs(self._get_metrics_result_or_logs(logs))
         hooks.on_test_end(logs)
         return self._results(logs, return_dict)
