@@ -30,11 +30,8 @@ const ir::Instruction* ProductIn(const ir::Instruction& launch) {
 int64_t WeightBytes(const std::vector<ir::Value>& values) {
   int64_t bytes = 0;
   for (const ir::Value x : values) {
-    const ir::Value buffer = BufferOf(x);
-    const ir::Function& function = buffer.function();
-    if (buffer.producer() != nullptr
-            ? buffer.producer()->op == ir::Op::kPrepare
-            : function.parameters()[function.PositionOf(buffer)].is_variable)
+    const ir::Parameter* const parameter = ParameterBehind(x);
+    if (parameter ? parameter->is_variable : BufferOf(x).producer()->op == ir::Op::kPrepare)
       bytes += x.type().bytes();
   }
   return bytes;

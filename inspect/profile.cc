@@ -117,11 +117,9 @@ class Lister {
   std::string LayerOf(const ir::Instruction& launch, ir::Phase phase) {
     std::string layer(ir::ScopeParts(launch.scope).layer);
     int64_t largest = 0;
-    for (const ir::Value operand : launch.operands) {
-      const ir::Value x = BufferOf(operand);
-      if (x.producer() != nullptr) continue;
-      const ir::Parameter* parameter = &x.function().parameters()[x.function().PositionOf(x)];
-      if (!parameter->is_variable) continue;
+    for (const ir::Value x : launch.operands) {
+      const ir::Parameter* const parameter = ParameterBehind(x);
+      if (parameter == nullptr || !parameter->is_variable) continue;
       if (phase != ir::Phase::kUpdate) {
         readers_.try_emplace(parameter, layer);
       } else if (readers_.contains(parameter) && x.type().bytes() > largest) {

@@ -20,6 +20,13 @@ inline Value BufferOf(Value value) {
   return value;
 }
 
+// The parameter whose memory this value is, or null.
+inline const Parameter* ParameterBehind(Value value) {
+  const Value buffer = BufferOf(value);
+  if (buffer.producer() != nullptr) return nullptr;
+  return &buffer.function().parameters()[buffer.function().PositionOf(buffer)];
+}
+
 // Whether the instruction does work during a call, and writes memory of its own.
 inline bool IsLaunch(const Instruction& instruction) {
   const Op op = instruction.op;

@@ -148,10 +148,7 @@ class Diagnosis {
       if (!found || (source.producer() != nullptr && source.producer()->op != Op::kPrepare))
         continue;
       const double number = run_.operands[i].At(found->position);
-      const ir::Parameter* const given =
-          source.producer() != nullptr
-              ? nullptr
-              : &source.function().parameters()[source.function().PositionOf(source)];
+      const ir::Parameter* const given = ParameterBehind(source);
       const std::string name =
           given == nullptr || given->name.empty() ? "" : fmt::format(" {:?}", given->name);
       if (given == nullptr || given->is_variable)
@@ -211,9 +208,9 @@ class Diagnosis {
 
 bool HandsOnInfinity(const KernelRun& run) {
   for (size_t i = 0; i < run.operands.size(); ++i) {
-    const ir::Value x = BufferOf(run.sources[i]);
-    const bool is_input = x.producer() == nullptr && &x.function() == &run.program &&
-                          !run.program.parameters()[run.program.PositionOf(x)].is_variable;
+    const ir::Parameter* const given = ParameterBehind(run.sources[i]);
+    const bool is_input =
+        given != nullptr && !given->is_variable && &given->value.function() == &run.program;
     if (!is_input && Find({run.operands[i]}, IsInfinite)) return true;
   }
   return false;

@@ -135,6 +135,12 @@ class CheckTest(InspectionCase):
         np.savez("inf.npz", x0=np.float32([[1], [np.inf]]))
         self.assert_refused([*run, "inf.npz"], '"model/sum"', "holds inf", "index 1")
 
+    def test_names_an_update_that_shares_a_kernel_with_its_gradient(self):
+        np.savez("data.npz", x0=np.full((8, 16), 1e3), y0=np.zeros((8, 16)))
+        train = ["train", self.with_kernel(np.eye(16)), "--data", "data.npz", "--loss", "mse"]
+        train += ["--optimizer", "sgd", "--learning-rate", 1e35, "--check-finite"]
+        self.assert_refused([*train, "--output", "out.keras"], "in the update of the weights")
+
     def test_takes_no_step_of_a_sequence_for_a_sample(self):
         ones = {"units": 4, "kernel_initializer": "ones", "return_sequences": True}
         x = np.zeros((8, 8, 2), "float32")

@@ -1,6 +1,7 @@
 """An ONNX file as a model: in each command, in batches, in training, and with external data."""
 
 import json
+import re
 from pathlib import Path
 
 import kerf
@@ -57,6 +58,23 @@ class Commands(OnnxCase):
         ):
             self.kerf(*command, "--output", path)
             self.assertIn("pool", Path(path).read_text())
+
+    def test_an_update_counts_for_the_node_that_reads_the_weight(self):
+        flags = "--train", "--loss", "mse", "--optimizer", "adam", "--shape", "x=8,5,6", "--json"
+        profile = json.loads(self.kerf("profile", "model.onnx", *flags, "--seconds", 0.01))
+        updated = {layer["layer"] for layer in profile["layers"] if layer["update_ms"] > 0}
+        self.assertIn("model/onnx/head", updated)
+
+    def test_a_plot_has_an_edge_for_what_a_branch_reads_from_outside(self):
+        save("""(bool c, float[2] x) => (float[2] y) {
+          [outer] h = Tanh(x)
+          [choice] y = If(c) <then_branch = t () => (float[2] p) { p = Neg(h) },
+                              else_branch = e () => (float[2] q) { q = Abs(h) }>
+        }""")
+        self.kerf("plot", "model.onnx", "--output", "graph.dot")
+        dot = Path("graph.dot").read_text()
+        outer, choice = (re.search(rf"(n\d+) .*{name}", dot)[1] for name in ("outer", "choice"))
+        self.assertIn(f"{outer} -> {choice}", dot)
 
     def test_train_takes_the_step_of_the_formula_and_saves_the_graph(self):
         flags = "--loss", "mse", "--optimizer", "sgd", "--learning-rate", 0.1, "--batch-size", 40
