@@ -156,7 +156,7 @@ std::unique_ptr<ir::Function> Returning(const ir::Function& function,
 
 // Compares the slopes along one random direction, at a point where nothing ties by accident.
 std::string CheckSlope(const ir::Function& function, const ir::Instruction& gradient,
-                       const Numbers& widened) {
+                       const Numbers& widened, double step) {
   const auto loss = ir::InFloat64(*Returning(function, {gradient.operands[0]}));
   if (BendsGradients(*loss)) return "";
   const Numbers point = Disturbed(widened, 1, [](double x, double u) { return x + 0.01 * u; });
@@ -164,7 +164,6 @@ std::string CheckSlope(const ir::Function& function, const ir::Instruction& grad
   const Numbers gradients =
       Exactly(*passes::Differentiate(*Returning(function, gradient.results)), point).results;
 
-  constexpr double kStep = 1e-6;
   double slope = 0, scale = 1;
   Numbers ahead = point, behind = point;
   for (size_t i = 0; i < gradients.size(); ++i) {
@@ -174,8 +173,8 @@ std::string CheckSlope(const ir::Function& function, const ir::Instruction& grad
     behind[x] = point[x].Clone();
     for (int64_t j = 0; j < point[x].size(); ++j) {
       const double along = direction[x].data<double>()[j];
-      ahead[x].data<double>()[j] += kStep * along;
-      behind[x].data<double>()[j] -= kStep * along;
+      ahead[x].data<double>()[j] += step * along;
+      behind[x].data<double>()[j] -= step * along;
       slope += gradients[i].data<double>()[j] * along;
       scale = std::max(scale, std::abs(slope));
     }
@@ -184,7 +183,7 @@ std::string CheckSlope(const ir::Function& function, const ir::Instruction& grad
     return ir::Interpret(*loss, arguments).results[0].At(0);
   };
   const double here = at(point);
-  const double forward = (at(ahead) - here) / kStep, backward = (here - at(behind)) / kStep;
+  const double forward = (at(ahead) - here) / step, backward = (here - at(behind)) / step;
   // A kink within the step makes the two sides differ, and the true slope lies about between them.
   const double allowed = kTolerance * scale + 2 * std::abs(forward - backward);
   if (!(std::abs((forward + backward) / 2 - slope) > allowed)) return "";
@@ -319,7 +318,10 @@ std::string Oracle::CheckSliced(const Setting& setting) const try {
 std::string Oracle::CheckGradients() const try {
   const auto& ops = program_.function->instructions();
   const auto gradient = std::ranges::find(ops, ir::Op::kGradient, &ir::Instruction::op);
-  return gradient == ops.end() ? "" : CheckSlope(*program_.function, *gradient, widened_);
+  if (gradient == ops.end() || CheckSlope(*program_.function, *gradient, widened_, 1e-6).empty())
+    return "";
+  // A sort of thousands of numbers has many kinks within that step.
+  return CheckSlope(*program_.function, *gradient, widened_, 1e-9);
 } catch (const std::exception& error) {
   return error.what();
 }
