@@ -1,6 +1,7 @@
 #include "codegen/loop_nest.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 namespace kerf::codegen {
@@ -58,7 +59,7 @@ bool Continues(const LoopNest& nest, size_t outer) {
 }
 
 // How many iterations of the loop to put in a block, or zero if splitting it is no use.
-int64_t BlockRows(const LoopNest& nest, int64_t position) {
+int64_t BlockRows(const LoopNest& nest, int64_t position, int64_t longest) {
   int64_t row = 1;
   for (size_t i = position + 1; i < nest.loops.size(); ++i) row *= nest.loops[i].extent.most();
   const ir::Dim& extent = nest.loops[position].extent;
@@ -66,7 +67,7 @@ int64_t BlockRows(const LoopNest& nest, int64_t position) {
   const int64_t wanted = fills_lanes
                              ? kBlockElements
                              : std::clamp(kBlockElements / row, kFewestBlockRows, kMostBlockRows);
-  if (extent.most() < 4 * wanted) return 0;
+  if (longest < 4 * wanted) return 0;
   // A divisor spares the code for a last, shorter block.
   for (int64_t rows = wanted; rows >= wanted / 4; --rows) {
     if (IsMultiple(extent, rows)) return rows;
@@ -142,22 +143,27 @@ void CollapseLoops(LoopNest& nest) {
   }
 }
 
-void AppendWithSplitReduction(LoopNest nest, int scratch_buffer, LoopKernel& kernel) {
+namespace {
+
+// The first reduced loop has at most `longest` iterations. A quotient's own bound would not do:
+// that of (n² - n) / 64 stays above n's however often it is divided.
+void AppendInBlocks(LoopNest nest, int64_t longest, int scratch_buffer, LoopKernel& kernel) {
   const int64_t position = std::ranges::find(nest.loops, true, &Loop::reduced) - nest.loops.begin();
-  const int64_t rows = position < std::ssize(nest.loops) ? BlockRows(nest, position) : 0;
+  if (position == std::ssize(nest.loops)) return kernel.nests.push_back(std::move(nest));
+  longest = std::min(longest, nest.loops[position].extent.most());
+  const int64_t rows = BlockRows(nest, position, longest);
   if (rows == 0) return kernel.nests.push_back(std::move(nest));
 
   ir::Dim results = 1;
   for (const Loop& loop : nest.loops) results = results * (loop.reduced ? 1 : loop.extent);
   const int64_t outputs = results.most();
   const ir::Dim extent = nest.loops[position].extent;
-  const int64_t whole = extent.most() / rows, blocks = ir::CeilDivide(extent.most(), rows);
+  const int64_t whole = longest / rows, blocks = ir::CeilDivide(longest, rows);
 
   std::vector<LoopNest> parts;
   if (extent.constant()) {
     parts.push_back(Blocks(nest, position, 0, whole, rows));
-    if (blocks > whole)
-      parts.push_back(Blocks(nest, position, whole * rows, 1, extent.most() % rows));
+    if (blocks > whole) parts.push_back(Blocks(nest, position, whole * rows, 1, longest % rows));
   } else {
     parts.push_back(Blocks(nest, position, 0, CeilDivide(extent, rows), rows));
     if (!IsMultiple(extent, rows)) parts[0].loops[position + 1].whole = extent;
@@ -188,7 +194,13 @@ void AppendWithSplitReduction(LoopNest nest, int scratch_buffer, LoopKernel& ker
   }
   kernel.nests.insert(kernel.nests.end(), parts.begin(), parts.end());
   CollapseLoops(combine);
-  AppendWithSplitReduction(std::move(combine), scratch_buffer, kernel);
+  AppendInBlocks(std::move(combine), blocks, scratch_buffer, kernel);
+}
+
+}  // namespace
+
+void AppendWithSplitReduction(LoopNest nest, int scratch_buffer, LoopKernel& kernel) {
+  AppendInBlocks(std::move(nest), std::numeric_limits<int64_t>::max(), scratch_buffer, kernel);
 }
 
 std::vector<bool> VariesAlong(const LoopNest& nest, size_t loop) {

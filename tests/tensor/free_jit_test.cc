@@ -43,6 +43,15 @@ TEST(FreeJit, SizesThatAreDeclaredNeedOneProgram) {
                  "max_sizes");
 }
 
+TEST(FreeJit, SumsOverAnAreaWithItsBorderCutOff) {
+  const auto inner_sum =
+      Jit([](const Tensor& x) { return Sum(Reshape(x[{Range{1}, Range{2}}], {-1, 200}), 0); },
+          {.max_sizes = {512, 512}});
+  for (const auto& [height, width] : {std::pair(2, 3), {90, 131}, {512, 40}}) {
+    EXPECT_EQ(inner_sum(Array::Full({height, width, 200}, 1)).At(199), (height - 1) * (width - 2));
+  }
+}
+
 TEST(FreeJit, AComparisonHoldsForEveryCall) {
   const auto by_length = Jit([](const Tensor& x) { return x.size(0) > 4 ? Sum(x) : -Sum(x); });
   for (const int64_t length : {2, 3, 9, 4, 5, 1, 12})
