@@ -126,7 +126,8 @@ void CollapseLoops(LoopNest& nest) {
   if (std::ranges::none_of(nest.loops, &Loop::reduced)) {
     for (Store& store : nest.stores) store.reduction.reset();
   }
-  for (int64_t outer = std::ssize(nest.loops) - 2; outer >= 0; --outer) {
+  // One vector would grow with each loop that joined its own.
+  for (int64_t outer = std::ssize(nest.loops) - (nest.is_one_vector ? 3 : 2); outer >= 0; --outer) {
     Loop& inner = nest.loops[outer + 1];
     if (nest.loops[outer].reduced == inner.reduced && Continues(nest, outer)) {
       inner.extent = inner.extent * nest.loops[outer].extent;

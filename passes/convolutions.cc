@@ -69,14 +69,14 @@ class Transposed {
  public:
   // Which taps a phase has, and how far it reaches past dy, must be constants. Where they are not,
   // it makes a larger result for which they are, and cuts that down.
-  explicit Transposed(const Instruction& op)
+  Transposed(const Instruction& op, Value dy)
       : at_(op.as<ir::Window>()),
         wanted_(op.result().sizes()),
         shape_(wanted_),
         cut_(wanted_.size()) {
     for (int64_t axis = 0; axis < std::ssize(at_.strides); ++axis) {
       const int64_t stride = at_.strides[axis];
-      const ir::Dim steps = op.operands[0].size(axis + 1);
+      const ir::Dim steps = dy.size(axis + 1);
       const std::optional<int64_t> excess =
           (CeilDivide(shape_[axis + 1], stride) - steps).constant();
       // Windows of nothing but padding may leave a free size empty, and a phase cannot be.
@@ -184,7 +184,7 @@ std::unique_ptr<ir::Function> LowerConvolutions(const ir::Function& function,
                                                 const ir::Machine& machine) {
   using Values = std::vector<Value>;
   const auto untranspose = [](const Instruction& conv, const Values& in, bool /*fixed*/) {
-    return ir::IsPlainDepthwise(conv) ? Value() : Transposed(conv).Make(in[0], in[1]);
+    return ir::IsPlainDepthwise(conv) ? Value() : Transposed(conv, in[0]).Make(in[0], in[1]);
   };
   const auto lower = [&](const Instruction& conv, const Values& in, bool fixed) {
     const ir::Window& at = conv.as<ir::Window>();

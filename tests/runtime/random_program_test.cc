@@ -38,6 +38,14 @@ TEST(RandomPrograms, MatchTheInterpreterAtEverySizeOfOneCompilation) {
   EXPECT_GT(ran, kSeeds / 4);
 }
 
+// A transposed convolution whose steps a condition fixes, and a tile whose panels made one vector.
+TEST(RandomPrograms, ThatOnceFailedWithFreeSizesMatch) {
+  for (const uint32_t seed : {208'560, 203'093}) {
+    const auto free = WithFreeSizes(GenerateForSeed(seed), seed);
+    ASSERT_EQ(free ? CheckAtEachSize(*free, SettingFor(seed)) : "no free size", "") << seed;
+  }
+}
+
 TEST(RandomPrograms, ShrinkToTheOpAtFault) {
   const auto has_a_dot = [](const RandomProgram& program) {
     return std::ranges::count(program.function->instructions(), ir::Op::kDot,
