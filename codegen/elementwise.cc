@@ -16,6 +16,12 @@ using ir::Op;
 using llvm::Value;
 namespace intrinsic = llvm::Intrinsic;
 
+// LLVM 21 takes a quotient's lane for zero where it knows both operands' to be, as past the end of
+// masked loads, and then drops the select that would replace the NaN. The fence emits no code.
+Value* Quotient(Builder& b, Value* x, Value* y) {
+  return b.CreateArithmeticFence(b.CreateFDiv(x, y), x->getType());
+}
+
 Value* OnFloats(Builder& b, Op op, std::span<Value* const> operands) {
   Value* const x = operands.front();
   Value* const y = operands.back();
@@ -47,7 +53,7 @@ Value* OnFloats(Builder& b, Op op, std::span<Value* const> operands) {
     case Op::kAdd:       return b.CreateFAdd(x, y);
     case Op::kSub:       return b.CreateFSub(x, y);
     case Op::kMul:       return b.CreateFMul(x, y);
-    case Op::kDiv:       return b.CreateFDiv(x, y);
+    case Op::kDiv:       return Quotient(b, x, y);
     case Op::kMax:       return y_if(b.CreateFCmpOGT(y, x));
     case Op::kMin:       return y_if(b.CreateFCmpOLT(y, x));
     case Op::kEqual:     return b.CreateFCmpOEQ(x, y);

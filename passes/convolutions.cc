@@ -70,7 +70,8 @@ class Transposed {
   // Which taps a phase has, and how far it reaches past dy, must be constants. Where they are not,
   // it makes a larger result for which they are, and cuts that down.
   Transposed(const Instruction& op, Value dy)
-      : at_(op.as<ir::Window>()),
+      : dy_(dy),
+        at_(op.as<ir::Window>()),
         wanted_(op.result().sizes()),
         shape_(wanted_),
         cut_(wanted_.size()) {
@@ -88,12 +89,12 @@ class Transposed {
     }
   }
 
-  Value Make(Value dy, Value kernel) const {
+  Value Make(Value kernel) const {
     const int64_t spatial = std::ssize(at_.strides);
     limits::CheckCount("places within a transposed stride", ElementCount(at_.strides));
     Dims swapped = ir::AxesBesides(kernel.rank());
     std::swap(swapped[spatial], swapped.back());
-    const Value all = Phases(dy, ir::Transpose(kernel, swapped), {});
+    const Value all = Phases(dy_, ir::Transpose(kernel, swapped), {});
     return shape_ == wanted_ ? all : ir::SliceOfSizes(all, {cut_, Dims(cut_.size(), 1)}, wanted_);
   }
 
@@ -158,6 +159,7 @@ class Transposed {
     return Phases(dy, kernel, window);
   }
 
+  Value dy_;
   ir::Window at_;
   const ir::Sizes wanted_;
   ir::Sizes shape_, cut_;
@@ -184,7 +186,7 @@ std::unique_ptr<ir::Function> LowerConvolutions(const ir::Function& function,
                                                 const ir::Machine& machine) {
   using Values = std::vector<Value>;
   const auto untranspose = [](const Instruction& conv, const Values& in, bool /*fixed*/) {
-    return ir::IsPlainDepthwise(conv) ? Value() : Transposed(conv, in[0]).Make(in[0], in[1]);
+    return ir::IsPlainDepthwise(conv) ? Value() : Transposed(conv, in[0]).Make(in[1]);
   };
   const auto lower = [&](const Instruction& conv, const Values& in, bool fixed) {
     const ir::Window& at = conv.as<ir::Window>();

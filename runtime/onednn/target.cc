@@ -246,6 +246,10 @@ std::optional<ir::KernelOffer> Target::Offer(const ir::KernelRequest& request) {
     const std::string kernel = primitive->description.impl_info_str();
     if (kernel.find("ref") != std::string::npos && anchor.op != ir::Op::kConvInputGrad)
       return request.Decline("onednn has only its unoptimised code for it");
+    // It gathers the strided pixels into its scratch at the offsets of a blocked layout.
+    if (anchor.op == ir::Op::kConvKernelGrad && kernel.find("1x1") != std::string::npos &&
+        ElementCount(anchor.as<ir::Window>().strides) > 1)
+      return request.Decline("onednn's gradient of a strided 1x1 kernel overruns its memory");
     const auto operand_count = std::ssize(body.parameters());
     std::vector<ir::Layout> layouts(operand_count + body.results().size());
     for (const Binding& binding : primitive->bindings) {

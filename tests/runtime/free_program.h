@@ -11,8 +11,7 @@ namespace kerf::runtime {
 struct FreeProgram {
   std::unique_ptr<ir::Function> function;
   // It with fixed sizes: 0, 1, another and the original's, as far as they fit. The last is the
-  // bound
-  // in half of the programs.
+  // bound in half of the programs.
   std::map<int64_t, RandomProgram> instances;
 };
 

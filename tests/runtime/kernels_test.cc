@@ -7,6 +7,7 @@
 #include <functional>
 #include <random>
 
+#include "codegen/loop_nest.h"
 #include "ir/builder.h"
 #include "ir/control_flow.h"
 #include "ir/text.h"
@@ -197,6 +198,15 @@ std::vector<Case> Cases() {
        [](Operands& o) {
          return Values{ir::Transpose(o.Input({3, 67, 40}), {0, 2, 1}) + o.Input({3, 40, 67})};
        }},
+      {"PaddedQuotients", "pad",
+       [](Operands& o) {
+         Values results;
+         for (const int64_t columns : {1, 2, 3, 6}) {
+           const Value y = o.Input({2, columns}), quotient = o.Input({2, columns}) / y * y;
+           results.push_back(ir::Pad(quotient, {0, 0}, {0, 1}, ir::ScalarLike(y, 0)));
+         }
+         return results;
+       }},
       {"ReductionsOfOneTransposedTerm", "reduce_sum",
        [](Operands& o) {
          Values results;
@@ -292,6 +302,15 @@ TEST(ScatterAdd, KeepsTheDigitsOfManyTermsInOneRow) {
   }
 }
 
+// Merged with the loops around it, it would have hundreds of lanes, over which LLVM takes minutes.
+TEST(LoopNest, KeepsTheWidthOfItsOneVector) {
+  for (const bool is_one_vector : {false, true}) {
+    codegen::LoopNest nest = {.loops = {{4}, {8}, {8}}, .is_one_vector = is_one_vector};
+    CollapseLoops(nest);
+    EXPECT_EQ(nest.loops.back().extent.most(), is_one_vector ? 8 : 256);
+  }
+}
+
 TEST(OneDnn, RunsWithinTheTasksOfAParallelLoop) {
   Operands o;
   for (const Value result : TwoConvolutionsBackward(o)) o.program.function->AddResult(result);
@@ -299,6 +318,15 @@ TEST(OneDnn, RunsWithinTheTasksOfAParallelLoop) {
   EXPECT_EQ(Oracle(o.program).CheckCompiled({Backend::kAuto, 3, "", 64 << 10, {}, true}, &plan),
             "");
   EXPECT_THAT(plan, testing::ContainsRegex("tasks=3.*\n    %[^\n]*kernel=onednn"));
+}
+
+TEST(OneDnn, IsNotGivenTheGradientOfAStridedPointwiseKernel) {
+  Operands o;
+  o.program.function->AddResult(
+      ir::ConvKernelGrad(o.Input({1, 32, 4, 4}), o.Input({1, 32, 2, 1}), {{1, 2}}, {1, 1, 4, 1}));
+  std::string plan;
+  EXPECT_EQ(Oracle(o.program).CheckCompiled({Backend::kOneDnn, 1, "", 1 << 20}, &plan), "");
+  EXPECT_THAT(plan, testing::Not(testing::HasSubstr("1x1")));
 }
 
 TEST(OneDnn, TakesARowAndAColumnThatLieAlikeInMemory) {

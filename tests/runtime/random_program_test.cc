@@ -38,12 +38,17 @@ TEST(RandomPrograms, MatchTheInterpreterAtEverySizeOfOneCompilation) {
   EXPECT_GT(ran, kSeeds / 4);
 }
 
-// A transposed convolution whose steps a condition fixes, and a tile whose panels made one vector.
-TEST(RandomPrograms, ThatOnceFailedWithFreeSizesMatch) {
-  for (const uint32_t seed : {208'560, 203'093}) {
-    const auto free = WithFreeSizes(GenerateForSeed(seed), seed);
-    ASSERT_EQ(free ? CheckAtEachSize(*free, SettingFor(seed)) : "no free size", "") << seed;
-  }
+TEST(Oracle, BlamesRoundingOnlyWhereItsErrorsGrow) {
+  const auto survives = [](const std::string& ops, const std::vector<float>& x) {
+    const RandomProgram program = {
+        ir::Parse("func (%x: f32[3]) {" + ops + "\n return %y }").value(), {Array({3}, x)}};
+    return Oracle(program).SurvivesRounding();
+  };
+  const std::string normalized =
+      "%y, %mean, %variance = normalize %x {axes=[0], epsilon=0.0001} : f32[3], f32[], f32[]";
+  EXPECT_FALSE(survives(normalized, {1.1, 1.1, 1.1}));
+  EXPECT_TRUE(survives(normalized, {1.1, 2.1, 0.1}));
+  EXPECT_TRUE(survives("%twice = add %x, %x : f32[3] %y = floor %twice : f32[3]", {1, 2, 3}));
 }
 
 TEST(RandomPrograms, ShrinkToTheOpAtFault) {

@@ -1,8 +1,9 @@
-// What ./dev random runs: random_search check|interpret|print FIRST COUNT.
+// What ./dev random runs: random_search check|interpret|run|print FIRST COUNT.
 //
 // `check` prints a line for each seed. A seed that fails, or crashes, is followed by its program,
-// shrunk. `interpret` does the same with no code generated. `print` gives the fuzzer the programs
-// at each stage, each ending in a zero byte.
+// shrunk. `interpret` does the same with no code generated, and `run` checks only what one
+// compilation computes. `print` gives the fuzzer the programs at each stage, each ending in a zero
+// byte.
 #include <fmt/format.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -20,8 +21,31 @@ namespace {
 
 enum Verdict : uint8_t { kMatches, kIllConditioned, kFails };
 
+// The first mismatch, with fixed sizes and then with a free one.
+std::string Mismatch(const RandomProgram& program, const Oracle& oracle, uint32_t seed,
+                     std::string_view mode, bool explains) {
+  Setting setting = SettingFor(seed);
+  setting.generates_code = mode != "interpret";
+  const auto check_free = [&](bool* has_run) -> std::string {
+    const auto free = WithFreeSizes(program, seed);
+    if (!free) return "";
+    if (explains)
+      fmt::print("{}", ir::Print(*free->function, {.names = false, .largest_constant = 16}));
+    std::fflush(stdout);
+    return CheckAtEachSize(*free, setting, has_run);
+  };
+  if (mode != "run") {
+    const std::string cause = oracle.CheckAll(setting);
+    return cause.empty() ? check_free(nullptr) : cause;
+  }
+  // The divisor is one that no list of settings shares.
+  bool has_run = false;
+  const std::string cause = seed % 19 < 9 ? check_free(&has_run) : "";
+  return has_run || !cause.empty() ? cause : oracle.CheckCompiled(setting);
+}
+
 // In a process of its own, so that a crash or a hang is a failure like any other.
-Verdict Judge(const RandomProgram& program, uint32_t seed, const Setting& setting, bool explains) {
+Verdict Judge(const RandomProgram& program, uint32_t seed, std::string_view mode, bool explains) {
   std::fflush(stdout);
   if (const pid_t child = fork()) {
     int status = 0;
@@ -33,13 +57,7 @@ Verdict Judge(const RandomProgram& program, uint32_t seed, const Setting& settin
   }
   alarm(300);
   const Oracle oracle(program);
-  std::string cause = oracle.CheckAll(setting);
-  if (const auto free = cause.empty() ? WithFreeSizes(program, seed) : std::nullopt) {
-    if (explains)
-      fmt::print("{}", ir::Print(*free->function, {.names = false, .largest_constant = 16}));
-    std::fflush(stdout);
-    cause = CheckAtEachSize(*free, setting);
-  }
+  const std::string cause = Mismatch(program, oracle, seed, mode, explains);
   if (cause.empty()) std::_Exit(kMatches);
   const bool is_numerical = cause.find(", element ") != std::string::npos;
   if (is_numerical && IsSeedOfNetwork(seed) && !oracle.IsWellConditioned())
@@ -49,21 +67,19 @@ Verdict Judge(const RandomProgram& program, uint32_t seed, const Setting& settin
   std::_Exit(kFails);
 }
 
-bool Passes(uint32_t seed, bool generates_code) {
-  Setting setting = SettingFor(seed);
-  setting.generates_code = generates_code;
+bool Passes(uint32_t seed, std::string_view mode) {
   RandomProgram program = GenerateForSeed(seed);
-  const Verdict verdict = Judge(program, seed, setting, /*explains=*/false);
+  const Verdict verdict = Judge(program, seed, mode, /*explains=*/false);
   if (verdict != kFails) {
     fmt::println("{} {}", verdict == kMatches ? "matches" : "ill-conditioned", seed);
     return true;
   }
-  fmt::println("fails {} on {}", seed, ToString(setting));
+  fmt::println("fails {} on {}", seed, ToString(SettingFor(seed)));
   const auto fails = [&](const RandomProgram& smaller) {
-    return Judge(smaller, seed, setting, /*explains=*/false) == kFails;
+    return Judge(smaller, seed, mode, /*explains=*/false) == kFails;
   };
   const RandomProgram shrunk = Shrink(std::move(program), fails);
-  Judge(shrunk, seed, setting, /*explains=*/true);
+  Judge(shrunk, seed, mode, /*explains=*/true);
   fmt::print("{}", ir::Print(*shrunk.function, {.names = false, .largest_constant = 16}));
   return false;
 }
@@ -89,7 +105,7 @@ int main(int argc, char** argv) {
   for (uint32_t seed = first; seed < first + std::stoul(argv[3]); ++seed) {
     if (argv[1] == std::string_view("print")) {
       kerf::runtime::PrintStages(seed);
-    } else if (!kerf::runtime::Passes(seed, argv[1] == std::string_view("check"))) {
+    } else if (!kerf::runtime::Passes(seed, argv[1])) {
       return 1;
     }
   }
