@@ -35,16 +35,22 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev random", description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed (0)")
     parser.add_argument("--count", type=int, default=20_000, help="how many seeds (20000)")
-    parser.add_argument(
+    quicker = parser.add_mutually_exclusive_group()
+    quicker.add_argument(
         "--passes-only",
         action="store_true",
         help="generate no code, and interpret what the passes leave. It is much quicker.",
+    )
+    quicker.add_argument(
+        "--code-only",
+        action="store_true",
+        help="compile each program once, with or without a free size, and check only its results",
     )
     args = parser.parse_args()
     search = build("//tests/runtime:random_search")
     seeds = range(args.first, args.first + args.count)
     shares = [seeds[at : at + SEEDS_AT_A_TIME] for at in range(0, len(seeds), SEEDS_AT_A_TIME)]
-    mode = "interpret" if args.passes_only else "check"
+    mode = "interpret" if args.passes_only else "run" if args.code_only else "check"
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         verdicts = sum(pool.map(lambda share: check(search, mode, share), shares), Counter[str]())
     print(f"{verdicts['ill-conditioned']} networks were too ill-conditioned to judge.")

@@ -44,11 +44,12 @@ TEST(LowerConvolutions, AssumesNothingOfAFreeSizeThatOnlyPaddingMayFill) {
 // The first gradient's one channel is the second's steps, so they are 1 once that is lowered.
 TEST(LowerConvolutions, FollowsAnOperandWhoseSizeBecomesFixed) {
   const auto given = ir::Parse(
-      R"(func (%x: f32[5,n..256,3], %dy: f32[5,1,8], %w: f32[3,1,8], %v: f32[1,3,1]) {
+      R"(func (%x: f32[5,((n..256+2)/3),3], %dy: f32[5,1,8], %w: f32[3,1,8], %v: f32[1,3,1]) {
       %dz = conv_input_grad %dy, %w {strides=[1], dilations=[2], low=[2], high=[2]} : f32[5,1,((n..256+2)/3)]
       %steps = transpose %dz {axes=[0,2,1]} : f32[5,((n..256+2)/3),1]
       %dx = conv_input_grad %steps, %v {strides=[1], dilations=[1], low=[0], high=[0]} : f32[5,((n..256+2)/3),3]
-      return %dx })");
+      %sum = add %dx, %x : f32[5,((n..256+2)/3),3]
+      return %sum })");
   ASSERT_TRUE(given.ok()) << given.status();
   const auto lowered = LowerConvolutions(**given, {.lowers_float32 = true}, {});
   for (const ir::Condition& condition : ConditionsOf(*lowered))
