@@ -10,13 +10,11 @@
 #include <iterator>
 #include <random>
 
-#include "ir/builder.h"
 #include "ir/interpreter.h"
 #include "ir/rewriter.h"
 #include "ir/text.h"
 #include "passes/dead_code.h"
 #include "passes/differentiate.h"
-#include "passes/expand.h"
 #include "passes/slice_batch.h"
 #include "runtime/compiler.h"
 
@@ -138,27 +136,6 @@ Numbers Disturbed(Numbers widened, uint32_t seed, Change change) {
       x = change(x, std::uniform_real_distribution(-1.0, 1.0)(random));
   }
   return widened;
-}
-
-// Each result that float32 cannot hold is off by up to a unit in its last place, and a sum of n
-// terms by the usual √n units.
-std::unique_ptr<ir::Function> RoundingAtRandom(const ir::Function& widened, uint32_t seed) {
-  const auto round = [&](const ir::Instruction& op, const std::vector<ir::Value>& operands,
-                         ir::Function& function) {
-    std::vector<ir::Value> results = Clone(op, function, operands);
-    for (ir::Value& y : results) {
-      if (!Has(op.op, ir::kArithmetic) || y.dtype() != DType::kFloat64) continue;
-      const int64_t terms =
-          IsReduction(op.op) ? ElementCount(ir::BoundsOf(ir::Pick(operands[0].sizes(), op.axes())))
-                             : 1;
-      const ir::Value key = ir::Constant(function, Array::Full({2}, ++seed, DType::kInt64));
-      const ir::Value error = (RandomUniform(key, y.type()) - 0.5) * (0x1p-22 * std::sqrt(terms));
-      const ir::Value held = Convert(Convert(y, DType::kFloat32), y.dtype());
-      y = Select(Apply(ir::Op::kEqual, {y, held}), y, y * (error + 1));
-    }
-    return results;
-  };
-  return ir::Rewrite(widened, round);
 }
 
 bool BendsGradients(const ir::Function& function) {
@@ -364,16 +341,6 @@ bool Oracle::IsWellConditioned() const {
         Disturbed(widened_, seed, [](double x, double u) { return x * (1 + 0x1p-20 * u); });
     if (!Mismatch(Exactly(*differentiated, nudged), want_).empty()) return false;
   }
-  return SurvivesRounding();
-}
-
-bool Oracle::SurvivesRounding() const {
-  const auto exact =
-      passes::ExpandComposites(*ir::InFloat64(*passes::Differentiate(*program_.function)));
-  for (uint32_t seed = 1; seed <= 8; ++seed) {
-    if (!Mismatch(Run(*RoundingAtRandom(*exact, seed << 16), widened_), want_).empty())
-      return false;
-  }
   return true;
 }
 
@@ -393,8 +360,8 @@ std::string CheckAtEachSize(const FreeProgram& program, const Setting& setting, 
     // Other sizes have other numbers, on which a jump may fall where rounding moves it.
     const bool is_numerical =
         cause.find(", element ") != std::string::npos || cause.ends_with("the integers differ");
-    if (cause.empty() || (is_numerical && !oracle.SurvivesRounding())) continue;
-    if (is_numerical && !oracle.CheckCompiled(setting).empty() && !oracle.IsWellConditioned())
+    if (cause.empty() ||
+        (is_numerical && !oracle.CheckCompiled(setting).empty() && !oracle.IsWellConditioned()))
       continue;
     return fmt::format("at n = {}, {}", size, cause);
   }

@@ -57,10 +57,8 @@ class Oracle {
   // And for one that has been through the passes, in the interpreter.
   std::string CheckInterpreted(const ir::Function& planned) const;
 
-  // Whether the answers stay within the tolerance if each op's inexact results round another way.
-  // If not, as where a channel of equal numbers is normalized, no order is more right than another.
-  bool SurvivesRounding() const;
-  // That, and the same of a change in the arguments' last digits, which also breaks ties.
+  // Whether a change in the arguments' last digits leaves the answers within the tolerance. If not,
+  // no order of rounding is more right than another.
   bool IsWellConditioned() const;
 
  private:

@@ -38,19 +38,6 @@ TEST(RandomPrograms, MatchTheInterpreterAtEverySizeOfOneCompilation) {
   EXPECT_GT(ran, kSeeds / 4);
 }
 
-TEST(Oracle, BlamesRoundingOnlyWhereItsErrorsGrow) {
-  const auto survives = [](const std::string& ops, const std::vector<float>& x) {
-    const RandomProgram program = {
-        ir::Parse("func (%x: f32[3]) {" + ops + "\n return %y }").value(), {Array({3}, x)}};
-    return Oracle(program).SurvivesRounding();
-  };
-  const std::string normalized =
-      "%y, %mean, %variance = normalize %x {axes=[0], epsilon=0.0001} : f32[3], f32[], f32[]";
-  EXPECT_FALSE(survives(normalized, {1.1, 1.1, 1.1}));
-  EXPECT_TRUE(survives(normalized, {1.1, 2.1, 0.1}));
-  EXPECT_TRUE(survives("%twice = add %x, %x : f32[3] %y = floor %twice : f32[3]", {1, 2, 3}));
-}
-
 TEST(RandomPrograms, ShrinkToTheOpAtFault) {
   const auto has_a_dot = [](const RandomProgram& program) {
     return std::ranges::count(program.function->instructions(), ir::Op::kDot,
